@@ -1,0 +1,97 @@
+//! The command line. Results go to standard output and logs to standard error.
+
+mod check;
+mod compare;
+mod demo;
+mod export;
+mod report;
+mod reprice;
+mod serve;
+mod verdict;
+
+use std::{io, path::PathBuf, process::ExitCode};
+
+use clap::Parser;
+use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+
+use crate::config::{Config, Sources};
+
+#[derive(Parser)]
+#[command(name = "streamgauge", version, about)]
+enum Command {
+    /// Send simulated traffic through the real proxy, and show what it measured
+    Demo(demo::Args),
+    /// Run the proxy
+    Serve(serve::Args),
+    /// Check a configuration file as `serve` would read it
+    Check(check::Args),
+    /// Print the scorecard: latency, errors and cost per successful task
+    Report(report::Args),
+    /// Set two values of a dimension side by side, with confidence intervals
+    Compare(compare::Args),
+    /// Write requests, attempts or tasks as JSON Lines or CSV
+    Export(export::Args),
+    /// Report whether tasks succeeded
+    Verdict(verdict::Args),
+    /// Apply corrected prices to a past window
+    Reprice(reprice::Args),
+}
+
+/// The flags that every command takes.
+#[derive(clap::Args, Clone, Debug)]
+struct Common {
+    /// Configuration file
+    #[arg(long, value_name = "FILE", env = "STREAMGAUGE_CONFIG")]
+    config: Option<PathBuf>,
+    /// SQLite path or postgres:// URL [default: streamgauge.db]
+    #[arg(long, value_name = "LEDGER", env = "STREAMGAUGE_LEDGER", hide_env_values = true)]
+    ledger: Option<String>,
+}
+
+impl Common {
+    fn sources(&self) -> Sources {
+        Sources { file: self.config.clone(), ledger: self.ledger.clone(), ..Sources::default() }
+    }
+
+    fn load(&self) -> anyhow::Result<Config> {
+        Config::load(&self.sources())
+    }
+}
+
+pub fn run() -> ExitCode {
+    let command = Command::parse();
+    start_logging();
+    let result = match command {
+        Command::Demo(args) => demo::run(args),
+        Command::Serve(args) => serve::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Compare(args) => compare::run(args),
+        Command::Export(args) => export::run(args),
+        Command::Verdict(args) => verdict::run(args),
+        Command::Reprice(args) => reprice::run(args),
+    };
+    match result {
+        Err(error) if !is_closed_pipe(&error) => {
+            let _ = io::Write::write_all(&mut io::stderr(), format!("error: {error:#}\n").as_bytes());
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// Only our own messages are shown: at their lower levels, libraries log headers and query parameters.
+fn start_logging() {
+    let level = std::env::var("STREAMGAUGE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::INFO);
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::new(format!("streamgauge={level}")))
+        .with_target(false)
+        .log_internal_errors(false)
+        .with_writer(io::stderr)
+        .init();
+}
+
+/// Whoever read our output has seen enough, as `head` does.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

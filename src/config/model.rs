@@ -1,0 +1,297 @@
+//! The settings as the rest of the program reads them. Field names are the keys of the file.
+
+use std::{fmt, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use http::{HeaderName, HeaderValue, Uri};
+use wildmatch::WildMatch;
+
+use crate::record::{Elapsed, Usd};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub listen: SocketAddr,
+    pub admin_listen: SocketAddr,
+    /// A SQLite path or a `postgres://` URL, which may hold a password.
+    pub ledger: Secret,
+    /// Threads that relay streams; one for each core by default.
+    pub workers: Option<usize>,
+    pub tls: Option<Tls>,
+    /// From `admin_token_env` or `admin_token_file`.
+    pub admin_token: Option<Secret>,
+    /// Lets a proxy that holds backend keys listen beyond loopback without tenants.
+    pub allow_anonymous: bool,
+    /// Origins, or `*`.
+    pub cors_origins: Vec<String>,
+    /// A file for one JSON line a request, or `-` for standard output.
+    pub access_log: Option<PathBuf>,
+    /// How long streams may go on after SIGTERM.
+    pub drain_timeout: Duration,
+    pub limits: Limits,
+    pub retry: Retry,
+    pub health: Health,
+    pub backends: Vec<Arc<Backend>>,
+    pub routes: Vec<Route>,
+    pub tenants: Vec<Tenant>,
+    pub tasks: Tasks,
+    pub prices: Prices,
+    pub slo: Option<Slo>,
+    pub retention: Retention,
+    pub spool: Spool,
+    pub metrics: Metrics,
+}
+
+/// Text that `Debug` does not show.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(hidden)")
+    }
+}
+
+/// PEM files for the proxy listener.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tls {
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub max_body: usize,
+    pub max_head: usize,
+    /// For all request bodies that are held at once.
+    pub max_buffered: usize,
+    pub max_connections: usize,
+    /// For a TLS handshake, a request's head, and an idle connection.
+    pub head_timeout: Duration,
+    /// For a request's whole body.
+    pub body_timeout: Duration,
+    /// For a client that takes nothing of what waits for it.
+    pub send_timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Retry {
+    /// Retries allowed for each request, over the last ten seconds.
+    pub budget: f32,
+    /// Retries a second that are allowed beside `budget`.
+    pub min_per_second: u32,
+    pub backoff: Duration,
+    /// A longer `Retry-After` is not waited for.
+    pub max_backoff: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Health {
+    /// Failures in a row.
+    pub eject_after: u32,
+    pub probe_interval: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Backend {
+    pub name: String,
+    /// `http` or `https`, with no user name, and a path that has no trailing slash. It may have a query.
+    pub url: Uri,
+    pub weight: u32,
+    pub hourly_usd: Option<Usd>,
+    /// The catalog's name for whoever runs it.
+    pub provider: Option<String>,
+    /// For each instance, and each replica of the proxy.
+    pub max_in_flight: Option<usize>,
+    pub max_queue: usize,
+    pub queue_timeout: Duration,
+    pub connect_timeout: Duration,
+    /// From `api_key_env` or `api_key_file`; a valid header value.
+    pub api_key: Option<Secret>,
+    /// `authorization` carries `Bearer KEY`, any other the key alone. By default `x-api-key` for the Messages API
+    /// and `authorization` for the rest.
+    pub api_key_header: Option<HeaderName>,
+    /// Values are marked sensitive.
+    pub headers: Vec<(HeaderName, HeaderValue)>,
+    pub ca_file: Option<PathBuf>,
+    /// `discover = "dns"`.
+    pub discover_dns: bool,
+    pub discover_interval: Duration,
+    pub ask_for_usage: bool,
+    pub require_finish_reason: bool,
+    pub metrics_url: Option<Uri>,
+    pub metrics_interval: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub model: WildMatch,
+    pub backends: Vec<String>,
+    pub fallbacks: Vec<Fallback>,
+    pub max_attempts: u32,
+    pub first_token_timeout: Option<Duration>,
+    pub stall_timeout: Option<Duration>,
+    /// `affinity = "task"`.
+    pub task_affinity: bool,
+    pub slo: Option<Slo>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fallback {
+    pub backend: String,
+    pub model: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tenant {
+    pub name: String,
+    /// Of the key in `key_env` or `key_file`, or given as it is. `None` where keys were not looked up.
+    pub key_sha256: Option<[u8; 32]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tasks {
+    pub idle_timeout: Duration,
+    pub infer: bool,
+    pub turn_ids: Vec<IdSource>,
+    pub session_ids: Vec<IdSource>,
+    pub use_trace_id: bool,
+}
+
+/// Where in a request an id stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum IdSource {
+    /// `NAME`
+    Header(HeaderName),
+    /// `NAME:FIELD`, for a header that holds a JSON object.
+    JsonField(HeaderName, String),
+    /// `baggage:KEY`
+    Baggage(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Prices {}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Slo {
+    pub ttft: Option<Elapsed>,
+    pub first_answer: Option<Elapsed>,
+    pub tpot: Option<Elapsed>,
+    /// Holds for the request's gaps at `percentile`.
+    pub itl: Option<Elapsed>,
+    pub max_gap: Option<Elapsed>,
+    /// Above 0 and up to 100.
+    pub percentile: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Retention {
+    pub gaps: Duration,
+    pub records: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Spool {
+    /// Beside a SQLite ledger by default, else in the working directory.
+    pub dir: Option<PathBuf>,
+    pub max_size: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Metrics {
+    /// For each label.
+    pub max_label_values: usize,
+}
+
+const MIB: usize = 1 << 20;
+const DAY: Duration = Duration::from_hours(24);
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: ([127, 0, 0, 1], 7400).into(),
+            admin_listen: ([127, 0, 0, 1], 7401).into(),
+            ledger: Secret("streamgauge.db".into()),
+            workers: None,
+            tls: None,
+            admin_token: None,
+            allow_anonymous: false,
+            cors_origins: vec![],
+            access_log: None,
+            drain_timeout: Duration::from_secs(25),
+            limits: Limits {
+                max_body: 64 * MIB,
+                max_head: 64 << 10,
+                max_buffered: 1024 * MIB,
+                max_connections: 50_000,
+                head_timeout: Duration::from_secs(75),
+                body_timeout: Duration::from_mins(2),
+                send_timeout: Duration::from_mins(5),
+            },
+            retry: Retry {
+                budget: 0.2,
+                min_per_second: 10,
+                backoff: Duration::from_millis(100),
+                max_backoff: Duration::from_secs(5),
+            },
+            health: Health { eject_after: 3, probe_interval: Duration::from_secs(2) },
+            backends: vec![],
+            routes: vec![],
+            tenants: vec![],
+            tasks: Tasks::default(),
+            prices: Prices::default(),
+            slo: None,
+            retention: Retention { gaps: 30 * DAY, records: 400 * DAY },
+            spool: Spool { dir: None, max_size: 1 << 30 },
+            metrics: Metrics { max_label_values: 50 },
+        }
+    }
+}
+
+impl Default for Tasks {
+    fn default() -> Self {
+        let header = |name| IdSource::Header(HeaderName::from_static(name));
+        let codex_turn = IdSource::JsonField(HeaderName::from_static("x-codex-turn-metadata"), "turn_id".into());
+        let sessions = [
+            "x-claude-code-session-id",
+            "session-id",
+            "session_id",
+            "x-session-id",
+            "helicone-session-id",
+            "x-litellm-trace-id",
+            "x-litellm-session-id",
+            "x-portkey-trace-id",
+        ];
+        Self {
+            idle_timeout: Duration::from_mins(5),
+            infer: true,
+            turn_ids: vec![header("x-claude-code-prompt-id"), codex_turn],
+            session_ids: sessions.map(header).into_iter().chain([IdSource::Baggage("session.id".into())]).collect(),
+            use_trace_id: false,
+        }
+    }
+}
+
+impl Backend {
+    pub fn new(name: String, url: Uri) -> Self {
+        Self {
+            name,
+            url,
+            weight: 1,
+            hourly_usd: None,
+            provider: None,
+            max_in_flight: None,
+            max_queue: 100,
+            queue_timeout: Duration::from_secs(30),
+            connect_timeout: Duration::from_secs(5),
+            api_key: None,
+            api_key_header: None,
+            headers: vec![],
+            ca_file: None,
+            discover_dns: false,
+            discover_interval: Duration::from_secs(5),
+            ask_for_usage: true,
+            require_finish_reason: true,
+            metrics_url: None,
+            metrics_interval: Duration::from_secs(5),
+        }
+    }
+}

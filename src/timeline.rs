@@ -1,0 +1,1 @@
+//! Turns delivery times into the figures of a record.
