@@ -1,1 +1,113 @@
-//! The `admin` module.
+//! The admin listener: metrics, health probes, the JSON API and the dashboard. It only reads.
+
+mod failure;
+mod guard;
+mod listener;
+
+use std::{
+    net::TcpListener,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread::JoinHandle,
+};
+
+use anyhow::Context;
+use arc_swap::ArcSwap;
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, header::CONTENT_TYPE},
+    middleware,
+    response::IntoResponse,
+    routing::get,
+};
+use tokio::sync::{Mutex, oneshot};
+use tower_http::compression::{CompressionLayer, CompressionLevel};
+
+use self::failure::Failure;
+use crate::{config::Config, record::Fleet};
+
+/// What the admin listener shows.
+pub struct Parts {
+    pub config: Config,
+    /// Renders the Prometheus page.
+    pub metrics: Arc<dyn Fn() -> String + Send + Sync>,
+    pub fleet: Arc<dyn Fleet>,
+}
+
+/// The running listener, on a thread of its own. `/readyz` fails until `set_ready(true)`.
+pub struct Admin {
+    shared: Arc<Shared>,
+    stop: oneshot::Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+struct Shared {
+    config: ArcSwap<Config>,
+    metrics: Arc<dyn Fn() -> String + Send + Sync>,
+    /// Scrapes take turns, so that many at once cannot take many threads.
+    scraping: Arc<Mutex<()>>,
+    fleet: Arc<dyn Fleet>,
+    ready: AtomicBool,
+}
+
+impl Admin {
+    pub fn start(socket: TcpListener, parts: Parts) -> anyhow::Result<Self> {
+        let shared = Arc::new(Shared {
+            config: ArcSwap::from_pointee(parts.config),
+            metrics: parts.metrics,
+            scraping: Arc::default(),
+            fleet: parts.fleet,
+            ready: AtomicBool::new(false),
+        });
+        let (stop, stopped) = oneshot::channel();
+        let thread = listener::spawn(socket, routes(&shared), stopped).context("cannot start the admin listener")?;
+        Ok(Self { shared, stop, thread })
+    }
+
+    pub fn set_ready(&self, ready: bool) {
+        self.shared.ready.store(ready, Ordering::Relaxed);
+    }
+
+    /// Takes the new token, SLO and backends. The ledger stays the one that it started with.
+    pub fn reload(&self, config: &Config) {
+        self.shared.config.store(Arc::new(config.clone()));
+    }
+
+    /// Does not wait for reports that are being worked out.
+    pub fn stop(self) {
+        drop(self.stop);
+        let _ = self.thread.join();
+    }
+}
+
+fn routes(shared: &Arc<Shared>) -> Router {
+    Router::new()
+        .route("/metrics", get(metrics))
+        .fallback(async || Failure::not_found("there is no such route"))
+        .layer(middleware::from_fn_with_state(shared.clone(), guard::admit))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .layer(middleware::map_response(guard::protect))
+        .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
+        .with_state(shared.clone())
+}
+
+async fn readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
+    if shared.ready.load(Ordering::Relaxed) {
+        (StatusCode::OK, "ready\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "not ready: starting or draining\n")
+    }
+}
+
+async fn metrics(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse, Failure> {
+    let turn = shared.scraping.clone().lock_owned().await;
+    let page = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        (shared.metrics)()
+    });
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.await?))
+}
