@@ -1,8 +1,8 @@
 //! The admin listener's thread and connections.
 
-use std::{io, sync::Arc, thread, time::Duration};
+use std::{io, net::IpAddr, sync::Arc, thread, time::Duration};
 
-use axum::Router;
+use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -14,6 +14,7 @@ use tokio::{
     sync::{Semaphore, oneshot},
     time,
 };
+use tower::Layer;
 
 const MAX_CONNECTIONS: usize = 512;
 const MAX_HEAD: usize = 64 << 10;
@@ -46,10 +47,10 @@ async fn accept(socket: TcpListener, routes: Router) {
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = room.clone().acquire_owned().await {
         match socket.accept().await {
-            Ok((stream, _)) => {
+            Ok((stream, peer)) => {
                 let routes = routes.clone();
                 tokio::spawn(async move {
-                    serve(stream, routes).await;
+                    serve(stream, peer.ip(), routes).await;
                     drop(place);
                 });
             }
@@ -61,13 +62,13 @@ async fn accept(socket: TcpListener, routes: Router) {
     }
 }
 
-async fn serve(stream: TcpStream, routes: Router) {
+async fn serve(stream: TcpStream, peer: IpAddr, routes: Router) {
     let _ = stream.set_nodelay(true);
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
         .max_buf_size(MAX_HEAD)
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(Extension(peer).layer(routes)));
     tokio::pin!(connection);
     if time::timeout(CONNECTION_AGE, &mut connection).await.is_err() {
         connection.as_mut().graceful_shutdown();

@@ -5,7 +5,7 @@ mod guard;
 mod listener;
 
 use std::{
-    net::TcpListener,
+    net::{IpAddr, TcpListener},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -16,9 +16,12 @@ use std::{
 use anyhow::Context;
 use arc_swap::ArcSwap;
 use axum::{
-    Router,
+    Extension, Router,
     extract::State,
-    http::{StatusCode, header::CONTENT_TYPE},
+    http::{
+        HeaderMap, StatusCode, Uri,
+        header::{CONTENT_TYPE, USER_AGENT},
+    },
     middleware,
     response::IntoResponse,
     routing::get,
@@ -29,11 +32,13 @@ use tower_http::compression::{CompressionLayer, CompressionLevel};
 use self::failure::Failure;
 use crate::{config::Config, record::Fleet};
 
+/// Renders the Prometheus page. Where a Prometheus server asks, the argument tells it apart from others.
+pub type MetricsPage = Arc<dyn Fn(Option<&str>) -> String + Send + Sync>;
+
 /// What the admin listener shows.
 pub struct Parts {
     pub config: Config,
-    /// Renders the Prometheus page.
-    pub metrics: Arc<dyn Fn() -> String + Send + Sync>,
+    pub metrics: MetricsPage,
     pub fleet: Arc<dyn Fleet>,
 }
 
@@ -46,7 +51,7 @@ pub struct Admin {
 
 struct Shared {
     config: ArcSwap<Config>,
-    metrics: Arc<dyn Fn() -> String + Send + Sync>,
+    metrics: MetricsPage,
     /// Scrapes take turns, so that many at once cannot take many threads.
     scraping: Arc<Mutex<()>>,
     fleet: Arc<dyn Fleet>,
@@ -103,11 +108,20 @@ async fn readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static s
     }
 }
 
-async fn metrics(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse, Failure> {
+async fn metrics(
+    State(shared): State<Arc<Shared>>,
+    Extension(peer): Extension<IpAddr>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse, Failure> {
+    let scraper = headers.contains_key("x-prometheus-scrape-timeout-seconds").then(|| {
+        let agent = headers.get(USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default();
+        format!("{peer} {agent} {}", uri.query().unwrap_or_default())
+    });
     let turn = shared.scraping.clone().lock_owned().await;
     let page = tokio::task::spawn_blocking(move || {
         let _turn = turn;
-        (shared.metrics)()
+        (shared.metrics)(scraper.as_deref())
     });
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.await?))
 }
