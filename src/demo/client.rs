@@ -1,0 +1,145 @@
+//! A client of the proxy that behaves as an official SDK does.
+
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use http::{Request, Response, header::CONTENT_TYPE, request};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::TokioExecutor,
+};
+use serde_json::{Value, json};
+use tokio::time::{self, Instant};
+
+use super::{answer::RIGHT_ENDING, backend::BYTES_PER_TOKEN};
+use crate::record::Verdict;
+
+const MAX_RETRIES: u32 = 2;
+const BACKOFF: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
+pub struct Client {
+    http: legacy::Client<HttpConnector, String>,
+    proxy: SocketAddr,
+    requests: Arc<AtomicU64>,
+}
+
+/// What to ask, and how patient to be.
+#[derive(Clone)]
+pub struct Call {
+    pub model: &'static str,
+    pub task_id: Option<String>,
+    pub task_type: &'static str,
+    pub team: &'static str,
+    /// The same for every call of a task type, so it can be cached.
+    pub system_tokens: usize,
+    pub prompt_tokens: usize,
+    pub output_tokens: u32,
+    pub stream: bool,
+    /// The user leaves after this long.
+    pub patience: Duration,
+    /// Tell the proxy when the first token came by this client's clock.
+    pub reports_timing: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Right,
+    Wrong,
+    Failed,
+    Abandoned,
+}
+
+impl Client {
+    pub fn new(proxy: SocketAddr) -> Self {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        Self { http: legacy::Client::builder(TokioExecutor::new()).build(connector), proxy, requests: Arc::default() }
+    }
+
+    /// Chat requests so far, retries included.
+    pub fn requests_sent(&self) -> u64 {
+        self.requests.load(Ordering::Relaxed)
+    }
+
+    pub async fn call(&self, call: &Call) -> Reply {
+        time::timeout(call.patience, self.call_with_retries(call)).await.unwrap_or(Reply::Abandoned)
+    }
+
+    pub async fn report_verdict(&self, task_id: &str, verdict: Verdict, reason: &str) {
+        self.tell(&format!("tasks/{task_id}/verdict"), json!({"verdict": verdict, "reason": reason})).await;
+    }
+
+    async fn call_with_retries(&self, call: &Call) -> Reply {
+        let messages = json!([
+            {"role": "system", "content": filler(call.task_type, call.system_tokens)},
+            {"role": "user", "content": filler(&self.requests_sent().to_string(), call.prompt_tokens)},
+        ]);
+        let body =
+            json!({"model": call.model, "messages": messages, "max_tokens": call.output_tokens, "stream": call.stream});
+        for retry in 0..=MAX_RETRIES {
+            time::sleep(BACKOFF * retry).await;
+            let mut request = self
+                .post("/v1/chat/completions")
+                .header("x-stainless-retry-count", retry)
+                .header("x-task-type", call.task_type)
+                .header("x-task-labels", format!("simulated=true,team={}", call.team));
+            if let Some(task_id) = &call.task_id {
+                request = request.header("x-task-id", task_id);
+            }
+            self.requests.fetch_add(1, Ordering::Relaxed);
+            let sent = Instant::now();
+            if let Ok(response) = self.send(request, &body).await {
+                return self.read(call, response, sent).await;
+            }
+        }
+        Reply::Failed
+    }
+
+    async fn read(&self, call: &Call, response: Response<Incoming>, sent: Instant) -> Reply {
+        let (head, mut body) = response.into_parts();
+        let (mut text, mut first_token) = (String::new(), None);
+        while let Some(frame) = body.frame().await {
+            let Ok(frame) = frame else { return Reply::Failed };
+            text.push_str(&String::from_utf8_lossy(&frame.into_data().unwrap_or_default()));
+            // Every simulated token begins with a space, and the role's empty content does not.
+            if first_token.is_none() && text.contains(r#"content":" "#) {
+                first_token = Some(sent.elapsed());
+            }
+        }
+        let id = head.headers.get("x-streamgauge-request-id").and_then(|id| id.to_str().ok());
+        if let (true, Some(id), Some(wait)) = (call.reports_timing, id, first_token) {
+            self.tell(&format!("requests/{id}/timings"), json!({"first_token_ms": wait.as_secs_f64() * 1e3})).await;
+        }
+        if text.contains(RIGHT_ENDING) { Reply::Right } else { Reply::Wrong }
+    }
+
+    async fn tell(&self, route: &str, body: Value) {
+        if let Err(error) = self.send(self.post(&format!("/streamgauge/v1/{route}")), &body).await {
+            tracing::warn!("the proxy did not take {route}: {error:#}");
+        }
+    }
+
+    fn post(&self, path: &str) -> request::Builder {
+        Request::post(format!("http://{}{path}", self.proxy)).header(CONTENT_TYPE, "application/json")
+    }
+
+    async fn send(&self, request: request::Builder, body: &Value) -> anyhow::Result<Response<Incoming>> {
+        let response = self.http.request(request.body(body.to_string())?).await?;
+        anyhow::ensure!(response.status().is_success(), "it answered {}", response.status());
+        Ok(response)
+    }
+}
+
+fn filler(opening: &str, tokens: usize) -> String {
+    let words = " some more made text to fill this one prompt with".chars().cycle();
+    opening.chars().chain(words).take(tokens * BYTES_PER_TOKEN).collect()
+}

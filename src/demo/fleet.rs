@@ -1,0 +1,120 @@
+//! The simulated backends, and the configuration that puts the proxy in front of them.
+
+use std::{fmt::Write, net::SocketAddr, time::Duration};
+
+use super::engine::Spec;
+
+pub const FAST_STARTER: &str = "fast-starter";
+pub const LATE_BURSTER: &str = "late-burster";
+pub const LONG_CONTEXT: &str = "long-context";
+pub const CHEAP_FLAKY: &str = "cheap-flaky";
+pub const DEAR_RELIABLE: &str = "dear-reliable";
+
+pub struct Profile {
+    pub name: &'static str,
+    pub model: &'static str,
+    /// A self-hosted backend has an hourly price and shows its engine's metrics.
+    pub hourly_usd: Option<f64>,
+    pub engine: Spec,
+    pub reasoning_tokens: u32,
+    pub faults: Faults,
+}
+
+/// Shares of requests.
+#[derive(Clone, Copy)]
+pub struct Faults {
+    pub turned_away: f64,
+    pub cut: f64,
+    pub wrong_answer: f64,
+}
+
+const SOUND: Faults = Faults { turned_away: 0.0, cut: 0.0, wrong_answer: 0.0 };
+
+const GPU: Spec = Spec {
+    step: Duration::from_millis(22),
+    per_request: Duration::from_micros(700),
+    per_prompt_token: Duration::from_micros(120),
+    hold: Duration::from_millis(30),
+    max_batch: 16,
+    kv_tokens: 8_000,
+};
+
+const HOSTED: Spec = Spec {
+    step: Duration::from_millis(10),
+    per_request: Duration::from_micros(200),
+    per_prompt_token: Duration::from_micros(10),
+    hold: Duration::from_millis(140),
+    max_batch: 64,
+    kv_tokens: 1_000_000,
+};
+
+pub const PROFILES: [Profile; 5] = [
+    Profile {
+        name: "gpu-a",
+        model: FAST_STARTER,
+        hourly_usd: Some(2.0),
+        engine: GPU,
+        reasoning_tokens: 0,
+        faults: SOUND,
+    },
+    Profile {
+        name: "gpu-b",
+        model: LATE_BURSTER,
+        hourly_usd: Some(2.0),
+        engine: Spec { step: Duration::from_millis(7), hold: Duration::from_millis(1100), ..GPU },
+        reasoning_tokens: 0,
+        faults: SOUND,
+    },
+    Profile {
+        name: "gpu-c",
+        model: LONG_CONTEXT,
+        hourly_usd: Some(4.0),
+        engine: Spec { step: Duration::from_millis(12), max_batch: 4, kv_tokens: 11_000, ..GPU },
+        reasoning_tokens: 0,
+        faults: SOUND,
+    },
+    Profile {
+        name: "budget-api",
+        model: CHEAP_FLAKY,
+        hourly_usd: None,
+        engine: HOSTED,
+        reasoning_tokens: 0,
+        faults: Faults { turned_away: 0.2, cut: 0.2, wrong_answer: 0.6 },
+    },
+    Profile {
+        name: "premium-api",
+        model: DEAR_RELIABLE,
+        hourly_usd: None,
+        engine: HOSTED,
+        reasoning_tokens: 15,
+        faults: Faults { wrong_answer: 0.05, ..SOUND },
+    },
+];
+
+/// `addresses` are those of `PROFILES`, in order.
+pub fn configuration(addresses: &[SocketAddr]) -> String {
+    let mut text = format!(
+        r#"
+        drain_timeout = "2s"
+        tasks.idle_timeout = "2s"
+        slo = {{ ttft = "500ms", tpot = "50ms", max_gap = "500ms" }}
+        prices.{CHEAP_FLAKY} = {{ input = 1.2, cached_input = 0.3, output = 4.8 }}
+        prices.{DEAR_RELIABLE} = {{ input = 2.0, cached_input = 0.5, output = 8.0 }}
+        "#
+    );
+    for (Profile { name, model, hourly_usd, .. }, address) in PROFILES.iter().zip(addresses) {
+        let _ = writeln!(text, "[backends.{name}]\nurl = 'http://{address}/v1'");
+        if let Some(price) = hourly_usd {
+            let _ = writeln!(text, "hourly_usd = {price:?}");
+            let _ = writeln!(text, "metrics_url = 'http://{address}/metrics'\nmetrics_interval = '1s'");
+        }
+        let _ = writeln!(text, "[[routes]]\nmodel = '{model}'\nbackends = ['{name}']");
+        if *model == LONG_CONTEXT {
+            let _ = writeln!(text, "fallbacks = [{{ backend = 'premium-api', model = '{DEAR_RELIABLE}' }}]");
+            let _ = writeln!(text, "max_attempts = 2\nfirst_token_timeout = '1500ms'");
+        } else {
+            let _ = writeln!(text, "max_attempts = 1");
+        }
+    }
+    text
+}
