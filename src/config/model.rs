@@ -5,6 +5,7 @@ use std::{fmt, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 use http::{HeaderName, HeaderValue, Uri};
 use wildmatch::WildMatch;
 
+use super::Prices;
 use crate::record::{Elapsed, Usd};
 
 #[derive(Clone, Debug)]
@@ -166,9 +167,6 @@ pub enum IdSource {
     /// `baggage:KEY`
     Baggage(String),
 }
-
-#[derive(Clone, Debug, Default)]
-pub struct Prices {}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Slo {

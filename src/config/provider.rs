@@ -1,0 +1,47 @@
+//! Who runs a backend, in the words of the price catalog.
+
+use genai_prices::Calculator;
+use http::Uri;
+
+use super::table::Value;
+
+/// Whole host names. The catalog's own patterns also match `api.openai.com.example.org`, and hosts such as
+/// `*.modal.run` where people run their own models.
+const HOSTS: [(&str, &str); 20] = [
+    ("api.anthropic.com", "anthropic"),
+    ("api.cerebras.ai", "cerebras"),
+    ("api.cohere.ai", "cohere"),
+    ("api.cohere.com", "cohere"),
+    ("api.deepseek.com", "deepseek"),
+    ("api.fireworks.ai", "fireworks"),
+    ("api.groq.com", "groq"),
+    ("api.minimax.io", "minimax"),
+    ("api.mistral.ai", "mistral"),
+    ("api.moonshot.ai", "moonshotai"),
+    ("api.novita.ai", "novita"),
+    ("api.openai.com", "openai"),
+    ("api.perplexity.ai", "perplexity"),
+    ("api.together.xyz", "together"),
+    ("api.voyageai.com", "voyageai"),
+    ("api.x.ai", "x-ai"),
+    ("api.z.ai", "zai"),
+    ("generativelanguage.googleapis.com", "google"),
+    ("open.bigmodel.cn", "zhipuai"),
+    ("openrouter.ai", "openrouter"),
+];
+
+pub fn provider_of_host(host: &str) -> Option<&'static str> {
+    let host = host.to_ascii_lowercase();
+    let exact = HOSTS.iter().find(|(known, _)| *known == host).map(|(_, provider)| *provider);
+    exact.or_else(|| host.ends_with(".openai.azure.com").then_some("azure"))
+}
+
+pub fn infer(url: &Uri) -> Option<String> {
+    provider_of_host(url.host()?).map(str::to_owned)
+}
+
+/// `Some(None)` for `"none"`, which turns the catalog off.
+pub fn read(value: &Value) -> Option<Option<String>> {
+    let names: Vec<_> = Calculator::bundled().providers().map(|provider| provider.id()).chain(["none"]).collect();
+    value.one_of(&names).map(|name| (name != "none").then(|| name.to_owned()))
+}

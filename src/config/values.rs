@@ -1,0 +1,111 @@
+//! Durations, sizes, prices, times and addresses as people write them.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
+
+use jiff::{Timestamp, civil, tz::TimeZone};
+use rust_decimal::{Decimal, prelude::ToPrimitive};
+
+use super::problems::quoted;
+use crate::record::Usd;
+
+const MAX_DURATION: Duration = Duration::from_hours(100 * 366 * 24);
+const MAX_SIZE: u64 = 1 << 50;
+const MAX_PRICE: Usd = Usd::from_picos(10_i128.pow(21));
+
+/// Such as `500ms`, `1.5s`, `1h30m` or `7d`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    const SECOND: u64 = 1_000_000;
+    let micros = |unit: &str| match unit {
+        "us" | "µs" => Some(1),
+        "ms" => Some(1000),
+        "s" | "sec" | "secs" | "second" | "seconds" => Some(SECOND),
+        "m" | "min" | "mins" | "minute" | "minutes" => Some(60 * SECOND),
+        "h" | "hour" | "hours" => Some(3600 * SECOND),
+        "d" | "day" | "days" => Some(86_400 * SECOND),
+        "w" | "week" | "weeks" => Some(7 * 86_400 * SECOND),
+        _ => None,
+    };
+    match quantity(text, micros).map(Duration::from_micros) {
+        Some(duration) if duration <= MAX_DURATION => Ok(duration),
+        Some(_) => Err(format!("{} is over a hundred years", quoted(text))),
+        None => Err(format!(
+            "{} is not a duration; write a number and a unit, such as \"500ms\", \"30s\", \"5m\", \"2h\" or \"7d\"",
+            quoted(text)
+        )),
+    }
+}
+
+/// Bytes, such as `4096`, `64KiB` or `1.5 GB`.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let bytes = |unit: &str| match unit.to_ascii_lowercase().as_str() {
+        "" | "b" => Some(1),
+        "kb" => Some(1000),
+        "mb" => Some(1_000_000),
+        "gb" => Some(1_000_000_000),
+        "kib" => Some(1 << 10),
+        "mib" => Some(1 << 20),
+        "gib" => Some(1 << 30),
+        _ => None,
+    };
+    quantity(text, bytes).filter(|size| *size <= MAX_SIZE).ok_or_else(|| {
+        format!("{} is not a size; write bytes, or a unit as in \"64KiB\", \"64MiB\" or \"1GiB\"", quoted(text))
+    })
+}
+
+/// The sum of one or more numbers, each with a unit. It saturates.
+fn quantity(text: &str, scale_of: impl Fn(&str) -> Option<u64>) -> Option<u64> {
+    let mut rest = text.trim();
+    let mut total = 0_u64;
+    loop {
+        let (number, after) = split_while(rest, |letter| letter.is_ascii_digit() || letter == '.');
+        let (unit, after) = split_while(after.trim_start(), char::is_alphabetic);
+        let part = number.parse::<Decimal>().ok()?.saturating_mul(scale_of(unit)?.into());
+        total = total.saturating_add(part.to_u64().unwrap_or(u64::MAX));
+        rest = after.trim_start();
+        if rest.is_empty() {
+            return Some(total);
+        }
+        if unit.is_empty() {
+            return None;
+        }
+    }
+}
+
+fn split_while(text: &str, belongs: impl Fn(char) -> bool) -> (&str, &str) {
+    text.split_at(text.find(|letter| !belongs(letter)).unwrap_or(text.len()))
+}
+
+pub fn parse_price(text: &str) -> Result<Usd, String> {
+    match text.trim().parse::<Usd>() {
+        Ok(price) if price < Usd::ZERO => Err("a price cannot be negative; write 0 for what is free".into()),
+        Ok(price) if price > MAX_PRICE => Err("a price cannot be over a billion dollars".into()),
+        Ok(price) => Ok(price),
+        Err(_) => Err(format!("{} is not an amount of dollars; write a number such as 2.5", quoted(text))),
+    }
+}
+
+/// A date, or a time; UTC unless it has an offset.
+pub fn parse_time(text: &str) -> Result<Timestamp, String> {
+    let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
+    (text.parse().ok().or_else(in_utc))
+        .ok_or_else(|| format!("{} is not a date or time; write 2026-03-01 or 2026-03-01T12:00:00Z", quoted(text)))
+}
+
+pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let local = || Some((Ipv4Addr::LOCALHOST, text.strip_prefix("localhost:")?.parse().ok()?).into());
+    text.parse().ok().or_else(local).ok_or_else(|| {
+        format!(
+            "{} is not an address and port; write 127.0.0.1:7400, or 0.0.0.0:7400 for every interface",
+            quoted(text)
+        )
+    })
+}
+
+/// Names go into labels, logs and the ledger.
+pub fn check_name(name: &str) -> Result<(), String> {
+    let is_plain = !name.is_empty() && name.len() <= 128 && name.trim() == name && !name.contains(char::is_control);
+    if is_plain { Ok(()) } else { Err("a name needs 1 to 128 bytes, with no control character or outer space".into()) }
+}
