@@ -2,7 +2,10 @@
 //!
 //! The catalog gives totals as floats and hides its rates, so they are found by asking for one kind of token at a time.
 
-use std::{collections::HashMap, time::SystemTime};
+use std::{
+    collections::HashMap,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use genai_prices::{Calculator, PriceRequest, Usage, UsageKey};
 use jiff::Timestamp;
@@ -92,7 +95,7 @@ impl Question {
 
     fn card(&self, prompt: u64, tier: Option<&str>) -> Option<RateCard> {
         let prompt = prompt as f64;
-        let at = SystemTime::from(Timestamp::from_second(self.period * PERIOD_SECONDS).ok()?);
+        let at = UNIX_EPOCH + Duration::from_secs(u64::try_from(self.period * PERIOD_SECONDS).ok()?);
         let ask = |kinds: &[UsageKey]| {
             let mut usage = Usage::from([(UsageKey::INPUT_TOKENS, prompt), (UsageKey::OUTPUT_TOKENS, MILLION)]);
             for kind in kinds {
