@@ -45,7 +45,7 @@ struct Band {
 impl Catalog {
     /// Decoding takes tens of milliseconds, which the first record should not wait for.
     pub fn load() {
-        Calculator::bundled();
+        let _ = Calculator::bundled();
     }
 
     /// Goes by the model that was served, since an alias or an Azure deployment may stand for any.
