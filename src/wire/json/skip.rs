@@ -1,0 +1,114 @@
+//! Finds where a value ends. Everything is checked but the escapes and the encoding inside strings.
+
+pub const MAX_DEPTH: usize = u128::BITS as usize;
+
+const BLOCK: usize = 64;
+
+pub fn skip_spaces(bytes: &[u8], mut at: usize) -> usize {
+    while let Some(b' ' | b'\n' | b'\r' | b'\t') = bytes.get(at) {
+        at += 1;
+    }
+    at
+}
+
+/// From the end of a key to the start of its value.
+pub fn colon_end(bytes: &[u8], at: usize) -> Option<usize> {
+    let at = skip_spaces(bytes, at);
+    (*bytes.get(at)? == b':').then(|| skip_spaces(bytes, at + 1))
+}
+
+pub fn value_end(bytes: &[u8], mut at: usize) -> Option<usize> {
+    // One bit for each open bracket, set for an object.
+    let (mut objects, mut depth) = (0_u128, 0);
+    loop {
+        let mut has_item = true;
+        match *bytes.get(at)? {
+            b'"' => at = string_end(bytes, at)?,
+            open @ (b'{' | b'[') if depth < MAX_DEPTH => {
+                (objects, depth) = (objects << 1 | u128::from(open == b'{'), depth + 1);
+                (at, has_item) = (at + 1, false);
+            }
+            _ => at = scalar_end(bytes, at)?,
+        }
+        loop {
+            if depth == 0 {
+                return Some(at);
+            }
+            at = skip_spaces(bytes, at);
+            match (*bytes.get(at)?, objects & 1 == 1) {
+                (b'}', true) | (b']', false) => {
+                    (objects, depth, at, has_item) = (objects >> 1, depth - 1, at + 1, true)
+                }
+                (b',', _) if has_item => break at = skip_spaces(bytes, at + 1),
+                _ if has_item => return None,
+                _ => break,
+            }
+        }
+        if objects & 1 == 1 {
+            at = colon_end(bytes, string_end(bytes, at)?)?;
+        }
+    }
+}
+
+fn scalar_end(bytes: &[u8], start: usize) -> Option<usize> {
+    let digits_end = |at: usize| {
+        let count = bytes.get(at..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        (count > 0).then_some(at + count)
+    };
+    let mut at = match bytes[start..] {
+        [b'n', b'u', b'l', b'l', ..] | [b't', b'r', b'u', b'e', ..] => return Some(start + 4),
+        [b'f', b'a', b'l', b's', b'e', ..] => return Some(start + 5),
+        [b'-', ..] => start + 1,
+        _ => start,
+    };
+    at = if *bytes.get(at)? == b'0' { at + 1 } else { digits_end(at)? };
+    if bytes.get(at) == Some(&b'.') {
+        at = digits_end(at + 1)?;
+    }
+    match bytes[at..] {
+        [b'e' | b'E', b'+' | b'-', ..] => digits_end(at + 2),
+        [b'e' | b'E', ..] => digits_end(at + 1),
+        _ => Some(at),
+    }
+}
+
+/// From an opening quote to just after the closing one.
+pub fn string_end(bytes: &[u8], start: usize) -> Option<usize> {
+    if *bytes.get(start)? != b'"' {
+        return None;
+    }
+    let mut at = start + 1;
+    loop {
+        let stop = at + BLOCK;
+        while at < stop {
+            match *bytes.get(at)? {
+                b'"' => return Some(at + 1),
+                b'\\' => at += 2,
+                ..b' ' => return None,
+                _ => at += 1,
+            }
+        }
+        at = skip_blocks(bytes, at);
+    }
+}
+
+/// Passes over blocks in which the string cannot end. Neither `start` nor the result is inside an escape.
+#[inline(never)]
+fn skip_blocks(bytes: &[u8], start: usize) -> usize {
+    let mut at = start;
+    while let Some(window) = bytes.get(at - 2..).and_then(<[u8]>::first_chunk)
+        && !may_end_string(window)
+    {
+        at += BLOCK;
+    }
+    let backslashes = bytes.get(start..at).unwrap_or_default().iter().rev().take_while(|&&byte| byte == b'\\');
+    at + backslashes.count() % 2
+}
+
+/// A quote after exactly one backslash is escaped for certain. This has no branch, so that it is vectorised.
+fn may_end_string(window: &[u8; BLOCK + 2]) -> bool {
+    (0..BLOCK).fold(false, |found, at| {
+        let is_escaped = (window[at] != b'\\') & (window[at + 1] == b'\\');
+        found | (window[at + 2] == b'"') & !is_escaped | (window[at + 2] < b' ')
+    })
+}

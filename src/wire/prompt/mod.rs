@@ -1,0 +1,93 @@
+//! What is kept of a prompt: a keyed hash and a guess at its size.
+
+#[cfg(test)]
+mod tests;
+
+use super::{
+    estimate::Weight,
+    json::{Json, Text},
+};
+use crate::record::{Api, Digest};
+
+/// What a chat template puts around a message, and before the answer.
+const MESSAGE_OVERHEAD: Weight = Weight::tokens(5);
+const ANSWER_OVERHEAD: Weight = Weight::tokens(3);
+/// Each level is one more pass over what it holds, and no API has text that deep.
+const MAX_DEPTH: u8 = 8;
+/// How much of a string is looked at to tell base64 from text.
+const MEDIA_SAMPLE: usize = 128;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Prompt {
+    /// Of the messages, instructions and tools as they were written. `None` where the body has no prompt.
+    pub hash: Option<Digest>,
+    /// Text alone: images, audio and files count as nothing.
+    pub estimated_tokens: u64,
+}
+
+pub fn digest(api: Api, body: &[u8], key: &[u8; 32]) -> Prompt {
+    let (turns, preamble) = match api {
+        Api::Chat | Api::Messages => ("messages", "system"),
+        Api::Responses => ("input", "instructions"),
+        Api::Completions => ("prompt", "suffix"),
+        Api::Embeddings => ("input", "instruction"),
+    };
+    let parts = Json::unchecked(body).pick([turns, preamble, "tools", "functions"]);
+    if parts.iter().all(|part| part.is_null()) {
+        return Prompt::default();
+    }
+    let [turns, preamble, tools, functions] = parts;
+    let mut weight = Weight::of(Text(tools.or(functions).or(Json::default()).raw()));
+    if matches!(api, Api::Completions | Api::Embeddings) {
+        weight += weigh(turns, true, 0) + weigh(preamble, true, 0);
+    } else {
+        let single = [preamble, if turns.is_array() { Json::default() } else { turns }];
+        let messages = turns.elements().chain(single).filter(|message| !message.is_null());
+        weight += messages.map(|message| MESSAGE_OVERHEAD + weigh(message, true, 0)).sum::<Weight>() + ANSWER_OVERHEAD;
+    }
+    Prompt { hash: Some(hash(&parts, key)), estimated_tokens: weight.rounded_up() }
+}
+
+fn hash(parts: &[Json], key: &[u8; 32]) -> Digest {
+    let mut hasher = blake3::Hasher::new_keyed(key);
+    for part in parts {
+        // No JSON holds a NUL.
+        hasher.update(part.or(Json::default()).raw()).update(b"\0");
+    }
+    Digest(std::array::from_fn({
+        let hash = hasher.finalize();
+        move |index| hash.as_bytes()[index]
+    }))
+}
+
+/// `is_text` says that the model reads the value as text even if it looks like base64.
+fn weigh(value: Json, is_text: bool, depth: u8) -> Weight {
+    match value.raw().first() {
+        Some(b'"') if is_data_url(value.text()) || (!is_text && is_base64(value.text())) => Weight::default(),
+        Some(b'"') => Weight::of(value.text()),
+        // A prompt may be given as token ids.
+        Some(b'-' | b'0'..=b'9') => Weight::tokens(1),
+        Some(b'[') if depth < MAX_DEPTH => value.elements().map(|element| weigh(element, is_text, depth + 1)).sum(),
+        Some(b'{') if depth < MAX_DEPTH => (value.members().filter(|(key, _)| !is_markup(*key)))
+            .map(|(key, member)| weigh(member, matches!(key.0, b"text" | b"content"), depth + 1))
+            .sum(),
+        _ => Weight::default(),
+    }
+}
+
+/// Keys whose values the model does not read.
+fn is_markup(key: Text) -> bool {
+    const KEYS: [&[u8]; 9] =
+        [b"role", b"type", b"id", b"status", b"cache_control", b"image_url", b"media_type", b"format", b"signature"];
+    KEYS.contains(&key.0) || key.0.ends_with(b"_id")
+}
+
+fn is_data_url(text: Text) -> bool {
+    let start = &text.0[..text.0.len().min(MEDIA_SAMPLE)];
+    start.starts_with(b"data:") && memchr::memmem::find(start, b";base64,").is_some()
+}
+
+fn is_base64(text: Text) -> bool {
+    let is_of_alphabet = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=-_\\".contains(byte);
+    text.0.get(..MEDIA_SAMPLE).is_some_and(|start| start.iter().all(is_of_alphabet))
+}

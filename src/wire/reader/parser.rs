@@ -1,0 +1,108 @@
+//! Turns the decoded bytes of a response into a tally.
+
+use crate::{
+    record::Api,
+    wire::{
+        api::{self, Event},
+        json::{Document, Invalid, Json},
+        reading::{End, Extent},
+        sse::{Frame, Framer, Kind},
+        tally::Tally,
+        template::Template,
+    },
+};
+
+#[derive(Debug)]
+pub struct Parser {
+    api: Api,
+    pub tally: Tally,
+    /// `None` where the response is not a stream.
+    pub framer: Option<Framer>,
+    body: Document,
+    template: Template,
+    /// An event held an object, of this API or not.
+    has_data: bool,
+}
+
+impl Parser {
+    pub fn new(api: Api, is_stream: bool) -> Self {
+        let (tally, body, template) = Default::default();
+        Self { api, tally, framer: is_stream.then(Framer::default), body, template, has_data: false }
+    }
+
+    pub fn push(&mut self, mut bytes: &[u8]) {
+        if self.framer.is_none() {
+            return self.body.push(bytes);
+        }
+        while !bytes.is_empty() {
+            self.next_frame(&mut bytes);
+        }
+    }
+
+    /// Reads up to the end of a frame, and says whether it is a usage event. `None` if the input ends first.
+    pub fn next_frame(&mut self, input: &mut &[u8]) -> Option<bool> {
+        self.framer.as_mut()?.next(input, |frame| {
+            self.has_data |= frame.kind != Kind::Ping && frame.data.starts_with(b"{");
+            read_frame(self.api, &frame, &mut self.tally, &mut self.template)
+        })
+    }
+
+    pub fn finish(mut self, end: End) -> (Tally, Extent) {
+        let extent = match &self.framer {
+            Some(framer) => {
+                self.tally.has_loss |= framer.has_loss();
+                Extent::Events { has_cut_event: framer.has_cut_event() }
+            }
+            None => self.read_body(end),
+        };
+        let is_foreign = !self.tally.recognised && !self.tally.failed && (self.has_data || extent == Extent::WholeBody);
+        self.tally.has_loss |= is_foreign;
+        (self.tally, extent)
+    }
+
+    fn read_body(&mut self, end: End) -> Extent {
+        let text = self.body.text().map(|text| text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text));
+        match text.map_or(Err(Invalid::Malformed), Json::parse) {
+            Ok(body) => {
+                self.tally.is_abridged = self.body.is_abridged();
+                self.tally.has_bad_encoding |= str::from_utf8(body.raw()).is_err();
+                api::read_body(self.api, body, &mut self.tally);
+                return Extent::WholeBody;
+            }
+            Err(Invalid::Cut) => self.tally.has_loss |= end == End::Clean && self.body.is_abridged(),
+            Err(Invalid::Malformed) => self.tally.has_loss = true,
+        }
+        Extent::Nothing
+    }
+}
+
+fn read_frame(api: Api, frame: &Frame, tally: &mut Tally, template: &mut Template) -> bool {
+    tally.begin_event();
+    tally.has_loss |= frame.has_loss;
+    tally.failed |= frame.kind == Kind::Error;
+    tally.is_abridged = frame.is_abridged;
+    let data = frame.data.trim_ascii();
+    if data.is_empty() || frame.kind == Kind::Ping {
+        return false;
+    }
+    if let Some((choice, part, text)) = template.read(data) {
+        tally.output(choice, part, text);
+        return false;
+    }
+    template.forget();
+    if data.starts_with(b"[DONE]") {
+        tally.terminal = true;
+        return false;
+    }
+    let Some(event) = Json::parse(data).ok().filter(|event| event.is_object()) else {
+        tally.has_loss |= frame.kind != Kind::Error;
+        return false;
+    };
+    tally.has_bad_encoding |= str::from_utf8(data).is_err();
+    match api::read_event(api, event, tally) {
+        Event::Plain(plain) if !plain.text.text().is_empty() => template.learn(data, plain),
+        Event::UsageOnly => return frame.kind == Kind::Message,
+        _ => {}
+    }
+    false
+}

@@ -1,0 +1,232 @@
+//! What a response has said so far, in terms that all APIs share.
+
+use smallvec::SmallVec;
+
+use super::{
+    estimate::Seen,
+    json::{Json, Text},
+    think::Think,
+    tool_calls::{CallKey, ToolCalls},
+    usage::Report,
+};
+use crate::record::{Api, Outcome};
+
+/// A choice with a higher index cannot be read.
+const MAX_CHOICES: u32 = 2048;
+
+/// What is known before the response comes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Expect {
+    pub api: Api,
+    /// The request asked for a stream.
+    pub streamed: bool,
+    pub choices: u32,
+    pub require_finish_reason: bool,
+    /// The proxy asked for usage, and the client did not.
+    pub strip_usage: bool,
+}
+
+/// One choice's part of a token event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Token {
+    /// Below 2,048.
+    pub choice: u32,
+    pub is_answer: bool,
+    /// It came in the same event as the token before it.
+    pub same_event: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// Every choice has its finish reason, or a terminal event came.
+    pub finished: bool,
+    /// The last event, such as `[DONE]`, came.
+    pub terminal: bool,
+    pub failed: bool,
+}
+
+/// What a piece of generated text is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Answer,
+    /// An answer that may begin with reasoning in `<think>` tags.
+    Content,
+    Reasoning,
+    Arguments(CallKey),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Choice {
+    pub is_seen: bool,
+    pub is_finished: bool,
+    think: Think,
+    /// llama.cpp counts each choice apart.
+    pub output_tokens: Option<u32>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Tally {
+    /// Those of the events since they were last handed on.
+    pub tokens: SmallVec<[Token; 2]>,
+    event_start: usize,
+    pub answer: Seen,
+    pub reasoning: Seen,
+    /// There was an answer, with or without text.
+    pub answered: bool,
+    /// Reasoning came as a summary, or encrypted.
+    pub reasoning_withheld: bool,
+    pub tool_calls: ToolCalls,
+
+    pub choices: SmallVec<[Choice; 1]>,
+    pub seen_choices: u32,
+    pub finished_choices: u32,
+    pub last_finished: u32,
+    /// The worst that a finish reason has said, and that reason.
+    pub ending: Option<(Outcome, String)>,
+    pub terminal: bool,
+    pub failed: bool,
+    /// The work goes on in the background, where the proxy cannot see it.
+    pub deferred: bool,
+
+    pub report: Report,
+    /// No output has come since the counts did.
+    pub counts_are_current: bool,
+    /// The counts came in the place where final ones come.
+    pub counts_are_closing: bool,
+    pub id: Option<String>,
+    pub model: Option<String>,
+    pub service_tier: Option<String>,
+
+    /// Something came that belongs to this API.
+    pub recognised: bool,
+    /// Something came that could not be read.
+    pub has_loss: bool,
+    /// What is being read was too long to keep whole.
+    pub is_abridged: bool,
+    /// Generated text was cut short, so an estimate from it is too low.
+    pub has_cut_text: bool,
+    pub has_bad_encoding: bool,
+}
+
+impl Tally {
+    pub fn begin_event(&mut self) {
+        self.event_start = self.tokens.len();
+    }
+
+    /// Notes that a choice exists. `None` if it cannot.
+    pub fn choice(&mut self, index: u32) -> Option<&mut Choice> {
+        if index >= MAX_CHOICES {
+            self.has_loss = true;
+            return None;
+        }
+        if self.choices.len() <= index as usize {
+            self.choices.resize(index as usize + 1, Choice::default());
+        }
+        let choice = &mut self.choices[index as usize];
+        self.seen_choices += u32::from(!std::mem::replace(&mut choice.is_seen, true));
+        Some(choice)
+    }
+
+    /// Generated text. An empty one is no output.
+    pub fn output(&mut self, index: u32, part: Part, text: Text) {
+        if text.is_empty() {
+            return;
+        }
+        let Some(choice) = self.choice(index) else { return };
+        let is_answer = match part {
+            Part::Answer => true,
+            Part::Content => choice.think.is_answer(text),
+            Part::Reasoning => false,
+            Part::Arguments(call) => {
+                self.tool_calls.has_overflowed |= self.is_abridged;
+                self.tool_calls.push(call, text);
+                true
+            }
+        };
+        if is_answer { &mut self.answer } else { &mut self.reasoning }.add(text);
+        self.answered |= is_answer;
+        self.has_cut_text |= self.is_abridged;
+        self.counts_are_current = false;
+        let of_event = &mut self.tokens[self.event_start..];
+        let same_event = !of_event.is_empty();
+        match of_event.iter_mut().rfind(|token| token.choice == index) {
+            Some(token) => token.is_answer |= is_answer,
+            None => self.tokens.push(Token { choice: index, is_answer, same_event }),
+        }
+    }
+
+    /// Generated audio in base64. Its length says nothing of its tokens, so it counts as one.
+    pub fn media(&mut self, index: u32, data: Json) {
+        let data = data.text().0;
+        self.output(index, Part::Answer, Text(&data[..data.len().min(1)]));
+    }
+
+    /// The whole arguments of a tool call, as a string or as the object itself.
+    pub fn whole_arguments(&mut self, index: u32, arguments: Json) {
+        if arguments.is_object() {
+            return self.output(index, Part::Answer, Text(arguments.raw()));
+        }
+        self.output(index, Part::Answer, arguments.text());
+        self.tool_calls.has_overflowed |= self.is_abridged && !arguments.text().is_empty();
+        self.tool_calls.whole(arguments.text());
+    }
+
+    /// A choice's finish reason. An empty one is none.
+    pub fn finish(&mut self, index: u32, reason: Json) {
+        if let Some(reason) = reason.label() {
+            self.finish_as(index, outcome_of(&reason), reason);
+        }
+    }
+
+    pub fn finish_as(&mut self, index: u32, outcome: Outcome, reason: String) {
+        let Some(choice) = self.choice(index) else { return };
+        self.finished_choices += u32::from(!std::mem::replace(&mut choice.is_finished, true));
+        self.last_finished = index;
+        self.failed |= outcome == Outcome::StreamError;
+        let severity = |outcome| {
+            [Outcome::Length, Outcome::ContentFilter, Outcome::StreamError].iter().position(|&bad| bad == outcome)
+        };
+        if self.ending.as_ref().is_none_or(|(worst, _)| severity(outcome) > severity(*worst)) {
+            self.ending = Some((outcome, reason));
+        }
+    }
+
+    /// An output count came.
+    pub fn counted(&mut self, is_closing: bool) {
+        (self.counts_are_current, self.counts_are_closing) = (true, is_closing);
+    }
+
+    /// What the backend calls the response, the model and the tier. An empty value changes nothing.
+    pub fn identify(&mut self, id: Json, model: Json, service_tier: Json) {
+        for (known, value) in [(&mut self.id, id), (&mut self.model, model), (&mut self.service_tier, service_tier)] {
+            if !value.text().is_empty() && known.as_ref().is_none_or(|known| known.as_bytes() != value.text().0) {
+                *known = value.label();
+            }
+        }
+    }
+
+    pub fn all_seen_are_finished(&self) -> bool {
+        self.finished_choices > 0 && self.finished_choices == self.seen_choices
+    }
+
+    pub fn progress(&self, expect: &Expect) -> Progress {
+        let all_are_finished = self.all_seen_are_finished() && self.seen_choices >= expect.choices;
+        Progress { finished: self.terminal || all_are_finished, terminal: self.terminal, failed: self.failed }
+    }
+}
+
+/// A reason that we do not know, such as `eos_token` or `pause_turn`, is a proper ending.
+pub fn outcome_of(finish_reason: &str) -> Outcome {
+    let is_one_of = |reasons: &[&str]| reasons.iter().any(|reason| reason.eq_ignore_ascii_case(finish_reason));
+    if is_one_of(&["length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"]) {
+        Outcome::Length
+    } else if is_one_of(&["content_filter", "refusal", "safety", "recitation"]) {
+        Outcome::ContentFilter
+    } else if is_one_of(&["error", "failed", "abort", "aborted", "cancelled"])
+        || is_one_of(&["server_interrupted", "insufficient_system_resource"])
+    {
+        Outcome::StreamError
+    } else {
+        Outcome::Ok
+    }
+}
