@@ -15,6 +15,7 @@ mod table;
 mod tests;
 mod url;
 mod values;
+mod warnings;
 
 use std::{
     fs::File,

@@ -7,7 +7,7 @@ use super::table::Value;
 
 /// Whole host names. The catalog's own patterns also match `api.openai.com.example.org`, and hosts such as
 /// `*.modal.run` where people run their own models.
-const HOSTS: [(&str, &str); 20] = [
+pub(super) const HOSTS: [(&str, &str); 20] = [
     ("api.anthropic.com", "anthropic"),
     ("api.cerebras.ai", "cerebras"),
     ("api.cohere.ai", "cohere"),

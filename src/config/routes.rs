@@ -25,20 +25,7 @@ pub type Names<'a> = Option<&'a [&'a str]>;
 
 /// A route that lists no backends has an empty list here.
 pub fn read(section: &Value, names: Names, slo: Slo) -> Vec<Route> {
-    let mut routes: Vec<Route> = vec![];
-    for value in section.items() {
-        let Some(route) = value.table(|table| read_route(table, names, slo)) else { continue };
-        let pattern = route.model.to_string();
-        let covers = |earlier: &&Route| {
-            earlier.model.matches(&pattern) && !(pattern.contains('*') && earlier.model.to_string().contains('?'))
-        };
-        if let Some(earlier) = routes.iter().find(covers) {
-            let earlier = quoted(&earlier.model.to_string());
-            value.error(format!("is never reached, as the route for {earlier} matches first; move it above that one"));
-        }
-        routes.push(route);
-    }
-    routes
+    section.items().iter().filter_map(|value| value.table(|table| read_route(table, names, slo))).collect()
 }
 
 fn read_route(table: &Table, names: Names, slo: Slo) -> Route {

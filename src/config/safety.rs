@@ -36,6 +36,6 @@ pub fn check(config: &Config, reading: &Reading) {
     }
 }
 
-fn is_loopback(address: SocketAddr) -> bool {
+pub fn is_loopback(address: SocketAddr) -> bool {
     address.ip().to_canonical().is_loopback()
 }

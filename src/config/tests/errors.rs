@@ -1,0 +1,141 @@
+//! What bad settings are told.
+
+use super::*;
+
+#[test]
+fn all_errors_come_at_once_each_with_its_line_and_a_suggestion() {
+    let text = "\u{feff}lisen = '127.0.0.1:1'\r
+[backends.gpu-a]\r
+url = 'gpu:8000'
+api_key_env = 'HOSTED_KEY'
+connect_timeout = 5
+[[routes]]
+backends = [
+  'gpu-b',
+]
+[prices.'small-1.5']
+input = -2.0
+[limits]
+max_body = '64 potatoes'
+ledger = 'x.db'
+";
+    let error = serving(text, &[]).unwrap_err();
+    let expected = [
+        (1, "unknown key `lisen`; did you mean `listen`?"),
+        (3, "backends.gpu-a.url: bad URL `gpu:8000`: it must begin with http://"),
+        (4, "the variable `HOSTED_KEY` is not set"),
+        (5, "write a number and a unit"),
+        (8, "there is no backend `gpu-b`; did you mean `gpu-a`?"),
+        (11, "prices.\"small-1.5\".input: a price cannot be negative"),
+        (13, "is not a size"),
+        (14, "it belongs at the top of the file"),
+    ];
+    assert_eq!(error.lines().count(), 1 + expected.len(), "{error}");
+    for (line, (number, message)) in error.lines().skip(1).zip(expected) {
+        assert!(line.starts_with(&format!("  etc/gauge.toml:{number}: ")) && line.contains(message), "{line}");
+    }
+}
+
+#[test]
+fn each_mistake_is_named() {
+    for (mistake, message) in [
+        ("[backends.b]", "has no `url`"),
+        ("weight = 0", "from 1 to"),
+        ("weight = '2'", "without quotes"),
+        ("hourly_usd = nan", "not an amount of dollars"),
+        ("hourly_usd = 1e30", "hourly_usd"),
+        ("provider = 'opnai'", "did you mean `openai`?"),
+        ("api_key_file = 'no/such/file'", "the file `no/such/file` cannot be read"),
+        ("api_key_env = 'EMPTY'", "is empty"),
+        ("api_key_env = 'EMPTY'\napi_key_file = 'f'", "not both"),
+        ("headers = { content-length = '1' }", "the proxy sets"),
+        ("url = 'http://again'", "not valid TOML: duplicate key"),
+        ("[[routes]]\nbackends = []", "is empty"),
+        ("[[routes]]\nfallbacks = [{ model = 'm' }]", "has no `backend`"),
+        ("[[routes]]\nstall_timeout = '0s'", "longer than zero"),
+        ("[slo]\npercentile = 0.99", "from 1 to 100"),
+        ("[[prices.m]]\ninput = 1\n[[prices.m]]\ninput = 2", "`from` date"),
+        ("[prices.m]\nfrom = '01/02/2026'", "write 2026-03-01"),
+        ("[prices.m]\nlong_context = { input = 1 }", "has no `above`"),
+        ("[tenants.a]", "exactly one of"),
+        ("[tenants.a]\nkey_env = 'KEY'\n[tenants.b]\nkey_env = 'KEY'", "same key as `a`"),
+        ("[tasks]\nsession_ids = ['Authorization']", "carries a key"),
+        ("[limits]\nmax_buffered = '1MiB'", "less than `max_body`"),
+        ("[tls]\ncert_file = 'c'", "has no `key_file`"),
+    ] {
+        let error = serving(&format!("{BACKEND}{mistake}"), &[("EMPTY", "\n"), ("KEY", "k")]).unwrap_err();
+        assert!(error.starts_with("etc/gauge.toml:") && error.contains(message), "{mistake}: {error}");
+    }
+    assert!(serving("", &[]).unwrap_err().contains("--backend URL"));
+}
+
+#[test]
+fn a_bad_url_in_a_flag_gets_one_line() {
+    for url in [
+        "",
+        "localhost:8000",
+        "ftp://gpu",
+        "http://",
+        "http://gpu:99999",
+        "http://g pu",
+        "http://gpu/v1/chat/completions",
+    ] {
+        let sources = Sources { backends: vec![url.into()], ..Sources::default() };
+        let error = resolve("", sources, Purpose::Serving, &[]).unwrap_err();
+        assert!(error.starts_with("--backend: ") && error.contains("URL") && !error.contains('\n'), "{error}");
+    }
+}
+
+#[test]
+fn no_error_repeats_a_key_or_a_password() {
+    for text in [
+        "[backends.a]\nurl = 'http://user:hunter2@gpu'",
+        "[backends.a]\nurl = 'http://user:hunter2/x@gpu'",
+        "[backends.a]\nurl = 'gpu/v1?key=hunter2'",
+        "[backends.a]\napi_key = 'hunter2'",
+        "[backends.a]\napi_key_env = 'sk-hunter2'",
+        "[backends.a]\napi_key_env = 'gsk_hunter2'",
+        "[backends.a]\napi_key_env = 'BROKEN'",
+        "[backends.a]\napi_key_file = 'sk-hunter2'",
+        "[backends.a]\napi_key_header = 'Bearer hunter2'",
+        "[backends.a]\nheaders = { x-key = \"hunter2\\n\" }",
+        "[tenants.a]\nkey_sha256 = 'hunter2'",
+        "ledger = 'mysql://user:hunter2@db'",
+        "ledger = 'postgres://user:hunter2@db",
+        "admin_token_env = hunter2",
+    ] {
+        let error = serving(text, &[("BROKEN", "hunter2\nmore")]).unwrap_err();
+        assert!(!error.contains("hunter2"), "{error}");
+    }
+    let text =
+        format!("ledger = 'postgres://u:hunter2@db'\n{BACKEND}api_key_env = 'KEY'\nheaders_env = {{ x-a = 'KEY' }}");
+    assert!(!format!("{:?}", serving(&text, &[("KEY", "hunter2")]).unwrap()).contains("hunter2"));
+}
+
+#[test]
+fn the_admin_listener_needs_a_token_beyond_loopback() {
+    let text = format!("\nadmin_listen = '0.0.0.0:7401'\n{BACKEND}");
+    assert!(serving(&text, &[]).unwrap_err().starts_with("etc/gauge.toml:2: the admin listener on 0.0.0.0:7401"));
+    assert!(serving(BACKEND, &[("STREAMGAUGE_ADMIN_LISTEN", "[::]:7401")]).unwrap_err().contains("needs a token"));
+    assert!(serving(&text, &[("STREAMGAUGE_ADMIN_TOKEN", "")]).is_err());
+    assert_eq!(serving(&text, &[("STREAMGAUGE_ADMIN_TOKEN", "t")]).unwrap().admin_token, Some(Secret("t".into())));
+    assert!(serving(&format!("admin_token_env = 'T'\n{text}"), &[("T", "t")]).is_ok());
+}
+
+#[test]
+fn backend_keys_need_tenants_beyond_loopback() {
+    let open = "listen = '0.0.0.0:7400'\n";
+    let variables = [("KEY", "k")];
+    for backend in [
+        format!("{BACKEND}api_key_env = 'KEY'\n"),
+        format!("{BACKEND}headers_env = {{ x-team = 'KEY' }}\n"),
+        format!("{BACKEND}headers = {{ Authorization = 'Basic abc' }}\n"),
+        "[backends.a]\nurl = 'http://gpu/v1?key=abc'\n".into(),
+    ] {
+        assert!(serving(&format!("{open}{backend}"), &variables).unwrap_err().contains("allow_anonymous"), "{backend}");
+        assert!(serving(&backend, &variables).is_ok());
+        assert!(serving(&format!("{open}allow_anonymous = true\n{backend}"), &variables).is_ok());
+        assert!(serving(&format!("{open}{backend}[tenants.t]\nkey_env = 'KEY'"), &variables).is_ok());
+    }
+    assert!(serving(&format!("{open}{BACKEND}headers = {{ x-team = 'search' }}"), &[]).is_ok());
+}
