@@ -1,0 +1,88 @@
+//! The names that requests are grouped and chosen by.
+
+use crate::record::{Attempt, Record};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Column {
+    Model,
+    Tenant,
+    TaskType,
+    TaskSource,
+    Api,
+    Backend,
+    ServedModel,
+    PromptSize,
+    UncachedPromptSize,
+    Concurrency,
+}
+
+/// Each band with the lowest number that it holds.
+type Bands = &'static [(u64, &'static str)];
+
+const PROMPT_SIZES: Bands = &[
+    (0, "0-250"),
+    (250, "250-1k"),
+    (1_000, "1k-4k"),
+    (4_000, "4k-16k"),
+    (16_000, "16k-64k"),
+    (64_000, "64k-256k"),
+    (256_000, "256k+"),
+];
+
+const CONCURRENCIES: Bands = &[
+    (1, "1"),
+    (2, "2"),
+    (3, "3-4"),
+    (5, "5-8"),
+    (9, "9-16"),
+    (17, "17-32"),
+    (33, "33-64"),
+    (65, "65-128"),
+    (129, "129-256"),
+    (257, "257-512"),
+    (513, "513-1024"),
+    (1025, "1025+"),
+];
+
+impl Column {
+    pub const OF_REQUESTS: [Self; 5] = [Self::Model, Self::Tenant, Self::TaskType, Self::TaskSource, Self::Api];
+    pub const OF_ATTEMPTS: [Self; 5] =
+        [Self::Backend, Self::ServedModel, Self::PromptSize, Self::UncachedPromptSize, Self::Concurrency];
+
+    /// Where it stands in `OF_ATTEMPTS`; else it stands at its own number in `OF_REQUESTS`.
+    #[inline]
+    pub fn among_attempts(self) -> Option<usize> {
+        (self as usize).checked_sub(Self::OF_REQUESTS.len())
+    }
+
+    pub fn value<'a>(self, record: &'a Record, attempt: Option<&'a Attempt>) -> Option<&'a str> {
+        match self {
+            Self::Model => record.model.as_deref(),
+            Self::Tenant => record.tenant.as_deref(),
+            Self::TaskType => record.task_type.as_deref(),
+            Self::TaskSource => Some(record.task_source.as_str()),
+            Self::Api => Some(record.api.as_str()),
+            Self::Backend => Some(&attempt?.backend),
+            Self::ServedModel => attempt?.served_model.as_deref(),
+            Self::PromptSize => self.band(attempt?.usage.input?),
+            Self::UncachedPromptSize => {
+                let usage = attempt?.usage;
+                self.band(usage.input?.saturating_sub(usage.cached_input.unwrap_or(0)))
+            }
+            Self::Concurrency => self.band(attempt?.concurrency.into()),
+        }
+    }
+
+    /// Rising; none for a column that is not a number.
+    pub fn bands(self) -> Bands {
+        match self {
+            Self::PromptSize | Self::UncachedPromptSize => PROMPT_SIZES,
+            Self::Concurrency => CONCURRENCIES,
+            _ => &[],
+        }
+    }
+
+    fn band(self, number: u64) -> Option<&'static str> {
+        self.bands().iter().take_while(|&&(lowest, _)| lowest <= number).last().map(|&(_, band)| band)
+    }
+}

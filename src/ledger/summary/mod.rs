@@ -1,0 +1,34 @@
+//! What reports read: a summary of each request and task, packed in blocks.
+
+mod column;
+mod gaps;
+mod names;
+mod timings;
+mod touched;
+mod traits;
+
+pub use self::{
+    column::Column,
+    gaps::{GapCounts, bucket_of, gap_counts, middle_of},
+    names::{Memo, Name, Names},
+    timings::Timings,
+    touched::Touched,
+    traits::{Traits, Value, fold_traits},
+};
+
+pub const SCHEMA: &str = "
+CREATE TABLE summary_journal (id BYTEA PRIMARY KEY, requests BYTEA NOT NULL, tasks BYTEA NOT NULL);
+CREATE TABLE summary_blocks (
+    kind BIGINT NOT NULL,
+    first_at BIGINT NOT NULL,
+    last_at BIGINT NOT NULL,
+    earliest_start BIGINT NOT NULL,
+    entries BIGINT NOT NULL,
+    data BYTEA NOT NULL,
+    PRIMARY KEY (kind, first_at)
+);
+";
+
+fn encode(value: &impl serde::Serialize, buffer: Vec<u8>) -> Vec<u8> {
+    postcard::to_extend(value, buffer).expect("plain data can be written to memory")
+}

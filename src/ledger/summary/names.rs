@@ -1,0 +1,132 @@
+//! The texts of a block, each held once, so that a summary is only numbers.
+
+use std::{
+    collections::HashMap,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::traits::{LabelValues, Value, label};
+
+/// A place in some `Names`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Name(u32);
+
+impl Name {
+    pub const MISSING: Self = Self(0);
+    const MIXED: Self = Self(1);
+
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Names {
+    /// Where each name ends in `bytes`.
+    ends: Vec<usize>,
+    bytes: Vec<u8>,
+    #[serde(skip)]
+    known: HashMap<Box<[u8]>, Name>,
+    #[serde(skip, default = "next_serial")]
+    serial: u64,
+}
+
+fn next_serial() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+impl Default for Names {
+    fn default() -> Self {
+        Self { ends: vec![0, 0], bytes: Vec::new(), known: HashMap::new(), serial: next_serial() }
+    }
+}
+
+impl Names {
+    pub(super) fn count(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub(super) fn add(&mut self, value: Value<'_>) -> Name {
+        match value {
+            Value::Missing => Name::MISSING,
+            Value::Mixed => Name::MIXED,
+            Value::One(text) => self.add_bytes(text.as_bytes()),
+        }
+    }
+
+    pub(super) fn add_labels(&mut self, labels: &LabelValues<'_>) -> Name {
+        if labels.is_empty() { Name::MISSING } else { self.add_bytes(&super::encode(labels, Vec::with_capacity(64))) }
+    }
+
+    pub(super) fn copy(&mut self, from: &Self, name: Name) -> Name {
+        if name == Name::MISSING || name == Name::MIXED { name } else { self.add_bytes(from.bytes(name)) }
+    }
+
+    fn add_bytes(&mut self, bytes: &[u8]) -> Name {
+        if let Some(&name) = self.known.get(bytes) {
+            return name;
+        }
+        let name = Name(self.ends.len() as u32);
+        self.bytes.extend_from_slice(bytes);
+        self.ends.push(self.bytes.len());
+        self.known.insert(bytes.into(), name);
+        name
+    }
+
+    fn bytes(&self, name: Name) -> &[u8] {
+        let ends = self.ends.get(name.index().saturating_sub(1)..=name.index());
+        ends.and_then(|ends| self.bytes.get(*ends.first()?..*ends.last()?)).unwrap_or_default()
+    }
+
+    pub fn value(&self, name: Name) -> Value<'_> {
+        match name {
+            Name::MISSING => Value::Missing,
+            Name::MIXED => Value::Mixed,
+            _ => str::from_utf8(self.bytes(name)).ok().into(),
+        }
+    }
+
+    /// `labels` names a whole set of them.
+    pub fn label(&self, labels: Name, name: &str) -> Value<'_> {
+        label(&postcard::from_bytes::<LabelValues>(self.bytes(labels)).unwrap_or_default(), name)
+    }
+}
+
+/// Remembers what was worked out from each name, for as long as the names stay the same.
+#[derive(Debug)]
+pub struct Memo<T> {
+    serial: u64,
+    results: Vec<Option<T>>,
+}
+
+impl<T> Default for Memo<T> {
+    fn default() -> Self {
+        Self { serial: 0, results: Vec::new() }
+    }
+}
+
+impl<T: Copy> Memo<T> {
+    #[inline]
+    pub fn get(&mut self, names: &Names, name: Name, work_out: impl FnOnce() -> T) -> T {
+        match self.results.get(name.index()) {
+            Some(&Some(result)) if self.serial == names.serial => result,
+            _ => self.remember(names, name, work_out()),
+        }
+    }
+
+    #[cold]
+    fn remember(&mut self, names: &Names, name: Name, result: T) -> T {
+        if std::mem::replace(&mut self.serial, names.serial) != names.serial {
+            self.results.clear();
+        }
+        self.results.resize(names.count(), None);
+        if let Some(place) = self.results.get_mut(name.index()) {
+            *place = Some(result);
+        }
+        result
+    }
+}

@@ -1,0 +1,178 @@
+//! A request as reports read it. Times are microseconds.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Column, Name, Names, Timings, Value, task::task_tag, traits::labels_of};
+use crate::{
+    record::{Attempt, CostSource, Elapsed, Outcome, Record, Sampling, UsageSource, Usd},
+    task::WasteCause,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RequestSummary {
+    #[serde(with = "postcard::fixint::le")]
+    pub arrived_at: i64,
+    /// Tells it from others that arrived in the same microsecond.
+    #[serde(with = "postcard::fixint::le")]
+    pub tag: u32,
+    #[serde(with = "postcard::fixint::le")]
+    pub task_tag: u64,
+    pub columns: [Name; Column::OF_REQUESTS.len()],
+    pub labels: Name,
+    pub route: Name,
+    /// The settings other than `max_tokens`, as a line of text.
+    pub sampling: Name,
+    pub max_tokens: Option<u64>,
+    pub streamed: bool,
+    pub answered: bool,
+    pub outcome: Outcome,
+    pub timings: Timings,
+    pub caller_wait: Option<u64>,
+    pub token_events: u32,
+    /// The tokens that those events carried, where that is known.
+    pub streamed_tokens: Option<u64>,
+    pub attempts: Vec<AttemptSummary>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AttemptSummary {
+    pub columns: [Name; Column::OF_ATTEMPTS.len()],
+    pub instance: Name,
+    pub concurrency: u32,
+    pub started: u64,
+    pub first_token: Option<u64>,
+    pub ended: u64,
+    pub outcome: Outcome,
+    pub input: Option<u64>,
+    pub cached_input: u64,
+    pub output: u64,
+    pub cost: Option<Usd>,
+    facts: u8,
+    /// Queue, prefill and decode, as the engine gave them in its answer.
+    pub engine: Option<[Option<u64>; 3]>,
+}
+
+const HOURLY: u8 = 1;
+const PENDING: u8 = 1 << 1;
+const UNPRICED: u8 = 1 << 2;
+const ESTIMATED: u8 = 1 << 3;
+const WASTE_SHIFT: u32 = 4;
+
+pub fn request_tag(record: &Record) -> u32 {
+    u128::from_be_bytes(*record.id.as_bytes()) as u32
+}
+
+impl RequestSummary {
+    /// `superseded` says that its client tried again.
+    pub fn of(record: &Record, superseded: bool, names: &mut Names) -> Self {
+        let attempts = record.attempts.iter().enumerate().map(|(index, attempt)| {
+            AttemptSummary::of(record, attempt, WasteCause::of(record, index, superseded, None), names)
+        });
+        Self {
+            attempts: attempts.collect(),
+            arrived_at: record.arrived_at.as_microsecond(),
+            tag: request_tag(record),
+            task_tag: task_tag(record.tenant.as_deref(), &record.task_id),
+            columns: Column::OF_REQUESTS.map(|column| names.add(column.value(record, None).into())),
+            labels: names.add_labels(&labels_of(record)),
+            route: names.add(record.route.as_deref().into()),
+            sampling: describe(&record.sampling).map_or(Name::MISSING, |text| names.add(Value::One(&text))),
+            max_tokens: record.sampling.max_tokens,
+            streamed: record.streamed,
+            answered: record.answered,
+            outcome: record.outcome,
+            timings: Timings::of(record),
+            caller_wait: record.caller_wait.map(Elapsed::micros),
+            token_events: record.token_events,
+            streamed_tokens: streamed_tokens(record),
+        }
+    }
+
+    pub(super) fn names_mut(&mut self) -> impl Iterator<Item = &mut Name> {
+        let of_attempts =
+            self.attempts.iter_mut().flat_map(|attempt| attempt.columns.iter_mut().chain([&mut attempt.instance]));
+        self.columns.iter_mut().chain([&mut self.labels, &mut self.route, &mut self.sampling]).chain(of_attempts)
+    }
+}
+
+impl AttemptSummary {
+    fn of(record: &Record, attempt: &Attempt, waste: Option<WasteCause>, names: &mut Names) -> Self {
+        let is_by_token = !matches!(attempt.cost.source, CostSource::Hourly | CostSource::Backend);
+        let facts = [
+            (HOURLY, attempt.cost.source == CostSource::Hourly),
+            (PENDING, attempt.cost.pending),
+            (UNPRICED, attempt.is_unpriced()),
+            (ESTIMATED, is_by_token && attempt.usage_source == UsageSource::Estimated),
+        ];
+        let facts: u8 = facts.into_iter().map(|(bit, is_so)| bit * u8::from(is_so)).sum();
+        let engine = [attempt.engine.queue, attempt.engine.prefill, attempt.engine.decode];
+        Self {
+            columns: Column::OF_ATTEMPTS.map(|column| names.add(column.value(record, Some(attempt)).into())),
+            instance: names.add(attempt.instance.as_deref().into()),
+            concurrency: attempt.concurrency,
+            started: attempt.started.micros(),
+            first_token: attempt.first_token.map(Elapsed::micros),
+            ended: attempt.ended.micros(),
+            outcome: attempt.outcome,
+            input: attempt.usage.input,
+            cached_input: attempt.usage.cached_input.unwrap_or(0),
+            output: attempt.usage.output.unwrap_or(0),
+            cost: attempt.cost.usd,
+            facts: facts | waste.map_or(0, |cause| cause as u8 + 1) << WASTE_SHIFT,
+            engine: engine.iter().any(Option::is_some).then(|| engine.map(|time| time.map(Elapsed::micros))),
+        }
+    }
+
+    pub fn backend(&self) -> Name {
+        self.columns[0]
+    }
+
+    pub fn length(&self) -> u64 {
+        self.ended.saturating_sub(self.started)
+    }
+
+    pub fn is_hourly(&self) -> bool {
+        self.facts & HOURLY != 0
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.facts & PENDING != 0
+    }
+
+    pub fn is_unpriced(&self) -> bool {
+        self.facts & UNPRICED != 0
+    }
+
+    /// Its cost rests on estimated token counts.
+    pub fn is_estimated(&self) -> bool {
+        self.facts & ESTIMATED != 0
+    }
+
+    /// Why it is waste whatever becomes of its task.
+    pub fn waste(&self) -> Option<WasteCause> {
+        WasteCause::ALL.get(usize::from(self.facts >> WASTE_SHIFT).checked_sub(1)?).copied()
+    }
+}
+
+fn describe(sampling: &Sampling) -> Option<String> {
+    let settings = [
+        sampling.temperature.map(|value| format!("temperature={value}")),
+        sampling.top_p.map(|value| format!("top_p={value}")),
+        sampling.choices.filter(|&choices| choices != 1).map(|value| format!("n={value}")),
+        sampling.reasoning_effort.as_ref().map(|value| format!("reasoning_effort={value}")),
+    ];
+    settings.into_iter().flatten().reduce(|line, setting| line + " " + &setting)
+}
+
+/// Reasoning that was billed but not streamed would pass for many tokens in an event.
+fn streamed_tokens(record: &Record) -> Option<u64> {
+    let usage = record.usage();
+    let output = usage.output.filter(|_| record.token_events > 0 && record.usage_source() == UsageSource::Reported)?;
+    let reasoning = usage.reasoning.unwrap_or(0);
+    if reasoning == 0 || record.first_answer == record.first_token {
+        return Some(output.saturating_sub(reasoning));
+    }
+    // TPOT counts from the first token only where all the reasoning came in events, and not a summary of it.
+    let if_streamed = (record.last_token? - record.first_token?).micros().checked_div(output.saturating_sub(1))?;
+    (record.tpot?.micros().abs_diff(if_streamed) <= 1).then_some(output)
+}

@@ -1,0 +1,66 @@
+//! A task as reports read it. Times are microseconds.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Column, Name, Names, Traits};
+use crate::{
+    record::{Usd, Verdict, VerdictSource},
+    task::Task,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskSummary {
+    #[serde(with = "postcard::fixint::le")]
+    pub ended_at: i64,
+    #[serde(with = "postcard::fixint::le")]
+    pub tag: u64,
+    pub duration: u64,
+    /// Its longest request.
+    pub slowest: u64,
+    pub of_requests: [Name; Column::OF_REQUESTS.len()],
+    pub of_attempts: [Name; Column::OF_ATTEMPTS.len()],
+    pub labels: Name,
+    /// `None` while it is open.
+    pub verdict: Option<Verdict>,
+    pub is_reported: bool,
+    pub cost: Option<Usd>,
+    pub is_unpriced: bool,
+    pub is_pending: bool,
+}
+
+/// Stands for a task's key in its summary and in those of its requests.
+pub fn task_tag(tenant: Option<&str>, id: &str) -> u64 {
+    let mut hasher = blake3::Hasher::new();
+    // 0xff is in no UTF-8, so the parts cannot run together.
+    hasher.update(tenant.unwrap_or_default().as_bytes()).update(&[0xff]).update(id.as_bytes());
+    let hash = hasher.finalize();
+    u64::from_le_bytes(std::array::from_fn(|index| hash.as_bytes()[index]))
+}
+
+impl TaskSummary {
+    pub fn of(task: &Task, names: &mut Names) -> Self {
+        let traits = Traits::read(&task.traits).unwrap_or_default();
+        Self {
+            ended_at: task.ended_at.as_microsecond(),
+            tag: task_tag(task.key.tenant.as_deref(), &task.key.id),
+            duration: task.duration().micros(),
+            slowest: traits.slowest,
+            of_requests: traits.of_requests.map(|value| names.add(value)),
+            of_attempts: traits.of_attempts.map(|value| names.add(value)),
+            labels: names.add_labels(&traits.labels),
+            verdict: task.verdict(),
+            is_reported: task.settled && task.judgement.is_some_and(|judged| judged.source == VerdictSource::Reported),
+            cost: task.cost(),
+            is_unpriced: task.cost_is_partial(),
+            is_pending: !task.cost_is_final(),
+        }
+    }
+
+    pub fn started_at(&self) -> i64 {
+        self.ended_at.saturating_sub_unsigned(self.duration)
+    }
+
+    pub(super) fn names_mut(&mut self) -> impl Iterator<Item = &mut Name> {
+        self.of_requests.iter_mut().chain(&mut self.of_attempts).chain([&mut self.labels])
+    }
+}

@@ -1,0 +1,29 @@
+//! The times that a request is judged by.
+
+use serde::{Deserialize, Serialize};
+
+use crate::record::{Elapsed, Record};
+
+/// In microseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timings {
+    pub first_token: Option<u64>,
+    pub first_answer: Option<u64>,
+    pub last_token: Option<u64>,
+    pub total: u64,
+    pub tpot: Option<u64>,
+    pub max_gap: Option<u64>,
+}
+
+impl Timings {
+    pub fn of(record: &Record) -> Self {
+        Self {
+            first_token: record.first_token.map(Elapsed::micros),
+            first_answer: record.first_answer.map(Elapsed::micros),
+            last_token: record.last_token.map(Elapsed::micros),
+            total: record.total.micros(),
+            tpot: record.tpot.map(Elapsed::micros),
+            max_gap: record.max_gap.map(Elapsed::micros),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What the requests of a task have in common. It is stored with the task, so that a report need not read them.
+
+use serde::{Deserialize, Serialize};
+
+use super::Column;
+use crate::record::Record;
+
+/// Further label names of one task are not kept.
+const MAX_LABELS: usize = 64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Value<'a> {
+    #[default]
+    Missing,
+    One(&'a str),
+    Mixed,
+}
+
+impl<'a> From<Option<&'a str>> for Value<'a> {
+    fn from(text: Option<&'a str>) -> Self {
+        text.map_or(Self::Missing, Self::One)
+    }
+}
+
+impl Value<'_> {
+    fn and(self, other: Self) -> Self {
+        if self == other { self } else { Self::Mixed }
+    }
+
+    /// For what only an answer shows: a try that failed has no served model, but it did not have another one.
+    fn and_if_known(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Missing, known) | (known, Self::Missing) => known,
+            _ => self.and(other),
+        }
+    }
+}
+
+/// Sorted by name.
+pub type LabelValues<'a> = Vec<(&'a str, Value<'a>)>;
+
+pub fn labels_of(record: &Record) -> LabelValues<'_> {
+    record.labels.iter().map(|(name, value)| (name.as_str(), Value::One(value))).collect()
+}
+
+pub fn label<'a>(labels: &[(&str, Value<'a>)], name: &str) -> Value<'a> {
+    labels.iter().find(|(known, _)| *known == name).map(|&(_, value)| value).unwrap_or_default()
+}
+
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traits<'a> {
+    #[serde(borrow)]
+    pub(super) of_requests: [Value<'a>; Column::OF_REQUESTS.len()],
+    #[serde(borrow)]
+    pub(super) of_attempts: [Value<'a>; Column::OF_ATTEMPTS.len()],
+    #[serde(borrow)]
+    pub(super) labels: LabelValues<'a>,
+    /// The longest request, in microseconds.
+    pub(super) slowest: u64,
+}
+
+impl<'a> Traits<'a> {
+    /// `None` for a task that has no request yet.
+    pub fn read(bytes: &'a [u8]) -> Option<Self> {
+        postcard::from_bytes(bytes).ok()
+    }
+
+    pub fn value(&self, column: Column) -> Value<'a> {
+        column.among_attempts().map_or_else(|| self.of_requests[column as usize], |index| self.of_attempts[index])
+    }
+
+    pub fn label(&self, name: &str) -> Value<'a> {
+        label(&self.labels, name)
+    }
+
+    fn of(record: &'a Record) -> Self {
+        // A task that a fallback saved belongs to neither backend alone. For the rest, the last attempt speaks.
+        let of_attempts = Column::OF_ATTEMPTS.map(|column| {
+            let first = if column == Column::Backend { 0 } else { record.attempts.len().saturating_sub(1) };
+            let values = record.attempts[first..].iter().map(|attempt| column.value(record, Some(attempt)).into());
+            values.fold(Value::Missing, Value::and_if_known)
+        });
+        Self {
+            of_requests: Column::OF_REQUESTS.map(|column| column.value(record, None).into()),
+            of_attempts,
+            labels: labels_of(record),
+            slowest: record.total.micros(),
+        }
+    }
+
+    fn and(self, other: Self) -> Self {
+        let mut names: Vec<_> = self.labels.iter().chain(&other.labels).map(|&(name, _)| name).collect();
+        names.sort_unstable();
+        names.dedup();
+        names.truncate(MAX_LABELS);
+        Self {
+            of_requests: std::array::from_fn(|index| self.of_requests[index].and(other.of_requests[index])),
+            of_attempts: std::array::from_fn(|index| self.of_attempts[index].and_if_known(other.of_attempts[index])),
+            labels: names.into_iter().map(|name| (name, self.label(name).and(other.label(name)))).collect(),
+            slowest: self.slowest.max(other.slowest),
+        }
+    }
+}
+
+/// Adds a request to the traits of its task, which begin empty. Order and repetition make no difference.
+pub fn fold_traits(traits: &mut Vec<u8>, record: &Record) {
+    let added = Traits::of(record);
+    let folded = match Traits::read(traits) {
+        Some(known) => known.and(added),
+        None => added,
+    };
+    *traits = super::encode(&folded, Vec::with_capacity(128));
+}
