@@ -1,0 +1,63 @@
+//! One line of the Prometheus text format.
+
+pub struct Line<'a> {
+    pub name: &'a [u8],
+    /// Values are left escaped: they are only compared.
+    pub labels: Vec<(&'a [u8], &'a [u8])>,
+    pub value: f64,
+}
+
+impl<'a> Line<'a> {
+    /// `None` for what is not a sample. A timestamp or an exemplar after the value is ignored.
+    pub fn parse(text: &'a [u8]) -> Option<Self> {
+        let (name, rest) = split_name(text);
+        let mut rest = rest.trim_ascii_start();
+        let mut labels = Vec::new();
+        if let Some(inside) = rest.strip_prefix(b"{") {
+            rest = read_labels(inside, &mut labels)?;
+        }
+        if name.is_empty() && labels.is_empty() {
+            return None;
+        }
+        let value = rest.trim_ascii_start().split(u8::is_ascii_whitespace).next()?;
+        Some(Self { name, labels, value: str::from_utf8(value).ok()?.parse().ok()? })
+    }
+
+    /// Empty where the line lacks it, as in Prometheus.
+    pub fn label(&self, name: &str) -> &'a [u8] {
+        self.labels.iter().find(|label| label.0 == name.as_bytes()).map_or(b"", |label| label.1)
+    }
+}
+
+fn split_name(text: &[u8]) -> (&[u8], &[u8]) {
+    text.split_at(text.iter().take_while(|&&byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b':')).count())
+}
+
+fn split_quoted(text: &[u8]) -> Option<(&[u8], &[u8])> {
+    let text = text.strip_prefix(b"\"")?;
+    let mut end = 0;
+    while *text.get(end)? != b'"' {
+        end += if text[end] == b'\\' { 2 } else { 1 };
+    }
+    Some((&text[..end], &text[end + 1..]))
+}
+
+/// Gives what follows the closing brace.
+fn read_labels<'a>(mut text: &'a [u8], labels: &mut Vec<(&'a [u8], &'a [u8])>) -> Option<&'a [u8]> {
+    loop {
+        text = text.trim_ascii_start();
+        if let Some(rest) = text.strip_prefix(b"}") {
+            return Some(rest);
+        }
+        // Prometheus 3 quotes names that are not identifiers, and puts such a metric's name among its labels.
+        let (name, rest) = split_quoted(text).or_else(|| Some(split_name(text)).filter(|name| !name.0.is_empty()))?;
+        let (value, rest) = match rest.trim_ascii_start().strip_prefix(b"=") {
+            Some(rest) => split_quoted(rest.trim_ascii_start())?,
+            None if text.starts_with(b"\"") => (&b""[..], rest),
+            None => return None,
+        };
+        labels.push((name, value));
+        let rest = rest.trim_ascii_start();
+        text = if rest.starts_with(b"}") { rest } else { rest.strip_prefix(b",")? };
+    }
+}
