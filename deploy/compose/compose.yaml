@@ -1,0 +1,96 @@
+# Two replicas on one PostgreSQL ledger, with Prometheus, Grafana and an OpenTelemetry Collector.
+# Every port is published on loopback alone. docs/deployment.md says how to start it.
+name: streamgauge
+
+x-replica: &replica
+  image: streamgauge:0.1.0
+  build:
+    context: ../..
+    dockerfile: deploy/Dockerfile
+  environment:
+    STREAMGAUGE_CONFIG: /etc/streamgauge/streamgauge.toml
+    STREAMGAUGE_LEDGER: postgres://streamgauge:${POSTGRES_PASSWORD:?set it to letters and digits}@postgres/streamgauge?sslmode=disable
+    STREAMGAUGE_ADMIN_TOKEN: ${STREAMGAUGE_ADMIN_TOKEN:?set it to a long random string}
+    OTEL_EXPORTER_OTLP_ENDPOINT: http://collector:4318
+  extra_hosts:
+    - host.docker.internal:host-gateway
+  depends_on:
+    postgres:
+      condition: service_healthy
+  # Longer than drain_timeout, with time to flush.
+  stop_grace_period: 150s
+  restart: unless-stopped
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  streamgauge-1:
+    <<: *replica
+    ports: ["127.0.0.1:7400:7400", "127.0.0.1:7401:7401"]
+    volumes:
+      - ./streamgauge.toml:/etc/streamgauge/streamgauge.toml:ro
+      - spool-1:/var/lib/streamgauge
+
+  streamgauge-2:
+    <<: *replica
+    # The first replica builds the image.
+    build: !reset null
+    pull_policy: never
+    ports: ["127.0.0.1:7410:7400", "127.0.0.1:7411:7401"]
+    volumes:
+      - ./streamgauge.toml:/etc/streamgauge/streamgauge.toml:ro
+      - spool-2:/var/lib/streamgauge
+
+  postgres:
+    image: postgres:15
+    environment:
+      POSTGRES_USER: streamgauge
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?}
+    healthcheck:
+      # Over TCP, because the server that runs during the first start listens on its socket alone.
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=streamgauge]
+      interval: 2s
+      retries: 30
+    volumes:
+      - ledger:/var/lib/postgresql/data
+    restart: unless-stopped
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    ports: ["127.0.0.1:9090:9090"]
+    secrets: [admin_token]
+    volumes:
+      - ./prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ../monitoring/prometheus:/etc/prometheus/rules:ro
+      - prometheus:/prometheus
+    restart: unless-stopped
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?set it to a password for the user admin}
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+    ports: ["127.0.0.1:3000:3000"]
+    volumes:
+      - ./grafana-datasource.yaml:/etc/grafana/provisioning/datasources/prometheus.yaml:ro
+      - ./grafana-dashboards.yaml:/etc/grafana/provisioning/dashboards/streamgauge.yaml:ro
+      - ../monitoring/grafana:/etc/grafana/dashboards:ro
+    restart: unless-stopped
+
+  collector:
+    image: otel/opentelemetry-collector:0.135.0
+    volumes:
+      - ../monitoring/otel-collector.yaml:/etc/otelcol/config.yaml:ro
+    restart: unless-stopped
+
+secrets:
+  admin_token:
+    environment: STREAMGAUGE_ADMIN_TOKEN
+
+volumes:
+  ledger:
+  prometheus:
+  spool-1:
+  spool-2:
