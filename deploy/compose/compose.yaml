@@ -4,9 +4,6 @@ name: streamgauge
 
 x-replica: &replica
   image: streamgauge:0.1.0
-  build:
-    context: ../..
-    dockerfile: deploy/Dockerfile
   environment:
     STREAMGAUGE_CONFIG: /etc/streamgauge/streamgauge.toml
     STREAMGAUGE_LEDGER: postgres://streamgauge:${POSTGRES_PASSWORD:?set it to letters and digits}@postgres/streamgauge?sslmode=disable
@@ -27,6 +24,9 @@ x-replica: &replica
 services:
   streamgauge-1:
     <<: *replica
+    build:
+      context: ../..
+      dockerfile: deploy/Dockerfile
     ports: ["127.0.0.1:7400:7400", "127.0.0.1:7401:7401"]
     volumes:
       - ./streamgauge.toml:/etc/streamgauge/streamgauge.toml:ro
@@ -35,7 +35,6 @@ services:
   streamgauge-2:
     <<: *replica
     # The first replica builds the image.
-    build: !reset null
     pull_policy: never
     ports: ["127.0.0.1:7410:7400", "127.0.0.1:7411:7401"]
     volumes:
