@@ -1,1 +1,19 @@
-//! The `net` module.
+//! Sockets that know when bytes arrived and when they left.
+
+mod dial;
+mod link;
+mod listener;
+mod os;
+mod socket;
+mod tls;
+mod transport;
+
+pub use self::{
+    dial::{Dialer, resolve},
+    link::{AwaitsFlush, ClientIo, Link},
+    listener::bind,
+    os::{is_out_of_descriptors, raise_descriptor_limit, yield_to_streams},
+    socket::{ReadClock, Socket, Stamp},
+    tls::{acceptor, client_config, crypto_provider},
+    transport::Transport,
+};
