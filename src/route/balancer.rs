@@ -1,0 +1,306 @@
+//! The load and health of every instance, and the queue for those that are full.
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::VecDeque,
+    hash::{DefaultHasher, Hash, Hasher},
+    net::SocketAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use smallvec::SmallVec;
+
+use super::{Plan, Tier};
+use crate::{
+    config::Backend,
+    record::{InstanceStatus, Place},
+};
+
+/// Names an instance for as long as its backend's name and URL, and its address, stay the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct InstanceId(u64);
+
+/// Names a place in the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket(u64);
+
+/// How fit an instance is for the next attempt, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Untried,
+    Tried,
+    /// Used only where a request has nothing else.
+    Ejected,
+}
+
+/// What a request wants of a tier.
+#[derive(Clone, Debug)]
+pub struct Wish {
+    pub tier: Arc<Tier>,
+    /// Instances of this tier that have failed it.
+    pub tried: SmallVec<[InstanceId; 2]>,
+    /// Requests with the same number prefer the same instance.
+    pub affinity: Option<u64>,
+    /// For calls that are no work for a model, and so do not wait for `max_in_flight`.
+    pub skips_queue: bool,
+}
+
+/// Room for one attempt on an instance, to be given back with `release`.
+#[derive(Clone, Debug)]
+pub struct Grant {
+    pub id: InstanceId,
+    pub backend: Arc<Backend>,
+    pub address: Option<SocketAddr>,
+    /// With this attempt.
+    pub in_flight: usize,
+    /// Its latest attempt worked.
+    pub is_proven: bool,
+}
+
+#[derive(Debug)]
+pub enum Choice {
+    Granted(Grant),
+    /// The grant will be handed to the waiter, which should wait no longer than this.
+    Queued(Ticket, Duration),
+    Full,
+}
+
+struct Instance {
+    id: InstanceId,
+    backend: Arc<Backend>,
+    address: Option<SocketAddr>,
+    in_flight: usize,
+    failures_in_a_row: u32,
+    has_worked: bool,
+    is_ejected: bool,
+    /// Its turn among equally loaded instances, as in smooth weighted round robin.
+    credit: i64,
+}
+
+/// `W` is how a queued request is told of its grant.
+pub struct Balancer<W> {
+    instances: Vec<Instance>,
+    queue: VecDeque<(Ticket, Wish, W)>,
+    last_number: u64,
+}
+
+impl<W> Default for Balancer<W> {
+    fn default() -> Self {
+        Self { instances: vec![], queue: VecDeque::new(), last_number: 0 }
+    }
+}
+
+impl<W> Balancer<W> {
+    /// Takes over new settings. Instances that stay the same keep their load and health.
+    pub fn configure(&mut self, backends: &[Arc<Backend>]) {
+        self.instances.retain_mut(|instance| {
+            let old = &instance.backend;
+            let is_same = |new: &&Arc<Backend>| {
+                (&new.name, &new.url, new.discover_dns) == (&old.name, &old.url, old.discover_dns)
+            };
+            backends.iter().find(is_same).map(|new| instance.backend = new.clone()).is_some()
+        });
+        for backend in backends.iter().filter(|backend| !backend.discover_dns) {
+            self.add(backend, None);
+        }
+    }
+
+    /// Makes `addresses` the instances of a backend. Attempts on those that have gone run to their end.
+    pub fn discovered(&mut self, backend: &Arc<Backend>, addresses: &[SocketAddr]) {
+        self.instances.retain(|instance| {
+            instance.backend.name != backend.name || instance.address.is_some_and(|old| addresses.contains(&old))
+        });
+        for address in addresses {
+            self.add(backend, Some(*address));
+        }
+    }
+
+    fn add(&mut self, backend: &Arc<Backend>, address: Option<SocketAddr>) {
+        if self.instances.iter().any(|known| known.backend.name == backend.name && known.address == address) {
+            return;
+        }
+        self.last_number += 1;
+        self.instances.push(Instance {
+            id: InstanceId(self.last_number),
+            backend: backend.clone(),
+            address,
+            in_flight: 0,
+            failures_in_a_row: 0,
+            has_worked: false,
+            is_ejected: false,
+            credit: 0,
+        });
+    }
+
+    /// The best that a tier has to offer, whether or not it has room; `None` if it has no instances.
+    pub fn standing(&self, wish: &Wish) -> Option<Standing> {
+        self.instances.iter().filter_map(|instance| instance.standing(wish)).min()
+    }
+
+    /// Grants the least loaded of the tier's fittest instances, or else a place in their queue.
+    pub fn choose(&mut self, wish: &Wish, waiter: impl FnOnce() -> W) -> Choice {
+        if let Some(grant) = self.grant(wish) {
+            return Choice::Granted(grant);
+        }
+        let (mut room, mut patience) = (0_usize, Duration::ZERO);
+        for name in &wish.tier.backends {
+            if let Some(Instance { backend, .. }) = self.instances.iter().find(|one| one.backend.name == *name) {
+                room = room.saturating_add(backend.max_queue);
+                patience = patience.max(backend.queue_timeout);
+            }
+        }
+        let shares_a_backend = |other: &Wish| other.tier.backends.iter().any(|name| wish.tier.backends.contains(name));
+        if self.queue.iter().filter(|(_, other, _)| shares_a_backend(other)).count() >= room {
+            return Choice::Full;
+        }
+        self.last_number += 1;
+        self.queue.push_back((Ticket(self.last_number), wish.clone(), waiter()));
+        Choice::Queued(Ticket(self.last_number), patience)
+    }
+
+    fn grant(&mut self, wish: &Wish) -> Option<Grant> {
+        let best = self.standing(wish)?;
+        let mut open: SmallVec<[&mut Instance; 8]> = self
+            .instances
+            .iter_mut()
+            .filter(|instance| instance.standing(wish) == Some(best) && (wish.skips_queue || instance.has_room()))
+            .collect();
+        let chosen = match wish.affinity {
+            Some(key) => open.into_iter().max_by(|one, other| one.pull(key).total_cmp(&other.pull(key)))?,
+            None => {
+                let least = open.iter().map(|instance| instance.load()).min_by(f64::total_cmp)?;
+                open.retain(|instance| instance.load() == least);
+                let round: i64 = open.iter().map(|instance| instance.weight()).sum();
+                open.iter_mut().for_each(|instance| instance.credit += instance.weight());
+                let chosen = open.into_iter().rev().max_by_key(|instance| instance.credit)?;
+                chosen.credit -= round;
+                chosen
+            }
+        };
+        chosen.in_flight += 1;
+        Some(chosen.as_grant())
+    }
+
+    pub fn release(&mut self, id: InstanceId) {
+        if let Some(instance) = self.instance(id) {
+            instance.in_flight -= 1;
+        }
+    }
+
+    /// The longest-waiting request that has room now. To be drained after every change.
+    pub fn admit_next(&mut self) -> Option<(W, Grant)> {
+        let mut queue = std::mem::take(&mut self.queue);
+        let found = queue.iter().enumerate().find_map(|(place, (_, wish, _))| Some((place, self.grant(wish)?)));
+        let admitted = found.and_then(|(place, grant)| Some((queue.remove(place)?.2, grant)));
+        self.queue = queue;
+        admitted
+    }
+
+    pub fn leave_queue(&mut self, ticket: Ticket) {
+        self.queue.retain(|(other, ..)| *other != ticket);
+    }
+
+    pub fn queued(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn worked(&mut self, id: InstanceId) {
+        if let Some(instance) = self.instance(id) {
+            instance.has_worked = true;
+            instance.failures_in_a_row = 0;
+        }
+    }
+
+    /// True if this ejects the instance, which happens only where some plan has a healthy one to take its place.
+    pub fn failed(&mut self, id: InstanceId, eject_after: u32, plans: &[Arc<Plan>]) -> bool {
+        let Some(instance) = self.instance(id) else { return false };
+        instance.failures_in_a_row = instance.failures_in_a_row.saturating_add(1);
+        if instance.is_ejected || instance.failures_in_a_row < eject_after {
+            return false;
+        }
+        let backend = instance.backend.clone();
+        let mut stand_ins = plans
+            .iter()
+            .filter(|plan| plan.backends().any(|name| *name == backend.name))
+            .flat_map(|plan| plan.backends());
+        let is_stand_in = |other: &Instance| other.id != id && !other.is_ejected;
+        let ejects =
+            stand_ins.any(|name| self.instances.iter().any(|other| other.backend.name == *name && is_stand_in(other)));
+        self.instance(id).into_iter().for_each(|instance| instance.is_ejected = ejects);
+        ejects
+    }
+
+    /// A probe was answered. The failures still count, so one more ejects the instance again.
+    pub fn reinstate(&mut self, id: InstanceId) {
+        self.instance(id).into_iter().for_each(|instance| instance.is_ejected = false);
+    }
+
+    /// To be probed. These are not counted as in flight, and are not released.
+    pub fn ejected(&self) -> Vec<Grant> {
+        self.instances.iter().filter(|instance| instance.is_ejected).map(Instance::as_grant).collect()
+    }
+
+    pub fn statuses(&self) -> Vec<InstanceStatus> {
+        let status = |instance: &Instance| InstanceStatus {
+            place: instance.as_grant().place(),
+            backend: instance.backend.clone(),
+            address: instance.address,
+            healthy: !instance.is_ejected,
+            in_flight: instance.in_flight,
+        };
+        self.instances.iter().map(status).collect()
+    }
+
+    fn instance(&mut self, id: InstanceId) -> Option<&mut Instance> {
+        self.instances.iter_mut().find(|instance| instance.id == id)
+    }
+}
+
+impl Instance {
+    fn standing(&self, wish: &Wish) -> Option<Standing> {
+        wish.tier.backends.contains(&self.backend.name).then(|| match () {
+            () if self.is_ejected => Standing::Ejected,
+            () if wish.tried.contains(&self.id) => Standing::Tried,
+            () => Standing::Untried,
+        })
+    }
+
+    fn has_room(&self) -> bool {
+        self.backend.max_in_flight.is_none_or(|limit| self.in_flight < limit)
+    }
+
+    fn weight(&self) -> i64 {
+        self.backend.weight.max(1).into()
+    }
+
+    fn load(&self) -> f64 {
+        self.in_flight as f64 / self.weight() as f64
+    }
+
+    /// Weighted rendezvous hashing: replicas agree, and losing an instance moves only the tasks that it had.
+    fn pull(&self, key: u64) -> f64 {
+        let mut hasher = DefaultHasher::new();
+        (key, &self.backend.name, self.address).hash(&mut hasher);
+        let uniform = ((hasher.finish() >> 12) as f64 + 0.5) / (1_u64 << 52) as f64;
+        self.weight() as f64 / -uniform.ln()
+    }
+
+    fn as_grant(&self) -> Grant {
+        Grant {
+            id: self.id,
+            backend: self.backend.clone(),
+            address: self.address,
+            in_flight: self.in_flight,
+            is_proven: self.has_worked && self.failures_in_a_row == 0,
+        }
+    }
+}
+
+impl Grant {
+    pub fn place(&self) -> Place {
+        Place { backend: self.backend.name.clone(), instance: self.address.map(|address| address.to_string()) }
+    }
+}
