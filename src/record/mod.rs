@@ -5,6 +5,7 @@ mod fleet;
 mod id;
 mod intake;
 mod money;
+pub mod text;
 mod words;
 
 use std::collections::BTreeMap;

@@ -1,0 +1,46 @@
+//! Users' names and ids, made safe to keep. Odd input is mended and never refused.
+
+pub const MAX_ID_BYTES: usize = 200;
+const HASH_DIGITS: usize = 16;
+
+/// A task id as it is stored, wherever it came from: a header, a verdict's address, a flag or a file.
+pub fn task_id(raw: &[u8]) -> Option<String> {
+    name(raw, MAX_ID_BYTES)
+}
+
+/// Trimmed text without control characters, or `None` if nothing is left. What is not UTF-8 is read as Latin-1, as
+/// some HTTP clients send it. Past `max_bytes` the end gives way to a hash, so that different names stay different.
+pub fn name(raw: &[u8], max_bytes: usize) -> Option<String> {
+    let raw = raw.trim_ascii();
+    let mut text = String::from_utf8(raw.to_vec()).unwrap_or_else(|_| raw.iter().copied().map(char::from).collect());
+    if text.contains(char::is_control) {
+        text = text.replace(char::is_control, "\u{fffd}");
+    }
+    if text.len() > max_bytes {
+        let hash = blake3::hash(text.as_bytes()).to_hex();
+        text.truncate(text.floor_char_boundary(max_bytes - HASH_DIGITS - 1));
+        text.push('~');
+        text.push_str(&hash[..HASH_DIGITS]);
+    }
+    (!text.is_empty()).then_some(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn odd_ids_are_mended() {
+        assert_eq!(task_id(b" caf\xe9 "), task_id("café".as_bytes()));
+        assert_eq!(task_id(b"a\0b").unwrap(), "a\u{fffd}b");
+        assert_eq!(task_id(b" \t"), None);
+    }
+
+    #[test]
+    fn long_ids_stay_apart_and_are_stable_when_sent_back() {
+        let [one, other] = ["1", "2"].map(|end| task_id(("é".repeat(500) + end).as_bytes()).unwrap());
+        assert_ne!(one, other);
+        assert!(one.len() <= MAX_ID_BYTES);
+        assert_eq!(task_id(one.as_bytes()).unwrap(), one);
+    }
+}
