@@ -1,0 +1,77 @@
+//! A client's request, kept for as long as it may have to be sent again.
+
+use bytes::Bytes;
+use http::{Method, Request, header};
+use smallvec::smallvec;
+
+use super::{
+    pool::Pieces,
+    upstream::{Outgoing, Upstream},
+};
+use crate::{
+    record::{Api, Record},
+    route::Tier,
+    wire::request,
+};
+
+pub struct Call(Option<Box<Kept>>);
+
+struct Kept {
+    outgoing: Outgoing,
+    body: Bytes,
+    /// `None` for a body that is not a JSON object, which goes on as it is.
+    scanned: Option<request::Request>,
+    model_in_path: Option<String>,
+}
+
+impl Call {
+    pub fn new(outgoing: Outgoing, body: Bytes, model_in_path: Option<String>) -> Self {
+        Self(Some(Box::new(Kept { outgoing, scanned: request::scan(&body), body, model_in_path })))
+    }
+
+    /// Frees the request's memory. It cannot be sent after this.
+    pub fn release(&mut self) {
+        self.0 = None;
+    }
+
+    fn scanned(&self) -> Option<&request::Request> {
+        self.0.as_ref()?.scanned.as_ref()
+    }
+
+    pub fn describe(&self, record: &mut Record) {
+        if let Some(scanned) = self.scanned() {
+            (record.model, record.sampling) = (scanned.model.clone(), scanned.sampling.clone());
+            record.streamed = scanned.stream && record.api != Api::Embeddings;
+        }
+    }
+
+    pub fn model(&self) -> Option<&str> {
+        self.scanned().and_then(|scanned| scanned.model.as_deref()).or(self.0.as_ref()?.model_in_path.as_deref())
+    }
+
+    /// The model that a tier's backends are asked for.
+    pub fn model_for<'a>(&'a self, tier: &'a Tier) -> Option<&'a str> {
+        self.model().map(|model| tier.model.as_deref().unwrap_or(model))
+    }
+
+    /// It would get no usage unless the proxy asks.
+    pub fn lacks_usage(&self, api: Api) -> bool {
+        matches!(api, Api::Chat | Api::Completions)
+            && self.scanned().is_some_and(|scanned| scanned.stream && !scanned.has_stream_options)
+    }
+
+    pub fn request(&self, upstream: &Upstream, tier: &Tier, ask_for_usage: bool) -> Option<Request<Pieces>> {
+        let kept = self.0.as_ref()?;
+        let pieces = match &kept.scanned {
+            Some(scanned) => {
+                scanned.edit(&kept.body, tier.model.as_deref().filter(|_| scanned.model.is_some()), ask_for_usage)
+            }
+            None => smallvec![kept.body.clone()],
+        };
+        let mut request = upstream.request(&kept.outgoing, tier.is_fallback).ok()?;
+        if kept.body.is_empty() && matches!(kept.outgoing.method, Method::POST | Method::PUT | Method::PATCH) {
+            request.headers_mut().insert(header::CONTENT_LENGTH, 0.into());
+        }
+        Some(request.map(|()| pieces.into()))
+    }
+}

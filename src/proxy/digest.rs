@@ -1,0 +1,105 @@
+//! What is kept of a request's content once its body is let go: two keyed hashes and an estimate of its tokens.
+
+use std::{io, sync::mpsc, thread};
+
+use bytes::Bytes;
+use tokio::sync::oneshot;
+
+use super::{headers::KEY_HEADERS, identity::TASK_ID};
+use crate::{
+    net,
+    record::{Api, Digest},
+    wire::{self, prompt::Prompt},
+};
+
+/// A larger body would keep a worker from its streams for too long.
+const MAX_INLINE: usize = 8 << 10;
+
+pub struct Digested {
+    pub fingerprint: Digest,
+    pub prompt: Prompt,
+}
+
+pub struct Content {
+    api: Api,
+    key: [u8; 32],
+    /// All but the body that a client's retry has in common with the try before it.
+    context: Vec<u8>,
+    body: Bytes,
+}
+
+impl Content {
+    pub fn new(api: Api, key: [u8; 32], tenant: Option<&str>, head: &http::request::Parts, body: Bytes) -> Self {
+        let mut context = Vec::with_capacity(256);
+        let path = head.uri.path_and_query().map_or("", |path| path.as_str());
+        let header = |name: &http::HeaderName| head.headers.get(name).map_or(&[][..], |value| value.as_bytes());
+        let headers = KEY_HEADERS.iter().map(header).chain([header(&TASK_ID)]);
+        for field in [tenant.unwrap_or("").as_bytes(), path.as_bytes()].into_iter().chain(headers) {
+            context.extend_from_slice(field);
+            context.push(b'\n');
+        }
+        Self { api, key, context, body }
+    }
+
+    fn digest(self) -> Digested {
+        let mut fingerprint = Digest([0; 16]);
+        let hash = blake3::Hasher::new_keyed(&self.key).update(&self.body).update(&self.context).finalize();
+        fingerprint.0.copy_from_slice(&hash.as_bytes()[..16]);
+        Digested { fingerprint, prompt: wire::prompt::digest(self.api, &self.body, &self.key) }
+    }
+}
+
+/// A thread for large bodies. Its queue is bounded by the requests in flight, each of which waits for its result.
+pub struct Digester(mpsc::Sender<(Box<Content>, oneshot::Sender<Digested>)>);
+
+impl Digester {
+    pub fn start() -> io::Result<Self> {
+        let (sender, jobs) = mpsc::channel::<(Box<Content>, oneshot::Sender<Digested>)>();
+        thread::Builder::new().name("digest".into()).spawn(move || {
+            net::yield_to_streams();
+            for (content, result) in jobs {
+                let _ = result.send(content.digest());
+            }
+        })?;
+        Ok(Self(sender))
+    }
+}
+
+#[derive(Default)]
+pub enum Digesting {
+    #[default]
+    Nothing,
+    Waiting(Box<Content>),
+    Away(oneshot::Receiver<Digested>),
+    Done(Digested),
+}
+
+impl Digesting {
+    /// Does the work now if it is slight.
+    pub fn start_if_small(&mut self, digester: &Digester) {
+        if matches!(self, Self::Waiting(content) if content.body.len() <= MAX_INLINE) {
+            self.start(digester);
+        }
+    }
+
+    pub fn start(&mut self, digester: &Digester) {
+        *self = match std::mem::take(self) {
+            Self::Waiting(content) if content.body.len() <= MAX_INLINE => Self::Done(content.digest()),
+            Self::Waiting(content) => {
+                let (sender, receiver) = oneshot::channel();
+                let _ = digester.0.send((content, sender));
+                Self::Away(receiver)
+            }
+            started => started,
+        };
+    }
+
+    pub async fn finish(&mut self, digester: &Digester) -> Option<Digested> {
+        self.start(digester);
+        match std::mem::take(self) {
+            Self::Done(digested) => Some(digested),
+            Self::Away(receiver) => receiver.await.ok(),
+            Self::Nothing | Self::Waiting(_) => None,
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! The attempt loop: which backend is asked, whether another is, and what the client gets when none has answered.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use http::{HeaderValue, StatusCode};
+use smallvec::SmallVec;
+use tower::retry::budget::Budget;
+
+use super::{
+    attempt::{Cause, Failure, Reply, Terms},
+    backends::Lease,
+    call::Call,
+    exchange::Exchange,
+    headers::SHOULD_RETRY,
+    outlet::ClientGone,
+    refusal::{Abort, Refusal},
+};
+use crate::{
+    record::TaskSource,
+    route::{self, Plan, Standing, Tier, Wish},
+};
+
+/// How far a request has come through its plan.
+struct Course {
+    plan: Arc<Plan>,
+    /// One for each tier.
+    wishes: Vec<Wish>,
+    /// Without those that were only sent again for their usage.
+    attempts: u32,
+    repeats: u32,
+    /// No instance that has failed is asked again before this.
+    asked_to_wait_until: Option<Instant>,
+    is_transparent: bool,
+}
+
+/// A lease, and the index of the tier that it is from.
+type Placed = (Lease, usize);
+
+impl Exchange {
+    pub async fn forward(&mut self, call: &mut Call) -> Result<(), Abort> {
+        let (mut course, mut placed) = Box::pin(self.place_first(call)).await?;
+        loop {
+            let (lease, tier) = placed;
+            course.attempts += 1;
+            let Some(failure) = self.try_on(&lease, &course, tier, call).await else { return Ok(()) };
+            course.wishes[tier].tried.push(lease.grant.id);
+            drop(lease);
+            match Box::pin(self.place_retry(&mut course, &failure)).await? {
+                Some(next) => placed = next,
+                None => return self.give_up(*failure, course.attempts > 1),
+            }
+        }
+    }
+
+    async fn place_first(&mut self, call: &Call) -> Result<(Course, Placed), Abort> {
+        loop {
+            let course = self.course(call)?;
+            if let Some((_, tiers)) = self.fittest_tiers(&course) {
+                let placed = self.lease_among(&course, tiers).await?;
+                let full = || {
+                    Refusal::overloaded(
+                        "every backend for this model is at max_in_flight, and the queue is full or too slow",
+                    )
+                };
+                if !course.is_transparent {
+                    self.settings.retry_budget.deposit();
+                }
+                return Ok((course, placed.ok_or_else(full)?));
+            }
+            // A reload may have removed the backends that this request's settings name.
+            let current = self.worker.shared.settings.load_full();
+            if Arc::ptr_eq(&std::mem::replace(&mut self.settings, current), &self.settings) {
+                return Err(Refusal::unreachable("no backend for this model has an address").into());
+            }
+        }
+    }
+
+    fn course(&mut self, call: &Call) -> Result<Course, Refusal> {
+        let (plans, model) = (&self.settings.plans, call.model());
+        let needs_no_model = model.is_none() && self.recording.is_none();
+        let plan = if needs_no_model { Some(plans.home()) } else { plans.for_model(model) };
+        let plan = plan.cloned().ok_or_else(|| {
+            let message = format!("no route serves the model `{}`", model.unwrap_or_default());
+            Refusal::new(StatusCode::NOT_FOUND, "model_not_found", message)
+        })?;
+        let mut affinity = None;
+        if let Some(record) = self.recording.as_mut().map(|recording| &mut recording.record) {
+            record.route = plan.pattern.as_ref().map(ToString::to_string);
+            if plan.task_affinity && record.task_source != TaskSource::Own {
+                let mut hasher = DefaultHasher::new();
+                (&record.tenant, &record.task_id).hash(&mut hasher);
+                affinity = Some(hasher.finish());
+            }
+        }
+        let skips_queue = self.recording.is_none();
+        let wish = |tier: &Arc<Tier>| Wish { tier: tier.clone(), tried: SmallVec::new(), affinity, skips_queue };
+        Ok(Course {
+            wishes: plan.tiers.iter().map(wish).collect(),
+            attempts: 0,
+            repeats: 0,
+            asked_to_wait_until: None,
+            // A call that is passed through may create something, so it is not safe to repeat.
+            is_transparent: plan.is_transparent || self.recording.is_none(),
+            plan,
+        })
+    }
+
+    /// The tiers that have the fittest instances, in the order in which to try them.
+    fn fittest_tiers(&self, course: &Course) -> Option<(Standing, SmallVec<[usize; 4]>)> {
+        let standing = |wish| self.worker.shared.backends.standing(wish);
+        let standings: SmallVec<[_; 4]> = course.wishes.iter().map(standing).collect();
+        let best = standings.iter().flatten().copied().min()?;
+        let mut tiers: SmallVec<[_; 4]> = (0..standings.len()).filter(|tier| standings[*tier] == Some(best)).collect();
+        // However many backends a route has, its last attempt goes to a fallback if none has had one.
+        let is_last_chance = course.attempts > 0
+            && course.attempts + 1 == course.plan.max_attempts
+            && course.wishes[1..].iter().all(|wish| wish.tried.is_empty());
+        if is_last_chance && tiers[0] == 0 {
+            tiers.rotate_left(1);
+        }
+        Some((best, tiers))
+    }
+
+    async fn lease_among(&self, course: &Course, tiers: SmallVec<[usize; 4]>) -> Result<Option<Placed>, ClientGone> {
+        for tier in tiers {
+            let lease = self.worker.shared.backends.lease(&course.wishes[tier]);
+            if let Some(lease) = self.outlet.unless_gone(lease).await? {
+                return Ok(Some((lease, tier)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// One attempt, or two where the backend refuses to be asked for usage. `None` once the request is dealt with.
+    async fn try_on(&mut self, lease: &Lease, course: &Course, tier: usize, call: &mut Call) -> Option<Box<Failure>> {
+        let (backend, tier) = (&lease.grant.backend, &*course.wishes[tier].tier);
+        let ask_for_usage = self.record().is_some_and(|record| call.lacks_usage(record.api))
+            && self.worker.shared.backends.may_ask_for_usage(backend, call.model_for(tier), Instant::now());
+        let may_retry = !course.is_transparent && course.attempts < course.plan.max_attempts;
+        let mut terms = Terms {
+            lease,
+            plan: &course.plan,
+            tier,
+            may_retry,
+            ask_for_usage,
+            follows_refusal: false,
+            follows_failure: course.attempts > 1,
+        };
+        loop {
+            let failure = self.attempt(&terms, call).await?;
+            if failure.cause != Cause::RefusedUsage {
+                return Some(failure);
+            }
+            (terms.ask_for_usage, terms.follows_refusal) = (false, true);
+        }
+    }
+
+    /// Where to try next, after any pause that is due; `None` if the failure stands.
+    async fn place_retry(&self, course: &mut Course, failure: &Failure) -> Result<Option<Placed>, ClientGone> {
+        if let Cause::Status { retry_after: Some(pause) } = failure.cause {
+            course.asked_to_wait_until = course.asked_to_wait_until.max(Instant::now().checked_add(pause));
+        }
+        let may_retry = course.attempts < course.plan.max_attempts && failure.cause != Cause::Final;
+        let Some((standing, mut tiers)) = self.fittest_tiers(course).filter(|_| may_retry) else { return Ok(None) };
+        if course.is_transparent && (failure.cause != Cause::NotSent || standing != Standing::Untried) {
+            return Ok(None);
+        }
+        let budget = &self.settings.retry_budget;
+        if standing == Standing::Untried {
+            // The budget guards backends that struggle. Moving from a dead instance to one that works adds no load.
+            let is_dead = matches!(failure.cause, Cause::NotSent | Cause::NoResponse);
+            let placed = self.lease_among(course, tiers).await?;
+            return Ok(placed.filter(|(lease, _)| (is_dead && lease.grant.is_proven) || budget.withdraw()));
+        }
+        course.repeats += 1;
+        let asked = course.asked_to_wait_until.map(|until| until.saturating_duration_since(Instant::now()));
+        let pause = route::backoff(&self.settings.config.retry, course.repeats, asked, fastrand::f64());
+        let Some(pause): Option<Duration> = pause.filter(|_| budget.withdraw()) else { return Ok(None) };
+        self.outlet.unless_gone(tokio::time::sleep(pause)).await?;
+        tiers = self.fittest_tiers(course).map_or(tiers, |(_, tiers)| tiers);
+        self.lease_among(course, tiers).await
+    }
+
+    /// Passes on the last failure. After retries of ours, SDKs are told not to add their own.
+    fn give_up(&mut self, failure: Failure, has_retried: bool) -> Result<(), Abort> {
+        match failure.reply {
+            Reply::Own(refusal) => Err(Refusal { is_final: has_retried, ..refusal }.into()),
+            Reply::Held(mut held, end) => {
+                if has_retried {
+                    held.head.headers_mut().insert(SHOULD_RETRY, HeaderValue::from_static("false"));
+                }
+                self.send_held(*held);
+                self.outlet.end(end);
+                Ok(())
+            }
+        }
+    }
+}

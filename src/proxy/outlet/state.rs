@@ -1,0 +1,159 @@
+//! What has been queued, written and delivered of one response.
+
+use std::{
+    collections::VecDeque,
+    task::Waker,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use http::Response;
+
+use crate::{
+    net::Link,
+    record::Elapsed,
+    timeline::{Delivery, Timeline},
+    wire::Token,
+};
+
+/// On HTTP/2 any read may have been the window update that a chunk waited for, so a shorter wait is not the client's.
+const LEAST_H2_WAIT: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BodyEnd {
+    Clean,
+    /// The connection or stream is broken, after every byte that was queued.
+    Broken,
+}
+
+/// A token event that is delivered once the body has been, up to `end`.
+pub struct Mark {
+    pub end: u64,
+    pub token: Token,
+    pub received: Instant,
+}
+
+/// Since when hyper has had bytes that are not delivered, and the connection's count of waits at that time.
+#[derive(Clone, Copy)]
+pub struct Offer {
+    pub since: Instant,
+    pub client_waits: u64,
+}
+
+pub struct State {
+    arrival: Instant,
+    pub head: Option<Box<Response<()>>>,
+    pub queue: VecDeque<Bytes>,
+    pub marks: VecDeque<Mark>,
+    pub end: Option<BodyEnd>,
+    /// Bytes of the body that have come this far: each count is at most the one before.
+    pub queued: u64,
+    pub taken: u64,
+    pub written: u64,
+    pub end_is_taken: bool,
+    pub awaits_flush: bool,
+    pub offer: Option<Offer>,
+
+    pub timeline: Timeline,
+    pub first_byte: Option<Elapsed>,
+    pub blocked: Duration,
+    blocked_until: Instant,
+    pub closed_at: Option<Instant>,
+    pub was_cut: bool,
+
+    pub hyper: Option<Waker>,
+    pub exchange: Waker,
+    pub wakes_on_progress: bool,
+}
+
+impl State {
+    pub fn new(arrival: Instant) -> Self {
+        Self {
+            arrival,
+            head: None,
+            queue: VecDeque::new(),
+            marks: VecDeque::new(),
+            end: None,
+            queued: 0,
+            taken: 0,
+            written: 0,
+            end_is_taken: false,
+            awaits_flush: false,
+            offer: None,
+            timeline: Timeline::default(),
+            first_byte: None,
+            blocked: Duration::ZERO,
+            blocked_until: arrival,
+            closed_at: None,
+            was_cut: false,
+            hyper: None,
+            exchange: Waker::noop().clone(),
+            wakes_on_progress: false,
+        }
+    }
+
+    pub fn since_arrival(&self, at: Instant) -> Elapsed {
+        at.saturating_duration_since(self.arrival).into()
+    }
+
+    pub fn wake_hyper(&mut self) {
+        if let Some(hyper) = self.hyper.take() {
+            hyper.wake();
+        }
+    }
+
+    pub fn is_delivered(&self) -> bool {
+        self.written == self.queued && !self.awaits_flush
+    }
+
+    pub fn flushed(&mut self, link: &Link, now: Instant) {
+        self.awaits_flush = false;
+        if self.closed_at.is_some() {
+            return;
+        }
+        self.count_wait(link, now);
+        self.offer = (self.written < self.taken).then(|| Offer { since: now, client_waits: link.client_waits() });
+        let at = self.since_arrival(now);
+        self.first_byte.get_or_insert(at);
+
+        let had_no_token = self.timeline.first_token().is_none();
+        let written = self.written;
+        while let Some(mark) = self.marks.pop_front_if(|mark| mark.end <= written) {
+            let held = now.saturating_duration_since(mark.received.max(self.blocked_until)).into();
+            self.timeline.deliver(mark.token, Delivery { at, held, blocked: self.blocked.into() });
+        }
+        if self.wakes_on_progress || (had_no_token && self.timeline.first_token().is_some()) {
+            self.exchange.wake_by_ref();
+        }
+
+        match self.end {
+            Some(BodyEnd::Clean) if self.end_is_taken && self.is_delivered() => self.close(link, now),
+            Some(BodyEnd::Broken) => self.wake_hyper(),
+            _ => {}
+        }
+    }
+
+    /// The first call counts.
+    pub fn close(&mut self, link: &Link, now: Instant) {
+        if self.closed_at.is_some() {
+            return;
+        }
+        self.closed_at = Some(now);
+        self.count_wait(link, now);
+        self.queue = VecDeque::new();
+        link.request_ended(now);
+        self.exchange.wake_by_ref();
+        self.wake_hyper();
+    }
+
+    fn count_wait(&mut self, link: &Link, now: Instant) {
+        let Some(offer) = self.offer.take() else { return };
+        let wait = now.saturating_duration_since(offer.since);
+        let may_be_the_clients =
+            link.client_waits() != offer.client_waits || (link.is_h2() && self.closed_at.is_some());
+        if may_be_the_clients && (!link.is_h2() || wait >= LEAST_H2_WAIT) {
+            self.blocked += wait;
+            self.blocked_until = now;
+        }
+    }
+}

@@ -1,0 +1,343 @@
+//! Passes a backend's response on as it comes, or holds it back while another attempt could still replace it.
+
+use std::{
+    future::poll_fn,
+    task::{Context, Poll},
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use http::{HeaderValue, Response, header};
+use hyper::body::{Body, Incoming};
+use jiff::Timestamp;
+use memchr::memmem;
+
+use super::{
+    alarm::Alarm,
+    attempt::{Cause, Failure, Reply, Terms, late},
+    call::Call,
+    exchange::Exchange,
+    headers::{self, ACCEL_BUFFERING, BACKEND_ID_HEADERS, SHOULD_RETRY},
+    outlet::BodyEnd,
+    pool::Connection,
+    recording::Answer,
+};
+use crate::{
+    record::{Outcome, text},
+    route,
+    wire::{End, Expect, Progress, Reader, Token},
+};
+
+/// A response that grows past this is passed on after all.
+const MAX_HELD: usize = 1 << 20;
+/// How long an error's body is waited for before the next attempt.
+const ERROR_BODY_TIME: Duration = Duration::from_secs(2);
+/// How long the backend is read on for its usage, once it has finished and the client has left.
+const LINGER: Duration = Duration::from_millis(500);
+
+/// A response that the client has seen nothing of.
+pub struct Held {
+    pub head: Response<()>,
+    body: Vec<u8>,
+    /// What it will count as if it is the failure that it may be.
+    cause: Cause,
+}
+
+enum Step {
+    Data(Bytes),
+    ClientIsSlow,
+    Ended(End),
+}
+
+pub struct Relay<'a> {
+    exchange: &'a mut Exchange,
+    terms: &'a Terms<'a>,
+    call: &'a mut Call,
+    connection: Box<Connection>,
+    body: Incoming,
+    status: u16,
+    /// `None` for what is not measured.
+    reader: Option<Box<Reader>>,
+    held: Option<Box<Held>>,
+    first_token: Option<Instant>,
+    deadline: Option<Instant>,
+    alarm: Alarm,
+    client_is_gone: bool,
+    body_has_ended: bool,
+}
+
+impl<'a> Relay<'a> {
+    pub fn new(
+        exchange: &'a mut Exchange,
+        terms: &'a Terms<'a>,
+        call: &'a mut Call,
+        connection: Box<Connection>,
+        response: Response<Incoming>,
+        first_token_deadline: Option<Instant>,
+    ) -> Self {
+        let (mut head, body) = response.into_parts();
+        let (status, backend) = (head.status.as_u16(), &terms.lease.grant.backend);
+        let reader = exchange.recording.as_mut().map(|recording| {
+            let record = &mut recording.record;
+            if let Some(attempt) = record.attempts.last_mut() {
+                let id = BACKEND_ID_HEADERS.iter().find_map(|name| head.headers.get(name));
+                attempt.backend_request_id = id.and_then(|id| text::name(id.as_bytes(), text::MAX_ID_BYTES));
+                attempt.status = Some(status);
+            }
+            if terms.follows_refusal && head.status.is_success() {
+                exchange.worker.shared.backends.refuses_usage(backend, call.model_for(terms.tier));
+            }
+            let expect = Expect {
+                api: record.api,
+                streamed: record.streamed,
+                choices: record.sampling.choices.unwrap_or(1),
+                require_finish_reason: backend.require_finish_reason,
+                strip_usage: terms.ask_for_usage,
+            };
+            Box::new(Reader::new(expect, status, &head.headers))
+        });
+
+        let is_stream = reader.as_ref().is_some_and(|reader| reader.is_stream());
+        prepare_head(&mut head, reader.as_deref());
+        let is_retryable = route::is_retryable_status(status);
+        if is_retryable && terms.follows_failure {
+            head.headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
+        }
+        let error_deadline = || Some(Instant::now() + ERROR_BODY_TIME);
+        let (hold_as, deadline) = match status {
+            400 | 422 if terms.ask_for_usage => (Some(Cause::RefusedUsage), error_deadline()),
+            _ if is_retryable && terms.may_retry => {
+                let retry_after = route::retry_after(&head.headers, Timestamp::now());
+                (Some(Cause::Status { retry_after }), error_deadline())
+            }
+            200..300 => (first_token_deadline.map(|_| Cause::NoToken), first_token_deadline.filter(|_| is_stream)),
+            _ => (None, None),
+        };
+        let mut relay = Self {
+            exchange,
+            terms,
+            call,
+            connection,
+            body,
+            status,
+            reader,
+            held: None,
+            first_token: None,
+            deadline,
+            alarm: Alarm::default(),
+            client_is_gone: false,
+            body_has_ended: false,
+        };
+        let head = Response::from_parts(head, ());
+        match hold_as {
+            Some(cause) => relay.held = Some(Box::new(Held { head, body: vec![], cause })),
+            None => {
+                relay.exchange.begin_response(head);
+                relay.call.release();
+            }
+        }
+        relay
+    }
+
+    /// Runs until no more of the body will come.
+    pub async fn run(&mut self) -> End {
+        loop {
+            match poll_fn(|cx| self.poll_step(cx)).await {
+                Step::Data(bytes) => {
+                    if let Some(end) = self.pass_on(bytes) {
+                        return end;
+                    }
+                }
+                Step::ClientIsSlow => {
+                    let waited_from = Instant::now();
+                    Box::pin(self.exchange.outlet.room(self.exchange.settings.config.limits.send_timeout)).await;
+                    self.deadline = self.deadline.and_then(|deadline| deadline.checked_add(waited_from.elapsed()));
+                }
+                Step::Ended(end) => return end,
+            }
+        }
+    }
+
+    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Step> {
+        self.announce_first_token();
+        if !self.client_is_gone && self.exchange.outlet.poll_closed(cx).is_ready() {
+            let progress = self.progress();
+            if self.exchange.worker.is_interrupting() {
+                return Poll::Ready(Step::Ended(End::Interrupted));
+            }
+            self.client_is_gone = true;
+            if !progress.finished || progress.failed {
+                return Poll::Ready(Step::Ended(End::ClientLeft));
+            }
+            self.deadline = Some(Instant::now() + LINGER);
+        }
+        if self.exchange.outlet.is_full() {
+            return Poll::Ready(Step::ClientIsSlow);
+        }
+        Poll::Ready(match self.connection.poll_data(cx, &mut self.body) {
+            Poll::Ready(Some(Ok(bytes))) => Step::Data(bytes),
+            Poll::Ready(Some(Err(_))) => Step::Ended(self.unless_client_left(End::Broken)),
+            Poll::Ready(None) => Step::Ended(self.body_ended()),
+            Poll::Pending => return self.alarm.poll(cx, self.deadline).map(|()| Step::Ended(self.deadline_passed())),
+        })
+    }
+
+    fn announce_first_token(&mut self) {
+        if let Some(recording) = &mut self.exchange.recording
+            && recording.record.first_token.is_none()
+            && let Some(at) = self.exchange.outlet.first_token()
+        {
+            recording.first_token_delivered(at);
+            recording.digest.start(&self.exchange.worker.shared.digester);
+        }
+    }
+
+    /// Gives the end if this was the last of the body, or came too late.
+    fn pass_on(&mut self, bytes: Bytes) -> Option<End> {
+        let received = self.connection.received_at();
+        match self.reader.take() {
+            Some(mut reader) => {
+                reader.feed(bytes, &mut |bytes, tokens| self.emit(bytes, tokens, received));
+                self.reader = Some(reader);
+            }
+            None => self.emit(bytes, &[], received),
+        }
+        if self.body.is_end_stream() {
+            return Some(self.body_ended());
+        }
+        if self.held.is_some() && self.progress().failed {
+            return Some(End::Broken);
+        }
+        // Comments and pings are no progress, however fast they come.
+        self.deadline.is_some_and(|deadline| received > deadline).then(|| self.deadline_passed())
+    }
+
+    fn emit(&mut self, bytes: Bytes, tokens: &[Token], received: Instant) {
+        if !tokens.is_empty() && !self.client_is_gone {
+            if self.first_token.is_none() {
+                self.first_token = Some(received);
+                self.terms.lease.worked();
+            }
+            // The time of arrival may be long past where a slow client has kept the proxy from reading.
+            self.deadline = self.terms.plan.stall_timeout.and_then(|limit| Instant::now().checked_add(limit));
+        }
+        if let Some(held) = &mut self.held {
+            if tokens.is_empty() && held.body.len() + bytes.len() <= MAX_HELD {
+                return held.body.extend_from_slice(&bytes);
+            }
+            self.stop_holding();
+        }
+        self.exchange.outlet.send(bytes, tokens, received);
+    }
+
+    fn stop_holding(&mut self) {
+        if let Some(held) = self.held.take() {
+            self.deadline = self.deadline.filter(|_| held.cause == Cause::NoToken);
+            self.exchange.send_held(*held);
+            self.call.release();
+        }
+    }
+
+    fn progress(&self) -> Progress {
+        self.reader.as_ref().map(|reader| reader.progress()).unwrap_or_default()
+    }
+
+    fn body_ended(&mut self) -> End {
+        self.body_has_ended = true;
+        self.unless_client_left(End::Clean)
+    }
+
+    fn deadline_passed(&self) -> End {
+        let progress = self.progress();
+        self.unless_client_left(match () {
+            () if progress.terminal => End::Clean,
+            () if progress.finished || progress.failed || Outcome::of_status(self.status).is_some() => End::Broken,
+            () => End::TimedOut,
+        })
+    }
+
+    fn unless_client_left(&self, end: End) -> End {
+        if self.client_is_gone { End::ClientLeft } else { end }
+    }
+
+    /// Ends the attempt. Gives its failure if the client has seen nothing of it and another attempt may do better.
+    pub fn conclude(mut self, end: End) -> Option<Box<Failure>> {
+        let now = Instant::now();
+        if let Some(rest) = self.reader.as_mut().and_then(|reader| reader.release()) {
+            self.emit(rest, &[], now);
+        }
+        self.judge_health(end);
+        let body_end = if end == End::Clean { BodyEnd::Clean } else { BodyEnd::Broken };
+        let mut answer = self.reader.take().map(|reader| Answer::Unread(reader, end));
+        let is_wanted = !matches!(end, End::ClientLeft | End::Interrupted);
+        let cause = self.held.as_ref().filter(|_| is_wanted).and_then(|held| held.failure(&mut answer));
+        let failure = cause.and_then(|cause| {
+            let held = self.held.take()?;
+            let reply = match end {
+                End::TimedOut => Reply::Own(late(self.terms)),
+                _ => Reply::Held(held, body_end),
+            };
+            Some(Box::new(Failure { cause, reply }))
+        });
+        if failure.is_none() {
+            self.stop_holding();
+            self.exchange.outlet.end(body_end);
+        }
+        if let (Some(recording), Some(answer)) = (&mut self.exchange.recording, answer) {
+            recording.attempt_ended(answer, self.first_token, now);
+        }
+        if self.body_has_ended {
+            self.exchange.worker.pool.put(self.connection, now);
+        }
+        failure
+    }
+
+    fn judge_health(&self, end: End) {
+        let progress = self.progress();
+        let has_broken = end == End::TimedOut || (end == End::Broken && !progress.finished);
+        if matches!(self.status, 408 | 500..) || has_broken || (progress.failed && self.first_token.is_none()) {
+            self.exchange.blame(self.terms.lease);
+        } else if end == End::Clean && self.status < 300 && self.first_token.is_none() {
+            self.terms.lease.worked();
+        }
+    }
+}
+
+impl Held {
+    /// Whether it has turned out to be a failure. Reads the answer if that is what it takes to tell.
+    fn failure(&self, answer: &mut Option<Answer>) -> Option<Cause> {
+        let is_failure = match self.cause {
+            Cause::RefusedUsage => ["stream_options", "include_usage"]
+                .iter()
+                .any(|field| memmem::find(&self.body, field.as_bytes()).is_some()),
+            Cause::NoToken => {
+                *answer = answer.take().map(Answer::read);
+                let is_retryable =
+                    |outcome| matches!(outcome, Outcome::Timeout | Outcome::StreamError | Outcome::Truncated);
+                matches!(answer, Some(Answer::Read(reading, _)) if is_retryable(reading.outcome))
+            }
+            _ => true,
+        };
+        is_failure.then_some(self.cause)
+    }
+}
+
+impl Exchange {
+    pub fn send_held(&mut self, held: Held) {
+        self.begin_response(held.head);
+        self.outlet.send(held.body.into(), &[], Instant::now());
+    }
+}
+
+fn prepare_head(head: &mut http::response::Parts, reader: Option<&Reader>) {
+    headers::strip_response(&mut head.headers);
+    head.version = http::Version::default();
+    if reader.is_some_and(Reader::strips) {
+        head.headers.remove(header::CONTENT_LENGTH);
+    }
+    let is_declared_stream =
+        || head.headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+    if reader.map_or_else(is_declared_stream, Reader::is_stream) {
+        head.headers.insert(ACCEL_BUFFERING, HeaderValue::from_static("no"));
+    }
+}

@@ -1,0 +1,155 @@
+//! A thread that relays streams. Both sockets of a stream stay on it, so a token never crosses threads.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    io,
+    rc::Rc,
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use tokio::{
+    net::TcpStream,
+    runtime::{Builder, LocalOptions},
+    sync::mpsc,
+    task::spawn_local,
+    time::sleep,
+};
+
+use super::{Shared, accept::Seat, connection, pool::Pool};
+use crate::net::Link;
+
+const POOL_SWEEP: Duration = Duration::from_secs(1);
+const DRAIN_TICK: Duration = Duration::from_millis(10);
+/// How long exchanges get to make their records once their connections are cut.
+const RECORDING_TIME: Duration = Duration::from_secs(2);
+/// These only look up names.
+const MAX_BLOCKING_THREADS: usize = 8;
+
+pub enum Order {
+    Serve(std::net::TcpStream, Seat),
+    /// Let streams end until then, and interrupt the rest.
+    Drain(Instant),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    Serving,
+    Draining,
+    Interrupting,
+}
+
+pub struct Worker {
+    pub shared: Arc<Shared>,
+    pub pool: Pool,
+    links: RefCell<HashMap<*const Link, Rc<Link>>>,
+    /// Every exchange holds a clone.
+    exchanges: Rc<()>,
+    phase: Cell<Phase>,
+}
+
+/// Starts a worker, and beside it what `chores` gives, which is dropped when the worker begins to drain.
+pub fn spawn<F: Future<Output = ()> + 'static>(
+    shared: Arc<Shared>,
+    mut orders: mpsc::UnboundedReceiver<Order>,
+    chores: impl FnOnce(Rc<Worker>) -> F + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    let (started, start) = std::sync::mpsc::channel();
+    let thread = thread::Builder::new().name("relay".into()).spawn(move || {
+        let mut builder = Builder::new_current_thread();
+        let runtime = match builder
+            .enable_all()
+            .max_blocking_threads(MAX_BLOCKING_THREADS)
+            .build_local(LocalOptions::default())
+        {
+            Ok(runtime) => runtime,
+            Err(error) => return drop(started.send(Err(error))),
+        };
+        let _ = started.send(Ok(()));
+        let (pool, links, exchanges) = Default::default();
+        let worker = Rc::new(Worker { shared, pool, links, exchanges, phase: Cell::new(Phase::Serving) });
+        runtime.block_on(async {
+            let chores = spawn_local(chores(worker.clone()));
+            spawn_local(worker.clone().sweep_pool());
+            let deadline = loop {
+                match orders.recv().await {
+                    Some(Order::Serve(stream, seat)) => worker.serve(stream, seat),
+                    Some(Order::Drain(deadline)) => break deadline,
+                    None => break Instant::now(),
+                }
+            };
+            chores.abort();
+            worker.drain(deadline).await;
+        });
+        runtime.shutdown_background();
+    })?;
+    start.recv().map_err(io::Error::other)??;
+    Ok(thread)
+}
+
+impl Worker {
+    pub fn serve(self: &Rc<Self>, stream: std::net::TcpStream, seat: Seat) {
+        let Ok(stream) = TcpStream::from_std(stream) else { return };
+        let worker = self.clone();
+        spawn_local(async move {
+            connection::serve(worker, stream, seat.surplus_of).await;
+            drop(seat);
+        });
+    }
+
+    /// To be held for as long as an exchange runs.
+    pub fn exchange_token(&self) -> Rc<()> {
+        self.exchanges.clone()
+    }
+
+    /// Lets a connection be found at shutdown. Its responses are over when the registration is dropped.
+    pub fn register<'a>(&'a self, link: &'a Rc<Link>) -> Registration<'a> {
+        self.links.borrow_mut().insert(Rc::as_ptr(link), link.clone());
+        Registration(self, link)
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.phase.get() >= Phase::Draining
+    }
+
+    pub fn is_interrupting(&self) -> bool {
+        self.phase.get() == Phase::Interrupting
+    }
+
+    async fn sweep_pool(self: Rc<Self>) {
+        loop {
+            sleep(POOL_SWEEP).await;
+            self.pool.close_expired(Instant::now());
+        }
+    }
+
+    async fn drain(&self, deadline: Instant) {
+        self.phase.set(Phase::Draining);
+        self.links.borrow().values().for_each(|link| link.wake());
+        self.until_idle(deadline).await;
+        self.phase.set(Phase::Interrupting);
+        self.links.borrow().values().for_each(|link| link.cut());
+        self.until_idle(Instant::now() + RECORDING_TIME).await;
+    }
+
+    /// An idle connection that is slow to close is not waited for.
+    async fn until_idle(&self, deadline: Instant) {
+        loop {
+            sleep(DRAIN_TICK).await;
+            if Rc::strong_count(&self.exchanges) == 1 || Instant::now() >= deadline {
+                return;
+            }
+        }
+    }
+}
+
+pub struct Registration<'a>(&'a Worker, &'a Rc<Link>);
+
+impl Drop for Registration<'_> {
+    fn drop(&mut self) {
+        self.0.links.borrow_mut().remove(&Rc::as_ptr(self.1));
+        self.1.closed();
+    }
+}

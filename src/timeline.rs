@@ -1,1 +1,0 @@
-//! Turns delivery times into the figures of a record.
