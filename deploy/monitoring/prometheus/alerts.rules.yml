@@ -1,0 +1,86 @@
+# These need recording.rules.yml. The thresholds are starting points.
+groups:
+  - name: streamgauge-alerts
+    rules:
+      # The short window ends the alert soon after the trouble ends. The cap keeps a lax SLO from never firing.
+      - alert: StreamgaugeSloFastBurn
+        expr: |
+          job:streamgauge_slo_misses:ratio1h > clamp_max(14.4 * job:streamgauge_slo_budget:ratio, 0.5)
+          and job:streamgauge_slo_misses:ratio5m > clamp_max(14.4 * job:streamgauge_slo_budget:ratio, 0.5)
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of streams missed the SLO in the last hour"
+
+      - alert: StreamgaugeSloSlowBurn
+        expr: |
+          job:streamgauge_slo_misses:ratio6h > clamp_max(6 * job:streamgauge_slo_budget:ratio, 0.3)
+          and job:streamgauge_slo_misses:ratio30m > clamp_max(6 * job:streamgauge_slo_budget:ratio, 0.3)
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of streams missed the SLO in the last six hours"
+
+      - alert: StreamgaugeErrors
+        expr: job:streamgauge_request_errors:ratio5m > 0.05
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests fail"
+
+      - alert: StreamgaugeStalls
+        expr: |
+          1 - sum by (job, backend) (rate(streamgauge_max_token_gap_seconds_bucket{le="2.5"}[10m]))
+          / sum by (job, backend) (rate(streamgauge_max_token_gap_seconds_count[10m])) > 0.05
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of streams from {{ $labels.backend }} stall for over 2.5 s"
+
+      # A full cache alone is good use of memory. It hurts once requests wait for it or are thrown out of it.
+      - alert: StreamgaugeKvCachePressure
+        expr: |
+          max by (job, backend) (avg_over_time(streamgauge_engine_kv_cache_usage_ratio[5m])) > 0.9
+          and on (job, backend) (
+            avg_over_time(streamgauge_engine_requests_waiting[5m]) >= 1
+            or increase(streamgauge_engine_preemptions_total[5m]) > 0
+          )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The KV cache of {{ $labels.backend }} is {{ $value | humanizePercentage }} full and requests wait for it"
+
+      - alert: StreamgaugeEngineMetricsStale
+        expr: min by (job, backend) (streamgauge_engine_stale) > 0
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: "The metrics page of {{ $labels.backend }} cannot be read; the proxy's log says why"
+
+      - alert: StreamgaugeBackendEjected
+        expr: max by (job, backend) (streamgauge_backend_instances - streamgauge_backend_healthy) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.backend }} has {{ $value }} ejected instances"
+
+      - alert: StreamgaugeUnpricedTraffic
+        expr: sum by (job, model, backend) (increase(streamgauge_unpriced_requests_total[1h])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.backend }} has no price, so costs are lower bounds"
+
+      - alert: StreamgaugeDrops
+        expr: sum by (job, sink) (increase(streamgauge_dropped_total[10m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Measurements are lost on the way to the {{ $labels.sink }} sink"
