@@ -1,1 +1,5 @@
-//! The `pipeline` module.
+//! The way from a finished request to the ledger and to telemetry.
+
+mod observer;
+
+pub use self::observer::Observer;

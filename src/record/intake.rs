@@ -7,14 +7,14 @@ use jiff::Timestamp;
 use super::{Elapsed, Record, RequestId, Trace, TraceParent, Verdict};
 
 /// Task ids belong to a tenant.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TaskKey {
     pub tenant: Option<String>,
     pub id: String,
 }
 
 /// What is charged by the hour: a backend, or one of its discovered instances.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Place {
     pub backend: String,
     pub instance: Option<String>,

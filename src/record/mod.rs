@@ -4,6 +4,7 @@ mod elapsed;
 mod fleet;
 mod id;
 mod intake;
+mod json;
 mod money;
 pub mod text;
 mod words;

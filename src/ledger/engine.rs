@@ -1,0 +1,185 @@
+//! Readings of the engines' metrics pages, and what they add up to in a window.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{
+    Ledger,
+    sql::{Row, Value},
+};
+use crate::engines::{Mean, Sample};
+
+#[cfg(test)]
+mod tests;
+
+/// `turn` is the start of the interval in which the page was read. Replicas that read the same instance meet in one
+/// row, so that an engine's counters are not counted once for each of them.
+pub const SCHEMA: &str = "
+CREATE TABLE engine_samples (
+    turn BIGINT NOT NULL,
+    backend TEXT NOT NULL,
+    instance TEXT NOT NULL,
+    engine TEXT,
+    stale TEXT,
+    kv_cache_usage DOUBLE PRECISION,
+    waiting DOUBLE PRECISION,
+    running DOUBLE PRECISION,
+    preemptions DOUBLE PRECISION,
+    prefix_hits DOUBLE PRECISION,
+    prefix_queries DOUBLE PRECISION,
+    step_tokens DOUBLE PRECISION,
+    steps DOUBLE PRECISION,
+    queue_seconds DOUBLE PRECISION,
+    queue_count DOUBLE PRECISION,
+    prefill_seconds DOUBLE PRECISION,
+    prefill_count DOUBLE PRECISION,
+    decode_seconds DOUBLE PRECISION,
+    decode_count DOUBLE PRECISION,
+    PRIMARY KEY (turn, backend, instance)
+);
+";
+
+const SUMMARY: &str = "
+SELECT backend, MAX(engine), COUNT(DISTINCT instance), COUNT(*), COUNT(stale), MAX(turn),
+    AVG(kv_cache_usage), MAX(kv_cache_usage), AVG(waiting), MAX(waiting), AVG(running), MAX(running), SUM(preemptions),
+    SUM(prefix_hits), SUM(prefix_queries), SUM(step_tokens), SUM(steps), SUM(queue_seconds), SUM(queue_count),
+    SUM(prefill_seconds), SUM(prefill_count), SUM(decode_seconds), SUM(decode_count)
+FROM engine_samples WHERE turn >= ?1 AND turn < ?2 GROUP BY backend ORDER BY backend";
+
+const EXPIRY_STEP: i64 = 2000;
+
+/// What a backend's engines said of themselves, about all their traffic. What they lack is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct EngineSummary {
+    pub backend: String,
+    pub engine: Option<String>,
+    pub instances: u64,
+    pub samples: u64,
+    /// Readings that failed, and are in no figure.
+    pub stale_samples: u64,
+    /// The last reading of the window failed.
+    pub stale: bool,
+    pub stale_reason: Option<String>,
+    /// From 0 to 1.
+    pub kv_cache_usage: Option<Level>,
+    pub waiting: Option<Level>,
+    pub running: Option<Level>,
+    pub preemptions: Option<u64>,
+    pub prefix_cache_hit_rate: Option<f64>,
+    pub tokens_per_step: Option<f64>,
+    /// This and the next two are means for a request.
+    pub queue_ms: Option<f64>,
+    pub prefill_ms: Option<f64>,
+    pub decode_ms: Option<f64>,
+}
+
+/// A gauge of one instance, over all readings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Level {
+    pub mean: f64,
+    pub max: f64,
+}
+
+/// The first good reading of a turn stays, so storing one twice does no harm.
+pub fn insert(ledger: &mut Ledger, samples: &[Sample]) -> Result<()> {
+    let mut rows = BTreeMap::new();
+    for sample in samples {
+        let key = (turn_of(sample), &sample.place);
+        if rows.get(&key).is_none_or(|kept: &&Sample| kept.figures.is_err()) {
+            rows.insert(key, sample);
+        }
+    }
+    let rows: Vec<_> = rows.into_values().map(row_of).collect();
+    ledger.write(|ledger| {
+        let forget =
+            "DELETE FROM engine_samples WHERE turn = ?1 AND backend = ?2 AND instance = ?3 AND stale IS NOT NULL";
+        for row in &rows {
+            ledger.sql.execute(forget, &row[..3])?;
+        }
+        ledger.sql.insert("engine_samples", "ON CONFLICT DO NOTHING", &rows)
+    })
+}
+
+/// Removes some of the readings before a time, and says whether there may be more.
+pub fn expire(ledger: &mut Ledger, before: Timestamp) -> Result<bool> {
+    let step_end = "SELECT turn FROM engine_samples WHERE turn < ?1 ORDER BY turn LIMIT 1 OFFSET ?2";
+    let last = ledger.sql.int(step_end, &[before.into(), EXPIRY_STEP.into()])?;
+    let end = last.map_or(before.as_microsecond(), |turn| turn + 1);
+    ledger.sql.execute("DELETE FROM engine_samples WHERE turn < ?1", &[end.into()])?;
+    Ok(last.is_some())
+}
+
+/// One for each backend whose page was read in the window.
+pub fn summaries(ledger: &mut Ledger, since: Timestamp, until: Timestamp) -> Result<Vec<EngineSummary>> {
+    let summaries =
+        ledger.sql.rows(SUMMARY, &[since.into(), until.into()], |row| Ok((summary_of(row)?, row.int(5)?)))?;
+    let with_last_state = summaries.into_iter().map(|(summary, last_turn)| {
+        let stale_reason = ledger.sql.row(
+            "SELECT stale FROM engine_samples WHERE turn = ?1 AND backend = ?2 AND stale IS NOT NULL LIMIT 1",
+            &[last_turn.into(), summary.backend.as_str().into()],
+            |row| Ok(row.text(0)?.to_owned()),
+        )?;
+        Ok(EngineSummary { stale: stale_reason.is_some(), stale_reason, ..summary })
+    });
+    with_last_state.collect()
+}
+
+fn turn_of(sample: &Sample) -> i64 {
+    let (at, interval) = (sample.at.as_microsecond(), i64::try_from(sample.interval.as_micros()).unwrap_or(i64::MAX));
+    at - at % interval.max(1)
+}
+
+fn row_of(sample: &Sample) -> [Value<'_>; 19] {
+    let figures = sample.figures.clone().unwrap_or_default();
+    let sum = |mean: Option<Mean>| mean.map(|mean| mean.sum).into();
+    let count = |mean: Option<Mean>| mean.map(|mean| mean.count).into();
+    [
+        turn_of(sample).into(),
+        sample.place.backend.as_str().into(),
+        sample.place.instance.as_deref().unwrap_or_default().into(),
+        sample.figures.as_ref().ok().map(|figures| figures.engine.as_str()).into(),
+        sample.figures.as_ref().err().map_or(Value::Null, |stale| Value::Text(stale.to_string().into())),
+        figures.kv_cache_usage.into(),
+        figures.waiting.into(),
+        figures.running.into(),
+        figures.preemptions.into(),
+        sum(figures.prefix_cache_hits),
+        count(figures.prefix_cache_hits),
+        sum(figures.tokens_per_step),
+        count(figures.tokens_per_step),
+        sum(figures.queue_seconds),
+        count(figures.queue_seconds),
+        sum(figures.prefill_seconds),
+        count(figures.prefill_seconds),
+        sum(figures.decode_seconds),
+        count(figures.decode_seconds),
+    ]
+}
+
+fn summary_of(row: Row) -> Result<EngineSummary> {
+    let pair = |column| anyhow::Ok(row.optional_real(column)?.zip(row.optional_real(column + 1)?));
+    let level = |column| anyhow::Ok(pair(column)?.map(|(mean, max)| Level { mean, max }));
+    let mean = |column| anyhow::Ok(pair(column)?.filter(|&(_, count)| count > 0.0).map(|(sum, count)| sum / count));
+    let millis = |column| anyhow::Ok(mean(column)?.map(|seconds| seconds * 1e3));
+    Ok(EngineSummary {
+        backend: row.text(0)?.to_owned(),
+        engine: row.optional_text(1)?.map(str::to_owned),
+        instances: row.int(2)?.unsigned_abs(),
+        samples: row.int(3)?.unsigned_abs(),
+        stale_samples: row.int(4)?.unsigned_abs(),
+        kv_cache_usage: level(6)?,
+        waiting: level(8)?,
+        running: level(10)?,
+        preemptions: row.optional_real(12)?.map(|count| count as u64),
+        // Engines count hits and queries at different moments, so a window's edge can put hits ahead.
+        prefix_cache_hit_rate: mean(13)?.map(|rate| rate.min(1.0)),
+        tokens_per_step: mean(15)?,
+        queue_ms: millis(17)?,
+        prefill_ms: millis(19)?,
+        decode_ms: millis(21)?,
+        ..EngineSummary::default()
+    })
+}

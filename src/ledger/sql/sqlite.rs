@@ -1,0 +1,171 @@
+//! The driver for a ledger in a file.
+
+use std::{fs, io, path::Path, time::Duration};
+
+use anyhow::{Result, bail};
+use rusqlite::{
+    Connection, ErrorCode, OpenFlags, Statement, ToSql,
+    config::DbConfig,
+    types::{Assign, ValueRef},
+};
+use smallvec::SmallVec;
+
+use super::{Access, Driver, Row, SqlError, Value, Visit, insert_statement};
+
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Sqlite {
+    connection: Connection,
+    syncs_commits: bool,
+}
+
+impl Sqlite {
+    pub fn open(path: &Path, create: bool) -> Result<Self> {
+        // SQLite says only "unable to open", so the file system is asked first. The file is opened here only when it
+        // is new: closing any descriptor of it would release the locks of this process's other connections.
+        match fs::metadata(path) {
+            Ok(found) if !found.is_file() => bail!("it is not a file"),
+            Ok(_) => {}
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+            Err(_) if !create => bail!("it does not exist; `streamgauge serve` creates it"),
+            Err(_) => drop(fs::File::options().append(true).create(true).open(path)?),
+        }
+        // An absolute path is never taken for a URI or for `:memory:`.
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = Connection::open_with_flags(std::path::absolute(path)?, flags).map_err(explain)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(explain)?;
+        connection.busy_timeout(LOCK_TIMEOUT).map_err(explain)?;
+        connection.set_prepared_statement_cache_capacity(128);
+        Ok(Self { connection, syncs_commits: true })
+    }
+}
+
+impl Driver for Sqlite {
+    fn begin(&mut self, access: Access) -> Result<()> {
+        if access == Access::Snapshot {
+            return self.execute("BEGIN", &[]).map(drop);
+        }
+        let sync = access == Access::DurableWrite;
+        if sync != self.syncs_commits {
+            self.script(if sync { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" })?;
+            self.syncs_commits = sync;
+        }
+        self.execute("BEGIN IMMEDIATE", &[]).map(drop)
+    }
+
+    fn script(&mut self, statements: &str) -> Result<()> {
+        self.connection.execute_batch(statements).map_err(explain)
+    }
+
+    fn execute(&mut self, statement: &str, parameters: &[Value]) -> Result<u64> {
+        let mut statement = self.connection.prepare_cached(statement).map_err(explain)?;
+        bind(&mut statement, parameters)?;
+        Ok(statement.raw_execute().map_err(explain)? as u64)
+    }
+
+    fn query(&mut self, statement: &str, parameters: &[Value], visit: Visit) -> Result<()> {
+        let mut statement = self.connection.prepare_cached(statement).map_err(explain)?;
+        visit_rows(&mut statement, parameters, visit)
+    }
+
+    fn query_keys(&mut self, statement: &str, keys: &[Value], visit: Visit) -> Result<()> {
+        let mut statement = self.connection.prepare_cached(&statement.replace("?*", "?1")).map_err(explain)?;
+        keys.chunks(1).try_for_each(|key| visit_rows(&mut statement, key, visit))
+    }
+
+    fn insert(&mut self, into: &str, on_conflict: &str, width: usize, values: &[Value]) -> Result<()> {
+        let statement = insert_statement(into, on_conflict, width, 1);
+        let mut statement = self.connection.prepare_cached(&statement).map_err(explain)?;
+        for row in values.chunks(width) {
+            bind(&mut statement, row)?;
+            statement.raw_execute().map_err(explain)?;
+        }
+        Ok(())
+    }
+
+    fn tables(&mut self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        self.query("SELECT name FROM sqlite_schema WHERE type = 'table'", &[], &mut |row| {
+            row.text(0).map(|name| names.push(name.to_owned()))
+        })?;
+        Ok(names)
+    }
+
+    fn adopt(&mut self) -> Result<()> {
+        self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(explain)?;
+        self.script(
+            "PRAGMA page_size = 8192; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -4096;
+             PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = 2048; PRAGMA journal_size_limit = 33554432",
+        )?;
+        // Changing the journal does not wait for locks, so processes that create a ledger together take turns here.
+        let mut tries_left = 100;
+        loop {
+            match self.connection.execute_batch("PRAGMA journal_mode = WAL") {
+                Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && tries_left > 0 => {
+                    tries_left -= 1;
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                // A copy that cannot be written can still be reported on.
+                Err(error) if error.sqlite_error_code() == Some(ErrorCode::ReadOnly) => return Ok(()),
+                result => return result.map_err(explain),
+            }
+        }
+    }
+}
+
+fn bind(statement: &mut Statement, parameters: &[Value]) -> Result<()> {
+    let mut numbered = parameters.iter().zip(1_usize..);
+    numbered.try_for_each(|(value, number)| statement.raw_bind_parameter(number, value)).map_err(explain)
+}
+
+fn visit_rows(statement: &mut Statement, parameters: &[Value], visit: Visit) -> Result<()> {
+    bind(statement, parameters)?;
+    let width = statement.column_count();
+    let mut rows = statement.raw_query();
+    while let Some(row) = rows.next().map_err(explain)? {
+        let values: SmallVec<[Value; 8]> = (0..width)
+            .map(|column| match row.get_ref_unwrap(column) {
+                ValueRef::Null => Value::Null,
+                ValueRef::Integer(int) => Value::Int(int),
+                ValueRef::Real(real) => Value::Real(real),
+                ValueRef::Text(text) => Value::Text(String::from_utf8_lossy(text)),
+                ValueRef::Blob(bytes) => bytes.into(),
+            })
+            .collect();
+        visit(Row(&values))?;
+    }
+    Ok(())
+}
+
+impl ToSql for Value<'_> {
+    fn to_sql(&self, parameter: Assign<'_>) -> rusqlite::Result<()> {
+        let value = match self {
+            Self::Null => ValueRef::Null,
+            Self::Int(int) => ValueRef::Integer(*int),
+            Self::Real(real) => ValueRef::Real(*real),
+            Self::Text(text) => ValueRef::Text(text.as_bytes()),
+            Self::Blob(bytes) => ValueRef::Blob(bytes),
+        };
+        value.to_sql(parameter)
+    }
+}
+
+fn explain(error: rusqlite::Error) -> anyhow::Error {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
+            SqlError::Unavailable("the ledger is locked by another process".into())
+        }
+        Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig) => SqlError::BadData(error.to_string()),
+        Some(ErrorCode::NotADatabase) => SqlError::Broken("the file is not a streamgauge ledger".into()),
+        Some(ErrorCode::DatabaseCorrupt) => SqlError::Broken("the ledger is corrupt; restore it from a backup".into()),
+        Some(ErrorCode::DiskFull) => SqlError::Broken("the ledger's disk is full".into()),
+        Some(ErrorCode::SystemIoFailure) => {
+            SqlError::Broken("the ledger's disk failed to read or write; it may be full".into())
+        }
+        Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen) => {
+            SqlError::Broken(format!("no permission to use the ledger's file or directory ({error})"))
+        }
+        _ => SqlError::Broken(error.to_string()),
+    }
+    .into()
+}

@@ -1,0 +1,88 @@
+//! Reported verdicts: applied where their task is known, and held where it is not.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+
+use super::{
+    Ledger,
+    changes::Changes,
+    sql::storable_text,
+    tasks::{self, distinct_ids, key_columns},
+};
+use crate::record::{TaskKey, Verdict, VerdictReport, Word};
+
+const VERDICTS_PER_STEP: usize = 2000;
+
+impl Ledger {
+    /// For commands: stores all or none, and says of each whether its task is known. Reports show the verdicts at
+    /// once, and the next server to look tells its counters.
+    pub fn report_verdicts(&mut self, reports: &[VerdictReport], now: Timestamp) -> Result<Vec<bool>> {
+        self.write_durably(|ledger| {
+            let mut matched = Vec::with_capacity(reports.len());
+            for reports in reports.chunks(VERDICTS_PER_STEP) {
+                let mut changes = Changes::default();
+                matched.extend(ledger.apply_verdicts(&mut changes, reports, now)?);
+                for task in changes.tasks().filter(|task| !task.undecided) {
+                    (task.settled, task.due_at) = (true, Some(Timestamp::UNIX_EPOCH));
+                }
+                changes.save(ledger)?;
+            }
+            Ok(matched)
+        })
+    }
+
+    pub(super) fn apply_verdicts(
+        &mut self,
+        changes: &mut Changes,
+        reports: &[VerdictReport],
+        now: Timestamp,
+    ) -> Result<Vec<bool>> {
+        let aliases = self.aliases(reports.iter().map(|report| &report.task))?;
+        let key_of = |VerdictReport { task, .. }: &VerdictReport| {
+            let as_stored = || TaskKey { tenant: task.tenant.clone(), id: storable_text(&task.id).into_owned() };
+            aliases.get(task).cloned().unwrap_or_else(as_stored)
+        };
+        changes.load(self, reports.iter().map(key_of))?;
+        let (mut matched, mut held) = (Vec::new(), BTreeMap::new());
+        for report in reports {
+            let key = key_of(report);
+            let task = changes.task(&key);
+            matched.push(task.is_some());
+            match task {
+                Some(task) => task.report(report.verdict, report.reason.clone(), now),
+                None => drop(held.insert(key, report)),
+            }
+        }
+        let rows = held.iter().map(|(key, report)| {
+            let [id, tenant] = key_columns(key);
+            [id, tenant, i64::from(report.verdict.code()).into(), report.reason.as_deref().into(), now.into()]
+        });
+        let update = "ON CONFLICT (id, tenant) DO UPDATE SET verdict = excluded.verdict, reason = excluded.reason, \
+            reported_at = excluded.reported_at";
+        self.sql.insert("held_verdicts", update, &rows.collect::<Vec<_>>())?;
+        Ok(matched)
+    }
+
+    /// Gives tasks that have just come to exist the verdicts that waited for them.
+    pub(super) fn release_held_verdicts(&mut self, changes: &mut Changes) -> Result<()> {
+        if self.sql.int("SELECT 1 FROM held_verdicts LIMIT 1", &[])?.is_none() {
+            return Ok(());
+        }
+        let keys: Vec<_> = changes.tasks().map(|task| task.key.clone()).collect();
+        let mut released = Vec::new();
+        let statement = "SELECT id, tenant, verdict, reason, reported_at FROM held_verdicts WHERE id = ?*";
+        self.sql.query_keys(statement, &distinct_ids(&keys), |row| {
+            if let Some(task) = changes.task(&tasks::key(row)?) {
+                let verdict = u8::try_from(row.int(2)?).ok().and_then(Verdict::from_code);
+                let verdict = verdict.context("the ledger is corrupt: a held verdict is not known")?;
+                task.report(verdict, row.optional_text(3)?.map(str::to_owned), row.time(4)?);
+                released.push(task.key.clone());
+            }
+            Ok(())
+        })?;
+        let delete = "DELETE FROM held_verdicts WHERE id = ?1 AND tenant = ?2";
+        released.iter().try_for_each(|key| self.sql.execute(delete, &key_columns(key)).map(drop))
+    }
+}
