@@ -1,0 +1,100 @@
+//! CSV and its relatives.
+
+use csv::{ReaderBuilder, StringRecord};
+
+use super::{
+    Lines, Problem, Row,
+    fields::{Columns, parse_verdict},
+};
+
+const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
+const MAX_LINES_ABOVE_HEADER: usize = 100;
+
+struct Layout {
+    /// Of the first line that is not a title.
+    start: usize,
+    delimiter: u8,
+    columns: Columns,
+    width: usize,
+    header: Option<StringRecord>,
+}
+
+pub fn rows(text: &str) -> Vec<Result<Row, Problem>> {
+    if text.trim().is_empty() {
+        return vec![];
+    }
+    match find_header(text).unwrap_or_else(|| without_header(text)) {
+        Ok(layout) => read(text, &layout),
+        Err(problem) => vec![Err(problem)],
+    }
+}
+
+fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
+    let mut builder = ReaderBuilder::new();
+    builder.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All).from_reader(text.as_bytes())
+}
+
+/// The line as each delimiter would split it.
+fn splits(line: &str) -> impl Iterator<Item = (u8, StringRecord)> {
+    DELIMITERS
+        .into_iter()
+        .filter_map(move |delimiter| Some((delimiter, reader(line, delimiter).records().next()?.ok()?)))
+}
+
+fn find_header(text: &str) -> Option<Result<Layout, Problem>> {
+    let mut start = 0;
+    for (index, line) in text.split_inclusive('\n').take(MAX_LINES_ABOVE_HEADER).enumerate() {
+        for (delimiter, cells) in splits(line) {
+            if let Some(columns) = Columns::find(cells.iter()) {
+                let layout = |columns| Layout { start, delimiter, columns, width: cells.len(), header: Some(cells) };
+                return Some(columns.map(layout).map_err(|message| Problem { line: index + 1, message }));
+            }
+        }
+        start += line.len();
+    }
+    None
+}
+
+fn without_header(text: &str) -> Result<Layout, Problem> {
+    let (index, first) = text.lines().enumerate().find(|(_, line)| !line.trim().is_empty()).unwrap_or_default();
+    // A third column is not taken on trust: it may be the real verdict, or a tenant.
+    let is_row = |cells: &StringRecord| cells.len() == 2 && parse_verdict(&cells[1]).is_ok();
+    let (delimiter, _) = splits(first).find(|(_, cells)| is_row(cells)).ok_or_else(|| Problem {
+        line: index + 1,
+        message: "there is no header with the columns `task_id` and `verdict`".into(),
+    })?;
+    Ok(Layout { start: 0, delimiter, columns: Columns::WITHOUT_HEADER, width: 2, header: None })
+}
+
+fn read(text: &str, layout: &Layout) -> Vec<Result<Row, Problem>> {
+    let body = &text[layout.start..];
+    let (mut reader, mut lines) = (reader(body, layout.delimiter), Lines::new(text));
+    let (mut cells, mut rows) = (StringRecord::new(), vec![]);
+    let mut end = 0;
+    while let Some(result) = reader.read_record(&mut cells).map(|more| more.then_some(())).transpose() {
+        let start = std::mem::replace(&mut end, reader.position().byte() as usize);
+        let written = body.get(start..end).unwrap_or_default().trim_start_matches('\n');
+        let line = lines.at(layout.start + end - written.len());
+        let problem = |message: &str| Err(Problem { line, message: message.into() });
+        if let Err(error) = result {
+            rows.push(problem(&error.to_string()));
+        } else if written.trim_end().contains('\n') && written.matches('"').count() % 2 == 1 {
+            rows.push(problem("a quote is never closed, so the rows below it would be lost"));
+        } else if cells.iter().skip(layout.width).any(|cell| !cell.is_empty()) {
+            rows.push(problem(
+                "the row has more cells than the first; put quotes around text that holds the delimiter",
+            ));
+        } else if cells.iter().any(|cell| !cell.is_empty()) && layout.header.as_ref() != Some(&cells) {
+            rows.push(layout.columns.row(line, |column| Ok(plain(cells.get(column).unwrap_or_default()).to_owned())));
+        }
+    }
+    rows
+}
+
+/// Undoes the apostrophe that keeps a formula as text, as in our own exports, and the quotes that the CSV reader
+/// leaves where a space follows the delimiter.
+fn plain(cell: &str) -> &str {
+    let unquoted = cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).filter(|inner| !inner.contains('"'));
+    let cell = unquoted.unwrap_or(cell);
+    cell.strip_prefix('\'').filter(|rest| rest.trim_start().starts_with(['=', '+', '-', '@'])).unwrap_or(cell)
+}

@@ -1,0 +1,80 @@
+//! Which column or JSON field means what, and the words for a verdict.
+
+use super::{Problem, Row};
+use crate::record::Verdict;
+
+/// The first name of each list is preferred. Any other counts only where it stands alone.
+const TASK_NAMES: &[&str] = &["taskid", "xtaskid", "task", "id"];
+const VERDICT_NAMES: &[&str] = &["verdict", "result", "outcome", "status", "success", "pass", "passed", "correct"];
+
+const SUCCESS_WORDS: [&str; 9] = ["success", "succeeded", "true", "pass", "passed", "yes", "y", "1", "1.0"];
+const FAILURE_WORDS: [&str; 8] = ["failure", "false", "fail", "failed", "no", "n", "0", "0.0"];
+
+pub fn parse_verdict(text: &str) -> Result<Verdict, String> {
+    let is_in = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text.trim()));
+    if is_in(&SUCCESS_WORDS) {
+        Ok(Verdict::Success)
+    } else if is_in(&FAILURE_WORDS) {
+        Ok(Verdict::Failure)
+    } else {
+        let shown: String = text.trim().chars().take(40).collect();
+        Err(format!(
+            "{shown:?} is not a verdict; write success or failure, true or false, pass or fail, yes or no, 1 or 0"
+        ))
+    }
+}
+
+/// Where each value stands in a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Columns {
+    task: usize,
+    verdict: usize,
+    tenant: Option<usize>,
+    reason: Option<usize>,
+}
+
+impl Columns {
+    pub const WITHOUT_HEADER: Self = Self { task: 0, verdict: 1, tenant: None, reason: None };
+
+    /// `None` unless the names include a task and a verdict.
+    pub fn find<'a>(names: impl Iterator<Item = &'a str>) -> Option<Result<Self, String>> {
+        let names: Vec<String> = names
+            .map(|name| name.chars().filter(|letter| letter.is_alphanumeric()).collect::<String>().to_lowercase())
+            .collect();
+        let (task, verdict) = (pick(&names, TASK_NAMES, "task_id")?, pick(&names, VERDICT_NAMES, "verdict")?);
+        let position = |wanted: &str| names.iter().position(|name| name == wanted);
+        Some(task.and_then(|task| {
+            Ok(Self { task, verdict: verdict?, tenant: position("tenant"), reason: position("reason") })
+        }))
+    }
+
+    /// `cell` gives the text in a column, which is empty where there is none.
+    pub fn row(&self, line: usize, cell: impl Fn(usize) -> Result<String, String>) -> Result<Row, Problem> {
+        let text = |column| cell(column).map(|text| Some(text.trim().to_owned()).filter(|text| !text.is_empty()));
+        let optional = |column: Option<usize>| column.map_or(Ok(None), text);
+        let read = || {
+            Ok(Row {
+                line,
+                task_id: text(self.task)?.ok_or("the task id is missing")?,
+                verdict: parse_verdict(&text(self.verdict)?.ok_or("the verdict is missing")?)?,
+                tenant: optional(self.tenant)?,
+                reason: optional(self.reason)?,
+            })
+        };
+        read().map_err(|message| Problem { line, message })
+    }
+}
+
+fn pick(names: &[String], accepted: &[&str], proper_name: &str) -> Option<Result<usize, String>> {
+    let among =
+        |accepted: &[&str]| -> Vec<usize> { (0..names.len()).filter(|&at| accepted.contains(&&*names[at])).collect() };
+    let preferred = among(&accepted[..1]);
+    match *if preferred.is_empty() { among(accepted) } else { preferred } {
+        [] => None,
+        [only] => Some(Ok(only)),
+        [one, other, ..] => Some(Err(format!(
+            "both `{}` and `{}` could be the {proper_name}; name exactly one of them `{proper_name}`",
+            names[one], names[other]
+        ))),
+    }
+}
