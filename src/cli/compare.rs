@@ -1,11 +1,49 @@
 //! `streamgauge compare`.
 
+use std::path::PathBuf;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use crate::{
+    ledger::Ledger,
+    report::{self, Evidence, Format, Question, Selection},
+};
+
 #[derive(clap::Args)]
 pub struct Args {
+    /// The dimension in which the two differ, such as model, backend or label.run
+    #[arg(long, value_name = "DIM")]
+    by: String,
+    /// Its first value
+    a: String,
+    /// Its second value
+    b: String,
+    #[command(flatten)]
+    selection: Selection,
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Save all that is needed to work the result out again in this new folder
+    #[arg(long, value_name = "DIR")]
+    evidence: Option<PathBuf>,
+    /// Your notes on the setups, saved with the evidence
+    #[arg(long, value_name = "TEXT", requires = "evidence", allow_hyphen_values = true)]
+    notes: Option<String>,
     #[command(flatten)]
     common: super::Common,
 }
 
-pub fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not written yet")
+pub fn run(args: Args) -> Result<()> {
+    let (window, filter) = args.selection.parse(Timestamp::now())?;
+    let question = Question { window, filter, by: args.by.parse()?, values: [args.a, args.b] };
+    let evidence = args.evidence.map(|dir| Evidence { dir, notes: args.notes });
+    evidence.iter().try_for_each(Evidence::check)?;
+    let config = args.common.load()?;
+    let comparison = Ledger::open(&config.ledger.0)?.snapshot(|ledger| {
+        let comparison = report::compare(ledger, &config, &question)?;
+        evidence.iter().try_for_each(|evidence| evidence.save(ledger, &config, &question, &comparison))?;
+        Ok(comparison)
+    })?;
+    report::print(&comparison, args.format)
 }

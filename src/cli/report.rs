@@ -1,11 +1,35 @@
 //! `streamgauge report`.
 
+use anyhow::Result;
+use jiff::Timestamp;
+
+use crate::{
+    ledger::Ledger,
+    report::{self, Dimension, Format, Profile, Query, Selection},
+};
+
 #[derive(clap::Args)]
 pub struct Args {
+    /// Group by model, served_model, backend, tenant, task_type, task_source, api, day, month, prompt_size,
+    /// uncached_prompt_size, concurrency or label.NAME
+    #[arg(long, value_name = "DIM,...")]
+    by: Vec<String>,
+    #[command(flatten)]
+    selection: Selection,
+    /// Show the tables for one kind of work
+    #[arg(long)]
+    profile: Option<Profile>,
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
     #[command(flatten)]
     common: super::Common,
 }
 
-pub fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not written yet")
+pub fn run(args: Args) -> Result<()> {
+    let (window, filter) = args.selection.parse(Timestamp::now())?;
+    let query = Query { window, by: Dimension::parse_list(&args.by)?, filter, profile: args.profile };
+    let config = args.common.load()?;
+    let scorecard = report::scorecard(&mut Ledger::open(&config.ledger.0)?, &config, &query)?;
+    report::print(&scorecard, args.format)
 }

@@ -1,8 +1,17 @@
 //! What reports read: a summary of each request and task, packed in blocks.
+//!
+//! The rows stay the truth. A write notes in a journal the instants at which it changed something, and `pack` later
+//! moves those changes into the blocks. Until then a reader takes those instants from the rows, so it never sees a
+//! stale figure and never has to write. The types that blocks hold are part of the ledger's format.
 
+mod block;
 mod column;
 mod gaps;
 mod names;
+mod pack;
+mod read;
+mod request;
+mod task;
 mod timings;
 mod touched;
 mod traits;
@@ -11,6 +20,10 @@ pub use self::{
     column::Column,
     gaps::{GapCounts, bucket_of, gap_counts, middle_of},
     names::{Memo, Name, Names},
+    pack::pack,
+    read::{find_request, find_task, read_requests, read_tasks},
+    request::{AttemptSummary, RequestSummary},
+    task::TaskSummary,
     timings::Timings,
     touched::Touched,
     traits::{Traits, Value, fold_traits},

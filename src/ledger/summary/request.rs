@@ -1,9 +1,11 @@
 //! A request as reports read it. Times are microseconds.
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Column, Name, Names, Timings, Value, task::task_tag, traits::labels_of};
+use super::{Column, Name, Names, Timings, Value, block::Summary, task::task_tag, traits::labels_of};
 use crate::{
+    ledger::Ledger,
     record::{Attempt, CostSource, Elapsed, Outcome, Record, Sampling, UsageSource, Usd},
     task::WasteCause,
 };
@@ -58,7 +60,7 @@ const UNPRICED: u8 = 1 << 2;
 const ESTIMATED: u8 = 1 << 3;
 const WASTE_SHIFT: u32 = 4;
 
-pub fn request_tag(record: &Record) -> u32 {
+pub(super) fn request_tag(record: &Record) -> u32 {
     u128::from_be_bytes(*record.id.as_bytes()) as u32
 }
 
@@ -87,8 +89,30 @@ impl RequestSummary {
             streamed_tokens: streamed_tokens(record),
         }
     }
+}
 
-    pub(super) fn names_mut(&mut self) -> impl Iterator<Item = &mut Name> {
+impl Summary for RequestSummary {
+    const KIND: i64 = 0;
+    const COLUMN: &str = "requests";
+
+    fn at(&self) -> i64 {
+        self.arrived_at
+    }
+
+    fn started_at(&self) -> i64 {
+        self.arrived_at
+    }
+
+    fn fresh(ledger: &mut Ledger, instants: &[i64], names: &mut Names) -> Result<Vec<(Self, Vec<u8>)>> {
+        let mut summaries = Vec::with_capacity(instants.len());
+        ledger.requests_at(instants, |entry| {
+            summaries.push((Self::of(&entry.record, entry.superseded, names), entry.itl));
+            Ok(())
+        })?;
+        Ok(summaries)
+    }
+
+    fn names_mut(&mut self) -> impl Iterator<Item = &mut Name> {
         let of_attempts =
             self.attempts.iter_mut().flat_map(|attempt| attempt.columns.iter_mut().chain([&mut attempt.instance]));
         self.columns.iter_mut().chain([&mut self.labels, &mut self.route, &mut self.sampling]).chain(of_attempts)

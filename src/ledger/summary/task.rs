@@ -1,9 +1,11 @@
 //! A task as reports read it. Times are microseconds.
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Column, Name, Names, Traits};
+use super::{Column, Name, Names, Traits, block::Summary};
 use crate::{
+    ledger::Ledger,
     record::{Usd, Verdict, VerdictSource},
     task::Task,
 };
@@ -29,7 +31,7 @@ pub struct TaskSummary {
 }
 
 /// Stands for a task's key in its summary and in those of its requests.
-pub fn task_tag(tenant: Option<&str>, id: &str) -> u64 {
+pub(super) fn task_tag(tenant: Option<&str>, id: &str) -> u64 {
     let mut hasher = blake3::Hasher::new();
     // 0xff is in no UTF-8, so the parts cannot run together.
     hasher.update(tenant.unwrap_or_default().as_bytes()).update(&[0xff]).update(id.as_bytes());
@@ -59,8 +61,30 @@ impl TaskSummary {
     pub fn started_at(&self) -> i64 {
         self.ended_at.saturating_sub_unsigned(self.duration)
     }
+}
 
-    pub(super) fn names_mut(&mut self) -> impl Iterator<Item = &mut Name> {
+impl Summary for TaskSummary {
+    const KIND: i64 = 1;
+    const COLUMN: &str = "tasks";
+
+    fn at(&self) -> i64 {
+        self.ended_at
+    }
+
+    fn started_at(&self) -> i64 {
+        Self::started_at(self)
+    }
+
+    fn fresh(ledger: &mut Ledger, instants: &[i64], names: &mut Names) -> Result<Vec<(Self, Vec<u8>)>> {
+        let mut summaries = Vec::with_capacity(instants.len());
+        ledger.tasks_at(instants, |task| {
+            summaries.push((Self::of(&task, names), Vec::new()));
+            Ok(())
+        })?;
+        Ok(summaries)
+    }
+
+    fn names_mut(&mut self) -> impl Iterator<Item = &mut Name> {
         self.of_requests.iter_mut().chain(&mut self.of_attempts).chain([&mut self.labels])
     }
 }

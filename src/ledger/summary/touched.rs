@@ -27,7 +27,12 @@ impl Touched {
     }
 
     /// In the transaction that makes the changes.
-    pub fn write(self, sql: &mut Sql) -> Result<()> {
+    pub fn write(mut self, sql: &mut Sql) -> Result<()> {
+        // Sorted, each row of a large change falls in few blocks.
+        for instants in [&mut self.requests, &mut self.tasks] {
+            instants.sort_unstable();
+            instants.dedup();
+        }
         for part in 0..self.requests.len().max(self.tasks.len()).div_ceil(INSTANTS_IN_A_ROW) {
             let [requests, tasks] = [&self.requests, &self.tasks].map(|instants| {
                 let part = instants.chunks(INSTANTS_IN_A_ROW).nth(part).unwrap_or_default();

@@ -1,0 +1,163 @@
+//! A folder from which someone else can work a comparison out again. It holds no prompt, answer, key or password.
+
+use std::{
+    fs::{self, File},
+    io::{BufWriter, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Comparison, Question, WARMUP_LABEL, is_warmup};
+use crate::{
+    config::{Config, Slo},
+    ledger::{self, Gaps, Ledger, summary::Traits},
+    record::Record,
+    report::{Dimension, Format, render},
+};
+
+const NOTES_TO_WRITE: &str = "\
+# Notes
+
+- What counts as success:
+- The one thing that differs between A and B:
+- Engines, versions, models and hardware:
+- Host memory, and start-up time:
+- How the prompts were chosen, and how many runs there were:
+";
+
+pub struct Evidence {
+    pub dir: PathBuf,
+    pub notes: Option<String>,
+}
+
+/// A request or a task as an export gives it, and where it stands in the comparison.
+#[derive(Serialize)]
+struct Line<'a, T> {
+    side: &'static str,
+    warmup: bool,
+    #[serde(flatten)]
+    item: &'a T,
+}
+
+impl Evidence {
+    /// Earlier evidence is never overwritten.
+    pub fn check(&self) -> Result<()> {
+        let is_free = !self.dir.exists() || fs::read_dir(&self.dir).is_ok_and(|mut entries| entries.next().is_none());
+        ensure!(is_free, "{} exists and is not an empty folder; name a new one for the evidence", self.dir.display());
+        Ok(())
+    }
+
+    /// In the same snapshot of the ledger as `comparison` was made in.
+    pub fn save(&self, ledger: &mut Ledger, config: &Config, question: &Question, comparison: &Comparison) -> Result<()> {
+        let save = |ledger: &mut Ledger| {
+            fs::create_dir_all(&self.dir)?;
+            let texts = [
+                ("command.txt", command(ledger.name(), question)),
+                ("settings.json", serde_json::to_string_pretty(&settings(config, question))? + "\n"),
+                ("comparison.json", render(comparison, Format::Json)?),
+                ("comparison.md", render(comparison, Format::Markdown)?),
+                ("notes.md", self.notes.as_ref().map_or(NOTES_TO_WRITE.to_owned(), |notes| format!("{}\n", notes.trim_end()))),
+            ];
+            for (name, text) in texts {
+                File::create_new(self.dir.join(name))?.write_all(text.as_bytes())?;
+            }
+            save_records(&self.dir, ledger, question)
+        };
+        save(ledger).with_context(|| format!("cannot save the evidence in {}", self.dir.display()))
+    }
+}
+
+fn save_records(dir: &Path, ledger: &mut Ledger, question: &Question) -> Result<()> {
+    let sides = [0, 1].map(|side| (["a", "b"][side], question.filter_for(&question.values[side..=side])));
+    let (window, counts_attempts) = (question.window.since..question.window.until, question.query().counts_attempts());
+    let label = Dimension::Label(WARMUP_LABEL.to_owned());
+
+    let mut file = BufWriter::new(File::create_new(dir.join("requests.jsonl"))?);
+    ledger.scan_requests(window.clone(), Gaps::With, |entry| {
+        let record: &Record = &entry.record;
+        for (side, filter) in &sides {
+            let has_attempt = counts_attempts && record.attempts.iter().any(|attempt| filter.matches_attempt(record, attempt));
+            if has_attempt || filter.matches_request(record) {
+                write_line(&mut file, Line { side, warmup: is_warmup(&label.of_record(record, None)), item: record })?;
+            }
+        }
+        Ok(())
+    })?;
+    file.flush()?;
+
+    let mut file = BufWriter::new(File::create_new(dir.join("tasks.jsonl"))?);
+    ledger.scan_tasks(window, |task| {
+        let Some((side, _)) = sides.iter().find(|(_, filter)| filter.matches_task(&task.traits, task.ended_at)) else { return Ok(()) };
+        let warmup = is_warmup(&label.of_task(&Traits::read(&task.traits).unwrap_or_default(), task.ended_at));
+        write_line(&mut file, Line { side, warmup, item: &task })
+    })?;
+    Ok(file.flush()?)
+}
+
+fn write_line(file: &mut impl Write, line: Line<'_, impl Serialize>) -> Result<()> {
+    serde_json::to_writer(&mut *file, &line)?;
+    Ok(file.write_all(b"\n")?)
+}
+
+/// With the window spelt out, so that it gives the same result tomorrow.
+fn command(ledger: &str, question: &Question) -> String {
+    let Question { window, filter, by, values } = question;
+    let flags = [("ledger", ledger.to_owned()), ("since", window.since.to_string()), ("until", window.until.to_string())];
+    let flags = flags.into_iter().chain(filter.texts().into_iter().map(|condition| ("where", condition)));
+    let mut words: Vec<_> = flags.chain([("by", by.to_string())]).map(|(flag, value)| format!("--{flag} {}", for_shell(&value))).collect();
+    words.extend(values.iter().any(|value| value.starts_with('-')).then(|| "--".to_owned()));
+    words.extend(values.iter().map(|value| for_shell(value)));
+    format!("streamgauge compare {}\n", words.join(" "))
+}
+
+fn for_shell(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|character| character.is_ascii_alphanumeric() || "+,-./:=@_".contains(character));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+/// Those that bear on the figures. Addresses and headers are left out, as they may hold keys.
+fn settings(config: &Config, question: &Question) -> Value {
+    let slo = |slo: &Option<Slo>| {
+        slo.map(|Slo { ttft, first_answer, tpot, itl, max_gap, percentile }| {
+            json!({"ttft_ms": ttft, "first_answer_ms": first_answer, "tpot_ms": tpot, "itl_ms": itl, "max_gap_ms": max_gap, "percentile": percentile})
+        })
+    };
+    let backends = config.backends.iter().map(|backend| {
+        json!({
+            "name": backend.name,
+            "provider": backend.provider,
+            "hourly_usd": backend.hourly_usd,
+            "weight": backend.weight,
+            "max_in_flight": backend.max_in_flight,
+            "ask_for_usage": backend.ask_for_usage,
+        })
+    });
+    let routes = config.routes.iter().map(|route| {
+        json!({
+            "model": route.model.pattern(),
+            "backends": route.backends,
+            "fallbacks": route.fallbacks.iter().map(|fallback| json!({"backend": fallback.backend, "model": fallback.model})).collect::<Vec<_>>(),
+            "max_attempts": route.max_attempts,
+            "first_token_timeout_ms": route.first_token_timeout.map(|timeout| timeout.as_millis() as u64),
+            "stall_timeout_ms": route.stall_timeout.map(|timeout| timeout.as_millis() as u64),
+            "slo": slo(&route.slo),
+        })
+    });
+    json!({
+        "versions": {
+            "streamgauge": env!("CARGO_PKG_VERSION"),
+            "ledger_format": ledger::FORMAT,
+            "system": format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
+        },
+        "by": question.by,
+        "a": question.values[0],
+        "b": question.values[1],
+        "backends": backends.collect::<Vec<_>>(),
+        "routes": routes.collect::<Vec<_>>(),
+        "slo": slo(&config.slo),
+        "tasks": {"idle_timeout_ms": config.tasks.idle_timeout.as_millis() as u64, "infer": config.tasks.infer},
+    })
+}

@@ -1,0 +1,165 @@
+//! One pass over the summaries of a window: tasks first, then requests in order of arrival.
+
+use super::{
+    Extras, Group, LoadCurve, Query, Series,
+    fates::Fates,
+    grouping::Grouping,
+    grown,
+    idle::{IdleShares, IdleStretch},
+    load::Load,
+    row::Row,
+    series::SeriesTally,
+    slo,
+    tally::{Tally, Time},
+    top::TopTally,
+};
+use crate::{
+    config::{Config, Slo},
+    ledger::summary::{Memo, Names, RequestSummary, TaskSummary, Value},
+};
+
+/// Chooses rows and tasks and finds their groups; what is done with them is up to the caller.
+pub(super) struct Sorter<'a> {
+    config: &'a Config,
+    until: i64,
+    counts_attempts: bool,
+    slos: Memo<Option<&'a Slo>>,
+    pub grouping: Grouping,
+    pub fates: Fates,
+    pub idle: IdleShares,
+}
+
+impl<'a> Sorter<'a> {
+    pub fn new(config: &'a Config, query: &Query, has_idle_cost: bool) -> Self {
+        Self {
+            config,
+            until: query.window.micros().end,
+            counts_attempts: query.counts_attempts(),
+            slos: Memo::default(),
+            grouping: Grouping::new(query),
+            fates: Fates::new(has_idle_cost),
+            idle: IdleShares::new(query),
+        }
+    }
+
+    /// A task that ends after the window is in no group, but its verdict still bears on its requests.
+    #[inline]
+    pub fn task(&mut self, names: &Names, task: &TaskSummary) -> Option<usize> {
+        self.fates.add(task);
+        if task.ended_at < self.until { self.grouping.of_task(names, task) } else { None }
+    }
+
+    #[inline]
+    fn slo(&mut self, names: &Names, request: &RequestSummary) -> Option<&'a Slo> {
+        self.slos.get(names, request.route, || {
+            slo::of_route(self.config, if let Value::One(pattern) = names.value(request.route) { Some(pattern) } else { None })
+        })
+    }
+
+    /// Visits each row of the request with its group, if the filter lets it in, and whether its task failed.
+    #[inline]
+    pub fn request(
+        &mut self,
+        names: &Names,
+        request: &RequestSummary,
+        gaps: &[u8],
+        mut visit: impl FnMut(&Row<'_>, Option<usize>, bool),
+    ) {
+        let (slo, fate) = (self.slo(names, request), self.fates.of(request.task_tag));
+        // A request that the proxy refused has no attempt, and must not vanish for that.
+        let attempts = if self.counts_attempts { request.attempts.len() } else { 0 };
+        for index in 0..attempts.max(1) {
+            let row = if attempts == 0 { Row::whole(request, gaps, slo) } else { Row::attempt(request, index, gaps, slo) };
+            let group = self.grouping.of_row(names, &row);
+            self.idle.add(names, &row, group, fate);
+            visit(&row, group, fate.is_failed);
+        }
+    }
+}
+
+pub(super) struct Counting<'a> {
+    pub sorter: Sorter<'a>,
+    tallies: Vec<Tally>,
+    /// Where a series is wanted, the instant at which it ends.
+    series_until: Option<i64>,
+    pub series: Option<SeriesTally>,
+    pub top: Option<TopTally>,
+    load: Option<Load>,
+}
+
+pub(super) struct Counted {
+    pub groups: Vec<Group>,
+    pub total: Group,
+    pub load: Vec<LoadCurve>,
+    pub series: Series,
+}
+
+impl<'a> Counting<'a> {
+    /// `now` is in microseconds since 1970.
+    pub fn new(sorter: Sorter<'a>, extras: Extras, now: i64) -> Self {
+        Self {
+            series_until: extras.series.then_some(sorter.until.min(now)),
+            sorter,
+            tallies: Vec::new(),
+            series: None,
+            top: (extras.top > 0).then(|| TopTally::new(extras.top)),
+            load: extras.load.then(Load::default),
+        }
+    }
+
+    pub fn task(&mut self, names: &Names, task: &TaskSummary) {
+        let Some(group) = self.sorter.task(names, task) else { return };
+        grown(&mut self.tallies, group).tasks.add(task);
+        if let Some(top) = &mut self.top {
+            top.add_task(task);
+        }
+    }
+
+    pub fn request(&mut self, names: &Names, request: &RequestSummary, gaps: &[u8]) {
+        let slo = self.sorter.slo(names, request);
+        self.sorter.request(names, request, gaps, |row, group, task_failed| {
+            match &mut self.load {
+                Some(load) if row.is_whole => (0..row.attempts.len())
+                    .for_each(|index| load.add(names, &Row::attempt(request, index, gaps, slo), group.is_some())),
+                Some(load) => load.add(names, row, group.is_some()),
+                None => {}
+            }
+            let Some(group) = group else { return };
+            grown(&mut self.tallies, group).add(row, task_failed);
+            if let Some(until) = self.series_until {
+                self.series.get_or_insert_with(|| SeriesTally::new(request.arrived_at, until)).add(row, task_failed);
+            }
+            if let Some(top) = &mut self.top {
+                top.add(row);
+            }
+        });
+    }
+
+    pub fn finish(&mut self, idle: &[IdleStretch]) -> Counted {
+        let Sorter { grouping, idle: shares, .. } = &mut self.sorter;
+        for (group, part) in shares.share_out(idle, grouping) {
+            grown(&mut self.tallies, group).idle.merge(&part);
+        }
+        if let Some(series) = &mut self.series {
+            idle.iter().for_each(|stretch| series.add_idle(stretch.at, shares.part_shown(stretch, grouping)));
+        }
+        self.tallies.resize_with(grouping.count(), Tally::default);
+        let mut total = Tally::default();
+        self.tallies.iter().for_each(|tally| total.merge(tally));
+        let p99 = total.time(Time::Total).percentile(99.0);
+
+        let tallies = self.tallies.drain(..).enumerate();
+        let mut groups: Vec<_> = tallies.map(|(group, tally)| tally.finish(grouping.key(group), p99)).collect();
+        groups.sort_by(|one, other| order_of(one).cmp(order_of(other)));
+        Counted {
+            groups,
+            total: total.finish(Vec::new(), p99),
+            load: self.load.take().map(Load::finish).unwrap_or_default(),
+            series: self.series.take().map(SeriesTally::finish).unwrap_or_default(),
+        }
+    }
+}
+
+fn order_of(group: &Group) -> impl Iterator<Item = impl Ord> {
+    group.key.iter().map(|(dimension, value)| dimension.sort_key(value))
+}

@@ -1,0 +1,141 @@
+//! What `--by` and `--where` can name.
+
+use std::{borrow::Cow, fmt, str::FromStr};
+
+use anyhow::{Result, anyhow, bail};
+use jiff::Timestamp;
+
+use super::window::start_of_date;
+use crate::{
+    ledger::summary::{Column, Traits, Value},
+    record::{Api, Attempt, Record, TaskSource, Word},
+};
+
+/// The value of what has none.
+pub const NONE: &str = "(none)";
+/// The value of a task whose requests differ.
+pub const MIXED: &str = "(mixed)";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dimension {
+    Column(Column),
+    Day,
+    Month,
+    Label(String),
+}
+
+impl Dimension {
+    pub const BACKEND: Self = Self::Column(Column::Backend);
+
+    /// All but `label.NAME`.
+    pub const NAMED: [(&str, Self); 12] = [
+        ("model", Self::Column(Column::Model)),
+        ("served_model", Self::Column(Column::ServedModel)),
+        ("backend", Self::BACKEND),
+        ("tenant", Self::Column(Column::Tenant)),
+        ("task_type", Self::Column(Column::TaskType)),
+        ("task_source", Self::Column(Column::TaskSource)),
+        ("api", Self::Column(Column::Api)),
+        ("day", Self::Day),
+        ("month", Self::Month),
+        ("prompt_size", Self::Column(Column::PromptSize)),
+        ("uncached_prompt_size", Self::Column(Column::UncachedPromptSize)),
+        ("concurrency", Self::Column(Column::Concurrency)),
+    ];
+
+    /// From texts such as `model,day`.
+    pub fn parse_list<S: AsRef<str>>(lists: &[S]) -> Result<Vec<Self>> {
+        let mut dimensions = Vec::new();
+        for name in lists.iter().flat_map(|list| list.as_ref().split(',')) {
+            let dimension = name.parse()?;
+            if !dimensions.contains(&dimension) {
+                dimensions.push(dimension);
+            }
+        }
+        Ok(dimensions)
+    }
+
+    pub(super) fn of_record<'a>(&self, record: &'a Record, attempt: Option<&'a Attempt>) -> Cow<'a, str> {
+        match self {
+            Self::Column(column) => column.value(record, attempt).unwrap_or(NONE).into(),
+            Self::Label(name) => record.labels.get(name).map_or(NONE, String::as_str).into(),
+            Self::Day | Self::Month => self.of_time(record.arrived_at).into(),
+        }
+    }
+
+    pub(super) fn of_task<'a>(&self, traits: &Traits<'a>, ended_at: Timestamp) -> Cow<'a, str> {
+        match self {
+            Self::Column(column) => text_of(traits.value(*column)).into(),
+            Self::Label(name) => text_of(traits.label(name)).into(),
+            Self::Day | Self::Month => self.of_time(ended_at).into(),
+        }
+    }
+
+    pub(super) fn is_time(&self) -> bool {
+        matches!(self, Self::Day | Self::Month)
+    }
+
+    pub(super) fn of_time(&self, at: Timestamp) -> String {
+        at.strftime(if *self == Self::Month { "%Y-%m" } else { "%Y-%m-%d" }).to_string()
+    }
+
+    /// Refuses a value that nothing can have, which would otherwise look like an empty window.
+    pub(super) fn check(&self, value: &str) -> Result<()> {
+        let accepted: Vec<_> = match self {
+            _ if value == NONE || value == MIXED => return Ok(()),
+            Self::Day if start_of_date(value).is_none() => vec!["a date such as 2026-03-01"],
+            Self::Month if start_of_date(&format!("{value}-01")).is_none() => vec!["a month such as 2026-03"],
+            Self::Column(Column::Api) => Api::ALL.iter().map(|api| api.as_str()).collect(),
+            Self::Column(Column::TaskSource) => TaskSource::ALL.iter().map(|source| source.as_str()).collect(),
+            Self::Column(column) => column.bands().iter().map(|&(_, band)| band).collect(),
+            _ => return Ok(()),
+        };
+        if accepted.is_empty() || accepted.contains(&value) {
+            return Ok(());
+        }
+        bail!("{value:?} is not a value of {self}, which takes {}", accepted.join(", "))
+    }
+
+    /// Bands by size and other values by their text, then those in brackets.
+    pub(super) fn sort_key<'a>(&self, value: &'a str) -> impl Ord + use<'a> {
+        let bands = if let Self::Column(column) = self { column.bands() } else { &[] };
+        (value.starts_with('('), bands.iter().position(|&(_, band)| band == value), value)
+    }
+}
+
+pub(super) fn text_of(value: Value<'_>) -> &str {
+    match value {
+        Value::Missing => NONE,
+        Value::One(text) => text,
+        Value::Mixed => MIXED,
+    }
+}
+
+impl FromStr for Dimension {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim();
+        if let Some(name) = text.strip_prefix("label.").filter(|name| !name.is_empty()) {
+            return Ok(Self::Label(name.to_owned()));
+        }
+        Self::NAMED.into_iter().find(|(name, _)| *name == text).map(|(_, dimension)| dimension).ok_or_else(|| {
+            anyhow!("{text:?} is not a dimension; use {} or label.NAME", Self::NAMED.map(|(name, _)| name).join(", "))
+        })
+    }
+}
+
+impl fmt::Display for Dimension {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Label(name) => write!(f, "label.{name}"),
+            _ => f.write_str(Self::NAMED.iter().find(|(_, named)| named == self).map_or("", |(name, _)| name)),
+        }
+    }
+}
+
+impl serde::Serialize for Dimension {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}

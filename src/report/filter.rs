@@ -1,0 +1,67 @@
+//! `--where`.
+
+use std::borrow::Cow;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+
+use super::Dimension;
+use crate::{
+    ledger::summary::Traits,
+    record::{Attempt, Record},
+};
+
+/// Every dimension that is named must have one of the values given for it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Filter {
+    pub conditions: Vec<(Dimension, Vec<String>)>,
+}
+
+impl Filter {
+    /// From texts such as `model=small-1`.
+    pub fn parse<S: AsRef<str>>(conditions: &[S]) -> Result<Self> {
+        let mut filter = Self::default();
+        for condition in conditions.iter().map(AsRef::as_ref) {
+            let (name, value) = condition.split_once('=').with_context(|| {
+                format!("{condition:?} is not a condition; write DIM=VALUE, such as model=small-1 or label.team=search")
+            })?;
+            let dimension: Dimension = name.parse()?;
+            dimension.check(value)?;
+            match filter.conditions.iter_mut().find(|(known, _)| *known == dimension) {
+                Some((_, values)) => values.push(value.to_owned()),
+                None => filter.conditions.push((dimension, vec![value.to_owned()])),
+            }
+        }
+        Ok(filter)
+    }
+
+    /// The conditions as `parse` takes them.
+    pub fn texts(&self) -> Vec<String> {
+        let conditions = self.conditions.iter();
+        conditions.flat_map(|(dimension, values)| values.iter().map(move |value| format!("{dimension}={value}"))).collect()
+    }
+
+    /// A request has the backend, served model, prompt size and concurrency of its last attempt.
+    pub fn matches_request(&self, record: &Record) -> bool {
+        self.matches(|dimension| dimension.of_record(record, record.last_attempt()))
+    }
+
+    pub fn matches_attempt(&self, record: &Record, attempt: &Attempt) -> bool {
+        self.matches(|dimension| dimension.of_record(record, Some(attempt)))
+    }
+
+    /// From a task's `traits` and the end of its last request.
+    pub fn matches_task(&self, traits: &[u8], ended_at: Timestamp) -> bool {
+        let traits = Traits::read(traits).unwrap_or_default();
+        self.matches(|dimension| dimension.of_task(&traits, ended_at))
+    }
+
+    pub(super) fn matches<'a>(&self, value_of: impl Fn(&Dimension) -> Cow<'a, str>) -> bool {
+        self.conditions.iter().all(|(dimension, _)| self.allows(dimension, &value_of(dimension)))
+    }
+
+    pub(super) fn allows(&self, dimension: &Dimension, value: &str) -> bool {
+        let mut conditions = self.conditions.iter();
+        conditions.all(|(known, values)| known != dimension || values.iter().any(|allowed| allowed == value))
+    }
+}

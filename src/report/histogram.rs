@@ -1,0 +1,179 @@
+//! Lengths of time, counted so that they can be merged and still give percentiles within 1%.
+
+use serde::Serialize;
+
+use crate::{
+    ledger::summary::{GapCounts, bucket_of, middle_of},
+    record::Elapsed,
+};
+
+/// Up to this many samples are kept as they are.
+const EXACT_SAMPLES: usize = 128;
+
+/// In microseconds.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Histogram {
+    exact: Vec<u64>,
+    /// Counts from the bucket `lowest` upwards. While there are none, samples go to `exact`.
+    buckets: Vec<u64>,
+    lowest: usize,
+    /// No sample is longer, although the middle of its bucket may be.
+    longest: u64,
+}
+
+/// One bar of a chart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bin {
+    pub from: Elapsed,
+    pub to: Elapsed,
+    pub count: u64,
+}
+
+impl Histogram {
+    #[inline]
+    pub fn add(&mut self, micros: u64) {
+        self.longest = self.longest.max(micros);
+        match self.buckets.get_mut(bucket_of(micros).wrapping_sub(self.lowest)) {
+            Some(count) => *count += 1,
+            None => self.add_outside(micros),
+        }
+    }
+
+    fn add_outside(&mut self, micros: u64) {
+        if self.buckets.is_empty() && self.exact.len() < EXACT_SAMPLES {
+            self.exact.push(micros);
+        } else {
+            self.counts(bucket_of(micros), bucket_of(micros))[0] += 1;
+        }
+    }
+
+    #[inline]
+    pub fn add_gaps(&mut self, gaps: GapCounts<'_>, longest: Option<u64>) {
+        self.longest = self.longest.max(longest.unwrap_or_else(|| middle_of(gaps.highest)));
+        let counts = self.counts(gaps.lowest, gaps.highest);
+        for (index, added) in gaps.steps() {
+            if let Some(count) = counts.get_mut(index) {
+                *count += added;
+            }
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.longest = self.longest.max(other.longest);
+        other.exact.iter().for_each(|&micros| self.add(micros));
+        if let Some(last) = other.buckets.len().checked_sub(1) {
+            let counts = self.counts(other.lowest, other.lowest + last);
+            counts.iter_mut().zip(&other.buckets).for_each(|(count, added)| *count += added);
+        }
+    }
+
+    #[inline]
+    fn counts(&mut self, lowest: usize, highest: usize) -> &mut [u64] {
+        if lowest < self.lowest || highest >= self.lowest + self.buckets.len() {
+            self.widen(lowest, highest);
+        }
+        &mut self.buckets[lowest - self.lowest..=highest - self.lowest]
+    }
+
+    #[cold]
+    fn widen(&mut self, lowest: usize, highest: usize) {
+        if self.buckets.is_empty() {
+            self.lowest = lowest;
+        }
+        self.buckets.splice(..0, std::iter::repeat_n(0, self.lowest.saturating_sub(lowest)));
+        self.lowest = self.lowest.min(lowest);
+        self.buckets.resize(self.buckets.len().max(highest + 1 - self.lowest), 0);
+        std::mem::take(&mut self.exact).into_iter().for_each(|micros| self.add(micros));
+    }
+
+    /// Its samples are held as they came.
+    pub fn is_exact(&self) -> bool {
+        self.buckets.is_empty()
+    }
+
+    pub fn count(&self) -> u64 {
+        self.exact.len() as u64 + self.buckets.iter().sum::<u64>()
+    }
+
+    /// Values, rising, each with how often it came.
+    pub fn values(&self) -> impl Iterator<Item = (u64, u64)> {
+        let mut exact = self.exact.clone();
+        exact.sort_unstable();
+        let counted = (self.lowest..).zip(&self.buckets).filter(|&(_, &count)| count > 0);
+        let counted = counted.map(|(bucket, &count)| (middle_of(bucket).min(self.longest), count));
+        exact.into_iter().map(|micros| (micros, 1)).chain(counted)
+    }
+
+    /// By nearest rank.
+    pub fn percentile(&self, percentile: f64) -> Option<Elapsed> {
+        value_at_rank(self.values(), nearest_rank(percentile, self.count())).map(Elapsed::from_micros)
+    }
+
+    /// Samples that are longer than `limit` by more than buckets can blur.
+    pub fn count_above(&self, limit: Elapsed) -> u64 {
+        let above = self.values().filter(|&(micros, _)| bucket_of(micros) > bucket_of(limit.micros()));
+        above.map(|(_, count)| count).sum()
+    }
+
+    /// At most `limit` bins, of equal width on a logarithmic scale. The first takes in all below 0.1 ms.
+    pub fn bins(&self, limit: usize) -> Vec<Bin> {
+        let bucket = |micros: u64| bucket_of(micros.max(100));
+        let Some((shortest, _)) = self.values().next() else { return Vec::new() };
+        let (first, last) = (bucket(shortest), bucket(self.longest));
+        let width = (last - first + 1).div_ceil(limit.max(1));
+        let edge = |bucket: usize| Elapsed::from_micros(middle_of(bucket - 1).midpoint(middle_of(bucket) + 1));
+        let mut bins: Vec<_> =
+            (first..=last).step_by(width).map(|at| Bin { from: edge(at), to: edge(at + width), count: 0 }).collect();
+        bins[0].from = bins[0].from.min(Elapsed::from_micros(shortest));
+        for (micros, count) in self.values() {
+            bins[(bucket(micros) - first) / width].count += count;
+        }
+        bins
+    }
+}
+
+/// From 1.
+pub(super) fn nearest_rank(percentile: f64, count: u64) -> u64 {
+    // In whole numbers, since 99.9% of 1,000 comes out above 999 in floating point.
+    let millionths = (percentile * 1e4).round() as u128;
+    ((millionths * u128::from(count)).div_ceil(1_000_000) as u64).max(1)
+}
+
+/// From rising values with their counts.
+pub(super) fn value_at_rank<T>(values: impl IntoIterator<Item = (T, u64)>, rank: u64) -> Option<T> {
+    let mut seen = 0;
+    values.into_iter().find_map(|(value, count)| {
+        seen += count;
+        (seen >= rank).then_some(value)
+    })
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Distribution {
+    pub count: u64,
+    pub p50: Option<Elapsed>,
+    pub p95: Option<Elapsed>,
+    pub p99: Option<Elapsed>,
+    #[serde(skip)]
+    pub histogram: Histogram,
+}
+
+impl From<Histogram> for Distribution {
+    fn from(histogram: Histogram) -> Self {
+        let [p50, p95, p99] = Self::PERCENTILES.map(|percentile| histogram.percentile(percentile.into()));
+        Self { count: histogram.count(), p50, p95, p99, histogram }
+    }
+}
+
+impl Distribution {
+    pub const PERCENTILES: [u8; 3] = [50, 95, 99];
+
+    pub fn percentile(&self, percentile: u8) -> Option<Elapsed> {
+        self.histogram.percentile(percentile.into())
+    }
+
+    /// No sample lies beyond the percentile, so it is merely the longest: p95 of under 20, p99 of under 100.
+    pub fn has_too_few_for(&self, percentile: u8) -> bool {
+        self.count > 0 && nearest_rank(percentile.into(), self.count) == self.count
+    }
+}

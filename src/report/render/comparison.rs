@@ -1,0 +1,106 @@
+//! A comparison as two tables and what they come to.
+
+use anyhow::Result;
+
+use super::{
+    Printable, csv,
+    document::{Column, Document, Part},
+    figures::{known, outcomes},
+    scorecard::scope,
+};
+use crate::report::{
+    Note,
+    compare::{Amount, Comparison, Finding, Measure, Unit},
+    text,
+};
+
+impl Printable for Comparison {
+    fn document(&self) -> Document {
+        let mut document = Document::default();
+        let title = format!("Comparison by {}{}", self.by, scope(&self.conditions, self.since, self.until));
+        document.push(Part::Title(title));
+        self.conclusions.iter().for_each(|note| document.push(Part::Text(note.message.clone())));
+        self.warnings.iter().chain(&self.notes).for_each(|note| document.push(Part::Warning(note.message.clone())));
+
+        let sides = [("A", &self.a), ("B", &self.b)];
+        let keys = vec![
+            Column::text("", &sides, |(letter, _)| (*letter).to_owned()),
+            Column::text(&self.by.to_string(), &sides, |(_, side)| side.value.clone()),
+        ];
+        let counted = if self.counts_attempts { "attempts" } else { "requests" };
+        let figures = vec![
+            Column::of("", counted, &sides, |(_, side)| text::count(side.group.requests)),
+            Column::of("", "warm-up left out", &sides, |(_, side)| text::count(side.warmup_requests)),
+            Column::of("", "tasks", &sides, |(_, side)| text::count(side.group.tasks.settled())),
+            Column::of("", "tokens/s", &sides, |(_, side)| known(side.group.output_tokens_per_s, text::number)),
+            Column::text("outcomes", &sides, |(_, side)| outcomes(&side.group)),
+        ];
+        document.table("Sides", keys, figures);
+
+        let rows = &self.measures;
+        let figures = vec![
+            Column::of("", "A", rows, |row| known(row.a.value, |value| row.show(value, false))),
+            Column::of("", "B", rows, |row| known(row.b.value, |value| row.show(value, false))),
+            Column::of("B minus A", "", rows, |row| known(row.difference.value, |value| row.show(value, true))),
+            Column::of("B minus A", &format!("{}% interval", self.confidence * 100.0), rows, |row| {
+                let bounds = row.difference.low.zip(row.difference.high);
+                known(bounds, |(low, high)| format!("{} to {}", row.show(low, true), row.show(high, true)))
+            }),
+            Column::of("", "finding", rows, |row| row.finding.as_str().to_owned()),
+        ];
+        document.table("Figures", vec![Column::text("", rows, Measure::title)], figures);
+        document.push(Part::Footnote(
+            "A difference is clear when its whole interval lies beyond 2% of the figure, and beyond what clocks can tell apart."
+                .into(),
+        ));
+        document
+    }
+
+    fn rows(&self) -> Result<Vec<Vec<String>>> {
+        let mut rows = Vec::new();
+        for measure in &self.measures {
+            let (mut names, mut cells): (Vec<_>, Vec<_>) = csv::flatten(measure)?.into_iter().unzip();
+            names.extend(["a", "b"].map(str::to_owned));
+            cells.extend([&self.a, &self.b].map(|side| text::for_csv(&side.value).into_owned()));
+            rows.extend(rows.is_empty().then_some(names));
+            rows.push(cells);
+        }
+        Ok(rows)
+    }
+
+    fn notes(&self) -> Vec<&Note> {
+        self.conclusions.iter().chain(&self.warnings).chain(&self.notes).collect()
+    }
+}
+
+impl Measure {
+    fn title(&self) -> String {
+        self.label.to_owned()
+            + match self.unit {
+                Unit::Ms => ", ms",
+                Unit::Share => ", %",
+                Unit::TokensPerS | Unit::Usd => "",
+            }
+    }
+
+    fn show(&self, amount: Amount, is_signed: bool) -> String {
+        let (text, is_positive) = match amount {
+            Amount::Money(usd) => (text::usd(usd), usd.picos() > 0),
+            Amount::Number(share) if self.unit == Unit::Share => (text::number(share * 100.0), share > 0.0),
+            Amount::Number(number) => (text::number(number), number > 0.0),
+        };
+        if is_signed && is_positive { format!("+{text}") } else { text }
+    }
+}
+
+impl Finding {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::ABetter => "A is better",
+            Self::BBetter => "B is better",
+            Self::NoClearDifference => "no clear difference",
+            Self::TooFewSamples => "too few samples",
+            Self::CostIncomplete => "cost incomplete",
+        }
+    }
+}

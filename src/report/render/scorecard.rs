@@ -1,0 +1,145 @@
+//! Which tables a scorecard shows, and in which order.
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::{
+    Printable, csv,
+    document::{Column, Document, Part},
+    figures::{Figures, known, outcomes, percentile, percentiles},
+    surroundings,
+};
+use crate::{
+    record::Elapsed,
+    report::{Distribution, Group, Note, Profile, Scorecard, text},
+    task::Waste,
+};
+
+impl Printable for Scorecard {
+    fn document(&self) -> Document {
+        let mut document = Document::default();
+        let by = self.by.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        let title = if by.is_empty() { "Scorecard".to_owned() } else { format!("Scorecard by {by}") };
+        document.push(Part::Title(title + &scope(&self.conditions, self.since, self.until)));
+        if !self.total.is_empty() {
+            document.push(Part::Text(self.headline()));
+        }
+        self.notes.iter().for_each(|note| document.push(Part::Warning(note.message.clone())));
+        if !self.total.is_empty() {
+            self.add_groups(&mut document);
+        }
+        surroundings::add(&mut document, self);
+        if document.has_few_samples() {
+            document.push(Part::Footnote("* Too few samples: p95 needs 20 and p99 needs 100.".into()));
+        }
+        if self.counts_attempts && !self.total.is_empty() {
+            document.push(Part::Footnote("Each attempt has its own outcome and cost, and is timed from its own start.".into()));
+        }
+        document
+    }
+
+    fn rows(&self) -> Result<Vec<Vec<String>>> {
+        let template = Group { key: Vec::new(), waste_usd: Some(Waste::default()), ..self.total.clone() };
+        let figures: Vec<_> = csv::flatten(&template)?.into_iter().map(|(name, _)| name).collect();
+        let keys = self.by.iter().map(|dimension| text::for_csv(&dimension.to_string()).into_owned());
+        let window = ["since", "until", "incomplete"].map(str::to_owned);
+        let mut rows = vec![keys.chain(figures.iter().cloned()).chain(window).collect()];
+        for group in &self.groups {
+            let keys = group.key.iter().map(|(_, value)| text::for_csv(value).into_owned());
+            let window = [self.since.to_string(), self.until.to_string(), self.incomplete.to_string()];
+            rows.push(keys.chain(csv::under(&figures, csv::flatten(group)?)).chain(window).collect());
+        }
+        Ok(rows)
+    }
+
+    fn notes(&self) -> Vec<&Note> {
+        self.notes.iter().collect()
+    }
+}
+
+/// What follows a title: `, where api=chat, 2026-03-01 09:30 to 2026-03-02 09:30 UTC`.
+pub fn scope(conditions: &[String], since: Timestamp, until: Timestamp) -> String {
+    let is_short = Elapsed::between(since, until).seconds() < 600.0;
+    let format = if is_short { "%Y-%m-%d %H:%M:%S" } else { "%Y-%m-%d %H:%M" };
+    let filter = if conditions.is_empty() { String::new() } else { format!(" where {}", conditions.join(", ")) };
+    format!("{filter}, {} to {} UTC", since.strftime(format), until.strftime(format))
+}
+
+impl Scorecard {
+    fn noun(&self) -> &'static str {
+        if self.counts_attempts { "attempt" } else { "request" }
+    }
+
+    fn headline(&self) -> String {
+        let total = &self.total;
+        let mut line = text::counted(total.requests, self.noun());
+        line.extend(total.error_rate.map(|rate| format!(", {} errors", text::percent(rate))));
+        line += &format!("; {} of {} succeeded", text::count(total.tasks.success), text::counted(total.tasks.settled(), "settled task"));
+        let bound = if total.cost_is_lower_bound() { "at least " } else { "" };
+        line.extend(total.cost_per_successful_task_usd.map(|cost| format!(", for {bound}{} each", text::usd(cost))));
+        line + "."
+    }
+
+    fn add_groups(&self, document: &mut Document) {
+        let mut table = |title: &str, is_shown: fn(&Group) -> bool, columns: &dyn Fn(&Figures) -> Vec<Column>| {
+            let groups: Vec<_> = self.groups.iter().filter(|group| is_shown(group)).collect();
+            let figures = Figures { groups: &groups, counted: if self.counts_attempts { "attempts" } else { "requests" } };
+            let name = self.by.iter().map(ToString::to_string).collect::<Vec<_>>().join(" / ");
+            let key = (!self.by.is_empty()).then(|| Column::text(&name, &groups, |group| group.name()));
+            document.table(title, key.into_iter().collect(), columns(&figures));
+        };
+        let has_requests: fn(&Group) -> bool = |group| group.requests > 0;
+        let has_tasks: fn(&Group) -> bool = |group| group.tasks.settled() + group.tasks.open > 0;
+        let has_spend: fn(&Group) -> bool = |group| group.cost_usd.is_some() || group.idle_cost_usd.picos() > 0;
+        match self.profile {
+            None if self.by.is_empty() => table("Latency", has_requests, &|_| every_latency(&self.total)),
+            None => {
+                table("Latency", has_requests, &|figures| figures.latency());
+                table("First answer, pace, whole request and the caller's wait", has_requests, &|figures| figures.streams());
+            }
+            Some(Profile::Chat) => {
+                table("Latency", has_requests, &|figures| figures.latency());
+                table("Reading", has_requests, &|figures| figures.reading());
+            }
+            Some(Profile::Agent) => {
+                table("Finishing a task", has_tasks, &|figures| figures.finishing());
+                table("Latency", has_requests, &|figures| figures.latency());
+            }
+            Some(Profile::Batch) => table("Progress", |_| true, &|figures| figures.batch()),
+        }
+        if matches!(self.profile, None | Some(Profile::Chat)) {
+            let has_engine_timings = |group: &Group| group.engine_queue_ms.count + group.engine_prefill_ms.count > 0;
+            table("Where the time went, by the engine's own timings", has_engine_timings, &|figures| figures.start());
+            table("Throughput and outcomes", has_requests, &|figures| figures.throughput());
+        } else {
+            table("Outcomes", has_requests, &|figures| vec![Column::text("outcomes", figures.groups, |group| outcomes(group))]);
+        }
+        if self.profile.is_none() {
+            table("Tasks", has_tasks, &|figures| figures.tasks());
+        }
+        table("Cost per successful task", has_tasks, &|figures| figures.cost_per_success());
+        if self.profile != Some(Profile::Chat) {
+            table("Spend", has_spend, &|figures| figures.spend());
+        }
+    }
+}
+
+/// One group has room for a row for each distribution.
+fn every_latency(group: &Group) -> Vec<Column> {
+    let mut rows = vec![
+        ("time to first token (TTFT)", &group.ttft_ms),
+        ("streams with no first token", &group.no_first_token_ms),
+        ("time to first answer", &group.first_answer_ms),
+        ("caller's wait, with retries", &group.caller_wait_ms),
+        ("gap between tokens (ITL)", &group.itl_ms),
+        ("time per output token (TPOT)", &group.tpot_ms),
+        ("longest gap of a stream", &group.max_gap_ms),
+        ("whole request", &group.total_ms),
+        ("whole task", &group.task_duration_ms),
+    ];
+    let always_shown = rows.drain(..2).collect::<Vec<_>>();
+    let rows: Vec<_> = always_shown.into_iter().chain(rows.into_iter().filter(|(_, times)| times.count > 0)).collect();
+    let names = Column::text("", &rows, |(name, _)| (*name).to_owned());
+    let counts = Column::of("", "samples", &rows, |(_, times)| text::count(times.count));
+    [vec![names, counts], percentiles("", &rows, |(_, times)| times, &Distribution::PERCENTILES)].concat()
+}

@@ -1,0 +1,110 @@
+//! What a scorecard counts as one: a whole request, or one of its attempts.
+
+use super::slo;
+use crate::{
+    config::Slo,
+    ledger::summary::{AttemptSummary, Column, GapCounts, Name, RequestSummary, Timings},
+    record::{Outcome, Usd},
+};
+
+pub(super) struct Row<'a> {
+    pub request: &'a RequestSummary,
+    /// Those that it pays for.
+    pub attempts: &'a [AttemptSummary],
+    /// In microseconds since 1970. `timings` count from here.
+    pub began_at: i64,
+    pub timings: Timings,
+    pub outcome: Outcome,
+    pub gaps: Option<GapCounts<'a>>,
+    pub is_whole: bool,
+    /// Its answer is the one that the client got.
+    pub is_last: bool,
+    /// Its SLO and whether it was met, unless it is left out.
+    pub judgement: Option<(&'a Slo, bool)>,
+}
+
+impl<'a> Row<'a> {
+    #[inline]
+    pub fn whole(request: &'a RequestSummary, gaps: &'a [u8], slo: Option<&'a Slo>) -> Self {
+        let row = Self {
+            request,
+            attempts: &request.attempts,
+            began_at: request.arrived_at,
+            timings: request.timings,
+            outcome: request.outcome,
+            gaps: GapCounts::read(gaps),
+            is_whole: true,
+            is_last: true,
+            judgement: None,
+        };
+        row.judged(slo)
+    }
+
+    /// With its own outcome and cost, and its times from its own start.
+    #[inline]
+    pub fn attempt(request: &'a RequestSummary, index: usize, gaps: &'a [u8], slo: Option<&'a Slo>) -> Self {
+        let (attempt, is_last) = (&request.attempts[index], index + 1 == request.attempts.len());
+        let own = |time: Option<u64>| time.map(|time| time.saturating_sub(attempt.started));
+        let delivered = if is_last { request.timings } else { Timings::default() };
+        let first_token = own(attempt.first_token);
+        // The answer is timed at delivery alone, so it is placed by its distance from the first token.
+        let thinking = delivered.first_answer.zip(delivered.first_token).map(|(answer, token)| answer.saturating_sub(token));
+        let timings = Timings {
+            first_token,
+            first_answer: first_token.zip(thinking).map(|(token, thinking)| token.saturating_add(thinking)),
+            last_token: own(delivered.last_token),
+            total: attempt.length(),
+            ..delivered
+        };
+        let row = Self {
+            request,
+            attempts: std::slice::from_ref(attempt),
+            began_at: request.arrived_at.saturating_add_unsigned(attempt.started),
+            timings,
+            outcome: attempt.outcome,
+            gaps: GapCounts::read(gaps).filter(|_| is_last),
+            is_whole: false,
+            is_last,
+            judgement: None,
+        };
+        row.judged(slo)
+    }
+
+    #[inline]
+    fn judged(mut self, slo: Option<&'a Slo>) -> Self {
+        if let Some(slo) = slo.filter(|_| self.request.streamed) {
+            let is_served = self.outcome.is_served(self.request.answered);
+            self.judgement = slo::is_met(slo, self.outcome, is_served, &self.timings, self.gaps).map(|met| (slo, met));
+        }
+        self
+    }
+
+    #[inline]
+    pub fn name(&self, column: Column) -> Name {
+        match column.among_attempts() {
+            Some(index) => self.attempts.last().map_or(Name::MISSING, |attempt| attempt.columns[index]),
+            None => self.request.columns[column as usize],
+        }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.outcome.is_error(self.request.answered)
+    }
+
+    pub fn ended_at(&self) -> i64 {
+        self.began_at.saturating_add_unsigned(self.timings.total)
+    }
+
+    pub fn output(&self) -> u64 {
+        self.attempts.last().map_or(0, |attempt| attempt.output)
+    }
+
+    pub fn cost(&self) -> Option<Usd> {
+        self.attempts.iter().filter_map(|attempt| attempt.cost).reduce(|sum, cost| sum + cost)
+    }
+
+    /// How long it lasted, if it was a stream that never got a token.
+    pub fn time_without_token(&self) -> Option<u64> {
+        (self.request.streamed && self.timings.first_token.is_none()).then_some(self.timings.total)
+    }
+}

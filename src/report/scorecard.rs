@@ -1,0 +1,205 @@
+//! The scorecard as it is handed out. Field names are those of the JSON.
+
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
+
+use super::{Dimension, Distribution, LoadCurve, Profile, Series, Top};
+use crate::{
+    ledger::engine::EngineSummary,
+    record::{Elapsed, Outcome, Record, Usd},
+    task::Waste,
+};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Scorecard {
+    pub since: Timestamp,
+    pub until: Timestamp,
+    pub by: Vec<Dimension>,
+    #[serde(rename = "where")]
+    pub conditions: Vec<String>,
+    pub profile: Option<Profile>,
+    /// A group's `requests` are attempts.
+    pub counts_attempts: bool,
+    /// Records of the window were dropped or have expired.
+    pub incomplete: bool,
+    pub notes: Vec<Note>,
+    pub groups: Vec<Group>,
+    /// All groups as one.
+    pub total: Group,
+    pub hourly_backends: Vec<HourlyBackend>,
+    pub engines: Vec<EngineSummary>,
+    pub load: Vec<LoadCurve>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slowest_requests: Vec<SlowRequest>,
+    #[serde(skip)]
+    pub series: Series,
+    #[serde(skip)]
+    pub top: Top,
+}
+
+/// Something that the reader must know to trust the figures.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Note {
+    pub kind: &'static str,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Group {
+    #[serde(serialize_with = "as_map")]
+    pub key: Vec<(Dimension, String)>,
+    pub requests: u64,
+    #[serde(serialize_with = "as_map")]
+    pub outcomes: Vec<(Outcome, u64)>,
+    pub errors: u64,
+    pub error_rate: Option<f64>,
+
+    pub ttft_ms: Distribution,
+    pub no_first_token_ms: Distribution,
+    pub first_answer_ms: Distribution,
+    pub itl_ms: Distribution,
+    pub tpot_ms: Distribution,
+    pub max_gap_ms: Distribution,
+    pub caller_wait_ms: Distribution,
+    pub total_ms: Distribution,
+    pub dispatch_ms: Distribution,
+    pub engine_queue_ms: Distribution,
+    pub engine_prefill_ms: Distribution,
+    pub engine_decode_ms: Distribution,
+    /// The part of an attempt's wait for its first token that the engine's own timings do not explain.
+    pub outside_engine_ms: Distribution,
+    pub task_duration_ms: Distribution,
+    /// Such as `ttft_ms.p99`.
+    pub few_samples: Vec<String>,
+
+    pub tokens_per_event: Option<f64>,
+    pub below_reading_speed_share: Option<f64>,
+    pub slo_attainment: Option<f64>,
+    /// Attainment reached the SLO's percentile.
+    pub slo_held: Option<bool>,
+
+    /// From the first arrival to the last ending: what rates divide by.
+    pub elapsed_ms: Option<Elapsed>,
+    pub input_tokens: u64,
+    pub cached_input_tokens: u64,
+    pub output_tokens: u64,
+    pub requests_per_s: Option<f64>,
+    pub output_tokens_per_s: Option<f64>,
+    pub goodput_tokens_per_s: Option<f64>,
+
+    pub tasks: TaskCounts,
+    pub pass_rate: Option<f64>,
+    pub successes_per_hour: Option<f64>,
+    pub reported_verdict_share: Option<f64>,
+    pub tasks_with_slow_request_share: Option<f64>,
+
+    pub cost_usd: Option<Usd>,
+    pub wasted_cost_usd: Option<Usd>,
+    pub waste_usd: Option<Waste>,
+    pub idle_cost_usd: Usd,
+    pub estimated_cost_share: Option<f64>,
+    pub unpriced_requests: u64,
+    pub cost_is_partial: bool,
+    /// No share of an hourly price is still to come.
+    pub cost_is_final: bool,
+    pub task_cost_usd: Option<Usd>,
+    pub cost_per_successful_task_usd: Option<Usd>,
+    pub cost_per_reported_success_usd: Option<Usd>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct TaskCounts {
+    pub success: u64,
+    pub failure: u64,
+    pub abandoned: u64,
+    pub unknown: u64,
+    pub open: u64,
+    /// Those of the first four whose verdict was reported.
+    pub reported: u64,
+}
+
+/// A backend that is paid by the hour, whatever the filter.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct HourlyBackend {
+    pub backend: String,
+    /// Summed over its instances.
+    pub hours_watched: f64,
+    pub hours_unwatched: f64,
+    pub mean_concurrency: Option<f64>,
+    pub allocated_cost_usd: Usd,
+    pub idle_cost_usd: Usd,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct SlowRequest {
+    pub id: String,
+    pub task_id: String,
+    pub model: Option<String>,
+    pub outcome: Outcome,
+    pub first_token_ms: Option<Elapsed>,
+    pub total_ms: Elapsed,
+}
+
+impl From<&Record> for SlowRequest {
+    fn from(record: &Record) -> Self {
+        Self {
+            id: record.id.to_string(),
+            task_id: record.task_id.clone(),
+            model: record.model.clone(),
+            outcome: record.outcome,
+            first_token_ms: record.first_token,
+            total_ms: record.total,
+        }
+    }
+}
+
+impl TaskCounts {
+    /// Those that are known to have passed or not.
+    pub fn judged(&self) -> u64 {
+        self.success + self.failure + self.abandoned
+    }
+
+    pub fn settled(&self) -> u64 {
+        self.judged() + self.unknown
+    }
+}
+
+impl Group {
+    /// Its values, joined: `small-1 / 2026-03-01`.
+    pub fn name(&self) -> String {
+        self.key.iter().map(|(_, value)| value.as_str()).collect::<Vec<_>>().join(" / ")
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.requests + self.tasks.settled() + self.tasks.open == 0 && self.idle_cost_usd == Usd::ZERO
+    }
+
+    /// Its costs are to be shown with "at least".
+    pub fn cost_is_lower_bound(&self) -> bool {
+        self.cost_is_partial || !self.cost_is_final
+    }
+
+    /// Each with the name of its field.
+    pub fn distributions(&self) -> [(&'static str, &Distribution); 14] {
+        [
+            ("ttft_ms", &self.ttft_ms),
+            ("no_first_token_ms", &self.no_first_token_ms),
+            ("first_answer_ms", &self.first_answer_ms),
+            ("itl_ms", &self.itl_ms),
+            ("tpot_ms", &self.tpot_ms),
+            ("max_gap_ms", &self.max_gap_ms),
+            ("caller_wait_ms", &self.caller_wait_ms),
+            ("total_ms", &self.total_ms),
+            ("dispatch_ms", &self.dispatch_ms),
+            ("engine_queue_ms", &self.engine_queue_ms),
+            ("engine_prefill_ms", &self.engine_prefill_ms),
+            ("engine_decode_ms", &self.engine_decode_ms),
+            ("outside_engine_ms", &self.outside_engine_ms),
+            ("task_duration_ms", &self.task_duration_ms),
+        ]
+    }
+}
+
+fn as_map<S: Serializer>(pairs: &[(impl Serialize, impl Serialize)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(pairs.iter().map(|(key, value)| (key, value)))
+}

@@ -1,0 +1,95 @@
+//! The main figures over time, from the first request in the window to its end.
+
+use jiff::Timestamp;
+
+use super::{Distribution, Histogram, row::Row, spend::Spend, window::time_at};
+use crate::record::{Elapsed, Usd};
+
+const MAX_POINTS: i64 = 90;
+/// In seconds. Beyond these, whole days.
+const STEPS: [i64; 15] = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1200, 3600, 7200, 21_600, 43_200];
+
+#[derive(Clone, Debug, Default)]
+pub struct Series {
+    pub step: Elapsed,
+    /// One for each step, with or without traffic. Requests count where they arrived.
+    pub points: Vec<Point>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Point {
+    pub at: Timestamp,
+    pub requests: u64,
+    pub errors: u64,
+    pub output_tokens: u64,
+    pub ttft_ms: Distribution,
+    pub itl_ms: Distribution,
+    pub cost_usd: Option<Usd>,
+    pub wasted_cost_usd: Option<Usd>,
+    pub idle_cost_usd: Usd,
+}
+
+#[derive(Clone, Default)]
+struct Step {
+    requests: u64,
+    errors: u64,
+    output: u64,
+    ttft: Histogram,
+    itl: Histogram,
+    spend: Spend,
+    idle: Usd,
+}
+
+/// Times are microseconds since 1970.
+pub(super) struct SeriesTally {
+    pub start: i64,
+    pub step: i64,
+    steps: Vec<Step>,
+}
+
+impl SeriesTally {
+    pub fn new(first: i64, until: i64) -> Self {
+        let seconds = (until - first).max(1) / 1_000_000;
+        let fits = STEPS.into_iter().find(|step| seconds < step * (MAX_POINTS - 1));
+        let step = fits.unwrap_or((seconds / 86_400 / (MAX_POINTS - 1) + 1) * 86_400) * 1_000_000;
+        let start = first - first.rem_euclid(step);
+        let count = (until - start).max(1).unsigned_abs().div_ceil(step.unsigned_abs());
+        Self { start, step, steps: vec![Step::default(); count as usize] }
+    }
+
+    fn step_at(&mut self, at: i64) -> Option<&mut Step> {
+        let index = usize::try_from((at - self.start).div_euclid(self.step)).ok()?.min(self.steps.len() - 1);
+        self.steps.get_mut(index)
+    }
+
+    pub fn add(&mut self, row: &Row<'_>, task_failed: bool) {
+        let Some(step) = self.step_at(row.request.arrived_at) else { return };
+        step.requests += 1;
+        step.errors += u64::from(row.is_error());
+        step.output = step.output.saturating_add(row.output());
+        row.timings.first_token.inspect(|&micros| step.ttft.add(micros));
+        row.gaps.inspect(|&gaps| step.itl.add_gaps(gaps, row.timings.max_gap));
+        step.spend.add(row, task_failed);
+    }
+
+    pub fn add_idle(&mut self, at: i64, cost: Usd) {
+        if let Some(step) = self.step_at(at) {
+            step.idle += cost;
+        }
+    }
+
+    pub fn finish(self) -> Series {
+        let points = self.steps.into_iter().zip(0..).map(|(step, index)| Point {
+            at: time_at(self.start + index * self.step),
+            requests: step.requests,
+            errors: step.errors,
+            output_tokens: step.output,
+            ttft_ms: step.ttft.into(),
+            itl_ms: step.itl.into(),
+            cost_usd: step.spend.cost.known(),
+            wasted_cost_usd: step.spend.cost.known().map(|_| step.spend.waste.total()),
+            idle_cost_usd: step.idle,
+        });
+        Series { step: Elapsed::from_micros(self.step.unsigned_abs()), points: points.collect() }
+    }
+}

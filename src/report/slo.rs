@@ -1,0 +1,89 @@
+//! Whether a request kept to its service level objective. Reports and metrics both ask here.
+
+use super::histogram::{nearest_rank, value_at_rank};
+use crate::{
+    config::{Config, Slo},
+    ledger::summary::{GapCounts, Timings, bucket_of, gap_counts},
+    record::{Elapsed, Outcome, Record},
+};
+
+/// `None` where there is no SLO, or the request is left out: it was not streamed, or cancelled within every limit.
+pub fn judge(config: &Config, record: &Record) -> Option<bool> {
+    let slo = of_route(config, record.route.as_deref()).filter(|_| record.streamed)?;
+    let gaps = if slo.itl.is_some() { gap_counts(&record.gaps) } else { Vec::new() };
+    is_met(slo, record.outcome, record.is_served(), &Timings::of(record), GapCounts::read(&gaps))
+}
+
+/// From the `model` pattern of a route.
+pub(super) fn of_route<'a>(config: &'a Config, pattern: Option<&str>) -> Option<&'a Slo> {
+    let route = pattern.and_then(|pattern| {
+        config.routes.iter().find(|route| route.model.pattern_chars().iter().copied().eq(pattern.chars()))
+    });
+    route.and_then(|route| route.slo.as_ref()).or(config.slo.as_ref())
+}
+
+#[inline]
+pub(super) fn is_met(
+    slo: &Slo,
+    outcome: Outcome,
+    is_served: bool,
+    timings: &Timings,
+    gaps: Option<GapCounts<'_>>,
+) -> Option<bool> {
+    let is_cancelled = outcome == Outcome::Cancelled;
+    let passed = |limit: Option<Elapsed>, time: Option<u64>| limit.zip(time).is_some_and(|(limit, time)| time > limit.micros());
+    // A client that left may have been waiting in a gap that no token ended.
+    let open_gap = timings.last_token.filter(|_| is_cancelled).map(|last| timings.total.saturating_sub(last));
+    let was_late = passed(slo.ttft, timings.first_token.or(Some(timings.total)))
+        || passed(slo.first_answer, timings.first_answer.or(Some(timings.total)))
+        || passed(slo.tpot, timings.tpot)
+        || passed(slo.max_gap, timings.max_gap.max(open_gap))
+        || slo.itl.zip(gaps).is_some_and(|(limit, gaps)| gaps_passed(limit, slo.percentile, gaps));
+    (was_late || !is_cancelled).then_some(is_served && !was_late)
+}
+
+fn gaps_passed(limit: Elapsed, percentile: f64, gaps: GapCounts<'_>) -> bool {
+    let limit = bucket_of(limit.micros());
+    gaps.highest > limit && {
+        let rank = nearest_rank(percentile, gaps.steps().map(|(_, count)| count).sum());
+        value_at_rank(gaps.steps(), rank).is_some_and(|index| gaps.lowest + index > limit)
+    }
+}
+
+/// Counts of the requests that were judged.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Attainment {
+    pub judged: u64,
+    pub met: u64,
+    /// The sum of the percentiles of their SLOs, which may differ by route, in millionths.
+    due: u64,
+}
+
+impl Attainment {
+    #[inline]
+    pub fn add(&mut self, slo: &Slo, is_met: bool) {
+        self.judged += 1;
+        self.met += u64::from(is_met);
+        self.due += (slo.percentile * 1e4 + 0.5) as u64;
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.judged += other.judged;
+        self.met += other.met;
+        self.due += other.due;
+    }
+
+    pub fn share(&self) -> Option<f64> {
+        super::ratio(self.met, self.judged)
+    }
+
+    pub fn held(&self) -> Option<bool> {
+        (self.judged > 0).then_some(self.met * 1_000_000 >= self.due)
+    }
+
+    /// Too few for the percentile to allow a single miss. An SLO for every request is given as many as p99.
+    pub fn is_thin(&self) -> bool {
+        let allowed = self.judged * 1_000_000 - self.due;
+        if allowed == 0 { self.judged < 100 } else { allowed < 1_000_000 }
+    }
+}

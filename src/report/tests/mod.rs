@@ -1,0 +1,1 @@
+//! Each rule of the scorecard, on records made by hand.

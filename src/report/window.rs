@@ -1,0 +1,72 @@
+//! `--since` and `--until`.
+
+use anyhow::{Result, anyhow, ensure};
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
+
+use crate::record::Elapsed;
+
+pub(super) const MICROS_A_DAY: i64 = 86_400_000_000;
+const DEFAULT_SINCE: &str = "24h";
+const UNITS: [(char, u64); 5] = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400), ('w', 604_800)];
+
+/// From `since` up to, but not including, `until`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    pub since: Timestamp,
+    pub until: Timestamp,
+}
+
+impl Window {
+    /// The last 24 hours by default.
+    pub fn parse(since: Option<&str>, until: Option<&str>, now: Timestamp) -> Result<Self> {
+        let now = time_at(now.as_microsecond());
+        let window = Self {
+            since: parse_time("since", since.unwrap_or(DEFAULT_SINCE), now)?,
+            until: until.map_or(Ok(now), |text| parse_time("until", text, now))?,
+        };
+        ensure!(
+            window.since < window.until,
+            "the window holds no time: since ({:.0}{}) is not before until ({:.0})",
+            window.since,
+            if since.is_none() { ", by default 24h ago" } else { "" },
+            window.until,
+        );
+        Ok(window)
+    }
+
+    pub fn length(&self) -> Elapsed {
+        Elapsed::between(self.since, self.until)
+    }
+
+    pub(super) fn micros(&self) -> std::ops::Range<i64> {
+        self.since.as_microsecond()..self.until.as_microsecond()
+    }
+}
+
+/// From microseconds since 1970.
+pub(super) fn time_at(micros: i64) -> Timestamp {
+    Timestamp::from_microsecond(micros).unwrap_or(if micros < 0 { Timestamp::MIN } else { Timestamp::MAX })
+}
+
+fn parse_time(flag: &str, text: &str, now: Timestamp) -> Result<Timestamp> {
+    let text = text.trim();
+    time_ago(text, now).or_else(|| start_of_date(text)).or_else(|| text.parse().ok()).ok_or_else(|| {
+        anyhow!(
+            "{flag}: {text:?} is not a time; give a length before now (90s, 15m, 24h, 7d, 2w), a date in UTC \
+             (2026-03-01) or an RFC 3339 time (2026-03-01T09:30:00Z)"
+        )
+    })
+}
+
+fn time_ago(text: &str, now: Timestamp) -> Option<Timestamp> {
+    let (number, seconds) = UNITS.iter().find_map(|&(unit, seconds)| Some((text.strip_suffix(unit)?, seconds)))?;
+    let is_plain = number.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let micros = number.parse::<f64>().ok().filter(|_| is_plain)? * seconds as f64 * 1e6;
+    Some(time_at(now.as_microsecond().saturating_sub(micros as i64).max(0)))
+}
+
+/// A time without an offset is not taken for its date, although jiff would.
+pub(super) fn start_of_date(text: &str) -> Option<Timestamp> {
+    let date: Date = text.parse().ok().filter(|date: &Date| date.to_string() == text)?;
+    TimeZone::UTC.to_timestamp(date.at(0, 0, 0, 0)).ok()
+}
