@@ -4,6 +4,8 @@ mod evidence;
 mod intervals;
 mod measures;
 mod sample;
+#[cfg(test)]
+mod tests;
 mod work;
 
 use anyhow::{Result, bail, ensure};

@@ -27,11 +27,10 @@ pub fn write(document: &Document, has_styles: bool) -> String {
     let mut screen = Screen { text: String::new(), has_styles };
     let mut previous = None;
     for part in &document.parts {
-        let follows_its_kind = match (previous.replace(part), part) {
-            (None, _) | (Some(Part::Title(_) | Part::Text(_)), Part::Text(_)) => true,
-            (Some(Part::Warning(_)), Part::Warning(_)) | (Some(Part::Footnote(_)), Part::Footnote(_)) => true,
-            _ => false,
-        };
+        let follows_its_kind = matches!(
+            (previous.replace(part), part),
+            (None, _) | (Some(Part::Title(_) | Part::Text(_)), Part::Text(_)) | (Some(Part::Warning(_)), Part::Warning(_)) | (Some(Part::Footnote(_)), Part::Footnote(_))
+        );
         if !follows_its_kind {
             screen.line("", Style::Plain);
         }
