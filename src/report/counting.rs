@@ -52,7 +52,10 @@ impl<'a> Sorter<'a> {
     #[inline]
     fn slo(&mut self, names: &Names, request: &RequestSummary) -> Option<&'a Slo> {
         self.slos.get(names, request.route, || {
-            slo::of_route(self.config, if let Value::One(pattern) = names.value(request.route) { Some(pattern) } else { None })
+            slo::of_route(
+                self.config,
+                if let Value::One(pattern) = names.value(request.route) { Some(pattern) } else { None },
+            )
         })
     }
 
@@ -69,7 +72,8 @@ impl<'a> Sorter<'a> {
         // A request that the proxy refused has no attempt, and must not vanish for that.
         let attempts = if self.counts_attempts { request.attempts.len() } else { 0 };
         for index in 0..attempts.max(1) {
-            let row = if attempts == 0 { Row::whole(request, gaps, slo) } else { Row::attempt(request, index, gaps, slo) };
+            let row =
+                if attempts == 0 { Row::whole(request, gaps, slo) } else { Row::attempt(request, index, gaps, slo) };
             let group = self.grouping.of_row(names, &row);
             self.idle.add(names, &row, group, fate);
             visit(&row, group, fate.is_failed);

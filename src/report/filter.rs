@@ -38,7 +38,9 @@ impl Filter {
     /// The conditions as `parse` takes them.
     pub fn texts(&self) -> Vec<String> {
         let conditions = self.conditions.iter();
-        conditions.flat_map(|(dimension, values)| values.iter().map(move |value| format!("{dimension}={value}"))).collect()
+        conditions
+            .flat_map(|(dimension, values)| values.iter().map(move |value| format!("{dimension}={value}")))
+            .collect()
     }
 
     /// A request has the backend, served model, prompt size and concurrency of its last attempt.

@@ -39,15 +39,23 @@ pub(super) struct IdleShares {
 
 impl IdleShares {
     pub fn new(query: &Query) -> Self {
-        let period = [Dimension::Day, Dimension::Month].into_iter().find(|time| query.dimensions().any(|used| used == time));
-        Self { period, recent: (i64::MIN, 0), backends: Numbering::default(), weights: BTreeMap::new(), busy_micros: Vec::new() }
+        let period =
+            [Dimension::Day, Dimension::Month].into_iter().find(|time| query.dimensions().any(|used| used == time));
+        Self {
+            period,
+            recent: (i64::MIN, 0),
+            backends: Numbering::default(),
+            weights: BTreeMap::new(),
+            busy_micros: Vec::new(),
+        }
     }
 
     fn period_of(&mut self, at: i64) -> i64 {
         let Some(period) = &self.period else { return 0 };
         let day = at.div_euclid(MICROS_A_DAY);
         if self.recent.0 != day {
-            let day_of_month = if *period == Dimension::Month { TimeZone::UTC.to_datetime(time_at(at)).day() } else { 1 };
+            let day_of_month =
+                if *period == Dimension::Month { TimeZone::UTC.to_datetime(time_at(at)).day() } else { 1 };
             self.recent = (day, (day - i64::from(day_of_month - 1)) * MICROS_A_DAY);
         }
         self.recent.1
@@ -81,7 +89,9 @@ impl IdleShares {
         let mut parts = Vec::new();
         for ((backend, period), idle) in totals {
             let Some(weights) = self.weights_of(backend, period) else {
-                parts.extend(grouping.of_unused(backend, period).map(|group| (group, Idle { cost: idle, ..Idle::default() })));
+                parts.extend(
+                    grouping.of_unused(backend, period).map(|group| (group, Idle { cost: idle, ..Idle::default() })),
+                );
                 continue;
             };
             let whole = weights.values().map(|weight| weight.cost).sum();

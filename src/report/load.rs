@@ -132,7 +132,10 @@ impl Load {
             let levels: Vec<_> = used.map(|(level, &(_, band))| level.clone().finish(band)).collect();
             // A level with enough samples is better evidence than a faster one without.
             let best = levels.iter().filter(|level| level.slo_held == Some(true)).max_by(|one, other| {
-                other.few_samples.cmp(&one.few_samples).then(one.output_tokens_per_s.total_cmp(&other.output_tokens_per_s))
+                other
+                    .few_samples
+                    .cmp(&one.few_samples)
+                    .then(one.output_tokens_per_s.total_cmp(&other.output_tokens_per_s))
             });
             LoadCurve { backend, best_within_slo: best.cloned(), levels }
         });

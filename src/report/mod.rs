@@ -116,7 +116,10 @@ fn notes_on(query: &Query, total: &Group, has_overflowed: bool) -> Vec<Note> {
     if total.unpriced_requests > 0 {
         let noun = if query.counts_attempts() { "attempt" } else { "request" };
         let (count, all) = (text::count(total.unpriced_requests), text::counted(total.requests, noun));
-        note("unpriced", format!("Unpriced: {count} of {all}. Add [prices] or hourly_usd, and run `streamgauge reprice`."));
+        note(
+            "unpriced",
+            format!("Unpriced: {count} of {all}. Add [prices] or hourly_usd, and run `streamgauge reprice`."),
+        );
     }
     if !total.cost_is_final {
         note("cost_pending", "The newest shares of an hourly price are not known yet.".into());

@@ -48,7 +48,8 @@ impl<'a> Row<'a> {
         let delivered = if is_last { request.timings } else { Timings::default() };
         let first_token = own(attempt.first_token);
         // The answer is timed at delivery alone, so it is placed by its distance from the first token.
-        let thinking = delivered.first_answer.zip(delivered.first_token).map(|(answer, token)| answer.saturating_sub(token));
+        let thinking =
+            delivered.first_answer.zip(delivered.first_token).map(|(answer, token)| answer.saturating_sub(token));
         let timings = Timings {
             first_token,
             first_answer: first_token.zip(thinking).map(|(token, thinking)| token.saturating_add(thinking)),

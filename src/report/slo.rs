@@ -31,7 +31,8 @@ pub(super) fn is_met(
     gaps: Option<GapCounts<'_>>,
 ) -> Option<bool> {
     let is_cancelled = outcome == Outcome::Cancelled;
-    let passed = |limit: Option<Elapsed>, time: Option<u64>| limit.zip(time).is_some_and(|(limit, time)| time > limit.micros());
+    let passed =
+        |limit: Option<Elapsed>, time: Option<u64>| limit.zip(time).is_some_and(|(limit, time)| time > limit.micros());
     // A client that left may have been waiting in a gap that no token ended.
     let open_gap = timings.last_token.filter(|_| is_cancelled).map(|last| timings.total.saturating_sub(last));
     let was_late = passed(slo.ttft, timings.first_token.or(Some(timings.total)))

@@ -137,8 +137,12 @@ impl Tally {
             self.note(Time::EngineQueue, queue);
             self.note(Time::EnginePrefill, prefill);
             self.note(Time::EngineDecode, decode);
-            let explained = prefill.map(|prefill| attempt.started.saturating_add(prefill).saturating_add(queue.unwrap_or(0)));
-            self.note(Time::OutsideEngine, attempt.first_token.zip(explained).map(|(at, known)| at.saturating_sub(known)));
+            let explained =
+                prefill.map(|prefill| attempt.started.saturating_add(prefill).saturating_add(queue.unwrap_or(0)));
+            self.note(
+                Time::OutsideEngine,
+                attempt.first_token.zip(explained).map(|(at, known)| at.saturating_sub(known)),
+            );
         }
     }
 
@@ -221,7 +225,9 @@ impl Tally {
             wasted_cost_usd: cost.map(|_| spend.waste.total()),
             waste_usd: cost.map(|_| spend.waste),
             idle_cost_usd: self.idle.cost,
-            estimated_cost_share: cost.filter(|&cost| cost > Usd::ZERO).map(|cost| spend.estimated.to_f64() / cost.to_f64()),
+            estimated_cost_share: cost
+                .filter(|&cost| cost > Usd::ZERO)
+                .map(|cost| spend.estimated.to_f64() / cost.to_f64()),
             unpriced_requests: spend.cost.unpriced,
             cost_is_partial: spend.cost.unpriced + tasks.cost.unpriced > 0,
             cost_is_final: spend.cost.pending + tasks.cost.pending == 0,

@@ -13,7 +13,8 @@ pub fn for_terminal(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unsafe) {
         return text.into();
     }
-    let spell = |character| if is_unsafe(character) { character.escape_default().to_string() } else { character.into() };
+    let spell =
+        |character| if is_unsafe(character) { character.escape_default().to_string() } else { character.into() };
     text.chars().map(spell).collect::<String>().into()
 }
 
@@ -31,9 +32,8 @@ pub fn for_markdown(text: &str) -> String {
     for (at, character) in text.char_indices() {
         // Bare addresses would become links.
         let opens_link = text[at..].starts_with("://") || (character == '.' && text[..at].ends_with("www"));
-        let is_within_word = || {
-            text[..at].ends_with(char::is_alphanumeric) && text[at + 1..].starts_with(char::is_alphanumeric)
-        };
+        let is_within_word =
+            || text[..at].ends_with(char::is_alphanumeric) && text[at + 1..].starts_with(char::is_alphanumeric);
         match character {
             '<' => escaped.push_str("&lt;"),
             '>' => escaped.push_str("&gt;"),

@@ -67,7 +67,10 @@ pub(super) struct TopTally {
 
 impl TopTally {
     pub fn new(limit: usize) -> Self {
-        Self { requests: std::array::from_fn(|_| Leaders::new(limit)), tasks: std::array::from_fn(|_| Leaders::new(limit)) }
+        Self {
+            requests: std::array::from_fn(|_| Leaders::new(limit)),
+            tasks: std::array::from_fn(|_| Leaders::new(limit)),
+        }
     }
 
     pub fn add(&mut self, row: &Row<'_>) {

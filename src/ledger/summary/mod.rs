@@ -11,6 +11,7 @@ mod names;
 mod pack;
 mod read;
 mod request;
+mod rows;
 mod task;
 mod timings;
 mod touched;

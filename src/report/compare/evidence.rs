@@ -51,7 +51,13 @@ impl Evidence {
     }
 
     /// In the same snapshot of the ledger as `comparison` was made in.
-    pub fn save(&self, ledger: &mut Ledger, config: &Config, question: &Question, comparison: &Comparison) -> Result<()> {
+    pub fn save(
+        &self,
+        ledger: &mut Ledger,
+        config: &Config,
+        question: &Question,
+        comparison: &Comparison,
+    ) -> Result<()> {
         let save = |ledger: &mut Ledger| {
             fs::create_dir_all(&self.dir)?;
             let texts = [
@@ -59,7 +65,10 @@ impl Evidence {
                 ("settings.json", serde_json::to_string_pretty(&settings(config, question))? + "\n"),
                 ("comparison.json", render(comparison, Format::Json)?),
                 ("comparison.md", render(comparison, Format::Markdown)?),
-                ("notes.md", self.notes.as_ref().map_or(NOTES_TO_WRITE.to_owned(), |notes| format!("{}\n", notes.trim_end()))),
+                (
+                    "notes.md",
+                    self.notes.as_ref().map_or(NOTES_TO_WRITE.to_owned(), |notes| format!("{}\n", notes.trim_end())),
+                ),
             ];
             for (name, text) in texts {
                 File::create_new(self.dir.join(name))?.write_all(text.as_bytes())?;
@@ -79,7 +88,8 @@ fn save_records(dir: &Path, ledger: &mut Ledger, question: &Question) -> Result<
     ledger.scan_requests(window.clone(), Gaps::With, |entry| {
         let record: &Record = &entry.record;
         for (side, filter) in &sides {
-            let has_attempt = counts_attempts && record.attempts.iter().any(|attempt| filter.matches_attempt(record, attempt));
+            let has_attempt =
+                counts_attempts && record.attempts.iter().any(|attempt| filter.matches_attempt(record, attempt));
             if has_attempt || filter.matches_request(record) {
                 write_line(&mut file, Line { side, warmup: is_warmup(&label.of_record(record, None)), item: record })?;
             }
@@ -90,7 +100,9 @@ fn save_records(dir: &Path, ledger: &mut Ledger, question: &Question) -> Result<
 
     let mut file = BufWriter::new(File::create_new(dir.join("tasks.jsonl"))?);
     ledger.scan_tasks(window, |task| {
-        let Some((side, _)) = sides.iter().find(|(_, filter)| filter.matches_task(&task.traits, task.ended_at)) else { return Ok(()) };
+        let Some((side, _)) = sides.iter().find(|(_, filter)| filter.matches_task(&task.traits, task.ended_at)) else {
+            return Ok(());
+        };
         let warmup = is_warmup(&label.of_task(&Traits::read(&task.traits).unwrap_or_default(), task.ended_at));
         write_line(&mut file, Line { side, warmup, item: &task })
     })?;
@@ -105,16 +117,19 @@ fn write_line(file: &mut impl Write, line: Line<'_, impl Serialize>) -> Result<(
 /// With the window spelt out, so that it gives the same result tomorrow.
 fn command(ledger: &str, question: &Question) -> String {
     let Question { window, filter, by, values } = question;
-    let flags = [("ledger", ledger.to_owned()), ("since", window.since.to_string()), ("until", window.until.to_string())];
+    let flags =
+        [("ledger", ledger.to_owned()), ("since", window.since.to_string()), ("until", window.until.to_string())];
     let flags = flags.into_iter().chain(filter.texts().into_iter().map(|condition| ("where", condition)));
-    let mut words: Vec<_> = flags.chain([("by", by.to_string())]).map(|(flag, value)| format!("--{flag} {}", for_shell(&value))).collect();
+    let mut words: Vec<_> =
+        flags.chain([("by", by.to_string())]).map(|(flag, value)| format!("--{flag} {}", for_shell(&value))).collect();
     words.extend(values.iter().any(|value| value.starts_with('-')).then(|| "--".to_owned()));
     words.extend(values.iter().map(|value| for_shell(value)));
     format!("streamgauge compare {}\n", words.join(" "))
 }
 
 fn for_shell(word: &str) -> String {
-    let is_plain = !word.is_empty() && word.chars().all(|character| character.is_ascii_alphanumeric() || "+,-./:=@_".contains(character));
+    let is_plain = !word.is_empty()
+        && word.chars().all(|character| character.is_ascii_alphanumeric() || "+,-./:=@_".contains(character));
     if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 

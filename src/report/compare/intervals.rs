@@ -55,7 +55,9 @@ impl Resampled {
     /// `(fixed + the sum of the first parts) / the sum of the second`
     pub fn ratio(units: &[(f64, f64)], fixed: f64, random: &mut fastrand::Rng) -> Option<Self> {
         let ratio = Self::new(units.len(), random, |drawn| {
-            let sum = |part: fn(&(f64, f64)) -> f64| units.iter().zip(drawn).map(|(unit, &times)| part(unit) * times as f64).sum::<f64>();
+            let sum = |part: fn(&(f64, f64)) -> f64| {
+                units.iter().zip(drawn).map(|(unit, &times)| part(unit) * times as f64).sum::<f64>()
+            };
             (fixed + sum(|unit| unit.0)) / sum(|unit| unit.1)
         });
         ratio.value.is_finite().then_some(ratio)
@@ -70,7 +72,8 @@ impl Resampled {
     pub fn interval(&self) -> [f64; 2] {
         let tail = (self.draws.len() as f64 * (1.0 - CONFIDENCE) / 2.0) as usize;
         [1.0, -1.0].map(|side: f64| {
-            let mut draws: Vec<_> = self.draws.iter().map(|draw| if draw.is_nan() { f64::NEG_INFINITY } else { draw * side }).collect();
+            let mut draws: Vec<_> =
+                self.draws.iter().map(|draw| if draw.is_nan() { f64::NEG_INFINITY } else { draw * side }).collect();
             *draws.select_nth_unstable_by(tail, f64::total_cmp).1 * side
         })
     }

@@ -118,7 +118,11 @@ impl Reading {
         Self { value: draws.value, interval: draws.interval(), draws: Some(draws), has_enough }
     }
 
-    fn percentile<'a>(units: impl Iterator<Item = &'a Histogram>, percentile: f64, random: &mut fastrand::Rng) -> Option<Self> {
+    fn percentile<'a>(
+        units: impl Iterator<Item = &'a Histogram>,
+        percentile: f64,
+        random: &mut fastrand::Rng,
+    ) -> Option<Self> {
         let units: Vec<_> = units.filter(|unit| unit.count() > 0).collect();
         let beyond = units.iter().map(|unit| unit.count()).sum::<u64>() as f64 * (100.0 - percentile) / 100.0;
         let has_enough = units.len() >= LEAST_UNITS && beyond >= LEAST_BEYOND;
@@ -163,8 +167,12 @@ impl Kind {
     fn read(self, sample: &Sample, whole: &Tally, group: &Group, random: &mut fastrand::Rng) -> Option<Reading> {
         let (requests, tasks) = (sample.requests.iter(), sample.tasks.iter().map(|unit| &unit.tasks));
         match self {
-            Self::Latency(time, percentile) => Reading::percentile(requests.map(|unit| unit.time(time)), percentile, random),
-            Self::TaskDuration(percentile) => Reading::percentile(tasks.map(|unit| &unit.durations), percentile, random),
+            Self::Latency(time, percentile) => {
+                Reading::percentile(requests.map(|unit| unit.time(time)), percentile, random)
+            }
+            Self::TaskDuration(percentile) => {
+                Reading::percentile(tasks.map(|unit| &unit.durations), percentile, random)
+            }
             Self::Throughput => {
                 let units = requests.map(|unit| (unit.sum(Sum::Output) as f64, unit.sum(Sum::Micros) as f64 / 1e6));
                 Reading::ratio(units, 0.0, random).filter(|_| group.output_tokens > 0 || group.errors > 0)
@@ -175,8 +183,11 @@ impl Kind {
                 Some(Reading { value, interval: intervals::of_share(part, whole), draws: None, has_enough })
             }
             Self::Cost => {
-                let units = tasks.map(|unit| (unit.cost.known().unwrap_or_default().to_f64(), unit.counts.success as f64));
-                group.cost_per_successful_task_usd.and_then(|_| Reading::ratio(units, group.idle_cost_usd.to_f64(), random))
+                let units =
+                    tasks.map(|unit| (unit.cost.known().unwrap_or_default().to_f64(), unit.counts.success as f64));
+                group
+                    .cost_per_successful_task_usd
+                    .and_then(|_| Reading::ratio(units, group.idle_cost_usd.to_f64(), random))
             }
         }
     }
@@ -212,7 +223,8 @@ pub(super) fn of(sides: [(&Sample, &Group); 2]) -> Vec<Measure> {
         let [a, b] = [0, 1].map(|side| kind.read(sides[side].0, &wholes[side], sides[side].1, &mut random));
         a.as_ref().or(b.as_ref())?;
         let both = a.as_ref().zip(b.as_ref()).map(|(a, b)| (a, b, b.minus(a)));
-        let estimate = |reading: Option<&Reading>| reading.map(|reading| reading.estimate(kind.unit())).unwrap_or_default();
+        let estimate =
+            |reading: Option<&Reading>| reading.map(|reading| reading.estimate(kind.unit())).unwrap_or_default();
         let mut measure = Measure {
             name,
             label,
@@ -234,7 +246,8 @@ impl Measure {
     /// Only the intervals of money come from floating point.
     fn take_exact_costs(&mut self, groups: [&Group; 2]) {
         let [a, b] = groups.map(|group| group.cost_per_successful_task_usd);
-        [self.a.value, self.b.value, self.difference.value] = [a, b, a.zip(b).map(|(a, b)| b - a)].map(|usd| usd.map(Amount::Money));
+        [self.a.value, self.b.value, self.difference.value] =
+            [a, b, a.zip(b).map(|(a, b)| b - a)].map(|usd| usd.map(Amount::Money));
         if groups.iter().any(|group| group.cost_is_lower_bound()) {
             (self.finding, self.difference) = (Finding::CostIncomplete, Estimate::default());
         }

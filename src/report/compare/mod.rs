@@ -12,11 +12,11 @@ use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use self::sample::Sample;
 pub use self::{
     evidence::Evidence,
     measures::{Amount, Finding, Measure, Unit},
 };
-use self::sample::Sample;
 use super::{
     Dimension, Filter, Group, Note, Query, Window, counting::Sorter, idle::IdleStretch, setting::Setting, text,
 };
@@ -76,9 +76,13 @@ pub fn compare(ledger: &mut Ledger, config: &Config, question: &Question) -> Res
         let setting = Setting::read(ledger, question.window)?;
         let mut sampling = Sampling::new(config, question, setting.has_idle_cost());
         summary::read_tasks(ledger, question.window.micros(), |names, task| sampling.task(names, task))?;
-        summary::read_requests(ledger, question.window.micros(), |names, request, gaps| sampling.request(names, request, gaps))?;
+        summary::read_requests(ledger, question.window.micros(), |names, request, gaps| {
+            sampling.request(names, request, gaps)
+        })?;
         let samples = sampling.finish(&setting.idle);
-        if let Some((value, sample)) = question.values.iter().zip(&samples).find(|(_, sample)| sample.requests.is_empty()) {
+        if let Some((value, sample)) =
+            question.values.iter().zip(&samples).find(|(_, sample)| sample.requests.is_empty())
+        {
             bail!(question.nothing_for(value, sample, ledger, config)?);
         }
         Ok(Comparison::new(question, samples, setting.notes))
@@ -109,16 +113,27 @@ impl Question {
 
     fn nothing_for(&self, value: &str, sample: &Sample, ledger: &mut Ledger, config: &Config) -> Result<String> {
         if sample.warmup_requests > 0 {
-            return Ok(format!("every request with {}={value:?} is labelled warmup=true, so there is nothing to compare", self.by));
+            return Ok(format!(
+                "every request with {}={value:?} is labelled warmup=true, so there is nothing to compare",
+                self.by
+            ));
         }
         let query = Query { by: vec![self.by.clone()], filter: self.filter.clone(), ..Query::new(self.window) };
         let groups = super::scorecard_with(ledger, config, &query, super::Extras::default())?.groups;
-        let seen: Vec<_> = groups.iter().filter(|group| group.requests > 0).map(|group| format!("{:?}", group.name())).collect();
+        let seen: Vec<_> =
+            groups.iter().filter(|group| group.requests > 0).map(|group| format!("{:?}", group.name())).collect();
         Ok(match seen.len() {
-            0 => format!("the window is empty: no request that matches arrived from {:.0} to {:.0}", self.window.since, self.window.until),
+            0 => format!(
+                "the window is empty: no request that matches arrived from {:.0} to {:.0}",
+                self.window.since, self.window.until
+            ),
             count => {
                 let more = if count > 20 { format!(" and {} more", count - 20) } else { String::new() };
-                format!("no request in the window has {}={value:?}; it has {}{more}", self.by, seen[..count.min(20)].join(", "))
+                format!(
+                    "no request in the window has {}={value:?}; it has {}{more}",
+                    self.by,
+                    seen[..count.min(20)].join(", ")
+                )
             }
         })
     }
@@ -202,27 +217,37 @@ impl Comparison {
 fn conclusions(measures: &[Measure], [a, b]: [&Side; 2]) -> Vec<Note> {
     let won = |finding| measures.iter().filter(move |measure| measure.finding == finding);
     let mut notes = Vec::new();
-    for (kind, letter, side, finding) in [("a_better", "A", a, Finding::ABetter), ("b_better", "B", b, Finding::BBetter)] {
+    for (kind, letter, side, finding) in
+        [("a_better", "A", a, Finding::ABetter), ("b_better", "B", b, Finding::BBetter)]
+    {
         let labels: Vec<_> = won(finding).map(|measure| measure.label).collect();
         if !labels.is_empty() {
-            notes.push(Note { kind, message: format!("{letter} ({}) is better on {}.", side.value, labels.join(", ")) });
+            notes
+                .push(Note { kind, message: format!("{letter} ({}) is better on {}.", side.value, labels.join(", ")) });
         }
     }
     if notes.is_empty() {
         notes.push(match won(Finding::NoClearDifference).next() {
-            Some(_) => Note { kind: "no_clear_difference", message: "There is no clear difference in any figure.".into() },
-            None => Note { kind: "too_few_samples", message: "There are too few samples to tell: send at least 5 requests to each.".into() },
+            Some(_) => {
+                Note { kind: "no_clear_difference", message: "There is no clear difference in any figure.".into() }
+            }
+            None => Note {
+                kind: "too_few_samples",
+                message: "There are too few samples to tell: send at least 5 requests to each.".into(),
+            },
         });
     }
 
-    let per_request = measures.iter().find(|measure| measure.unit == Unit::TokensPerS).map(|measure| {
-        [measure.a.value, measure.b.value].map(|amount| amount.map(Amount::to_f64))
-    });
+    let per_request = measures
+        .iter()
+        .find(|measure| measure.unit == Unit::TokensPerS)
+        .map(|measure| [measure.a.value, measure.b.value].map(|amount| amount.map(Amount::to_f64)));
     let overall = [a, b].map(|side| side.group.output_tokens_per_s);
-    let equal = [(per_request.unwrap_or_default(), " for a request"), (overall, "")].into_iter().find_map(|([a, b], of)| {
-        let (a, b) = a.zip(b).filter(|&(a, b)| a > 0.0 && (a - b).abs() <= EQUAL_THROUGHPUT * a.max(b))?;
-        Some(format!("{} and {} tokens a second{of}", text::number(a), text::number(b)))
-    });
+    let equal =
+        [(per_request.unwrap_or_default(), " for a request"), (overall, "")].into_iter().find_map(|([a, b], of)| {
+            let (a, b) = a.zip(b).filter(|&(a, b)| a > 0.0 && (a - b).abs() <= EQUAL_THROUGHPUT * a.max(b))?;
+            Some(format!("{} and {} tokens a second{of}", text::number(a), text::number(b)))
+        });
     let latency_differs = won(Finding::ABetter).chain(won(Finding::BBetter)).any(Measure::is_latency_of_streams);
     if let Some(figures) = equal.filter(|_| latency_differs) {
         let message = format!("Throughput is about equal ({figures}), but latency is not.");

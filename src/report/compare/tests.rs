@@ -40,7 +40,8 @@ fn kinds(notes: &[Note]) -> Vec<&str> {
 
 #[test]
 fn a_fast_starter_and_a_late_burster_are_told_apart_at_equal_throughput() {
-    let comparison = compared(&runs(10, |seed| paced(seed, |token| 300 + 15 * token), |seed| paced(seed, |token| 3000 + 9 * token)));
+    let comparison =
+        compared(&runs(10, |seed| paced(seed, |token| 300 + 15 * token), |seed| paced(seed, |token| 3000 + 9 * token)));
     assert_eq!(comparison.measure("ttft_ms.p50").finding, Finding::ABetter);
     assert_eq!(comparison.measure("itl_ms.p50").finding, Finding::BBetter);
     assert_eq!(comparison.measure("ttft_ms.p95").finding, Finding::TooFewSamples);
@@ -67,7 +68,8 @@ fn like_setups_seldom_differ_although_each_streams_gaps_go_together() {
         let (first, pace) = (random.u64(200..400), random.u64(10..30));
         stream(0, &(0..40).map(|token| first + pace * token).collect::<Vec<_>>())
     };
-    let trials = (0..12).map(|trial| compared(&runs(12, |index| noisy(trial * 100 + index), |index| noisy(trial * 100 + 50 + index))));
+    let trials = (0..12)
+        .map(|trial| compared(&runs(12, |index| noisy(trial * 100 + index), |index| noisy(trial * 100 + 50 + index))));
     assert!(trials.filter(|trial| kinds(&trial.conclusions) == ["no_clear_difference"]).count() >= 11);
 }
 

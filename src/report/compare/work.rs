@@ -62,7 +62,8 @@ impl Mix {
         match values[..] {
             [(only, _)] => only.clone(),
             _ => {
-                let commonest = values.iter().take(2).map(|(value, _)| format!("{value} ({})", text::percent(self.share(value))));
+                let commonest =
+                    values.iter().take(2).map(|(value, _)| format!("{value} ({})", text::percent(self.share(value))));
                 commonest.chain((values.len() > 2).then(|| "others".to_owned())).collect::<Vec<_>>().join(", ")
             }
         }
@@ -107,7 +108,9 @@ impl Work {
             own.add(added.sum, added.count);
         }
         let mixes = [&mut self.output_limits, &mut self.sampling, &mut self.served_models, &mut self.streaming];
-        for (own, added) in mixes.into_iter().zip([other.output_limits, other.sampling, other.served_models, other.streaming]) {
+        for (own, added) in
+            mixes.into_iter().zip([other.output_limits, other.sampling, other.served_models, other.streaming])
+        {
             added.0.iter().for_each(|(value, &count)| own.add(value, count));
         }
     }
@@ -134,11 +137,19 @@ pub(super) fn differences(by: &Dimension, sides: [(&Sample, &Group); 2]) -> Vec<
     let found = [
         ("prompt_size", "prompt sizes", prompts),
         ("output_limit", "output limits", mixes(|work| &work.output_limits)),
-        ("output_size", "answer lengths", numbers(works.map(|work| work.answer_size.value()), SIZE_RATIO, " tokens on average")),
+        (
+            "output_size",
+            "answer lengths",
+            numbers(works.map(|work| work.answer_size.value()), SIZE_RATIO, " tokens on average"),
+        ),
         ("sampling", "sampling settings", mixes(|work| &work.sampling)),
         ("served_model", "served model", mixes(|work| &work.served_models)),
         ("streaming", "streaming", mixes(|work| &work.streaming)),
-        ("concurrency", "concurrency", numbers(works.map(|work| work.concurrency.value()), CONCURRENCY_RATIO, " on average")),
+        (
+            "concurrency",
+            "concurrency",
+            numbers(works.map(|work| work.concurrency.value()), CONCURRENCY_RATIO, " on average"),
+        ),
         ("cached_share", "cached share", cached),
         ("tokens_per_event", "tokens per event", numbers(groups.map(|group| group.tokens_per_event), SIZE_RATIO, "")),
     ];

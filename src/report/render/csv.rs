@@ -10,7 +10,9 @@ pub fn flatten(object: &impl Serialize) -> Result<Vec<(String, String)>> {
         let text = match value {
             Value::Object(fields) => {
                 let separator = if path.is_empty() { "" } else { "_" };
-                return fields.into_iter().for_each(|(name, value)| add(cells, &format!("{path}{separator}{name}"), value));
+                return fields
+                    .into_iter()
+                    .for_each(|(name, value)| add(cells, &format!("{path}{separator}{name}"), value));
             }
             Value::Array(items) => items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" "),
             Value::String(text) => text,

@@ -60,14 +60,16 @@ impl Document {
 
     /// A table without rows is left out.
     pub(super) fn table(&mut self, title: &str, keys: Vec<Column>, figures: Vec<Column>) {
-        let table = Table { title: title.to_owned(), keys: keys.len(), columns: keys.into_iter().chain(figures).collect() };
+        let table =
+            Table { title: title.to_owned(), keys: keys.len(), columns: keys.into_iter().chain(figures).collect() };
         if table.row_count() > 0 {
             self.push(Part::Table(table));
         }
     }
 
     pub(super) fn has_few_samples(&self) -> bool {
-        let tables = self.parts.iter().filter_map(|part| if let Part::Table(table) = part { Some(table) } else { None });
+        let tables =
+            self.parts.iter().filter_map(|part| if let Part::Table(table) = part { Some(table) } else { None });
         let figures = tables.flat_map(|table| &table.columns).filter(|column| !column.is_text);
         figures.flat_map(|column| &column.cells).any(|cell| cell.ends_with(FEW_SAMPLES))
     }

@@ -135,7 +135,10 @@ impl Figures<'_> {
 
     pub fn finishing(&self) -> Vec<Column> {
         [
-            vec![self.count("", "tasks", |group| group.tasks.settled()), self.share("", "pass rate", |group| group.pass_rate)],
+            vec![
+                self.count("", "tasks", |group| group.tasks.settled()),
+                self.share("", "pass rate", |group| group.pass_rate),
+            ],
             self.times("time to finish", |group| &group.task_duration_ms, &[50, 95, 99]),
             self.times("request", |group| &group.total_ms, &[99]),
             vec![self.share("", "met a slower one", |group| group.tasks_with_slow_request_share)],
@@ -151,7 +154,8 @@ impl Figures<'_> {
             self.count("", "open", |group| group.tasks.open),
             Column::of("", "elapsed", self.groups, |group| known(group.elapsed_ms, text::time)),
         ];
-        [progress, self.load_and_errors(), vec![self.number("", "tokens/s", |group| group.output_tokens_per_s)]].concat()
+        [progress, self.load_and_errors(), vec![self.number("", "tokens/s", |group| group.output_tokens_per_s)]]
+            .concat()
     }
 
     pub fn cost_per_success(&self) -> Vec<Column> {

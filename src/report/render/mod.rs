@@ -50,7 +50,11 @@ pub fn print(result: &impl Printable, format: Format) -> Result<()> {
     let mut out = io::stdout().lock();
     let is_unset = |name| std::env::var_os(name).is_none_or(|value| value.is_empty());
     let has_styles = out.is_terminal() && is_unset("NO_COLOR") && std::env::var("TERM").as_deref() != Ok("dumb");
-    let text = if format == Format::Table && has_styles { terminal::write(&result.document(), true) } else { render(result, format)? };
+    let text = if format == Format::Table && has_styles {
+        terminal::write(&result.document(), true)
+    } else {
+        render(result, format)?
+    };
     for note in result.notes().into_iter().filter(|_| format == Format::Csv) {
         writeln!(io::stderr(), "note: {}", super::text::for_terminal(&note.message))?;
     }

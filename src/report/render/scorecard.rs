@@ -33,7 +33,9 @@ impl Printable for Scorecard {
             document.push(Part::Footnote("* Too few samples: p95 needs 20 and p99 needs 100.".into()));
         }
         if self.counts_attempts && !self.total.is_empty() {
-            document.push(Part::Footnote("Each attempt has its own outcome and cost, and is timed from its own start.".into()));
+            document.push(Part::Footnote(
+                "Each attempt has its own outcome and cost, and is timed from its own start.".into(),
+            ));
         }
         document
     }
@@ -74,7 +76,11 @@ impl Scorecard {
         let total = &self.total;
         let mut line = text::counted(total.requests, self.noun());
         line.extend(total.error_rate.map(|rate| format!(", {} errors", text::percent(rate))));
-        line += &format!("; {} of {} succeeded", text::count(total.tasks.success), text::counted(total.tasks.settled(), "settled task"));
+        line += &format!(
+            "; {} of {} succeeded",
+            text::count(total.tasks.success),
+            text::counted(total.tasks.settled(), "settled task")
+        );
         let bound = if total.cost_is_lower_bound() { "at least " } else { "" };
         line.extend(total.cost_per_successful_task_usd.map(|cost| format!(", for {bound}{} each", text::usd(cost))));
         line + "."
@@ -83,7 +89,8 @@ impl Scorecard {
     fn add_groups(&self, document: &mut Document) {
         let mut table = |title: &str, is_shown: fn(&Group) -> bool, columns: &dyn Fn(&Figures) -> Vec<Column>| {
             let groups: Vec<_> = self.groups.iter().filter(|group| is_shown(group)).collect();
-            let figures = Figures { groups: &groups, counted: if self.counts_attempts { "attempts" } else { "requests" } };
+            let figures =
+                Figures { groups: &groups, counted: if self.counts_attempts { "attempts" } else { "requests" } };
             let name = self.by.iter().map(ToString::to_string).collect::<Vec<_>>().join(" / ");
             let key = (!self.by.is_empty()).then(|| Column::text(&name, &groups, |group| group.name()));
             document.table(title, key.into_iter().collect(), columns(&figures));
@@ -95,7 +102,9 @@ impl Scorecard {
             None if self.by.is_empty() => table("Latency", has_requests, &|_| every_latency(&self.total)),
             None => {
                 table("Latency", has_requests, &|figures| figures.latency());
-                table("First answer, pace, whole request and the caller's wait", has_requests, &|figures| figures.streams());
+                table("First answer, pace, whole request and the caller's wait", has_requests, &|figures| {
+                    figures.streams()
+                });
             }
             Some(Profile::Chat) => {
                 table("Latency", has_requests, &|figures| figures.latency());
@@ -112,7 +121,9 @@ impl Scorecard {
             table("Where the time went, by the engine's own timings", has_engine_timings, &|figures| figures.start());
             table("Throughput and outcomes", has_requests, &|figures| figures.throughput());
         } else {
-            table("Outcomes", has_requests, &|figures| vec![Column::text("outcomes", figures.groups, |group| outcomes(group))]);
+            table("Outcomes", has_requests, &|figures| {
+                vec![Column::text("outcomes", figures.groups, |group| outcomes(group))]
+            });
         }
         if self.profile.is_none() {
             table("Tasks", has_tasks, &|figures| figures.tasks());

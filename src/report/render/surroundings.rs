@@ -43,7 +43,11 @@ fn hourly(document: &mut Document, rows: &[HourlyBackend]) {
         Column::of("", "allocated", rows, |row| text::usd(row.allocated_cost_usd)),
         Column::of("", "idle", rows, |row| text::usd(row.idle_cost_usd)),
     ];
-    document.table("Backends paid by the hour", vec![Column::text("backend", rows, |row| row.backend.clone())], figures);
+    document.table(
+        "Backends paid by the hour",
+        vec![Column::text("backend", rows, |row| row.backend.clone())],
+        figures,
+    );
 }
 
 fn engines(document: &mut Document, rows: &[EngineSummary]) {
@@ -51,7 +55,9 @@ fn engines(document: &mut Document, rows: &[EngineSummary]) {
         let mean = Column::of(over, "mean", rows, |row| known(of(row), |level| show(level.mean)));
         vec![mean, Column::of(over, "max", rows, |row| known(of(row), |level| show(level.max)))]
     };
-    let number = |over, name, of: fn(&EngineSummary) -> Option<f64>| Column::of(over, name, rows, |row| known(of(row), text::number));
+    let number = |over, name, of: fn(&EngineSummary) -> Option<f64>| {
+        Column::of(over, name, rows, |row| known(of(row), text::number))
+    };
     let rest = vec![
         Column::of("", "preempted", rows, |row| known(row.preemptions, text::count)),
         Column::of("", "prefix hits", rows, |row| known(row.prefix_cache_hit_rate, text::percent)),
@@ -81,7 +87,9 @@ fn load(document: &mut Document, curves: &[LoadCurve]) {
         figures.push(Column::of("", "no token", levels, |level| text::count(level.no_first_token_ms.count)));
         figures.extend(percentiles("ITL, ms", levels, |level| &level.itl_ms, &[50, 99]));
         if levels.iter().any(|level| level.slo_attainment.is_some()) {
-            figures.push(Column::of("", "within SLO", levels, |level| marked(known(level.slo_attainment, text::percent), level.few_samples)));
+            figures.push(Column::of("", "within SLO", levels, |level| {
+                marked(known(level.slo_attainment, text::percent), level.few_samples)
+            }));
         }
         let key = Column::text("concurrency", levels, |level| level.concurrency.to_owned());
         document.table(&format!("Load on {backend}"), vec![key], figures);
@@ -89,7 +97,8 @@ fn load(document: &mut Document, curves: &[LoadCurve]) {
 }
 
 fn best_within_slo(document: &mut Document, curves: &[LoadCurve]) {
-    let rows: Vec<_> = curves.iter().filter(|curve| curve.levels.iter().any(|level| level.slo_held.is_some())).collect();
+    let rows: Vec<_> =
+        curves.iter().filter(|curve| curve.levels.iter().any(|level| level.slo_held.is_some())).collect();
     let best = |curve: &&LoadCurve| curve.best_within_slo.clone();
     let throughput = |curve: &&LoadCurve| match best(curve) {
         Some(level) => marked(text::number(level.output_tokens_per_s), level.few_samples),

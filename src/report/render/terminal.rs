@@ -29,7 +29,10 @@ pub fn write(document: &Document, has_styles: bool) -> String {
     for part in &document.parts {
         let follows_its_kind = matches!(
             (previous.replace(part), part),
-            (None, _) | (Some(Part::Title(_) | Part::Text(_)), Part::Text(_)) | (Some(Part::Warning(_)), Part::Warning(_)) | (Some(Part::Footnote(_)), Part::Footnote(_))
+            (None, _)
+                | (Some(Part::Title(_) | Part::Text(_)), Part::Text(_))
+                | (Some(Part::Warning(_)), Part::Warning(_))
+                | (Some(Part::Footnote(_)), Part::Footnote(_))
         );
         if !follows_its_kind {
             screen.line("", Style::Plain);
@@ -83,7 +86,11 @@ impl Screen {
             let mut rest = widths.as_slice();
             let headings = spans(columns).map(|span| {
                 let width = total(rest.split_off(..span.len()).unwrap_or_default());
-                if span[0].over.is_empty() { " ".repeat(width) } else { format!("{:─^width$}", format!(" {} ", span[0].over)) }
+                if span[0].over.is_empty() {
+                    " ".repeat(width)
+                } else {
+                    format!("{:─^width$}", format!(" {} ", span[0].over))
+                }
             });
             self.line(&headings.collect::<Vec<_>>().join(GUTTER), Style::Faint);
         }
@@ -108,7 +115,9 @@ impl Screen {
 /// Made safe, and with digits lined up where some figures carry a mark.
 fn prepared(column: &Column) -> Column {
     let has_marks = !column.is_text && column.cells.iter().any(|cell| cell.ends_with(FEW_SAMPLES));
-    let prepare = |text: &String| for_terminal(text).into_owned() + if has_marks && !text.ends_with(FEW_SAMPLES) { " " } else { "" };
+    let prepare = |text: &String| {
+        for_terminal(text).into_owned() + if has_marks && !text.ends_with(FEW_SAMPLES) { " " } else { "" }
+    };
     Column { name: prepare(&column.name), cells: column.cells.iter().map(prepare).collect(), ..*column }
 }
 
@@ -147,7 +156,8 @@ fn wrap(mut text: &str, width: usize) -> Vec<String> {
     while text.width() > width {
         let ends = text.char_indices().map(|(at, _)| at).skip(1);
         let Some(most) = ends.take_while(|&at| text[..at].width() <= width).last() else { break };
-        let space = if text[most..].starts_with(' ') { Some(most) } else { text[..most].rfind(' ').filter(|&at| at > 0) };
+        let space =
+            if text[most..].starts_with(' ') { Some(most) } else { text[..most].rfind(' ').filter(|&at| at > 0) };
         let (line, rest) = text.split_at(space.unwrap_or(most));
         lines.push(line.to_owned());
         text = rest.trim_start_matches(' ');

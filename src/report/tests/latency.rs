@@ -89,7 +89,8 @@ fn a_hung_backend_does_not_look_healthy() {
 #[test]
 fn errors_are_what_is_not_served_cancelled_or_unmeasured() {
     let only_reasoning = served(0).ending(Outcome::Length, 200).changed(|record| record.answered = false);
-    let group = Books::of(Outcome::ALL.iter().map(|&outcome| served(0).ending(outcome, 200)).chain([only_reasoning])).group("");
+    let group =
+        Books::of(Outcome::ALL.iter().map(|&outcome| served(0).ending(outcome, 200)).chain([only_reasoning])).group("");
     assert_eq!((group.requests, group.error_rate), (18, Some(14.0 / 18.0)));
     assert!(group.outcomes.iter().all(|&(outcome, count)| count == 1 + u64::from(outcome == Outcome::Length)));
 }
@@ -97,11 +98,13 @@ fn errors_are_what_is_not_served_cancelled_or_unmeasured() {
 #[test]
 fn tokens_per_event_leaves_out_hidden_reasoning_and_estimates() {
     let bursts = |output, reasoning| {
-        stream(0, &[100, 200, 300]).with_attempt(|attempt| (attempt.usage.output, attempt.usage.reasoning) = (Some(output), reasoning))
+        stream(0, &[100, 200, 300])
+            .with_attempt(|attempt| (attempt.usage.output, attempt.usage.reasoning) = (Some(output), reasoning))
     };
     let estimated = bursts(90, None).with_attempt(|attempt| attempt.usage_source = UsageSource::Estimated);
     let summarised = bursts(506, Some(500)).changed(|record| record.first_answer = Some(ms(200)));
-    let streamed = bursts(6, Some(2)).changed(|record| (record.first_answer, record.tpot) = (Some(ms(200)), Some(ms(40))));
+    let streamed =
+        bursts(6, Some(2)).changed(|record| (record.first_answer, record.tpot) = (Some(ms(200)), Some(ms(40))));
     for record in [bursts(6, None), bursts(506, Some(500)), streamed] {
         assert_eq!(Books::of([record, estimated.clone(), summarised.clone()]).group("").tokens_per_event, Some(2.0));
     }
@@ -110,13 +113,15 @@ fn tokens_per_event_leaves_out_hidden_reasoning_and_estimates() {
 #[test]
 fn streams_below_ten_tokens_a_second_are_too_slow_to_read_even_if_cancelled() {
     let cancelled = stream(0, &[0, 300]).ending(Outcome::Cancelled, 400).changed(|record| record.tpot = None);
-    let books = Books::of([stream(0, &[0, 100]), stream(0, &[0, 50]), stream(0, &[0, 101]), cancelled, stream(0, &[9])]);
+    let books =
+        Books::of([stream(0, &[0, 100]), stream(0, &[0, 50]), stream(0, &[0, 101]), cancelled, stream(0, &[9])]);
     assert_eq!(books.group("").below_reading_speed_share, Some(0.5));
 }
 
 #[test]
 fn one_slow_call_in_a_hundred_reaches_many_long_tasks() {
-    let call = |index: u64| stream(index, &[if index % 100 == 7 { 5000 } else { 100 }]).in_task(&(index / 50).to_string());
+    let call =
+        |index: u64| stream(index, &[if index % 100 == 7 { 5000 } else { 100 }]).in_task(&(index / 50).to_string());
     let group = Books::of((0..1000).map(call)).group("");
     assert_eq!((group.tasks.success, group.tasks_with_slow_request_share), (20, Some(0.5)));
 }

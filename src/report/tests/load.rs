@@ -15,8 +15,12 @@ fn the_best_level_is_the_fastest_at_which_the_slo_held() {
     let traffic = waves(0, 10, 1, 100).chain(waves(HOUR, 10, 4, 200)).chain(waves(2 * HOUR, 10, 16, 900));
     let books = Books::of(traffic).configured("[slo]\nttft = '500ms'\npercentile = 90");
     let [curve] = books.counted("").load.try_into().unwrap();
-    let levels = curve.levels.iter().map(|level| (level.concurrency, level.output_tokens_per_s.round(), level.slo_held));
-    assert_eq!(Vec::from_iter(levels), [("1", 10.0, Some(true)), ("3-4", 40.0, Some(true)), ("9-16", 160.0, Some(false))]);
+    let levels =
+        curve.levels.iter().map(|level| (level.concurrency, level.output_tokens_per_s.round(), level.slo_held));
+    assert_eq!(
+        Vec::from_iter(levels),
+        [("1", 10.0, Some(true)), ("3-4", 40.0, Some(true)), ("9-16", 160.0, Some(false))]
+    );
     let best = curve.best_within_slo.unwrap();
     assert_eq!((best.concurrency, best.ttft_ms.p50, best.few_samples), ("3-4", Some(ms(200)), false));
 }
@@ -24,7 +28,8 @@ fn the_best_level_is_the_fastest_at_which_the_slo_held() {
 #[test]
 fn throughput_is_what_the_instance_put_out_and_not_what_the_count_at_dispatch_suggests() {
     let late = stream(999, &[100, 1000]).with_attempt(|attempt| attempt.concurrency = 17);
-    let elsewhere = waves(999, 1, 1, 100).map(|record| record.with_attempt(|attempt| attempt.instance = Some("other".into())));
+    let elsewhere =
+        waves(999, 1, 1, 100).map(|record| record.with_attempt(|attempt| attempt.instance = Some("other".into())));
     let books = Books::of(waves(0, 1, 16, 100).chain(elsewhere).chain([late.of_model("late")]));
     let [curve] = books.counted("where=model=late").load.try_into().unwrap();
     let [level] = curve.levels.try_into().unwrap();

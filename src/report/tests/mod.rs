@@ -108,7 +108,8 @@ impl Record {
     }
 
     pub fn ending(self, outcome: Outcome, total: u64) -> Self {
-        Self { outcome, total: ms(total), ..self }.with_attempt(|attempt| (attempt.outcome, attempt.ended) = (outcome, ms(total)))
+        Self { outcome, total: ms(total), ..self }
+            .with_attempt(|attempt| (attempt.outcome, attempt.ended) = (outcome, ms(total)))
     }
 
     pub fn costing(self, cost: &str) -> Self {
@@ -175,8 +176,8 @@ impl Books {
         }
         for task in tasks.values_mut().filter(|task| !self.open.contains(&task.key.id.as_str())) {
             let reported = self.reported.iter().find(|(id, _)| *id == task.key.id);
-            let (verdict, source) =
-                reported.map_or((task.inferred, VerdictSource::Inferred), |&(_, verdict)| (verdict, VerdictSource::Reported));
+            let (verdict, source) = reported
+                .map_or((task.inferred, VerdictSource::Inferred), |&(_, verdict)| (verdict, VerdictSource::Reported));
             (task.settled, task.judgement) = (true, Some(Judgement { verdict, source }));
         }
         let mut tasks: Vec<_> = tasks.into_values().collect();
@@ -187,7 +188,8 @@ impl Books {
     /// What the ledger would hand to a report on the window.
     pub fn summaries(&self, query: &Query) -> (Names, Vec<TaskSummary>, Vec<(RequestSummary, Vec<u8>)>) {
         let (window, mut names) = (query.window.since..query.window.until, Names::default());
-        let tasks = self.tasks().into_iter().filter(|task| task.ended_at >= window.start && task.started_at < window.end);
+        let tasks =
+            self.tasks().into_iter().filter(|task| task.ended_at >= window.start && task.started_at < window.end);
         let tasks = tasks.map(|task| TaskSummary::of(&task, &mut names)).collect();
         let mut records: Vec<_> = self.records.iter().filter(|record| window.contains(&record.arrived_at)).collect();
         records.sort_by_key(|record| record.arrived_at);

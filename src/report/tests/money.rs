@@ -29,7 +29,10 @@ fn without_a_success_or_a_price_there_is_no_ratio() {
 
     let free_error = stream(0, &[]).ending(Outcome::Rejected, 5).costing("0");
     let unpriced = Books::of([served(0).unpriced(), free_error]).group("");
-    assert_eq!((unpriced.cost_usd, unpriced.wasted_cost_usd, unpriced.cost_per_successful_task_usd), (None, None, None));
+    assert_eq!(
+        (unpriced.cost_usd, unpriced.wasted_cost_usd, unpriced.cost_per_successful_task_usd),
+        (None, None, None)
+    );
     assert_eq!((unpriced.unpriced_requests, unpriced.cost_is_partial), (1, true));
 
     let free = Books::of([served(0).costing("0")]).group("");
@@ -63,7 +66,10 @@ fn an_attempt_is_waste_for_the_first_cause_that_applies() {
     ];
     let group = Books { superseded, ..Books::of(records) }.reporting("bad", Verdict::Failure).group("until=2026-03-02");
     let waste = Waste { retried: usd("6"), cancelled: usd("8"), failed_request: usd("16"), failed_task: usd("32") };
-    assert_eq!((group.waste_usd, group.wasted_cost_usd, group.cost_usd), (Some(waste), Some(usd("62")), Some(usd("63"))));
+    assert_eq!(
+        (group.waste_usd, group.wasted_cost_usd, group.cost_usd),
+        (Some(waste), Some(usd("62")), Some(usd("63")))
+    );
 }
 
 #[test]
@@ -87,12 +93,16 @@ fn idle_cost_follows_each_groups_share_of_that_backend() {
     assert_eq!(books.each("by=model", |group| group.idle_cost_usd), ["m: 6", "y: 2", "z: 0"]);
     assert_eq!(books.each("by=model", |group| group.cost_per_successful_task_usd.unwrap()), ["m: 9", "y: 3", "z: 50"]);
     let filtered = books.group("where=model=y");
-    assert_eq!((filtered.idle_cost_usd, filtered.cost_usd, filtered.wasted_cost_usd), (usd("2"), Some(usd("1")), Some(Usd::ZERO)));
+    assert_eq!(
+        (filtered.idle_cost_usd, filtered.cost_usd, filtered.wasted_cost_usd),
+        (usd("2"), Some(usd("1")), Some(Usd::ZERO))
+    );
 }
 
 #[test]
 fn shares_of_idle_cost_add_up_exactly() {
-    let books = Books::of(["x", "y", "z"].map(|model| served(0).of_model(model).hourly("70000000"))).idling("a", 0, "1");
+    let books =
+        Books::of(["x", "y", "z"].map(|model| served(0).of_model(model).hourly("70000000"))).idling("a", 0, "1");
     assert_eq!(books.counted("by=model").groups.iter().map(|group| group.idle_cost_usd).sum::<Usd>(), usd("1"));
 }
 
@@ -107,7 +117,8 @@ fn with_no_traffic_at_all_idle_cost_goes_to_none() {
 
 #[test]
 fn each_day_and_month_keeps_its_own_idle_cost() {
-    let books = Books::of([served(0).hourly("1")]).idling("a", HOUR, "2").idling("a", DAY, "3").idling("a", 40 * DAY, "4");
+    let books =
+        Books::of([served(0).hourly("1")]).idling("a", HOUR, "2").idling("a", DAY, "3").idling("a", 40 * DAY, "4");
     let idle = |parameters| books.each(parameters, |group| group.idle_cost_usd);
     assert_eq!(idle("by=day,model"), ["2026-03-01 / m: 2", "2026-03-02 / (none): 3", "2026-04-10 / (none): 4"]);
     assert_eq!(idle("by=month"), ["2026-03: 5", "2026-04: 4"]);
@@ -116,8 +127,10 @@ fn each_day_and_month_keeps_its_own_idle_cost() {
 
 #[test]
 fn reported_tasks_bear_their_share_of_idle_cost() {
-    let records = [served(0).in_task("judged").hourly("1"), served(0).hourly("3"), served(0).in_task("open").hourly("4")];
-    let books = Books { open: vec!["open"], ..Books::of(records) }.reporting("judged", Verdict::Success).idling("a", 0, "8");
+    let records =
+        [served(0).in_task("judged").hourly("1"), served(0).hourly("3"), served(0).in_task("open").hourly("4")];
+    let books =
+        Books { open: vec!["open"], ..Books::of(records) }.reporting("judged", Verdict::Success).idling("a", 0, "8");
     let group = books.group("");
     assert_eq!(group.cost_per_successful_task_usd, Some(usd("6")));
     assert_eq!(group.cost_per_reported_success_usd, Some(usd("3")));

@@ -62,8 +62,11 @@ fn names_stay_text_in_every_format() {
 #[test]
 fn csv_has_the_same_columns_whatever_is_unknown() {
     let text = printed(&Books::of([served(0), served(0).of_model("z").unpriced()]), "by=model", Format::Csv);
-    let rows: Vec<BTreeMap<String, String>> = csv::Reader::from_reader(text.as_bytes()).deserialize().map(Result::unwrap).collect();
-    let cells = |row: usize| ["model", "ttft_ms_p50", "outcomes_ok", "cost_usd", "waste_usd_retried"].map(|name| &rows[row][name]);
+    let rows: Vec<BTreeMap<String, String>> =
+        csv::Reader::from_reader(text.as_bytes()).deserialize().map(Result::unwrap).collect();
+    let cells = |row: usize| {
+        ["model", "ttft_ms_p50", "outcomes_ok", "cost_usd", "waste_usd_retried"].map(|name| &rows[row][name])
+    };
     assert_eq!(cells(0), ["m", "100.0", "1", "1", "0"]);
     assert_eq!(cells(1), ["z", "100.0", "1", "", ""]);
     assert_eq!(printed(&Books::default(), "by=model", Format::Csv).lines().next(), text.lines().next());
