@@ -1,7 +1,8 @@
-//! Guesses how many tokens a text is, without a tokenizer. `tests/bench/estimates.py` measures the error.
+//! Guesses how many tokens a text is, without a tokenizer. `tests/bench/estimates/run` measures the error.
 //!
 //! Tokenizers split at the edges of words, numbers and punctuation before anything else. So a character is charged by its
-//! class, and more where it begins a run of that class.
+//! class, and more where it begins a run of that class. The weights are a least-squares fit to the geometric mean of
+//! SmolLM2's and Mistral's counts, on licences, source code and translated program messages.
 
 use std::ops::{Add, AddAssign};
 
@@ -10,6 +11,13 @@ use super::json::{Text, unescape};
 /// Hundredths of a token.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Weight(u64);
+
+/// A long text is weighed by this many evenly spread samples of this many bytes.
+const SAMPLES: usize = 32;
+const SAMPLE: usize = 512;
+
+/// Pieces that weigh no more than this on average are taken to be one token each.
+const MAX_SINGLE_TOKEN: Weight = Weight(150);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Class {
@@ -27,21 +35,20 @@ const CLASSES: [Class; 6] =
 const fn ascii_weight(previous: Class, class: Class) -> u8 {
     use Class::*;
     match (previous, class) {
-        (Lower | Upper, Lower) => 4,
-        (Upper, Upper) => 25,
-        (Punctuation, Lower | Upper) => 70,
-        (_, Lower) => 88,
-        (_, Upper) => 115,
-        (Digit, Digit) => 65,
-        (Space, Digit) => 200,
-        (_, Digit) => 100,
-        (Space, Space) => 4,
-        (Newline, Space) => 45,
+        (Lower | Upper, Lower) => 8,
+        (Upper, Upper) => 23,
+        (Punctuation, Lower | Upper) => 78,
+        (_, Lower) => 69,
+        (_, Upper) => 95,
+        (Digit, Digit) => 94,
+        (Space, Digit) => 196,
+        (_, Digit) => 120,
+        (Newline, Space) => 35,
         (_, Space) => 0,
-        (Newline, Newline) => 40,
-        (_, Newline) => 70,
-        (Punctuation, Punctuation) => 30,
-        (_, Punctuation) => 90,
+        (Newline, Newline) => 31,
+        (_, Newline) => 68,
+        (Punctuation, Punctuation) => 16,
+        (_, Punctuation) => 107,
     }
 }
 
@@ -71,13 +78,13 @@ static ASCII: [(Class, [u8; CLASSES.len()]); 128] = {
 
 fn script_weight(code: u32) -> u64 {
     match code {
-        0x0400..=0x052f => 40,                   // Cyrillic
-        0x0590..=0x06ff => 45,                   // Hebrew, Arabic
-        0x0e00..=0x0e7f => 60,                   // Thai
-        0x3040..=0x30ff => 70,                   // kana
-        0x4e00..=0x9fff | 0xac00..=0xd7af => 85, // Chinese, Korean
-        0x0370..=0x03ff | 0x0900..=0x0dff => 75, // Greek, the scripts of India
-        0x1_0000.. => 200,                       // emoji
+        0x00c0..=0x024f => 279, // accents, which stand for a whole word that is not English
+        0x0370..=0x03ff | 0x0590..=0x06ff => 66, // Greek, Hebrew, Arabic
+        0x0400..=0x052f => 52,  // Cyrillic
+        0x0900..=0x0dff => 79,  // the scripts of India
+        0x0e00..=0x0e7f | 0x3040..=0x30ff => 107, // Thai, kana
+        0x4e00..=0x9fff | 0xac00..=0xd7af => 141, // Chinese, Korean
+        0x1_0000.. => 200,      // emoji
         _ => 100,
     }
 }
@@ -87,18 +94,27 @@ impl Weight {
         Self(count * 100)
     }
 
-    pub fn of(text: Text) -> Self {
-        let (bytes, mut at, mut previous, mut sum) = (text.0, 0, Class::Space, 0);
+    pub fn of(Text(bytes): Text) -> Self {
+        if bytes.len() <= SAMPLES * SAMPLE {
+            return Self::of_all(bytes);
+        }
+        let samples = (0..SAMPLES).map(|index| &bytes[bytes.len() / SAMPLES * index..][..SAMPLE]);
+        Self(samples.map(Self::of_all).sum::<Self>().0 * bytes.len() as u64 / (SAMPLES * SAMPLE) as u64)
+    }
+
+    fn of_all(bytes: &[u8]) -> Self {
+        let (mut at, mut sum) = (0, 0);
+        // A text begins a run. A space before a digit would be a token of its own.
+        let mut previous = if bytes.first().is_some_and(u8::is_ascii_digit) { Class::Newline } else { Class::Space };
         while let Some(&byte) = bytes.get(at) {
-            let (code, length) = match byte {
-                b'\\' => {
-                    let (character, length) = unescape(&bytes[at..]);
-                    (character.into(), length)
-                }
-                ..0x80 => (byte.into(), 1),
-                _ => decode_utf8(&bytes[at..]),
-            };
-            at += length;
+            let mut code = u32::from(byte);
+            if byte.is_ascii() && byte != b'\\' {
+                at += 1;
+            } else {
+                let length;
+                (code, length) = decode(&bytes[at..]);
+                at += length;
+            }
             (previous, sum) = match ASCII.get(code as usize) {
                 Some((class, weights)) => (*class, sum + u64::from(weights[previous as usize])),
                 None => (Class::Lower, sum + script_weight(code)),
@@ -112,8 +128,13 @@ impl Weight {
     }
 }
 
-/// Close enough for bytes that are not UTF-8.
-fn decode_utf8(bytes: &[u8]) -> (u32, usize) {
+/// An escape or a character of several bytes, and its length. Close enough for bytes that are not UTF-8.
+#[inline(never)]
+fn decode(bytes: &[u8]) -> (u32, usize) {
+    if bytes[0] == b'\\' {
+        let (character, length) = unescape(bytes);
+        return (character.into(), length);
+    }
     let length = (bytes[0].leading_ones() as usize).min(4).min(bytes.len());
     let first = u32::from(bytes[0] & (0x7f >> length));
     (bytes[1..length].iter().fold(first, |code, byte| code << 6 | u32::from(byte & 0x3f)), length)
@@ -158,7 +179,7 @@ impl Seen {
 
     /// Most backends send each token as it is made. Where the pieces are that small, their number is the better count.
     pub fn tokens(self) -> u64 {
-        let by_text = self.weight.rounded_up();
-        if by_text * 2 <= self.pieces * 3 { self.pieces } else { by_text }
+        let are_single = self.weight.0 <= self.pieces * MAX_SINGLE_TOKEN.0;
+        if are_single { self.pieces } else { self.weight.rounded_up() }
     }
 }

@@ -3,11 +3,16 @@
 //! A response goes through `reader`, which cuts a stream into events (`sse`), has the file of its API (`api`) say what
 //! each one means, and keeps count in a `tally`. At the end the tally becomes a `reading`.
 
+// `cargo fuzz` sets `fuzzing`.
+#![allow(unexpected_cfgs)]
+
 mod api;
 mod error;
 mod estimate;
 mod gzip;
 mod json;
+#[cfg(any(test, fuzzing))]
+pub mod laws;
 pub mod prompt;
 mod reader;
 mod reading;
@@ -15,6 +20,8 @@ pub mod request;
 mod sse;
 mod tally;
 mod template;
+#[cfg(test)]
+mod tests;
 mod think;
 mod tool_calls;
 mod usage;

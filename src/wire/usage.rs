@@ -157,7 +157,7 @@ fn count_surplus_as_output(counts: &mut Usage, beyond_input: u64) {
 
 /// No part is larger than its whole, so that no price is ever applied to a negative remainder.
 pub fn with_parts_in_bounds(usage: Usage) -> Usage {
-    let within = |part: Option<u64>, whole: Option<u64>| part.map(|part| part.min(whole.unwrap_or(0)));
+    let within = |part: Option<u64>, whole: Option<u64>| Some(part?.min(whole?));
     let cached_input = within(usage.cached_input, usage.input);
     let cache_write = within(usage.cache_write, usage.input.map(|input| input - cached_input.unwrap_or(0)));
     let cache_write_1h = within(usage.cache_write_1h, cache_write);

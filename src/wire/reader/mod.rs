@@ -2,8 +2,6 @@
 
 mod parser;
 mod strip;
-#[cfg(test)]
-mod tests;
 
 use bytes::Bytes;
 use http::{HeaderMap, header};

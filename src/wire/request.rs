@@ -1,8 +1,5 @@
 //! Reads the few fields of a request that the proxy needs, and makes the only two changes that it ever makes.
 
-#[cfg(test)]
-mod tests;
-
 use std::ops::Range;
 
 use bytes::Bytes;

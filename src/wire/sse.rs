@@ -1,8 +1,5 @@
 //! Cuts a byte stream into server-sent events by the WHATWG rules, wherever the reads fall.
 
-#[cfg(test)]
-mod tests;
-
 use super::json::Document;
 
 const BOM: &[u8] = b"\xef\xbb\xbf";

@@ -1,8 +1,5 @@
 //! What is kept of a prompt: a keyed hash and a guess at its size.
 
-#[cfg(test)]
-mod tests;
-
 use super::{
     estimate::Weight,
     json::{Json, Text},

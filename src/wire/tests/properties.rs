@@ -1,0 +1,171 @@
+//! The laws, on seeded random input.
+
+use proptest::{
+    collection::vec,
+    prelude::*,
+    sample::{Index, select},
+    test_runner::RngSeed,
+};
+
+use super::{case::Case, *};
+use crate::wire::{
+    json::{Document, MAX_WHOLE},
+    laws,
+};
+
+/// Bytes that mean something to one of the parsers.
+const FRAGMENTS: [&[u8]; 26] = [
+    b"\n",
+    b"\n\n",
+    b"\r",
+    b"\r\n",
+    b"data",
+    b"data:",
+    b"data: ",
+    b"event: error",
+    b":",
+    b" ",
+    b"\xef\xbb\xbf",
+    b"\xff",
+    b"\"",
+    b"\\",
+    b"\\u00",
+    b"\\\"",
+    b"{",
+    b"}",
+    b"[",
+    b"]",
+    b",",
+    b"0",
+    b"-1.5e3",
+    b"null",
+    b"<think>",
+    b"\t",
+];
+
+fn lengths() -> impl Strategy<Value = Vec<u8>> {
+    prop_oneof![vec(0..3_u8, 1..4), vec(any::<u8>(), 1..8)]
+}
+
+/// Each fault replaces up to two bytes by a fragment.
+fn faults() -> impl Strategy<Value = Vec<(Index, usize, &'static [u8])>> {
+    vec((any::<Index>(), 0..3_usize, select(&FRAGMENTS)), 0..3)
+}
+
+fn damaged(mut bytes: Vec<u8>, faults: &[(Index, usize, &[u8])]) -> Vec<u8> {
+    for (at, removed, fragment) in faults {
+        let at = at.index(bytes.len() + 1);
+        bytes.splice(at..bytes.len().min(at + removed), fragment.iter().copied());
+    }
+    bytes
+}
+
+/// Long runs put quotes and backslashes on every side of the edge of a block.
+fn text() -> impl Strategy<Value = String> {
+    let run =
+        (select(&["a", "a", "\"", "\\", "\n", "é", "🌊", "]}", ","]), prop_oneof![3 => 1..3_usize, 1 => 1..140_usize]);
+    vec(run, 0..8).prop_map(|runs| runs.iter().map(|(piece, count)| piece.repeat(*count)).collect())
+}
+
+fn object(values: impl Strategy<Value = Value>) -> impl Strategy<Value = Value> {
+    let key = select(&["model", "stream", "stream_options", "n", "temperature", "messages", "a\"é"]);
+    vec((key, values), 0..6).prop_map(Value::from_iter)
+}
+
+fn value() -> impl Strategy<Value = Value> {
+    let leaf = prop_oneof![
+        select(vec![json!(null), json!(true), json!(false), json!(2)]),
+        any::<i64>().prop_map(Value::from),
+        any::<f64>().prop_map(Value::from),
+        text().prop_map(Value::from),
+    ];
+    leaf.prop_recursive(3, 16, 4, |inner| prop_oneof![vec(inner.clone(), 0..4).prop_map(Value::from), object(inner)])
+}
+
+/// A run of events of one shape, as the fast path wants them. `@` stands for the text, `#` for a number, `~` for padding.
+const SHAPES: [(Api, &str); 8] = [
+    (Api::Chat, r#"{"created":#,"choices":[{"index":1,"delta":{"content":@}}],"obfuscation":@~}"#),
+    (Api::Chat, r#"{"choices":[{"delta":{"reasoning":@,"reasoning_details":[{"text":@}]},"finish_reason":null}]}"#),
+    (Api::Chat, r#"{"choices":[{"delta":{"tool_calls":[{"function":{"name":"f","arguments":@}}]}}]}"#),
+    (Api::Chat, r#"{"choices":[{"delta":{"tool_calls":[{"index":0,"function":{"arguments":@}}]}}]}"#),
+    (Api::Chat, r#"{"choices":[{"delta":{"content":@}}],"usage":{"prompt_tokens":3,"completion_tokens":4}}"#),
+    (Api::Completions, r#"{"choices":[{"text":@,"finish_reason":"stop"}]}"#),
+    (Api::Responses, r#"{"type":"response.output_text.delta","delta":@,"sequence_number":#,"obfuscation":@}"#),
+    (Api::Messages, r#"{"type":"content_block_delta","index":0,"delta":{"type":"thinking_delta","thinking":@}~}"#),
+];
+
+/// `short` is `long`, except that strings and arrays may have lost their tails.
+fn is_abridgement(short: &Value, long: &Value) -> bool {
+    match (short, long) {
+        (Value::String(short), Value::String(long)) => long.starts_with(short) && short.len() >= long.len().min(100),
+        (Value::Array(short), Value::Array(long)) => {
+            short.is_empty() == long.is_empty()
+                && short.iter().zip(long).all(|(short, long)| is_abridgement(short, long))
+        }
+        (Value::Object(short), Value::Object(long)) => long.iter().all(|(key, long)| is_abridgement(&short[key], long)),
+        _ => short == long,
+    }
+}
+
+fn seeded(cases: u32) -> ProptestConfig {
+    ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
+}
+
+proptest! {
+    #![proptest_config(seeded(500))]
+
+    #[test]
+    fn any_split_gives_the_standard_events(fragments in vec(select(&FRAGMENTS[..12]), 0..40), lengths in lengths()) {
+        laws::any_split_gives_the_standard_events(&fragments.concat(), &lengths);
+    }
+
+    #[test]
+    fn any_split_of_a_case_gives_the_same_tokens_and_bytes(
+        case in select(Case::all()),
+        line_end in select(&["\n", "\r\n", "\r"]),
+        strip_usage: bool,
+        faults in faults(),
+        lengths in lengths(),
+    ) {
+        let body = case.response.body().split(|&byte| byte == b'\n').collect::<Vec<_>>().join(line_end.as_bytes());
+        let (body, setting) = (damaged(body, &faults), Setting { expect: Expect { strip_usage, ..cases::expect(&case) }, end: End::Clean });
+        laws::any_split_gives_the_same_reading(setting, &body, &lengths);
+        laws::the_fast_path_equals_the_full_parse(setting, &body);
+    }
+
+    #[test]
+    fn the_fast_path_equals_the_full_parse(
+        (api, shape) in select(&SHAPES),
+        fillings in vec((text(), 0..12_usize), 2..6),
+        faults in faults(),
+    ) {
+        let fill = |(text, number): &(String, usize)| {
+            let data = shape.replace('#', &number.to_string()).replace('~', &" ".repeat(*number));
+            format!("data: {}\n\n", data.replace('@', &Value::from(&text[..text.floor_char_boundary(20)]).to_string()))
+        };
+        let stream = damaged(fillings.iter().map(fill).collect::<String>().into(), &faults);
+        laws::the_fast_path_equals_the_full_parse(setting(api, End::Broken), &stream);
+    }
+
+    #[test]
+    fn the_scan_the_edit_and_the_view_equal_serde_json(body in object(value()), is_pretty: bool, faults in faults()) {
+        let body = if is_pretty { format!("{body:#}") } else { body.to_string() };
+        for body in [body.clone().into(), damaged(body.into(), &faults)] {
+            laws::json_view_equals_serde(&body);
+            laws::scan_and_edit_equal_serde(&body);
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(16))]
+
+    #[test]
+    fn an_abridged_text_is_json_with_every_key(item in object(value()), tail in value(), lengths in lengths()) {
+        let text = json!({"bulk": "x".repeat(MAX_WHOLE), "inner": {"items": vec![item; 40]}, "tail": tail}).to_string();
+        let (mut document, (bulk, rest)) = (Document::default(), text.as_bytes().split_at(MAX_WHOLE));
+        [bulk].into_iter().chain(laws::reads(rest, &lengths)).for_each(|read| document.push(read));
+        let short = serde_json::from_slice(document.text().unwrap()).unwrap();
+        prop_assert!(is_abridgement(&short, &serde_json::from_str(&text).unwrap()));
+    }
+}

@@ -1,0 +1,127 @@
+//! The scan, the edit and the digest of a request.
+
+use bytes::Bytes;
+
+use super::*;
+use crate::{
+    record::Sampling,
+    wire::{prompt, request::scan},
+};
+
+fn edited(body: &'static str, model: Option<&str>, ask_for_usage: bool) -> String {
+    let pieces = scan(body.as_bytes()).unwrap().edit(&Bytes::from(body), model, ask_for_usage);
+    String::from_utf8(pieces.concat()).unwrap()
+}
+
+fn digest(api: Api, body: Value) -> prompt::Prompt {
+    prompt::digest(api, body.to_string().as_bytes(), &[1; 32])
+}
+
+#[test]
+fn only_top_level_fields_count() {
+    let body = json!({
+        "messages": [{"content": "\"stream\":true\\", "model": "inner", "stream_options": {}}],
+        "model": "m", "max_output_tokens": 64, "temperature": 0.5, "top_p": 1, "n": 2, "reasoning": {"effort": "low"},
+    });
+    let request = scan(body.to_string().as_bytes()).unwrap();
+    assert_eq!((request.model.as_deref(), request.stream, request.has_stream_options), (Some("m"), false, false));
+    let reasoning_effort = Some("low".to_owned());
+    let expected =
+        Sampling { max_tokens: Some(64), temperature: Some(0.5), top_p: Some(1.0), choices: Some(2), reasoning_effort };
+    assert_eq!(request.sampling, expected);
+}
+
+#[test]
+fn what_is_not_a_json_object_is_left_alone() {
+    let deep = format!("{{\"a\":{}{}}}", "[".repeat(100_000), "]".repeat(100_000));
+    let broken_line = format!("{{\"a\":\"{0}\n{0}\"}}", "x".repeat(9000));
+    for body in [
+        "",
+        "[]",
+        "{",
+        "{,}",
+        r#"{"a":1,}"#,
+        r#"{"a":[1,]}"#,
+        r#"{"a":"\q"}"#,
+        "{} {}",
+        "\u{feff}{}",
+        &deep,
+        &broken_line,
+    ] {
+        assert_eq!(scan(body.as_bytes()), None);
+    }
+}
+
+#[test]
+fn an_edit_leaves_every_other_byte_as_it_was() {
+    let body = " { \"model\" : \"\\u0061\", \"seed\": 1.0E+2 }\n";
+    assert_eq!(edited(body, Some("b"), false), " { \"model\" : \"b\", \"seed\": 1.0E+2 }\n");
+    assert_eq!(edited(body, None, true), body.replace('}', r#","stream_options":{"include_usage":true}}"#));
+    assert_eq!(edited("{}", Some("b"), true), r#"{"model":"b","stream_options":{"include_usage":true}}"#);
+    assert_eq!(edited(r#"{"stream_options":null}"#, None, true), r#"{"stream_options":null}"#);
+}
+
+#[test]
+fn the_hash_is_of_the_prompt_alone_and_needs_the_key() {
+    let messages = json!([{"role": "user", "content": "hi"}]);
+    let hash = digest(Api::Chat, json!({"model": "a", "messages": messages})).hash;
+    assert!(hash.is_some());
+    assert_eq!(hash, digest(Api::Chat, json!({"messages": messages, "model": "b", "temperature": 1})).hash);
+    assert_ne!(hash, digest(Api::Chat, json!({"messages": messages, "tools": [{}]})).hash);
+    assert_ne!(hash, digest(Api::Chat, json!({"messages": [{"role": "user", "content": "ho"}]})).hash);
+    assert_ne!(hash, prompt::digest(Api::Chat, json!({"messages": messages}).to_string().as_bytes(), &[2; 32]).hash);
+    assert_eq!(digest(Api::Chat, json!({"model": "a"})), prompt::Prompt::default());
+}
+
+#[test]
+fn every_place_for_text_is_counted() {
+    let text = "The tide is low at noon. ".repeat(100);
+    for (api, body) in [
+        (Api::Chat, json!({"messages": [{"role": "user", "content": [{"type": "text", "text": text}]}]})),
+        (Api::Chat, json!({"messages": [{"tool_calls": [{"function": {"arguments": text}}]}]})),
+        (Api::Chat, json!({"messages": [], "tools": [{"description": text}]})),
+        (Api::Messages, json!({"system": text, "messages": []})),
+        (Api::Messages, json!({"messages": [{"content": [{"type": "tool_result", "content": [{"text": text}]}]}]})),
+        (Api::Messages, json!({"messages": [{"content": [{"type": "document", "source": {"data": text}}]}]})),
+        (Api::Responses, json!({"input": text})),
+        (Api::Responses, json!({"instructions": text, "input": []})),
+        (Api::Completions, json!({"prompt": [text]})),
+        (Api::Embeddings, json!({"input": [vec![17; 700]]})),
+    ] {
+        let tokens = digest(api, body.clone()).estimated_tokens;
+        assert!((630..=770).contains(&tokens), "{tokens} for {:.80}", body.to_string());
+    }
+}
+
+#[test]
+fn media_is_not_text() {
+    let base64 = "iVBORw0K/+9z".repeat(10_000);
+    let url = format!("data:image/png;base64,{base64}");
+    for part in [
+        json!({"type": "image_url", "image_url": {"url": url}}),
+        json!({"type": "input_audio", "input_audio": {"data": base64, "format": "wav"}}),
+        json!({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": base64}}),
+        json!({"type": "file", "file": {"file_data": url}}),
+        json!({"type": "reasoning", "encrypted_content": base64}),
+    ] {
+        let tokens = |parts: Value| digest(Api::Chat, json!({"messages": [{"content": parts}]})).estimated_tokens;
+        assert_eq!(tokens(json!([part])), tokens(json!([])));
+    }
+}
+
+#[test]
+fn escaped_text_weighs_what_it_would_unescaped() {
+    let tokens =
+        |text: &str| prompt::digest(Api::Completions, format!("{{\"prompt\":\"{text}\"}}").as_bytes(), &[0; 32]);
+    let (escaped, plain) = (tokens(&r"\u6f6e \u00e9\/\ud83c\udf0a".repeat(50)), tokens(&"潮 é/🌊".repeat(50)));
+    assert_eq!(escaped.estimated_tokens, plain.estimated_tokens);
+}
+
+#[test]
+fn a_long_text_weighs_about_what_its_parts_do() {
+    let parts =
+        ["The tide is low at noon. ", "潮が引く。", "let x = f(1);\n"].map(|line| vec![line.repeat(100); 40]).concat();
+    let tokens = |prompt: Value| digest(Api::Completions, json!({"prompt": prompt})).estimated_tokens as f64;
+    let ratio = tokens(parts.concat().into()) / tokens(parts.into());
+    assert!((0.96..1.04).contains(&ratio), "{ratio}");
+}
