@@ -1,0 +1,47 @@
+"""Writes each target's first corpus, from the project's own test data."""
+
+import gzip
+import json
+import re
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+APIS = ["/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/embeddings", "/v1/messages"]
+STREAMED, STRIP_USAGE, REQUIRE_FINISH_REASON, GZIP = 1, 2, 4, 16
+LENGTHS = bytes([0, 6, 90])
+
+
+def write(target: str, name: str, content: bytes) -> None:
+    (HERE / "corpus" / target).mkdir(parents=True, exist_ok=True)
+    (HERE / "corpus" / target / name).write_bytes(content)
+
+
+for path in (HERE.parent / "wire/cases").glob("*.json"):
+    case = json.loads(path.read_text())
+    request, writes = case["request"], case["response"]["writes"]
+    body = b"".join(bytes.fromhex(one["hex"]) if "hex" in one else one["text"].encode() for one in writes)
+    api = APIS.index(request["path"])
+    switches = STRIP_USAGE | REQUIRE_FINISH_REASON | (STREAMED if request["body"].get("stream") else 0)
+    write("sse", path.stem, LENGTHS + body[:600])
+    write("readers", path.stem, bytes([api, 0, switches]) + LENGTHS + body)
+    if path.stem.startswith("sse-"):
+        write("readers", f"{path.stem}.gz", bytes([api, 0, switches | GZIP]) + LENGTHS + gzip.compress(body))
+    write("request", path.stem, json.dumps(request["body"] | {"user": 'a \\"long\\" one\\\\é\n' * 12}).encode())
+
+VERDICTS = {
+    "plain.csv": 'task_id,verdict,reason,tenant\nt1,success,,acme\nt2,failure,"too slow, and wrong",acme\n',
+    "titled.csv": "Run 7;;\r\n\r\nTask ID;Passed\r\nt1;yes\r\n;\r\nt2;0\r\n",
+    "tabs.tsv": "t1\tpass\nt2\tFALSE\n",
+    "lines.jsonl": '{"task_id": "t1", "verdict": "success"}\n\n{"task_id": 2, "verdict": false, "reason": "no"}\n',
+}
+for name, text in VERDICTS.items():
+    for encoding in ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"]:
+        write("verdict_file", f"{encoding}-{name}", text.encode(encoding))
+
+# Two scrapes of every name that the reader mentions, for each engine.
+names = sorted(set(re.findall(r'"([a-z]+_[a-z_]+)"', (HERE / "../../src/engines/page.rs").read_text())))
+for prefix in ["vllm:", "sglang:", "llamacpp:", "tgi_", "trtllm_"]:
+    for start in range(0, len(names), 10):
+        lines = [f'{prefix}{name}{{method="prefill",tp_rank="0"}} @\n' for name in names[start : start + 14]]
+        page = "# TYPE any gauge\n" + "".join(lines)
+        write("engine_page", f"{prefix[:3]}{start}", f"{page.replace('@', '0.5')}\0{page.replace('@', '1e0')}".encode())

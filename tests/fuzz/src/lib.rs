@@ -1,0 +1,22 @@
+//! The parsers under test. streamgauge has no library, so their source files are compiled here again.
+#![allow(dead_code, unused_imports)]
+
+#[path = "../../../src/record/mod.rs"]
+pub mod record;
+#[path = "../../../src/task/verdict_file/mod.rs"]
+pub mod verdict_file;
+#[path = "../../../src/wire/mod.rs"]
+pub mod wire;
+
+#[path = "../../../src/engines"]
+pub mod engines {
+    mod exposition;
+    pub mod page;
+    mod sample;
+}
+
+/// `record` names this type, and no parser uses it.
+mod config {
+    #[derive(Debug)]
+    pub struct Backend;
+}

@@ -1,0 +1,32 @@
+//! Input: the API, the way that the body ends, a byte of switches, three lengths of reads, then a response body.
+#![no_main]
+
+use streamgauge_fuzz::{
+    record::{Api, Word},
+    wire::{
+        End, Expect,
+        laws::{self, Setting},
+    },
+};
+
+const ENDS: [End; 5] = [End::Clean, End::Broken, End::ClientLeft, End::Interrupted, End::TimedOut];
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let Some(([api, end, switches, lengths @ ..], body)) = input.split_first_chunk::<6>() else { return };
+    let is_on = |bit: u8| switches >> bit & 1 == 1;
+    let expect = Expect {
+        api: Api::ALL[usize::from(*api) % Api::ALL.len()],
+        streamed: is_on(0),
+        strip_usage: is_on(1),
+        require_finish_reason: is_on(2),
+        choices: 1 + u32::from(is_on(3)),
+    };
+    let setting = Setting { expect, end: ENDS[usize::from(*end) % ENDS.len()] };
+    if is_on(4) {
+        let gzip = [(http::header::CONTENT_ENCODING, http::HeaderValue::from_static("gzip"))].into_iter().collect();
+        assert_eq!(setting.read(&gzip, laws::reads(body, lengths)).forwarded, body);
+    } else {
+        laws::any_split_gives_the_same_reading(setting, body, lengths);
+        laws::the_fast_path_equals_the_full_parse(setting, body);
+    }
+});

@@ -1,0 +1,23 @@
+//! Input: a file of verdicts.
+#![no_main]
+
+use streamgauge_fuzz::{record::Verdict, verdict_file};
+
+libfuzzer_sys::fuzz_target!(|file: &[u8]| {
+    let lines = 1..=file.iter().filter(|byte| b"\r\n".contains(byte)).count() + 1;
+    match verdict_file::parse(file) {
+        Ok(rows) => {
+            for row in rows {
+                assert!(lines.contains(&row.line) && !row.task_id.is_empty(), "{row:?}");
+                assert!(matches!(row.verdict, Verdict::Success | Verdict::Failure), "{row:?}");
+            }
+        }
+        Err(problems) => {
+            assert!(!problems.is_empty());
+            for problem in problems {
+                // A message goes to a terminal.
+                assert!(lines.contains(&problem.line) && !problem.message.contains(char::is_control), "{problem:?}");
+            }
+        }
+    }
+});
