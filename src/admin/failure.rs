@@ -34,6 +34,14 @@ impl Failure {
         Self::new(StatusCode::NOT_FOUND, "not_found", message)
     }
 
+    pub fn no_such_request() -> Self {
+        Self::not_found("the ledger has no such request; a record can be read within a second of its request's end")
+    }
+
+    pub fn no_such_task() -> Self {
+        Self::not_found("the ledger has no such task; where there are tenants, name the task's with ?tenant=NAME")
+    }
+
     pub fn ledger_unavailable(message: impl Display) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "ledger_unavailable", message)
     }

@@ -1,11 +1,16 @@
 //! The admin listener: metrics, health probes, the JSON API and the dashboard. It only reads.
 
+mod api;
+mod dashboard;
 mod failure;
 mod guard;
 mod listener;
+mod listing;
+mod parameters;
+mod readers;
 
 use std::{
-    net::{IpAddr, TcpListener},
+    net::{IpAddr, SocketAddr, TcpListener},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -29,7 +34,7 @@ use axum::{
 use tokio::sync::{Mutex, oneshot};
 use tower_http::compression::{CompressionLayer, CompressionLevel};
 
-use self::failure::Failure;
+use self::{failure::Failure, readers::Readers};
 use crate::{config::Config, record::Fleet};
 
 /// Renders the Prometheus page. Where a Prometheus server asks, the argument tells it apart from others.
@@ -37,6 +42,7 @@ pub type MetricsPage = Arc<dyn Fn(Option<&str>) -> String + Send + Sync>;
 
 /// What the admin listener shows.
 pub struct Parts {
+    /// Its `listen` is the address that the proxy was given, and so never has port 0.
     pub config: Config,
     pub metrics: MetricsPage,
     pub fleet: Arc<dyn Fleet>,
@@ -55,12 +61,16 @@ struct Shared {
     /// Scrapes take turns, so that many at once cannot take many threads.
     scraping: Arc<Mutex<()>>,
     fleet: Arc<dyn Fleet>,
+    proxy_address: SocketAddr,
+    readers: Readers,
     ready: AtomicBool,
 }
 
 impl Admin {
     pub fn start(socket: TcpListener, parts: Parts) -> anyhow::Result<Self> {
         let shared = Arc::new(Shared {
+            proxy_address: parts.config.listen,
+            readers: Readers::new(parts.config.ledger.clone()),
             config: ArcSwap::from_pointee(parts.config),
             metrics: parts.metrics,
             scraping: Arc::default(),
@@ -91,6 +101,12 @@ impl Admin {
 fn routes(shared: &Arc<Shared>) -> Router {
     Router::new()
         .route("/metrics", get(metrics))
+        .merge(api::routes())
+        .merge(dashboard::routes())
+        .method_not_allowed_fallback(async || {
+            let message = "the admin listener only reads; verdicts and timings go to the proxy listener";
+            Failure::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message)
+        })
         .fallback(async || Failure::not_found("there is no such route"))
         .layer(middleware::from_fn_with_state(shared.clone(), guard::admit))
         .route("/healthz", get(async || "ok\n"))

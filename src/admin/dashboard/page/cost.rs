@@ -1,0 +1,137 @@
+//! What a success cost, and what was wasted.
+
+use maud::{Markup, html};
+
+use super::{groups, over_time, overview::passed};
+use crate::{
+    admin::dashboard::{
+        Context,
+        chart::{Part, Tone, shares},
+        figure,
+        view::View,
+        widget::{self, Table, aside, tile, verdict_tone},
+    },
+    record::{Usd, Verdict},
+    report::{Group, Scorecard, text},
+    task::Waste,
+};
+
+pub fn render(Context { view, .. }: &Context, card: &Scorecard) -> Markup {
+    let total = &card.total;
+    let causes = match (total.cost_usd, &total.waste_usd) {
+        (Some(cost), Some(causes)) => waste(cost, causes, Some(total.idle_cost_usd)),
+        _ => {
+            aside(html! { "No cost is known. Set " code { "[prices]" } ", or a backend's " code { "hourly_usd" } "." })
+        }
+    };
+    let dearest = view.link("/tasks").and("list", "dearest");
+    html! {
+        (tiles(total))
+        (by_group(view, card))
+        div.columns {
+            (over_time::spend(&card.series))
+            (widget::card("Where the money went", "An attempt is wasted for the first cause that applies.", html! {
+                (causes)
+                h3 { "Tasks" a.more href=(dearest) { "Dearest tasks" } }
+                (verdicts(total))
+            }))
+        }
+        @if total.waste_usd.is_some() { (waste_by_group(view, card)) }
+        @if !card.hourly_backends.is_empty() { (hourly(card)) }
+    }
+}
+
+pub fn per_success_tile(total: &Group) -> Markup {
+    let details = [
+        html! { (figure::percent(total.reported_verdict_share)) " of verdicts reported" },
+        html! {
+            (figure::percent(total.estimated_cost_share)) " of cost estimated"
+            @if total.unpriced_requests > 0 { ", " span.bad { (text::count(total.unpriced_requests)) " unpriced" } }
+        },
+    ];
+    tile("Cost per successful task", groups::cost_per_success(total), &details)
+}
+
+fn tiles(total: &Group) -> Markup {
+    let reported = html! { "Over the " (text::counted(total.tasks.reported, "task")) " with a reported verdict" };
+    let spend = html! { "Of " (text::counted(total.requests, "request")) ", without idle cost" };
+    let share = total.wasted_cost_usd.zip(total.cost_usd).filter(|(_, cost)| *cost > Usd::ZERO);
+    let share = html! { (figure::percent(share.map(|(wasted, cost)| wasted.to_f64() / cost.to_f64()))) " of spend bought no success" };
+    html! {
+        dl.tiles {
+            (per_success_tile(total))
+            (tile("Per reported success", per_reported_success(total), &[reported]))
+            (tile("Spend", groups::cost(total, total.cost_usd), &[spend]))
+            (tile("Wasted", groups::cost(total, total.wasted_cost_usd), &[share]))
+            (tile("Idle", figure::usd(total.idle_cost_usd), &[html! { "Hourly backends with nothing in flight" }]))
+        }
+    }
+}
+
+fn per_reported_success(group: &Group) -> Markup {
+    group.cost_per_reported_success_usd.map_or(figure::usd(None), |amount| groups::cost(group, Some(amount)))
+}
+
+fn by_group(view: &View, card: &Scorecard) -> Markup {
+    let table = groups::table(view, card, &groups::shown(card))
+        .figure("Tasks passed", |group| passed(group))
+        .figure("Verdicts reported", |group| figure::percent(group.reported_verdict_share))
+        .figure("Spend", |group| groups::cost(group, group.cost_usd))
+        .figure("Estimated", |group| figure::percent(group.estimated_cost_share))
+        .figure("Unpriced", |group| figure::count(group.unpriced_requests))
+        .figure("Idle", |group| figure::usd(group.idle_cost_usd))
+        .figure("Per reported success", |group| per_reported_success(group))
+        .figure("Per success", |group| html! { b { (groups::cost_per_success(group)) } })
+        .draw();
+    let explanation = "All settled tasks, whatever their verdict, and idle cost, divided by the tasks that succeeded.";
+    widget::card("Cost per success", explanation, html! { (table) (groups::footnotes(card, &table)) })
+}
+
+fn waste_by_group(view: &View, card: &Scorecard) -> Markup {
+    let cause = |of: fn(Waste) -> Usd| move |group: &&Group| figure::usd(group.waste_usd.map(of));
+    let table = groups::table(view, card, &groups::shown(card))
+        .figure("Retried", cause(|waste| waste.retried))
+        .figure("Cancelled", cause(|waste| waste.cancelled))
+        .figure("Failed request", cause(|waste| waste.failed_request))
+        .figure("Failed task", cause(|waste| waste.failed_task))
+        .figure("Wasted", |group| html! { b { (groups::cost(group, group.wasted_cost_usd)) } })
+        .draw();
+    widget::card("Waste by cause", "", table)
+}
+
+fn hourly(card: &Scorecard) -> Markup {
+    let hours = |hours: f64| figure::time(crate::record::Elapsed::from_micros((hours * 3.6e9) as u64));
+    let table = Table::of(&card.hourly_backends)
+        .text("backend", |backend| figure::name(&*backend.backend))
+        .figure("Watched", |backend| hours(backend.hours_watched))
+        .figure("Unwatched", |backend| hours(backend.hours_unwatched))
+        .figure("Mean concurrency", |backend| figure::number(backend.mean_concurrency))
+        .figure("Allocated", |backend| figure::usd(backend.allocated_cost_usd))
+        .figure("Idle", |backend| figure::usd(backend.idle_cost_usd))
+        .draw();
+    widget::card("Paid by the hour", "Whatever the filters. Time that no proxy watched is in no cost.", table)
+}
+
+/// Splits `cost` by what became of it.
+pub fn waste(cost: Usd, waste: &Waste, idle: Option<Usd>) -> Markup {
+    let parts = [
+        (Tone::Blue, "Not wasted", cost - waste.total()),
+        (Tone::Violet, "Retried", waste.retried),
+        (Tone::Pale, "Cancelled", waste.cancelled),
+        (Tone::Amber, "Failed request", waste.failed_request),
+        (Tone::Red, "Failed task", waste.failed_task),
+    ];
+    let parts = parts.into_iter().chain(idle.map(|idle| (Tone::Grey, "Idle", idle)));
+    shares(parts.map(|(tone, name, amount)| Part::new(tone, name, amount.to_f64(), text::usd(amount))).collect())
+}
+
+pub fn verdicts(Group { tasks, .. }: &Group) -> Markup {
+    let settled = [
+        (Verdict::Success, tasks.success),
+        (Verdict::Failure, tasks.failure),
+        (Verdict::Abandoned, tasks.abandoned),
+        (Verdict::Unknown, tasks.unknown),
+    ];
+    let parts = settled.map(|(verdict, count)| Part::counted(verdict_tone(verdict), verdict.as_str(), count));
+    shares(parts.into_iter().chain([Part::counted(Tone::Pale, "open", tasks.open)]).collect())
+}

@@ -1,0 +1,50 @@
+//! Throughput at a latency bound: how each backend did at each level of concurrency.
+
+use maud::{Markup, html};
+
+use super::groups;
+use crate::{
+    admin::dashboard::{
+        chart::Tone,
+        figure::{self, percentile},
+        widget::{self, Table, state},
+    },
+    report::{LoadCurve, LoadLevel, Scorecard, text},
+};
+
+pub fn render(card: &Scorecard) -> Markup {
+    html! { div.columns { @for curve in &card.load { (curve_card(curve)) } } }
+}
+
+fn curve_card(curve: &LoadCurve) -> Markup {
+    let table = Table::of(&curve.levels)
+        .text("In flight", |level| html! { (level.concurrency) })
+        .figure("Attempts", |level| figure::count(level.attempts))
+        .figure("Errors", |level| groups::error_rate(level.error_rate))
+        .figure("Tokens/s", |level| figure::number(level.output_tokens_per_s))
+        .figure("TTFT p95", |level| percentile(&level.ttft_ms, 95))
+        .figure("No token", |level| figure::count(level.no_first_token_ms.count))
+        .figure("Gap p95", |level| percentile(&level.itl_ms, 95))
+        .figure("In SLO", attainment)
+        .draw();
+    let title = html! { (figure::name(&*curve.backend)) " under load" };
+    widget::card(title, &conclusion(curve), html! { (table) (figure::few_samples_note(&table)) })
+}
+
+fn attainment(level: &LoadLevel) -> Markup {
+    let share = figure::percent(level.slo_attainment);
+    level.slo_held.map_or(share.clone(), |held| state(if held { Tone::Green } else { Tone::Red }, share))
+}
+
+fn conclusion(curve: &LoadCurve) -> String {
+    match &curve.best_within_slo {
+        Some(best) => format!(
+            "The SLO held up to {} tokens a second, at {} in flight{}.",
+            text::number(best.output_tokens_per_s),
+            best.concurrency,
+            if best.few_samples { ", on few samples" } else { "" },
+        ),
+        None if curve.levels.iter().any(|level| level.slo_held.is_some()) => "The SLO held at no level.".into(),
+        None => "By the attempts in flight at dispatch.".into(),
+    }
+}

@@ -1,0 +1,103 @@
+//! Time series. Requests count in the step in which they arrived.
+
+use maud::Markup;
+
+use crate::{
+    admin::dashboard::{
+        chart::{self, Axis, Plot, Slot, Tone, Unit, seconds},
+        widget::{aside, card},
+    },
+    record::{Elapsed, Usd},
+    report::{Distribution, Point, Series, text},
+};
+
+pub fn requests(series: &Series, unit: &str) -> Markup {
+    let parts = [(Tone::Blue, "Without an error"), (Tone::Red, "Errors")];
+    let values = |point: &Point| [point.requests - point.errors, point.errors].map(|count| Some(count as f64));
+    columns(series, unit, Unit::Count, parts, values, |count| text::count(count as u64))
+}
+
+pub fn output(series: &Series) -> Markup {
+    let values = |point: &Point| [Some(point.output_tokens as f64)];
+    columns(series, "Output tokens", Unit::Count, [(Tone::Blue, "Output tokens")], values, |count| {
+        text::count(count as u64)
+    })
+}
+
+pub fn spend(series: &Series) -> Markup {
+    if series.points.iter().all(|point| point.cost_usd.is_none() && point.idle_cost_usd == Usd::ZERO) {
+        return card("Spend", "", aside("No cost is known."));
+    }
+    let parts = [(Tone::Blue, "Not wasted"), (Tone::Red, "Wasted"), (Tone::Grey, "Idle")];
+    let values = |point: &Point| {
+        let kept = point.cost_usd.map(|cost| cost - point.wasted_cost_usd.unwrap_or_default());
+        [kept, point.wasted_cost_usd, Some(point.idle_cost_usd)].map(|amount| amount.map(Usd::to_f64))
+    };
+    columns(series, "Spend", Unit::Usd, parts, values, |dollars| text::usd(Usd::from_f64(dollars).unwrap_or_default()))
+}
+
+pub fn latency(series: &Series, title: &str, of: fn(&Point) -> &Distribution, limit: Option<Elapsed>) -> Markup {
+    if series.points.iter().all(|point| of(point).count == 0) {
+        return card(title, "", aside("Nothing was measured: it takes streams that deliver tokens."));
+    }
+    let y = Axis::linear(series.points.iter().filter_map(|point| of(point).p95).map(Elapsed::millis), Unit::Millis);
+    let mut plot = Plot::new(format!("{title} over time"), clock(series), y);
+    for (tone, percentile) in [(Tone::Violet, 95), (Tone::Blue, 50)] {
+        let points = series.points.iter().map(|point| chart::Point {
+            x: seconds(point.at) + series.step.seconds() / 2.0,
+            y: of(point).percentile(percentile).map(Elapsed::millis),
+            is_weak: of(point).has_too_few_for(percentile),
+        });
+        plot.line(tone, &points.collect::<Vec<_>>());
+        plot.key(tone, &format!("p{percentile}"));
+    }
+    if let Some(limit) = limit {
+        plot.mark_y(limit.millis(), "SLO");
+    }
+    for point in &series.points {
+        if let Distribution { count, p50: Some(p50), p95: Some(p95), .. } = *of(point) {
+            let figures =
+                format!("p50 {}\np95 {}\n{}", text::time(p50), text::time(p95), text::counted(count, "sample"));
+            plot.reading(slot(series, point), &format!("{}\n{figures}", point.at.strftime("%F %T")));
+        }
+    }
+    card(title, &format!("For each {}; hollow where samples are few.", step(series)), plot.draw())
+}
+
+fn columns<const PARTS: usize>(
+    series: &Series,
+    title: &str,
+    unit: Unit,
+    parts: [(Tone, &str); PARTS],
+    values: impl Fn(&Point) -> [Option<f64>; PARTS],
+    format: impl Fn(f64) -> String,
+) -> Markup {
+    let y = Axis::linear(series.points.iter().map(|point| values(point).into_iter().flatten().sum()), unit);
+    let mut plot = Plot::new(format!("{title} over time"), clock(series), y);
+    for point in &series.points {
+        let known: Vec<_> = parts.iter().zip(values(point)).filter_map(|(part, value)| Some((part, value?))).collect();
+        plot.column(slot(series, point), &known.iter().map(|((tone, _), value)| (*tone, *value)).collect::<Vec<_>>());
+        let figures: String = known.iter().map(|((_, name), value)| format!("\n{name}: {}", format(*value))).collect();
+        plot.reading(slot(series, point), &format!("{}{figures}", point.at.strftime("%F %T")));
+    }
+    for (tone, name) in parts {
+        plot.key(tone, name);
+    }
+    card(title, &format!("For each {}, by arrival.", step(series)), plot.draw())
+}
+
+fn clock(series: &Series) -> Axis {
+    let [first, last] = [series.points.first(), series.points.last()].map(|point| point.map(|point| point.at));
+    Axis::clock(first.unwrap_or_default(), series.step.after(last.unwrap_or_default()))
+}
+
+fn slot(series: &Series, point: &Point) -> Slot {
+    Slot { from: seconds(point.at), to: seconds(point.at) + series.step.seconds() }
+}
+
+fn step(series: &Series) -> String {
+    let seconds = series.step.micros() / 1_000_000;
+    let larger = [(86_400, "day"), (3600, "hour"), (60, "minute")].into_iter().find(|(length, _)| seconds >= *length);
+    let (length, unit) = larger.unwrap_or((1, "second"));
+    if seconds == length { unit.into() } else { text::counted(seconds / length, unit) }
+}

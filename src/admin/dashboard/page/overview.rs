@@ -1,0 +1,98 @@
+//! The first page: how long people waited, how requests ended, and what a success cost.
+
+use maud::{Markup, html};
+
+use super::{cost, groups, over_time};
+use crate::{
+    admin::dashboard::{
+        Context,
+        chart::{Part, shares},
+        figure::{self, percentile},
+        view::View,
+        widget::{self, outcome_tone, tile},
+    },
+    report::{Distribution, Group, Scorecard, text},
+};
+
+pub fn render(context: &Context, card: &Scorecard) -> Markup {
+    let slo = context.config.slo;
+    html! {
+        (tiles(card))
+        (scorecard(&context.view, card))
+        div.columns.three {
+            (over_time::requests(&card.series, groups::unit(card)))
+            (over_time::latency(&card.series, "Time to first token", |point| &point.ttft_ms, slo.and_then(|slo| slo.ttft)))
+            (over_time::latency(&card.series, "Gap between tokens", |point| &point.itl_ms, slo.and_then(|slo| slo.itl)))
+        }
+        div.columns.three {
+            (over_time::output(&card.series))
+            (over_time::spend(&card.series))
+            (endings(&context.view, card))
+        }
+    }
+}
+
+fn tiles(card: &Scorecard) -> Markup {
+    let total = &card.total;
+    let load = [
+        html! { (groups::error_rate(total.error_rate)) " ended in an error" },
+        html! { (figure::number(total.requests_per_s)) " a second" },
+    ];
+    let no_token = html! { (text::counted(total.no_first_token_ms.count, "stream")) " got no token" };
+    let longest = html! { "Longest in a stream: p95 " (percentile(&total.max_gap_ms, 95)) };
+    let slo = match total.slo_attainment {
+        Some(_) => vec![
+            html! { "Of streams, failed ones included" },
+            html! { (figure::number(total.goodput_tokens_per_s)) " of " (figure::number(total.output_tokens_per_s)) " tokens a second" },
+        ],
+        None => vec![html! { "No stream was judged by an " code { "[slo]" } }],
+    };
+    html! {
+        dl.tiles {
+            (tile(groups::unit(card), figure::count(total.requests), &load))
+            (latency_tile("Time to first token", &total.ttft_ms, no_token))
+            (latency_tile("Gap between tokens", &total.itl_ms, longest))
+            (tile("Within the SLO", figure::percent(total.slo_attainment), &slo))
+            (cost::per_success_tile(total))
+        }
+    }
+}
+
+fn latency_tile(name: &str, distribution: &Distribution, detail: Markup) -> Markup {
+    let tail = html! { "p95 " (percentile(distribution, 95)) " · p99 " (percentile(distribution, 99)) };
+    tile(name, html! { (percentile(distribution, 50)) small { " p50" } }, &[tail, detail])
+}
+
+fn scorecard(view: &View, card: &Scorecard) -> Markup {
+    let table = groups::table(view, card, &groups::shown(card))
+        .figure("TTFT p50", |group| percentile(&group.ttft_ms, 50))
+        .figure("TTFT p95", |group| percentile(&group.ttft_ms, 95))
+        .figure("No first token", |group| groups::no_first_token(&group.no_first_token_ms))
+        .figure("Gap p50", |group| percentile(&group.itl_ms, 50))
+        .figure("Gap p95", |group| percentile(&group.itl_ms, 95))
+        .figure("In SLO", |group| figure::percent(group.slo_attainment))
+        .figure("Tokens/s", |group| figure::number(group.output_tokens_per_s))
+        .figure("Tasks passed", |group| passed(group))
+        .figure("Cost per success", |group| groups::cost_per_success(group))
+        .draw();
+    widget::card("Scorecard", "", html! { (table) (groups::footnotes(card, &table)) })
+}
+
+pub fn passed(group: &Group) -> Markup {
+    html! { (text::count(group.tasks.success)) span.soft { " of " (text::count(group.tasks.settled())) } }
+}
+
+fn endings(view: &View, card: &Scorecard) -> Markup {
+    let mut outcomes: Vec<_> = card.total.outcomes.iter().filter(|(_, count)| *count > 0).collect();
+    outcomes.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    let parts =
+        outcomes.into_iter().map(|&(outcome, count)| Part::counted(outcome_tone(outcome), outcome.as_str(), count));
+    let failed = |path| view.link(path).and("list", "failed");
+    let body = html! {
+        h3 { (groups::unit(card)) a.more href=(failed("/requests")) { "Failed requests" } }
+        (shares(parts.collect()))
+        h3 { "Tasks" a.more href=(failed("/tasks")) { "Failed tasks" } }
+        (cost::verdicts(&card.total))
+    };
+    widget::card("How they ended", "", body)
+}

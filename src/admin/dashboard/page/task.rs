@@ -1,0 +1,96 @@
+//! One task: a waterfall of its calls, their requests and their attempts.
+
+use std::collections::HashMap;
+
+use maud::{Markup, html};
+
+use super::{cost::waste, list::request_table, timeline};
+use crate::{
+    admin::dashboard::{
+        chart::{Lane, waterfall},
+        figure::{self, name},
+        view::View,
+        widget::{aside, card, facts, labels, notice, tile, verdict},
+    },
+    record::{Elapsed, Record, VerdictSource},
+    report::text::{self, counted},
+    task::Task,
+};
+
+/// `requests` are in order of arrival, and may be only the first of many.
+pub fn render(view: &View, task: &Task, requests: &[Record]) -> Markup {
+    let lanes = lanes(view, task, requests);
+    let explanation = "A call is a request with the client's own retries of it. The proxy's retries are attempts.";
+    html! {
+        @if (requests.len() as u64) < task.requests {
+            (notice(format!(
+                "{} of its {} are shown. The totals cover all.",
+                text::count(requests.len() as u64),
+                counted(task.requests, "request"),
+            )))
+        }
+        (tiles(task))
+        (card("Waterfall", explanation, html! { (waterfall(&lanes)) (timeline::key(&lanes)) }))
+        (card("Requests", "", request_table(view, requests, false)))
+        div.columns {
+            (card("Task", "", identity(task)))
+            (card("Where its cost went", "", match task.cost() {
+                Some(cost) => waste(cost, &task.waste(), None),
+                None => aside("No cost is known."),
+            }))
+        }
+    }
+}
+
+fn tiles(task: &Task) -> Markup {
+    let source = match task.judgement.filter(|_| task.settled).map(|judgement| judgement.source) {
+        None => "It has not settled yet",
+        Some(VerdictSource::Reported) => "Reported",
+        Some(VerdictSource::Inferred) => "Inferred from its last call",
+    };
+    let tries = html! { (counted(task.requests, "request")) ", " (counted(task.attempts, "attempt")) };
+    let wasted = figure::running_cost(task.wasted_cost(), task.cost_is_partial(), task.cost_is_final());
+    html! {
+        dl.tiles {
+            (tile("Verdict", verdict(task), &[html! { (source) }]))
+            (tile("Duration", figure::time(task.duration()), &[html! { "From " (figure::moment(task.started_at)) }]))
+            (tile("Calls", figure::count(task.calls), &[tries]))
+            (tile("Cost", figure::task_cost(task), &[html! { "Of all attempts" }]))
+            (tile("Wasted", wasted, &[html! { "Spend that bought no success" }]))
+        }
+    }
+}
+
+fn lanes(view: &View, task: &Task, requests: &[Record]) -> Vec<Lane> {
+    let mut numbers = HashMap::new();
+    let mut tries = Vec::new();
+    for record in requests {
+        let next = numbers.len() + 1;
+        tries.push((*numbers.entry(record.call_id).or_insert(next), record));
+    }
+    tries.sort_by_key(|(call, _)| *call);
+    let mut lanes = vec![];
+    for (call, record) in tries {
+        let offset = Elapsed::between(task.started_at, record.arrived_at);
+        let title = html! {
+            a href=(view.request_link(record.id)) {
+                b { "Call " (call) } @if record.client_retry > 0 { ", retry " (record.client_retry) }
+            }
+            span.soft { " · " (name(record.model.as_deref())) }
+        };
+        lanes.push(timeline::request_lane(record, offset, 0, title));
+        lanes.extend(timeline::attempt_lanes(record, offset, 1));
+    }
+    lanes
+}
+
+fn identity(task: &Task) -> Markup {
+    facts([
+        ("Id", html! { code { (name(&*task.key.id)) } }),
+        ("Identified by", html! { (task.source) }),
+        ("Type", name(task.task_type.as_deref())),
+        ("Tenant", name(task.key.tenant.as_deref())),
+        ("Labels", labels(&task.labels)),
+        ("Reason for the verdict", name(task.reason.as_deref())),
+    ])
+}

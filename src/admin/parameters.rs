@@ -1,0 +1,49 @@
+//! Query parameters. One that is misspelt or given twice is an error, since ignoring it would give a wrong figure.
+
+use std::convert::Infallible;
+
+use axum::{extract::FromRequestParts, http::request::Parts};
+
+use super::failure::Failure;
+
+const REPEATABLE: [&str; 2] = ["where", "by"];
+
+/// Those with an empty value, as forms send them, are left out.
+#[derive(Clone, Debug, Default)]
+pub struct Parameters(Vec<(String, String)>);
+
+impl Parameters {
+    pub fn allow(&self, accepted: &[&str]) -> Result<(), Failure> {
+        for (name, _) in self.pairs() {
+            if !accepted.contains(&name) {
+                let accepted = if accepted.is_empty() { "none".into() } else { accepted.join(", ") };
+                return Err(Failure::bad_parameter(format!("unknown parameter {name:?}; accepted: {accepted}")));
+            }
+            if !REPEATABLE.contains(&name) && self.all(name).count() > 1 {
+                return Err(Failure::bad_parameter(format!("the parameter {name:?} is given more than once")));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    pub fn all(&self, wanted: &str) -> impl Iterator<Item = &str> {
+        self.pairs().filter(move |(name, _)| *name == wanted).map(|(_, value)| value)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.all(name).next()
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Parameters {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        let pairs = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes()).into_owned();
+        Ok(Self(pairs.filter(|(_, value)| !value.is_empty()).collect()))
+    }
+}
