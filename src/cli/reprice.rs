@@ -1,11 +1,152 @@
 //! `streamgauge reprice`.
 
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+
+use crate::{
+    ledger::{
+        Ledger,
+        reprice::{Change, Charge, Mode, Repricing},
+    },
+    price::Pricer,
+    record::Usd,
+    report::{
+        Window,
+        text::{counted, for_terminal},
+    },
+};
+
 #[derive(clap::Args)]
 pub struct Args {
+    /// Start of the window: 15m, 7d, a date in UTC or an RFC 3339 time
+    #[arg(long, value_name = "T", required_unless_present = "history")]
+    since: Option<String>,
+    /// End of the window, exclusive [default: now]
+    #[arg(long, value_name = "T")]
+    until: Option<String>,
+    /// Show the difference, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Why; it is kept in the audit entry
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
+    /// Show the audit entries of earlier runs, and change nothing
+    #[arg(long, conflicts_with_all = ["since", "until", "dry_run", "note"])]
+    history: bool,
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
     #[command(flatten)]
     common: super::Common,
 }
 
-pub fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not written yet")
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let config = args.common.load()?;
+    let out = &mut io::stdout().lock();
+    if args.history {
+        return show_history(out, &Ledger::open(&config.ledger.0)?.repricings()?, args.format);
+    }
+    let file = args.common.config.context("name the file with the right prices, with --config FILE")?;
+    let now = Timestamp::now();
+    let window = Window::parse(args.since.as_deref(), args.until.as_deref(), now)?;
+    let mut run = Repricing {
+        started_at: now,
+        user: ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok()),
+        note: args.note,
+        config: file.display().to_string(),
+        since: window.since,
+        until: window.until,
+        ..Repricing::default()
+    };
+    let mode = if args.dry_run { Mode::DryRun } else { Mode::Apply };
+    let mut ledger = Ledger::open(&config.ledger.0)?;
+    ledger.reprice(&Pricer::new(&config), &mut run, mode).context("repricing stopped; running it again is safe")?;
+
+    if args.format == Format::Json {
+        return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&run)?)?);
+    }
+    show(out, &run)?;
+    Ok(match mode {
+        Mode::DryRun => writeln!(out, "This was a dry run: nothing was changed."),
+        Mode::Apply => writeln!(out, "Done. `streamgauge reprice --history` shows the audit entry."),
+    }?)
+}
+
+fn show_history(out: &mut impl Write, runs: &[Repricing], format: Format) -> Result<()> {
+    if format == Format::Json {
+        return Ok(writeln!(out, "{}", serde_json::to_string_pretty(runs)?)?);
+    }
+    if runs.is_empty() {
+        writeln!(out, "This ledger has never been repriced.")?;
+    }
+    for run in runs {
+        let user = run.user.as_ref().map(|user| format!(" by {user}")).unwrap_or_default();
+        let state = if run.completed { "" } else { ", NOT COMPLETED" };
+        let note = run.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
+        writeln!(out, "{}", for_terminal(&format!("{:.0}{user}, from {}{state}{note}", run.started_at, run.config)))?;
+        show(out, run)?;
+        writeln!(out)?;
+    }
+    Ok(())
+}
+
+fn show(out: &mut impl Write, run: &Repricing) -> io::Result<()> {
+    let changed: u64 = run.changes.iter().map(|change| change.attempts).sum();
+    writeln!(
+        out,
+        "From {:.0} to {:.0}: {}, {changed} with a new price.",
+        run.since,
+        run.until,
+        counted(run.attempts, "attempt")
+    )?;
+    for Change { backend, model, attempts, before, after } in &run.changes {
+        let name = format!("{backend}, {}", model.as_deref().unwrap_or("(none)"));
+        writeln!(out, "  {}: {}", for_terminal(&name), counted(*attempts, "attempt"))?;
+        writeln!(out, "    before  {}\n    after   {}", charge(before), charge(after))?;
+    }
+    for idle in &run.idle_changes {
+        writeln!(
+            out,
+            "  {}, idle\n    before  ${}\n    after   ${}",
+            for_terminal(&idle.backend),
+            idle.before_usd,
+            idle.after_usd
+        )?;
+    }
+    if !run.is_empty() {
+        let (before, after) = run.totals();
+        let difference = if after < before { format!("-${}", before - after) } else { format!("+${}", after - before) };
+        writeln!(out, "Their known cost goes from ${before} to ${after} ({difference}).")?;
+    }
+    if run.unpriced_attempts > 0 {
+        writeln!(out, "No price is known for {}.", counted(run.unpriced_attempts, "attempt"))?;
+    }
+    Ok(())
+}
+
+fn charge(charge: &Charge) -> String {
+    let Some(cost) = charge.cost_usd else {
+        return charge.hourly_usd.map_or("unpriced".into(), |price| format!("not shared out yet, at ${price} an hour"));
+    };
+    let price = match (charge.hourly_usd, charge.usd_per_million_tokens) {
+        (Some(price), _) => format!(" at ${price}"),
+        (None, Some(rates)) => {
+            let unless = |usual: Usd, name: &str, rate: Usd| {
+                if rate == usual { String::new() } else { format!(", {name} {rate}") }
+            };
+            let cached = unless(rates.input, "cached_input", rates.cached_input);
+            let write = unless(rates.input, "cache_write", rates.cache_write);
+            let write_1h = unless(rates.cache_write, "cache_write_1h", rates.cache_write_1h);
+            format!(": input {}{cached}{write}{write_1h}, output {}", rates.input, rates.output)
+        }
+        (None, None) => String::new(),
+    };
+    format!("${cost} ({}{price})", charge.cost_source)
 }

@@ -1,11 +1,111 @@
 //! `streamgauge verdict`.
 
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{self, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use jiff::Timestamp;
+
+use crate::{
+    ledger::Ledger,
+    record::{TaskKey, Verdict, VerdictReport, text},
+    report::text::{counted, for_terminal},
+    task::verdict_file::{self, Problem, Row, parse_verdict},
+};
+
+const MAX_FILE_SIZE: u64 = 512 << 20;
+const MAX_PROBLEMS_SHOWN: usize = 50;
+
 #[derive(clap::Args)]
+#[command(override_usage = "streamgauge verdict [OPTIONS] <TASK> <success|failure>\n       \
+                            streamgauge verdict [OPTIONS] --from <FILE>")]
 pub struct Args {
+    /// The task's id
+    #[arg(required_unless_present = "from", requires = "verdict")]
+    task: Option<String>,
+    /// success or failure
+    #[arg(value_parser = parse_verdict)]
+    verdict: Option<Verdict>,
+    /// Why; it is stored with the task
+    #[arg(long, value_name = "TEXT", conflicts_with = "from")]
+    reason: Option<String>,
+    /// CSV or JSON Lines with task_id and verdict, and perhaps reason and tenant; - for standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "task")]
+    from: Option<PathBuf>,
+    /// Whose tasks they are, unless a row says so itself
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
     #[command(flatten)]
     common: super::Common,
 }
 
-pub fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not written yet")
+pub fn run(args: Args) -> Result<()> {
+    let config = args.common.load()?;
+    let rows = match (&args.from, args.task.zip(args.verdict)) {
+        (Some(path), _) => read_rows(path)?,
+        (None, Some((task_id, verdict))) => vec![Row { line: 0, task_id, tenant: None, verdict, reason: args.reason }],
+        (None, None) => vec![],
+    };
+    let lines: Vec<_> = rows.iter().map(|row| args.from.is_some().then_some(row.line)).collect();
+    let report = |row: Row| {
+        let id = text::task_id(row.task_id.as_bytes()).context("the task id is empty")?;
+        let task = TaskKey { tenant: row.tenant.or_else(|| args.tenant.clone()), id };
+        Ok(VerdictReport {
+            task,
+            verdict: row.verdict,
+            reason: row.reason.as_deref().and_then(|reason| text::name(reason.as_bytes(), 1000)),
+        })
+    };
+    let reports = rows.into_iter().map(report).collect::<Result<Vec<_>>>()?;
+    let matched = Ledger::open(&config.ledger.0)?.report_verdicts(&reports, Timestamp::now())?;
+
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    describe(&mut out, &reports, &lines, &matched)?;
+    Ok(out.flush()?)
+}
+
+fn read_rows(path: &Path) -> Result<Vec<Row>> {
+    let is_stdin = path == Path::new("-");
+    let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
+    let mut bytes = vec![];
+    let mut read = |source: &mut dyn Read| source.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes);
+    let size = if is_stdin { read(&mut io::stdin()) } else { File::open(path).and_then(|mut file| read(&mut file)) };
+    let size = size.with_context(|| format!("cannot read {name}"))?;
+    ensure!(size as u64 <= MAX_FILE_SIZE, "{name} is over 512 MiB; split it");
+
+    verdict_file::parse(&bytes).map_err(|problems| {
+        let show = |Problem { line, message }: &Problem| format!("\n  line {line}: {}", for_terminal(message));
+        let mut list: String = problems.iter().take(MAX_PROBLEMS_SHOWN).map(show).collect();
+        if problems.len() > MAX_PROBLEMS_SHOWN {
+            list += &format!("\n  and {} more", problems.len() - MAX_PROBLEMS_SHOWN);
+        }
+        anyhow!("{name} has errors, so no verdict was stored:{list}")
+    })
+}
+
+fn describe(out: &mut impl Write, reports: &[VerdictReport], lines: &[Option<usize>], matched: &[bool]) -> Result<()> {
+    let unmatched = matched.iter().filter(|matched| !**matched).count();
+    let stored = counted(reports.len() as u64, "verdict");
+    writeln!(out, "Stored {stored}: {} matched a task, {unmatched} did not.", reports.len() - unmatched)?;
+
+    let mut earlier = HashMap::new();
+    for ((report, line), matched) in reports.iter().zip(lines).zip(matched) {
+        let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();
+        let id = for_terminal(&report.task.id);
+        if !matched {
+            let tenant = report.task.tenant.as_deref().map(|name| format!(" of tenant {}", for_terminal(name)));
+            writeln!(out, "  {place}no task {id}{}", tenant.unwrap_or_default())?;
+        }
+        if earlier.insert(&report.task, report.verdict).is_some_and(|verdict| verdict != report.verdict) {
+            writeln!(out, "  {place}{id} has another verdict further up; the last one holds")?;
+        }
+    }
+    if unmatched > 0 {
+        writeln!(out, "A verdict waits a day for its task's first request. A tenant's tasks need --tenant.")?;
+    }
+    Ok(())
 }

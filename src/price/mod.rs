@@ -55,12 +55,21 @@ impl Pricer {
                 self.warn_once(attempt);
             }
         }
-        // The $0 of an HTTP error must not become the cost of a request whose answer has no price.
-        if record.is_unpriced() && record.cost() == Some(Usd::ZERO) {
-            for attempt in record.attempts.iter_mut().filter(|attempt| attempt.usage_source == UsageSource::None) {
-                attempt.cost.usd = None;
+        keep_unknown_apart_from_zero(record);
+    }
+
+    /// For a stored record. Shares of an hourly price are the ledger's to work out, and are left as they are.
+    pub fn reprice(&self, record: &mut Record) {
+        for attempt in &mut record.attempts {
+            let cost = self.cost(attempt, record.arrived_at);
+            // The file may be silent on a backend because it was given as a flag, or has since been removed.
+            let is_silent = !self.backends.contains_key(&attempt.backend)
+                && (cost.usd.is_none() || attempt.cost.source == CostSource::Hourly);
+            if !is_silent && cost.source != CostSource::Hourly {
+                attempt.cost = cost;
             }
         }
+        keep_unknown_apart_from_zero(record);
     }
 
     /// The price is the one that held when the request arrived.
@@ -105,6 +114,15 @@ impl Pricer {
                 service_tier = attempt.service_tier,
                 "no price is known, so costs are a lower bound; add [prices], or `hourly_usd` or `provider` to the backend"
             );
+        }
+    }
+}
+
+/// The $0 of an HTTP error must not become the cost of a request whose answer has no price.
+fn keep_unknown_apart_from_zero(record: &mut Record) {
+    if record.is_unpriced() && record.cost() == Some(Usd::ZERO) {
+        for attempt in record.attempts.iter_mut().filter(|attempt| attempt.usage_source == UsageSource::None) {
+            attempt.cost.usd = None;
         }
     }
 }
