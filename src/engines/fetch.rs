@@ -7,15 +7,11 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Context;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
 use hyper_util::rt::TokioIo;
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, ServerName, pem::PemObject},
-};
+use rustls::pki_types::ServerName;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -24,7 +20,7 @@ use tokio::{
 use tokio_rustls::TlsConnector;
 
 use super::Stale;
-use crate::{config::Backend, record::InstanceStatus};
+use crate::{config::Backend, net, record::InstanceStatus};
 
 pub const MAX_PAGE_BYTES: usize = 8 << 20;
 /// An engine under load is slow to answer, and that is when its figures matter.
@@ -67,18 +63,12 @@ impl Target {
         if self.url.scheme_str() != Some("https") {
             return self.get(stream).await;
         }
-        let tls = self.tls.take().map_or_else(|| self.connector(), Ok)?;
+        let tls = match self.tls.take() {
+            Some(tls) => tls,
+            None => Arc::new(net::client_config(self.ca_file.as_deref())?).into(),
+        };
         let stream = self.tls.insert(tls).connect(ServerName::try_from(host(&self.url).to_owned())?, stream).await?;
         self.get(stream).await
-    }
-
-    fn connector(&self) -> anyhow::Result<TlsConnector> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match &self.ca_file {
-            Some(path) => CertificateDer::pem_file_iter(path).and_then(Iterator::collect).context("bad ca_file")?,
-            None => rustls_native_certs::load_native_certs().certs,
-        });
-        Ok(Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth()).into())
     }
 
     /// Redirects are not followed, since the request may carry a key.

@@ -9,6 +9,7 @@ use tokio::{sync::oneshot, task::JoinHandle, time};
 use super::{Sample, fetch::Target, page::Page};
 use crate::{
     config::Backend,
+    net,
     record::{Fleet, InstanceStatus, Place},
 };
 
@@ -28,6 +29,7 @@ impl Scraper {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("engines".into()).spawn(move || {
+            net::yield_to_streams();
             runtime.spawn(follow(fleet, Arc::new(sink)));
             let _ = runtime.block_on(stopped);
             // A name look-up that hangs must not hold up the exit.

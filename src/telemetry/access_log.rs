@@ -1,0 +1,90 @@
+//! One line of JSON for each request, written on a thread of its own.
+
+use std::{
+    fs::OpenOptions,
+    io::{self, Write},
+    mem,
+    path::Path,
+    sync::{Arc, mpsc},
+    time::Instant,
+};
+
+use anyhow::Context;
+use serde_json::Value;
+
+use super::{
+    drops::{self, Drops},
+    worker::Worker,
+};
+use crate::record::Record;
+
+const QUEUE_SIZE: usize = 16_384;
+const LINES_PER_WRITE: usize = 64;
+
+pub struct AccessLog {
+    queue: mpsc::SyncSender<Box<Record>>,
+    drops: Arc<Drops>,
+    worker: Worker,
+}
+
+impl AccessLog {
+    /// Appends to a file, or writes to standard output for `-`.
+    pub fn open(path: &Path, drops: Arc<Drops>) -> anyhow::Result<Self> {
+        if path == Path::new("-") {
+            return Self::start(io::stdout(), drops);
+        }
+        let file = OpenOptions::new().create(true).append(true).open(path);
+        Self::start(file.with_context(|| format!("cannot open the access log {}", path.display()))?, drops)
+    }
+
+    pub(super) fn start(output: impl Write + Send + 'static, drops: Arc<Drops>) -> anyhow::Result<Self> {
+        let (queue, records) = mpsc::sync_channel(QUEUE_SIZE);
+        let lost = drops.clone();
+        let worker = Worker::spawn("access-log", move || write_lines(&records, output, &lost))?;
+        Ok(Self { queue, drops, worker })
+    }
+
+    /// Never waits: what finds the queue full is dropped and counted.
+    pub fn submit(&self, record: Box<Record>) {
+        if self.queue.try_send(record).is_err() {
+            self.drops.add(drops::ACCESS_LOG, 1);
+        }
+    }
+
+    pub fn stop(self, deadline: Instant) {
+        drop(self.queue);
+        if !self.worker.finishes_by(deadline) {
+            tracing::warn!("the access log did not take its last lines in time; they are lost");
+        }
+    }
+}
+
+fn write_lines(records: &mpsc::Receiver<Box<Record>>, mut output: impl Write, drops: &Drops) {
+    let (mut text, mut is_failing) = (Vec::new(), false);
+    while let Ok(first) = records.recv() {
+        text.clear();
+        if is_failing {
+            // The failed write may have left part of a line.
+            text.push(b'\n');
+        }
+        let batch = std::iter::once(first).chain(records.try_iter()).take(LINES_PER_WRITE);
+        let lines = batch.map(|record| append_line(&record, &mut text)).count();
+        let result = output.write_all(&text).and_then(|()| output.flush());
+        let was_failing = mem::replace(&mut is_failing, result.is_err());
+        if let Err(error) = result {
+            drops.add(drops::ACCESS_LOG, lines as u64);
+            if !was_failing {
+                tracing::warn!("lines of the access log are being dropped: {error}");
+            }
+        }
+    }
+}
+
+/// The record's public JSON without its single gaps, which would be most of the line.
+fn append_line(record: &Record, text: &mut Vec<u8>) {
+    if let Ok(Value::Object(mut fields)) = serde_json::to_value(record) {
+        fields.shift_remove("gaps_ms");
+        let _ = serde_json::to_writer(&mut *text, &fields);
+        text.push(b'\n');
+    }
+}

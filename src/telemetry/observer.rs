@@ -1,0 +1,78 @@
+//! Hands what the pipeline tells to metrics, spans and the access log.
+
+use std::time::SystemTime;
+
+use super::{Telemetry, spans::Subject};
+use crate::{
+    pipeline::Observer,
+    record::{Attempt, Record, Usd},
+    task::{Judgement, Task, WasteCause},
+};
+
+impl Observer for Telemetry {
+    fn ended(&self, records: &[Record]) {
+        for record in records {
+            self.metrics.requests.ended(record, None);
+        }
+    }
+
+    fn joined(&self, records: &[&Record]) {
+        for record in records {
+            self.metrics.requests.joined(record);
+            if let (Some(spans), Some(trace)) = (&self.spans, record.trace.as_ref().filter(|trace| trace.sampled)) {
+                spans.submit(Subject::Request(without_gaps(record), trace.clone()));
+            }
+        }
+        if let Some(log) = &*self.access_log.lock() {
+            records.iter().for_each(|record| log.submit(without_gaps(record)));
+        }
+    }
+
+    fn tasks_settled(&self, tasks: &[&Task]) {
+        for task in tasks {
+            self.metrics.tasks.settled(task);
+            self.trace_task(task, Subject::Task);
+        }
+    }
+
+    fn task_revised(&self, task: &Task, from: Judgement, cost: Usd) {
+        self.metrics.tasks.revised(task, from, cost);
+        self.trace_task(task, |task| Subject::Revision { task, from, at: SystemTime::now() });
+    }
+
+    fn task_late_cost(&self, task: &Task, cost: Usd) {
+        self.metrics.tasks.late_cost(task, cost);
+    }
+
+    fn waste(&self, task: &Task, cause: WasteCause, cost: Usd) {
+        self.metrics.tasks.waste(task, cause, cost);
+    }
+
+    fn hourly_cost(&self, record: &Record, attempt: &Attempt, cost: Usd) {
+        self.metrics.requests.hourly_cost(record, attempt, cost);
+    }
+
+    fn idle_cost(&self, backend: &str, cost: Usd) {
+        self.metrics.backends.idle_cost(backend, cost);
+    }
+
+    fn dropped(&self, sink: &'static str, count: u64) {
+        self.drops.add(sink, count);
+    }
+}
+
+impl Telemetry {
+    /// A task is sampled if any of its requests was.
+    fn trace_task(&self, task: &Task, subject: impl FnOnce(Box<Task>) -> Subject) {
+        if let Some(spans) = self.spans.as_ref().filter(|_| !task.links.is_empty()) {
+            spans.submit(subject(Box::new(task.clone())));
+        }
+    }
+}
+
+/// A queued record must not grow with the length of its stream.
+fn without_gaps(record: &Record) -> Box<Record> {
+    let mut copy = Box::new(record.clone());
+    copy.gaps = Vec::new();
+    copy
+}

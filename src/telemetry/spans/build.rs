@@ -1,0 +1,215 @@
+//! Turns requests and tasks into spans.
+
+use std::{
+    sync::LazyLock,
+    time::{Duration, SystemTime},
+};
+
+use jiff::Timestamp;
+use opentelemetry::{
+    Array, InstrumentationScope, StringValue, Value,
+    trace::{Event, Link, SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceState},
+};
+use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
+use serde_json::json;
+
+use super::{attributes::Attributes, names};
+use crate::{
+    config::Config,
+    record::{Attempt, Elapsed, Outcome, Record, Trace, UsageSource, Verdict},
+    task::{Judgement, Task},
+};
+
+static SCOPE: LazyLock<InstrumentationScope> = LazyLock::new(|| {
+    InstrumentationScope::builder(env!("CARGO_PKG_NAME")).with_version(env!("CARGO_PKG_VERSION")).build()
+});
+
+/// What waits in the queue. Spans are several times larger, and are built on the exporter's thread.
+pub enum Subject {
+    Request(Box<Record>, Trace),
+    Task(Box<Task>),
+    Revision { task: Box<Task>, from: Judgement, at: SystemTime },
+}
+
+impl Subject {
+    pub fn span_count(&self) -> usize {
+        match self {
+            Self::Request(record, _) => 1 + record.attempts.len(),
+            Self::Task(_) | Self::Revision { .. } => 1,
+        }
+    }
+
+    pub fn build(self, config: &Config, spans: &mut Vec<SpanData>) {
+        match self {
+            Self::Request(record, trace) => {
+                spans.push(request_span(&record, &trace));
+                spans.extend((0..record.attempts.len()).map(|index| attempt_span(config, &record, &trace, index)));
+            }
+            Self::Task(task) => spans.push(task_span(&task)),
+            Self::Revision { task, from, at } => spans.push(revision_span(&task, from, at)),
+        }
+    }
+}
+
+fn request_span(record: &Record, trace: &Trace) -> SpanData {
+    let route = names::route(record.api);
+    // Usage in the conventions' names is left to the attempts, so that tools which add it up count it once.
+    let mut attributes = Attributes::of_fields(record);
+    attributes.set(names::HTTP_METHOD, "POST");
+    attributes.set(names::HTTP_ROUTE, route);
+    attributes.set_known(names::HTTP_STATUS, record.status.map(i64::from));
+    attributes.set(names::OPERATION, names::operation(record.api));
+    attributes.set_known(names::REQUEST_MODEL, record.model.clone());
+    attributes.set_known(names::CONVERSATION, record.session_id.clone());
+    let status = status_of(record.outcome, record.answered, &mut attributes);
+
+    let mut events = SpanEvents::default();
+    let event = |name, at, attributes: Attributes| Event::new(name, time_of(record, at), attributes.0, 0);
+    events.events.extend(record.first_token.map(|at| event("first_token", at, Attributes::default())));
+    events.events.extend(record.stalls.iter().map(|stall| event("stall", stall.at, Attributes::of_fields(stall))));
+
+    let times = [Elapsed::ZERO, record.total].map(|elapsed| time_of(record, elapsed));
+    SpanData {
+        parent_span_id: trace.parent_span_id.map_or(SpanId::INVALID, SpanId::from),
+        parent_span_is_remote: trace.parent_span_id.is_some(),
+        span_kind: SpanKind::Server,
+        events,
+        status,
+        ..span(context_in(trace, trace.span_id), format!("POST {route}"), times, attributes)
+    }
+}
+
+fn attempt_span(config: &Config, record: &Record, trace: &Trace, index: usize) -> SpanData {
+    let attempt = &record.attempts[index];
+    let backend = config.backends.iter().find(|backend| backend.name == attempt.backend);
+    let operation = names::operation(record.api);
+    let mut attributes = Attributes::of_fields(attempt);
+    attributes.set(names::OPERATION, operation);
+    let provider = names::provider(backend.and_then(|backend| backend.provider.as_deref()), record.api);
+    attributes.set(names::PROVIDER, provider.to_owned());
+    if let Some(url) = backend.map(|backend| &backend.url) {
+        let default_port = if url.scheme_str() == Some("https") { 443 } else { 80 };
+        attributes.set_known(names::SERVER_ADDRESS, url.host().map(|host| host.trim_matches(['[', ']']).to_owned()));
+        attributes.set(names::SERVER_PORT, i64::from(url.port_u16().unwrap_or(default_port)));
+    }
+    describe_question(&mut attributes, record, attempt);
+    describe_answer(&mut attributes, attempt);
+    let is_last = index + 1 == record.attempts.len();
+    let status = status_of(attempt.outcome, is_last && record.answered, &mut attributes);
+
+    let name = attempt.model.as_ref().map_or_else(|| operation.to_owned(), |model| format!("{operation} {model}"));
+    let times = [attempt.started, attempt.ended].map(|elapsed| time_of(record, elapsed));
+    SpanData {
+        parent_span_id: trace.span_id.into(),
+        span_kind: SpanKind::Client,
+        status,
+        ..span(context_in(trace, trace.of_attempt(index).span_id), name, times, attributes)
+    }
+}
+
+fn describe_question(attributes: &mut Attributes, record: &Record, attempt: &Attempt) {
+    let sampling = &record.sampling;
+    attributes.set_known(names::REQUEST_MODEL, attempt.model.clone());
+    attributes.set_known(names::CONVERSATION, record.session_id.clone());
+    attributes.set_known(names::STREAM, record.streamed.then_some(true));
+    attributes.set_count(names::MAX_TOKENS, sampling.max_tokens);
+    attributes.set_known(names::TEMPERATURE, sampling.temperature);
+    attributes.set_known(names::TOP_P, sampling.top_p);
+    attributes.set_known(names::CHOICES, sampling.choices.filter(|&choices| choices != 1).map(i64::from));
+    attributes.set_known(names::REASONING_LEVEL, sampling.reasoning_effort.clone());
+}
+
+fn describe_answer(attributes: &mut Attributes, attempt: &Attempt) {
+    attributes.set_known(names::HTTP_STATUS, attempt.status.map(i64::from));
+    attributes.set_known(names::RESPONSE_ID, attempt.response_id.clone());
+    attributes.set_known(names::RESPONSE_MODEL, attempt.served_model.clone());
+    let reasons = attempt.finish_reason.clone().map(|reason| Array::from(vec![StringValue::from(reason)]));
+    attributes.set_known(names::FINISH_REASONS, reasons.map(Value::Array));
+    attributes.set_known(names::FIRST_CHUNK, attempt.first_token.map(|at| (at - attempt.started).seconds()));
+    // These names have no way to say that a count is an estimate.
+    if attempt.usage_source == UsageSource::Reported {
+        attributes.set_count(names::INPUT_TOKENS, attempt.usage.input);
+        attributes.set_count(names::CACHE_READ_TOKENS, attempt.usage.cached_input);
+        attributes.set_count(names::CACHE_WRITE_TOKENS, attempt.usage.cache_write);
+        attributes.set_count(names::OUTPUT_TOKENS, attempt.usage.output);
+        attributes.set_count(names::REASONING_TOKENS, attempt.usage.reasoning);
+    }
+}
+
+fn task_span(task: &Task) -> SpanData {
+    let mut attributes = Attributes::of_fields(task);
+    attributes.set(names::TASK_ID, task.key.id.clone());
+    span_about(task, "task", [task.started_at, task.ended_at].map(system_time), attributes)
+}
+
+/// It has no cost or counts, so that sums over spans take each task once.
+fn revision_span(task: &Task, from: Judgement, at: SystemTime) -> SpanData {
+    let attributes = Attributes::of_fields(&json!({
+        "task_id": task.key.id,
+        "tenant": task.key.tenant,
+        "task_type": task.task_type,
+        "verdict": task.judgement.map(|judgement| judgement.verdict),
+        "verdict_source": task.judgement.map(|judgement| judgement.source),
+        "verdict_reason": task.reason,
+        "from_verdict": from.verdict,
+        "from_verdict_source": from.source,
+    }));
+    span_about(task, "revise", [at, at], attributes)
+}
+
+/// A task's requests may be in many traces, so its spans begin their own and link to them.
+fn span_about(task: &Task, verb: &str, times: [SystemTime; 2], mut attributes: Attributes) -> SpanData {
+    let mut links = SpanLinks::default();
+    let link = |&(trace_id, span_id): &(u128, u64)| Link::with_context(context(trace_id, span_id, TraceState::NONE));
+    links.links = task.links.iter().map(link).collect();
+    let has_failed = task.verdict() == Some(Verdict::Failure);
+    let status = if has_failed { error(Verdict::Failure.as_str(), &mut attributes) } else { Status::Unset };
+    let name = task.task_type.as_ref().map_or_else(|| verb.to_owned(), |task_type| format!("{verb} {task_type}"));
+    let context = context(fastrand::u128(1..), fastrand::u64(1..), TraceState::NONE);
+    SpanData { links, status, ..span(context, name, times, attributes) }
+}
+
+fn status_of(outcome: Outcome, answered: bool, attributes: &mut Attributes) -> Status {
+    if outcome.is_error(answered) { error(outcome.as_str(), attributes) } else { Status::Unset }
+}
+
+fn error(kind: &'static str, attributes: &mut Attributes) -> Status {
+    attributes.set(names::ERROR_TYPE, kind);
+    Status::error(kind)
+}
+
+fn time_of(record: &Record, elapsed: Elapsed) -> SystemTime {
+    system_time(elapsed.after(record.arrived_at))
+}
+
+fn system_time(time: Timestamp) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from(Elapsed::between(Timestamp::UNIX_EPOCH, time))
+}
+
+fn context_in(trace: &Trace, span_id: u64) -> SpanContext {
+    let members = trace.state.iter().flat_map(|state| state.split(','));
+    let state = TraceState::from_key_value(members.filter_map(|member| member.trim().split_once('=')));
+    context(trace.trace_id, span_id, state.unwrap_or_default())
+}
+
+fn context(trace_id: u128, span_id: u64, state: TraceState) -> SpanContext {
+    SpanContext::new(trace_id.into(), span_id.into(), TraceFlags::SAMPLED, false, state)
+}
+
+fn span(span_context: SpanContext, name: String, times: [SystemTime; 2], attributes: Attributes) -> SpanData {
+    SpanData {
+        span_context,
+        parent_span_id: SpanId::INVALID,
+        parent_span_is_remote: false,
+        span_kind: SpanKind::Internal,
+        name: name.into(),
+        start_time: times[0],
+        end_time: times[1],
+        attributes: attributes.0,
+        dropped_attributes_count: 0,
+        events: SpanEvents::default(),
+        links: SpanLinks::default(),
+        status: Status::Unset,
+        instrumentation_scope: SCOPE.clone(),
+    }
+}

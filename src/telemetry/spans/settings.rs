@@ -1,0 +1,177 @@
+//! What the standard `OTEL_*` variables ask for. The exporter reads those for headers and compression itself.
+//!
+//! As the specification says, a value that is not understood gets a warning and its default. An endpoint or a
+//! certificate that cannot be used is an error: guessing there would send spans to the wrong place.
+
+use std::{fs, str::FromStr, time::Duration};
+
+use anyhow::{Context, bail};
+use http::Uri;
+use opentelemetry::KeyValue;
+use opentelemetry_sdk::Resource;
+use percent_encoding::percent_decode_str;
+
+use super::sampler::Sampler;
+
+pub struct Settings {
+    pub grpc: bool,
+    pub endpoint: Uri,
+    /// PEM, like the two of `identity`.
+    pub authority: Option<Vec<u8>>,
+    /// A certificate chain and its key.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+    pub timeout: Duration,
+    pub sampler: Sampler,
+    pub resource: Resource,
+    pub queue_size: usize,
+    pub batch_size: usize,
+    pub delay: Duration,
+}
+
+/// Looks a variable up.
+pub struct Variables<'a>(pub &'a dyn Fn(&str) -> Option<String>);
+
+impl Variables<'_> {
+    /// An empty variable is one that is not set.
+    fn text(&self, name: &str) -> Option<String> {
+        self.0(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+
+    fn word(&self, name: &str) -> Option<String> {
+        self.text(name).map(|value| value.to_ascii_lowercase())
+    }
+
+    fn number<T: FromStr>(&self, name: &str, is_valid: impl Fn(&T) -> bool) -> Option<T> {
+        let text = self.text(name)?;
+        let number = text.parse().ok().filter(is_valid);
+        if number.is_none() {
+            tracing::warn!("{name} cannot be {text:?}; using the default");
+        }
+        number
+    }
+
+    fn count(&self, name: &str, default: usize) -> usize {
+        self.number(name, |&count| (1..=1 << 24).contains(&count)).unwrap_or(default)
+    }
+
+    fn millis(&self, name: &str, default: u32) -> Duration {
+        Duration::from_millis(self.number(name, |&millis| millis > 0).unwrap_or(default).into())
+    }
+
+    /// The name of an exporter's option: the one for traces alone, if it is set.
+    fn option(&self, option: &str) -> String {
+        let specific = format!("OTEL_EXPORTER_OTLP_TRACES_{option}");
+        if self.text(&specific).is_some() { specific } else { format!("OTEL_EXPORTER_OTLP_{option}") }
+    }
+
+    fn file(&self, option: &str) -> anyhow::Result<Option<Vec<u8>>> {
+        let name = self.option(option);
+        self.text(&name).map(|path| fs::read(&path).with_context(|| format!("{name}: cannot read {path}"))).transpose()
+    }
+
+    fn asks_for_spans(&self) -> bool {
+        if self.word("OTEL_SDK_DISABLED").is_some_and(|value| value == "true") {
+            return false;
+        }
+        let Some(exporters) = self.word("OTEL_TRACES_EXPORTER") else {
+            return self.text(&self.option("ENDPOINT")).is_some();
+        };
+        let has_otlp = exporters.split(',').any(|exporter| exporter.trim() == "otlp");
+        if !has_otlp && exporters != "none" {
+            tracing::warn!("OTEL_TRACES_EXPORTER is {exporters:?}, and only otlp is supported; no spans are sent");
+        }
+        has_otlp
+    }
+
+    fn is_grpc(&self) -> bool {
+        let name = self.option("PROTOCOL");
+        let protocol = self.word(&name);
+        if let Some(other) = protocol.as_deref().filter(|protocol| !matches!(*protocol, "grpc" | "http/protobuf")) {
+            tracing::warn!("{name} is {other:?}, not grpc or http/protobuf; using http/protobuf");
+        }
+        protocol.is_some_and(|protocol| protocol == "grpc")
+    }
+
+    fn endpoint(&self, grpc: bool) -> anyhow::Result<Uri> {
+        let name = self.option("ENDPOINT");
+        let default = if grpc { "http://localhost:4317" } else { "http://localhost:4318" };
+        let mut url = self.text(&name).unwrap_or_else(|| default.into());
+        if grpc && !url.contains("://") {
+            let insecure = self.word(&self.option("INSECURE")).is_some_and(|value| value == "true");
+            url.insert_str(0, if insecure { "http://" } else { "https://" });
+        } else if !grpc && !name.contains("TRACES") {
+            url = format!("{}/v1/traces", url.trim_end_matches('/'));
+        }
+        // The value is not shown, since it may hold a password.
+        match url.parse::<Uri>() {
+            Ok(url) if url.authority().is_some_and(|authority| authority.as_str().contains('@')) => {
+                bail!("{name} must not hold a user name; put credentials in OTEL_EXPORTER_OTLP_HEADERS")
+            }
+            Ok(url) if matches!(url.scheme_str(), Some("http" | "https")) && url.host() != Some("") => Ok(url),
+            _ => bail!("{name} must be an http or https URL, such as {default}"),
+        }
+    }
+
+    fn identity(&self) -> anyhow::Result<Option<(Vec<u8>, Vec<u8>)>> {
+        match (self.file("CLIENT_CERTIFICATE")?, self.file("CLIENT_KEY")?) {
+            (Some(certificate), Some(key)) => Ok(Some((certificate, key))),
+            (None, None) => Ok(None),
+            _ => bail!("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY must be set together"),
+        }
+    }
+
+    fn sampler(&self) -> Sampler {
+        let name = self.word("OTEL_TRACES_SAMPLER").unwrap_or_else(|| "parentbased_always_on".into());
+        let ratio = match name.trim_start_matches("parentbased_") {
+            "always_on" => 1.0,
+            "always_off" => 0.0,
+            "traceidratio" => {
+                self.number("OTEL_TRACES_SAMPLER_ARG", |ratio| (0.0..=1.0).contains(ratio)).unwrap_or(1.0)
+            }
+            _ => {
+                tracing::warn!("OTEL_TRACES_SAMPLER is {name:?}, which is not supported; using parentbased_always_on");
+                return Sampler { follows_parent: true, ratio: 1.0 };
+            }
+        };
+        Sampler { follows_parent: name.starts_with("parentbased_"), ratio }
+    }
+
+    /// The SDK's own detector neither decodes values nor lets `OTEL_SERVICE_NAME` win.
+    fn resource(&self) -> Resource {
+        let list = self.text("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default();
+        let decode = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
+        let pairs = list.split(',').filter_map(|pair| pair.split_once('='));
+        Resource::builder_empty()
+            .with_detector(Box::new(opentelemetry_sdk::resource::TelemetryResourceDetector))
+            .with_service_name(env!("CARGO_PKG_NAME"))
+            .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
+            .with_attributes(pairs.map(|(key, value)| KeyValue::new(decode(key), decode(value))))
+            .with_attributes(self.text("OTEL_SERVICE_NAME").map(|name| KeyValue::new("service.name", name)))
+            .build()
+    }
+
+    /// `None` where no spans are asked for.
+    pub fn settings(&self) -> anyhow::Result<Option<Settings>> {
+        if !self.asks_for_spans() {
+            return Ok(None);
+        }
+        let compression = self.option("COMPRESSION");
+        if let Some(other) = self.word(&compression).filter(|value| value != "gzip" && value != "none") {
+            tracing::warn!("{compression} is {other:?}, not gzip or none; ignoring it");
+        }
+        let grpc = self.is_grpc();
+        let queue_size = self.count("OTEL_BSP_MAX_QUEUE_SIZE", 16_384);
+        Ok(Some(Settings {
+            grpc,
+            endpoint: self.endpoint(grpc)?,
+            authority: self.file("CERTIFICATE")?,
+            identity: self.identity()?,
+            timeout: self.millis(&self.option("TIMEOUT"), 10_000).min(self.millis("OTEL_BSP_EXPORT_TIMEOUT", 30_000)),
+            sampler: self.sampler(),
+            resource: self.resource(),
+            queue_size,
+            batch_size: self.count("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512).min(queue_size),
+            delay: self.millis("OTEL_BSP_SCHEDULE_DELAY", 1000),
+        }))
+    }
+}
