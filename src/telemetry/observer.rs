@@ -6,13 +6,15 @@ use super::{Telemetry, spans::Subject};
 use crate::{
     pipeline::Observer,
     record::{Attempt, Record, Usd},
+    report::slo,
     task::{Judgement, Task, WasteCause},
 };
 
 impl Observer for Telemetry {
     fn ended(&self, records: &[Record]) {
+        let config = self.config.load();
         for record in records {
-            self.metrics.requests.ended(record, None);
+            self.metrics.requests.ended(record, slo::judge(&config, record));
         }
     }
 

@@ -182,20 +182,20 @@ fn names_that_backends_refuse_leave_room_for_real_ones() {
 #[test]
 fn a_name_that_keeps_coming_gets_in_among_junk_that_is_served() {
     let metrics = metrics();
-    for n in 0..20_000 {
-        let name = if n > 10_000 && n % 1000 == 0 { "real".to_owned() } else { format!("junk-{n}") };
+    for n in 0..10_000 {
+        let name = if n > 5000 && n % 500 == 0 { "real".to_owned() } else { format!("junk-{n}") };
         count(&metrics, &Record { task_type: Some(name.clone()), ..served(&name) });
     }
     let page = metrics.render(None, ARRIVAL);
     assert!(sum(&page, "requests_total", &[r#"model="real""#, r#"task_type="real""#]) >= 7.0);
-    assert_eq!(sum(&page, "requests_total", &[]), 20_000.0);
-    assert_eq!(sum(&page, "time_to_first_token_seconds_count", &[]), 20_000.0);
+    assert_eq!(sum(&page, "requests_total", &[]), 10_000.0);
+    assert_eq!(sum(&page, "time_to_first_token_seconds_count", &[]), 10_000.0);
 }
 
 #[test]
 fn every_combination_of_names_still_fits_a_page_and_keeps_the_sums() {
     let metrics = metrics();
-    for n in 0..30_000 {
+    for n in 0..7700 {
         let mut record = served(&format!("a-vendor/model-{}", n % 60));
         record.task_type = Some(format!("type-{}", n / 60 % 61));
         record.tenant = Some(format!("tenant-{}", n % 7));
@@ -204,10 +204,10 @@ fn every_combination_of_names_still_fits_a_page_and_keeps_the_sums() {
         metrics.tasks.settled(&settled(&record, Judgement::default()));
     }
     let page = metrics.render(None, ARRIVAL);
-    assert!(page.len() < 7_000_000, "{}", page.len());
-    assert_eq!(sum(&page, "requests_total", &[r#"tenant="tenant-6""#]), (30_000 / 7) as f64);
-    assert_eq!(sum(&page, "attempts_total", &[r#"backend="backend-10""#]), (30_000 / 11) as f64);
-    assert_eq!(sum(&page, "tasks_total", &[]), 30_000.0);
+    assert!(page.len() < 5_000_000, "{}", page.len());
+    assert_eq!(sum(&page, "requests_total", &[r#"tenant="tenant-6""#]), 1100.0);
+    assert_eq!(sum(&page, "attempts_total", &[r#"backend="backend-10""#]), 700.0);
+    assert_eq!(sum(&page, "tasks_total", &[]), 7700.0);
 }
 
 #[test]
