@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{Entry, Ledger, tasks::key_columns};
+use super::{Entry, Ledger, summary, tasks::key_columns};
 use crate::{
-    record::TaskKey,
+    record::{Record, TaskKey},
     task::{self, Task},
 };
 
@@ -48,6 +48,15 @@ impl Changes {
         self.tasks.values_mut().map(|slot| &mut slot.task).filter(|task| task.requests > 0)
     }
 
+    /// Puts a request into its task, which has been loaded.
+    pub fn add(&mut self, record: &Record) -> &mut Task {
+        let new = |key: &TaskKey| Box::new(Slot { stored_end: None, task: Task::new(key.clone()) });
+        let task = &mut self.tasks.entry(task::key_of(record)).or_insert_with_key(new).task;
+        task.add(record);
+        summary::fold_traits(&mut task.traits, record);
+        task
+    }
+
     /// Stores pairs of a request as it is and as it shall be, in the same task.
     pub fn amend(&mut self, ledger: &mut Ledger, pairs: &[(Entry, Entry)], counters: Counters) -> Result<()> {
         self.load(ledger, pairs.iter().map(|(before, _)| task::key_of(&before.record)))?;
@@ -70,7 +79,13 @@ impl Changes {
     pub fn save(self, ledger: &mut Ledger) -> Result<Vec<Task>> {
         let mut tasks = Vec::with_capacity(self.tasks.len());
         for slot in self.tasks.into_values() {
+            if let Some(stored_end) = slot.stored_end {
+                ledger.touched.task(stored_end);
+            }
             if slot.task.requests > 0 {
+                if slot.stored_end != Some(slot.task.ended_at) {
+                    ledger.touched.task(slot.task.ended_at);
+                }
                 tasks.push(slot.task);
             } else if slot.stored_end.is_some() {
                 ledger.sql.execute("DELETE FROM tasks WHERE id = ?1 AND tenant = ?2", &key_columns(&slot.task.key))?;

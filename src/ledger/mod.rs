@@ -1,15 +1,21 @@
 //! The store of requests, tasks and money, on SQLite or PostgreSQL.
 
+mod batch;
 mod changes;
-mod codec;
+pub mod codec;
 mod cursor;
 pub mod engine;
+mod hourly;
+mod joining;
 pub mod reprice;
 mod requests;
+mod retention;
 mod schema;
 pub mod sql;
 pub mod summary;
 mod tasks;
+mod timings;
+mod turn;
 mod verdicts;
 
 use std::{ops::Range, path::Path};
@@ -19,16 +25,26 @@ use jiff::Timestamp;
 
 use self::sql::{Access, Driver, Postgres, PostgresUrl, Sql, Sqlite};
 pub use self::{
+    batch::{Batch, Loss, Timing, Watch},
     cursor::Cursor,
+    hourly::{HourlyUse, minute},
     requests::{Entry, Gaps},
+    retention::Missing,
     schema::FORMAT,
+    turn::{Events, Phase, Turn},
 };
+use crate::record::Elapsed;
+
+/// A replica that has not written for this long is taken for dead, and no longer waited for.
+pub const REPLICA_TIMEOUT: Elapsed = Elapsed::from_millis(10_000);
 
 /// One connection. Its calls block, so they must not be made on a thread that runs async tasks.
 pub struct Ledger {
     sql: Sql,
     name: String,
     transaction: Option<Access>,
+    /// The times of the rows that this transaction has changed, for the summaries that reports read.
+    touched: summary::Touched,
 }
 
 /// Up to `limit` rows of a window, in order of time.
@@ -39,6 +55,10 @@ pub struct Page {
     /// The cursor of the last row of the page before.
     pub after: Option<Cursor>,
     pub limit: usize,
+}
+
+pub fn earlier(time: Timestamp, by: Elapsed) -> Timestamp {
+    time.checked_sub(std::time::Duration::from(by)).unwrap_or(Timestamp::MIN)
 }
 
 impl Ledger {
@@ -58,7 +78,8 @@ impl Ledger {
                 Some(path) => Box::new(Sqlite::open(path, create)?),
                 None => Box::new(Postgres::connect(&PostgresUrl::parse(location)?)?),
             };
-            let mut ledger = Self { sql: Sql(driver), name: name.clone(), transaction: None };
+            let mut ledger =
+                Self { sql: Sql(driver), name: name.clone(), transaction: None, touched: Default::default() };
             ledger.migrate(create)?;
             anyhow::Ok(ledger)
         };
@@ -115,7 +136,11 @@ impl Ledger {
         }
         self.transaction = Some(access);
         let result = self.sql.0.begin(access).and_then(|()| work(self));
-        let result = result.and_then(|value| self.sql.0.script(end).map(|()| value));
+        let touched = std::mem::take(&mut self.touched);
+        let result = result.and_then(|value| {
+            touched.write(&mut self.sql)?;
+            self.sql.0.script(end).map(|()| value)
+        });
         if result.is_err() {
             // It fails where the transaction or the connection has gone already.
             let _ = self.sql.0.script("ROLLBACK");

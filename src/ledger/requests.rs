@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::{
     Ledger, Page, codec,
     sql::{Row, Value},
+    summary::gap_counts,
 };
 use crate::record::{Record, RequestId, TaskKey, TaskSource};
 
@@ -116,6 +117,17 @@ impl Ledger {
         Ok(entries)
     }
 
+    pub fn has_request(&mut self, id: RequestId) -> Result<bool> {
+        Ok(self.sql.int("SELECT 1 FROM requests WHERE id = ?1", &[(&id).into()])?.is_some())
+    }
+
+    /// Visits those that arrived at one of `instants`, which are distinct and in order, by arrival.
+    pub(super) fn requests_at(&mut self, instants: &[i64], mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+        let keys: Vec<_> = instants.iter().copied().map(Value::Int).collect();
+        let statement = select(Gaps::Without, "WHERE arrived_at = ?* ORDER BY arrived_at, id");
+        self.sql.query_keys(&statement, &keys, |row| visit(entry(row, Gaps::Without)?))
+    }
+
     /// Those of `ids` that are stored, in no order.
     pub(super) fn entries(&mut self, ids: &[RequestId], gaps: Gaps) -> Result<Vec<Entry>> {
         let (keys, mut entries) = (ids.iter().map(Value::from).collect::<Vec<_>>(), Vec::new());
@@ -125,7 +137,9 @@ impl Ledger {
     }
 
     pub(super) fn insert_requests(&mut self, records: &[&Record]) -> Result<()> {
-        let rows: Vec<_> = records.iter().map(|record| columns(record, false, Vec::new().into())).collect();
+        let rows: Vec<_> =
+            records.iter().map(|record| columns(record, false, gap_counts(&record.gaps).into())).collect();
+        records.iter().for_each(|record| self.touched.request(record.arrived_at));
         self.sql.insert("requests", "", &rows)?;
         let with_gaps = records.iter().filter(|record| !record.gaps.is_empty());
         let rows: Vec<_> = with_gaps
@@ -136,9 +150,10 @@ impl Ledger {
 
     /// Gaps never change.
     pub(super) fn rewrite_requests<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry>) -> Result<()> {
+        let entries = entries.into_iter().inspect(|entry| self.touched.request(entry.record.arrived_at));
         let row = |entry: &'a Entry| columns(&entry.record, entry.superseded, entry.itl.as_slice().into());
         let update = "ON CONFLICT (id) DO UPDATE SET call_id = excluded.call_id, task_id = excluded.task_id, \
             superseded = excluded.superseded, body = excluded.body";
-        self.sql.insert("requests", update, &entries.into_iter().map(row).collect::<Vec<_>>())
+        self.sql.insert("requests", update, &entries.map(row).collect::<Vec<_>>())
     }
 }

@@ -53,7 +53,8 @@ const TABLES: &str = "
 
     -- Servers that are running, and the last batch stored from each start of one.
     CREATE TABLE replicas (
-        id BIGINT NOT NULL PRIMARY KEY, seen_at BIGINT NOT NULL, stored_until BIGINT NOT NULL, oldest_attempt BIGINT);
+        id BIGINT NOT NULL PRIMARY KEY, turn BIGINT NOT NULL, seen_at BIGINT NOT NULL, stored_until BIGINT NOT NULL,
+        oldest_attempt BIGINT);
     CREATE TABLE runs (id BIGINT NOT NULL PRIMARY KEY, last_batch BIGINT NOT NULL, seen_at BIGINT NOT NULL);
 
     -- How each backend or instance was used, and requests that wait for their share of its hourly price.
@@ -65,7 +66,8 @@ const TABLES: &str = "
     CREATE INDEX unshared_by_time ON unshared (due_at);
 
     -- What is missing: records that were dropped, and how far retention has come.
-    CREATE TABLE losses (first_at BIGINT NOT NULL, last_at BIGINT NOT NULL, requests BIGINT NOT NULL);
+    CREATE TABLE losses (
+        id BIGINT NOT NULL PRIMARY KEY, first_at BIGINT NOT NULL, last_at BIGINT NOT NULL, requests BIGINT NOT NULL);
     CREATE TABLE expiries (name TEXT NOT NULL PRIMARY KEY, kept_from BIGINT NOT NULL);
 ";
 
@@ -113,6 +115,14 @@ impl Ledger {
             ))),
             _ => bail!(SqlError::Broken("the ledger is corrupt: it does not say its format".into())),
         }
+    }
+
+    /// Fails as a server's writes would, and gives the hash key.
+    pub fn check_writable(&mut self) -> Result<[u8; 32]> {
+        self.rehearse(|ledger| {
+            ledger.sql.execute("UPDATE streamgauge SET format = format", &[])?;
+            ledger.hash_key()
+        })
     }
 
     /// The key of fingerprints and prompt hashes, which is made with the ledger and so also identifies it.

@@ -69,6 +69,12 @@ impl Ledger {
         self.sql.query(&statement, &[window.start.into(), window.end.into()], |row| visit(task(row)?))
     }
 
+    /// Visits those that ended at one of `instants`, which are distinct and in order, by their end.
+    pub(super) fn tasks_at(&mut self, instants: &[i64], mut visit: impl FnMut(Task) -> Result<()>) -> Result<()> {
+        let keys: Vec<_> = instants.iter().copied().map(Value::Int).collect();
+        self.sql.query_keys(&format!("{SELECT} WHERE ended_at = ?* ORDER BY ended_at"), &keys, |row| visit(task(row)?))
+    }
+
     /// Those of `keys` that are stored, and any other tenant's tasks of the same ids, in no order.
     pub(super) fn tasks_named<'a>(&mut self, keys: impl IntoIterator<Item = &'a TaskKey>) -> Result<Vec<Task>> {
         let mut tasks = Vec::new();

@@ -1,5 +1,158 @@
 //! The way from a finished request to the ledger and to telemetry.
+//!
+//! ```text
+//! data path → inbox → collector → backlog (memory, then spool) → writer → ledger
+//!                         ↘ observer                                ↘ observer
+//! ```
 
+mod backlog;
+mod berth;
+mod collector;
+mod inbox;
+mod meter;
 mod observer;
+mod spool;
+mod writer;
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, mpsc},
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use arc_swap::ArcSwap;
+use jiff::Timestamp;
+use tracing::warn;
 
 pub use self::observer::Observer;
+use self::{backlog::Backlog, berth::Berth, inbox::Inbox, spool::Spool, writer::Writer};
+use crate::{
+    config::{Config, Retention},
+    engines::Sample,
+    ledger::{Ledger, sql::SqlError},
+    net,
+    price::Pricer,
+    record::{Fleet, Intake},
+    task::Rules,
+};
+
+/// What the ledger has not taken by then stays in the spool for the next start.
+const STOP_TIMEOUT: Duration = Duration::from_secs(4);
+
+pub struct Pipeline {
+    shared: Arc<Shared>,
+    collector: JoinHandle<()>,
+    /// Disconnects when the writer has ended.
+    writer_ended: mpsc::Receiver<()>,
+    _berth: Berth,
+}
+
+struct Shared {
+    inbox: Arc<Inbox>,
+    backlog: Backlog,
+    settings: ArcSwap<Settings>,
+    observer: Arc<dyn Observer>,
+}
+
+/// What a reload can change.
+struct Settings {
+    pricer: Pricer,
+    rules: Rules,
+    retention: Retention,
+}
+
+impl Settings {
+    fn new(config: &Config) -> Self {
+        let rules = Rules { idle_timeout: config.tasks.idle_timeout, infer: config.tasks.infer };
+        Self { pricer: Pricer::new(config), rules, retention: config.retention.clone() }
+    }
+}
+
+impl Pipeline {
+    /// A ledger that is down or locked does not prevent the start, if a server with this spool has used it before.
+    pub fn start(config: &Config, fleet: Arc<dyn Fleet>, observer: Arc<dyn Observer>) -> Result<Self> {
+        let location = config.ledger.0.clone();
+        let name = Ledger::name_of(&location)?;
+        let opened = Ledger::open_or_create(&location).and_then(|mut ledger| {
+            let hash_key = ledger.check_writable().with_context(|| format!("cannot write to the ledger {name}"))?;
+            Ok((ledger, hash_key))
+        });
+        let opened = match opened {
+            Err(error) if !matches!(error.downcast_ref(), Some(SqlError::Unavailable(_))) => return Err(error),
+            opened => opened,
+        };
+
+        let directory = spool_directory(config);
+        let in_spool = || format!("cannot use the spool in {} (the setting spool.dir)", directory.display());
+        let claimed = berth::claim(&directory, &name, opened.as_ref().ok().map(|&(_, hash_key)| hash_key));
+        let Some((berth, orphans)) = claimed.with_context(in_spool)? else {
+            return Err(opened.err().unwrap_or_else(|| anyhow::anyhow!(in_spool())));
+        };
+        let orphan_directories: Vec<_> = orphans.iter().map(|orphan| orphan.directory.clone()).collect();
+        let spool = Spool::open(berth.directory.clone(), &orphan_directories, config.spool.max_size);
+
+        let shared = Arc::new(Shared {
+            inbox: Arc::new(Inbox::new(berth.hash_key)),
+            backlog: Backlog::new(spool.with_context(in_spool)?, observer.clone()),
+            settings: ArcSwap::from_pointee(Settings::new(config)),
+            observer,
+        });
+        let writer = Writer::new(shared.clone(), location, berth.replica, berth.hash_key);
+        let (writer_runs, writer_ended) = mpsc::channel();
+        spawn("ledger", move || {
+            writer.run(opened.ok().map(|(ledger, _)| ledger));
+            drop(writer_runs);
+        })?;
+        let (for_collector, started_at) = (shared.clone(), Timestamp::now());
+        let collector = spawn("collector", move || collector::run(&for_collector, &*fleet, started_at))?;
+        Ok(Self { shared, collector, writer_ended, _berth: berth })
+    }
+
+    pub fn intake(&self) -> Arc<dyn Intake> {
+        self.shared.inbox.clone()
+    }
+
+    /// Takes readings of the engines' metrics to the ledger, without waiting for it.
+    pub fn engine_sink(&self) -> impl Fn(Sample) + Send + Sync + use<> {
+        let inbox = self.shared.inbox.clone();
+        move |sample| inbox.engine_sample(sample)
+    }
+
+    /// The ledger and the spool's directory stay as they are.
+    pub fn reload(&self, config: &Config) {
+        self.shared.settings.store(Arc::new(Settings::new(config)));
+        self.shared.backlog.set_spool_size(config.spool.max_size);
+    }
+
+    /// Returns when all that was submitted is in the ledger or the spool.
+    pub fn stop(self) {
+        self.shared.inbox.close();
+        if self.collector.join().is_err() {
+            warn!("the collector had failed");
+        }
+        self.shared.backlog.close();
+        let has_ended = |time| self.writer_ended.recv_timeout(time) != Err(mpsc::RecvTimeoutError::Timeout);
+        // Whoever is stopping us may not wait long, so what is slow to be stored is made safe first.
+        let is_quick = has_ended(backlog::TIME_IN_MEMORY);
+        self.shared.backlog.spool_overdue();
+        if !is_quick && !has_ended(STOP_TIMEOUT) {
+            warn!("the ledger is slow, so the last records stay in the spool until the next start");
+        }
+        self.shared.backlog.spool_all();
+    }
+}
+
+fn spool_directory(config: &Config) -> PathBuf {
+    let beside_ledger = || Ledger::file_of(&config.ledger.0).map(|file| file.with_added_extension("spool"));
+    config.spool.dir.clone().or_else(beside_ledger).unwrap_or_else(|| "streamgauge.spool".into())
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let thread = thread::Builder::new().name(name.into()).spawn(|| {
+        net::yield_to_streams();
+        work();
+    });
+    thread.with_context(|| format!("cannot start the {name} thread"))
+}

@@ -2,6 +2,10 @@
 
 use super::{Stored, stored_as};
 use crate::{
+    ledger::{
+        Loss, Timing, Watch,
+        minute::{Minute, Second, Seconds, Totals},
+    },
     record::{
         Api, AppliedPrice, ArrivalClock, Attempt, Cost, CostSource, EngineTimings, Outcome, Place, Rates, Record,
         Sampling, Stall, TaskKey, TaskSource, Trace, Usage, UsageSource, Usd, Verdict, VerdictSource, Word,
@@ -57,9 +61,26 @@ layout!(Record {
 } apart { id, call_id, task_id, arrived_at, gaps });
 
 layout!(Attempt {
-    backend, instance, model, served_model, service_tier, backend_request_id, response_id, finish_reason, concurrency,
-    started, first_token, ended, status, outcome, engine, usage, usage_source, backend_cost, cost,
-} apart {});
+    backend,
+    instance,
+    model,
+    served_model,
+    service_tier,
+    backend_request_id,
+    response_id,
+    finish_reason,
+    concurrency,
+    started,
+    first_token,
+    ended,
+    status,
+    outcome,
+    engine,
+    usage,
+    usage_source,
+    backend_cost,
+    cost,
+});
 
 layout!(Usage { input, output, cached_input, cache_write, cache_write_1h, reasoning });
 layout!(Cost { usd, source, pending, price });
@@ -95,5 +116,28 @@ impl Stored for AppliedPrice {
             1 => Rates::take(input).map(Self::Tokens),
             _ => None,
         }
+    }
+}
+
+layout!(Timing { request, tenant, first_token });
+layout!(Watch { place, hourly_price, from, length, busy, attempt_time });
+layout!(Loss { id, first_at, last_at, requests });
+layout!(Second { hourly_price, watched_from, watched_to, busy, attempt_time, shared_time, allocated });
+layout!(Minute { seconds, uncounted, is_stale, earliest_arrival });
+layout!(Totals { watched, busy, attempt_time, cost, allocated });
+
+impl Stored for Seconds {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.0.chunk_by(PartialEq::eq).for_each(|run| (run.len() as u8, run[0]).put(out));
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        let mut seconds = Self::default();
+        let mut unread = seconds.0.as_mut_slice();
+        while !unread.is_empty() {
+            let (length, second) = <(u8, Second)>::take(input)?;
+            unread.split_off_mut(..usize::from(length))?.fill(second);
+        }
+        Some(seconds)
     }
 }

@@ -4,6 +4,7 @@
 //! the order that `layout.rs` gives. A field that is added at the end therefore leaves all stored data readable.
 
 mod layout;
+mod spooled;
 
 use std::collections::BTreeMap;
 

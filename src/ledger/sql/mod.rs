@@ -27,6 +27,12 @@ pub enum SqlError {
     Broken(String),
 }
 
+impl SqlError {
+    pub fn is_bad_data(error: &anyhow::Error) -> bool {
+        matches!(error.downcast_ref(), Some(Self::BadData(_)))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Access {
     Snapshot,

@@ -11,7 +11,7 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature},
+    crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
 };
@@ -94,7 +94,7 @@ impl PostgresUrl {
     }
 
     pub(super) fn tls(&self) -> Result<MakeRustlsConnect> {
-        let provider = Arc::new(ring::default_provider());
+        let provider = crate::net::crypto_provider();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(match self.root_cert.as_deref() {
             _ if self.verify == Verify::Nothing => vec![],

@@ -1,0 +1,62 @@
+//! What a server hands to the ledger.
+
+use jiff::Timestamp;
+
+use crate::record::{Elapsed, Place, Record, RequestId, Usd};
+
+/// A batch is stored once however often it is offered, provided that the batches of a run are offered in order.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Batch {
+    /// Identifies one start of a server.
+    pub run: i64,
+    /// Counts from 1 in each run.
+    pub number: i64,
+    /// Every request that this run saw end before then is in this batch or an earlier one.
+    pub cut_at: Timestamp,
+    pub records: Vec<Record>,
+    pub timings: Vec<Timing>,
+    pub watches: Vec<Watch>,
+}
+
+/// A client's own time to its first token.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Timing {
+    pub request: RequestId,
+    pub tenant: Option<String>,
+    pub first_token: Elapsed,
+}
+
+/// What one replica saw of a place during a part of one second.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Watch {
+    pub place: Place,
+    pub hourly_price: Option<Usd>,
+    pub from: Timestamp,
+    pub length: Elapsed,
+    /// Time with at least one attempt in flight.
+    pub busy: Elapsed,
+    /// The time of all attempts together.
+    pub attempt_time: Elapsed,
+}
+
+/// Requests that were dropped. Storing it again with the same `id` replaces it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Loss {
+    pub id: i64,
+    pub first_at: Timestamp,
+    pub last_at: Timestamp,
+    pub requests: u64,
+}
+
+impl Loss {
+    pub fn note(loss: &mut Option<Self>, arrived_at: Timestamp) {
+        Self::merge(loss, Self { id: fastrand::i64(..), first_at: arrived_at, last_at: arrived_at, requests: 1 });
+    }
+
+    pub fn merge(loss: &mut Option<Self>, more: Self) {
+        let loss = loss.get_or_insert(Self { requests: 0, ..more });
+        loss.first_at = loss.first_at.min(more.first_at);
+        loss.last_at = loss.last_at.max(more.last_at);
+        loss.requests += more.requests;
+    }
+}

@@ -1,0 +1,152 @@
+//! One place's use during one minute, second by second. Times here are microseconds since 1970.
+
+use std::ops::Range;
+
+use jiff::Timestamp;
+
+use crate::record::Usd;
+
+pub const SECOND: i64 = 1_000_000;
+pub const MINUTE: i64 = 60 * SECOND;
+const HOUR: i64 = 60 * MINUTE;
+
+/// Lengths are in microseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Second {
+    pub hourly_price: Option<Usd>,
+    /// From the first to the last moment of it that any replica watched.
+    pub watched_from: u64,
+    pub watched_to: u64,
+    /// The sum of each replica's time with an attempt in flight.
+    pub busy: u64,
+    pub attempt_time: u64,
+    /// The part of `attempt_time` whose attempts have been given their shares, and what those came to.
+    pub shared_time: u64,
+    pub allocated: Usd,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Minute {
+    pub seconds: Seconds,
+    /// A bit for each second whose idle cost counters have not been told.
+    pub uncounted: u64,
+    /// Shares were given on figures that have changed since.
+    pub is_stale: bool,
+    /// Of the requests that have a share in it.
+    pub earliest_arrival: Option<Timestamp>,
+}
+
+/// Stored as runs of equal seconds, so that the size follows the number of requests and not the passing of time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Seconds(pub [Second; 60]);
+
+impl Default for Seconds {
+    fn default() -> Self {
+        Self([Second::default(); 60])
+    }
+}
+
+/// Sums over seconds that have an hourly price.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub watched: u64,
+    pub busy: u64,
+    pub attempt_time: u64,
+    pub cost: Usd,
+    pub allocated: Usd,
+}
+
+impl Second {
+    pub fn watched(&self) -> u64 {
+        self.watched_to - self.watched_from
+    }
+
+    /// `part` lies within this second.
+    pub fn watch(&mut self, part: &Range<i64>) {
+        let from = part.start.rem_euclid(SECOND) as u64;
+        let to = from + (part.end - part.start) as u64;
+        if self.watched() == 0 {
+            (self.watched_from, self.watched_to) = (from, to);
+        } else if to > from {
+            (self.watched_from, self.watched_to) = (self.watched_from.min(from), self.watched_to.max(to));
+        }
+    }
+
+    fn price_of(&self, micros: u64) -> Usd {
+        self.hourly_price.and_then(|price| price.scaled(micros, HOUR as u64)).unwrap_or_default()
+    }
+
+    /// The price of its watched time. Rounding is carried through the hour, so that seconds add up to the price.
+    pub fn cost(&self, start: i64) -> Usd {
+        let into_hour = start.rem_euclid(HOUR) as u64;
+        self.price_of(into_hour + self.watched_to) - self.price_of(into_hour + self.watched_from)
+    }
+
+    pub fn busy_cost(&self) -> Usd {
+        self.price_of(self.busy.min(self.watched()))
+    }
+
+    /// What `micros` of attempt time cost. It is rounded down, and what remains is idle cost.
+    pub fn share(&self, micros: u64) -> Usd {
+        self.busy_cost().scaled(micros, self.attempt_time.max(micros)).unwrap_or_default()
+    }
+}
+
+impl Minute {
+    /// Each second with its start, given the minute's.
+    pub fn seconds_from(&self, start: i64) -> impl Iterator<Item = (i64, &Second)> {
+        (start..).step_by(SECOND as usize).zip(&self.seconds.0)
+    }
+
+    pub fn second_at(&mut self, time: i64) -> &mut Second {
+        &mut self.seconds.0[index_of(time)]
+    }
+
+    pub fn note_arrival(&mut self, at: Timestamp) {
+        self.earliest_arrival = Some(self.earliest_arrival.map_or(at, |earliest| earliest.min(at)));
+    }
+
+    pub fn needs_work(&self) -> bool {
+        self.is_stale || self.uncounted != 0
+    }
+}
+
+impl Totals {
+    /// `None` if none of the seconds was watched at an hourly price.
+    pub fn of<'a>(seconds: impl Iterator<Item = (i64, &'a Second)>) -> Option<Self> {
+        let mut totals = Self::default();
+        for (start, second) in seconds.filter(|(_, second)| second.hourly_price.is_some()) {
+            totals.watched += second.watched();
+            totals.busy += second.busy.min(second.watched());
+            totals.attempt_time += second.attempt_time;
+            totals.cost += second.cost(start);
+            totals.allocated += second.allocated;
+        }
+        (totals.watched > 0).then_some(totals)
+    }
+}
+
+pub fn index_of(time: i64) -> usize {
+    (time.rem_euclid(MINUTE) / SECOND) as usize
+}
+
+pub fn floor(time: i64, unit: i64) -> i64 {
+    time - time.rem_euclid(unit)
+}
+
+/// `span` cut at every multiple of `unit`. An empty span gives one empty part.
+pub fn parts(span: Range<i64>, unit: i64) -> impl Iterator<Item = Range<i64>> {
+    let starts = (floor(span.start, unit)..span.end.max(span.start + 1)).step_by(unit as usize);
+    starts.map(move |start| start.max(span.start)..(start + unit).min(span.end))
+}
+
+/// The time that at least one of `spans` covers.
+pub fn covered(spans: &mut [Range<i64>]) -> u64 {
+    spans.sort_unstable_by_key(|span| span.start);
+    let (mut total, mut reached) = (0, i64::MIN);
+    for span in spans {
+        total += (span.end - span.start.max(reached)).max(0) as u64;
+        reached = reached.max(span.end);
+    }
+    total
+}

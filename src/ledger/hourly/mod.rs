@@ -1,0 +1,237 @@
+//! Splits hourly prices among attempts.
+//!
+//! Replicas add what they watched to each second. An attempt's cost is a function of the seconds that it overlaps
+//! alone, so it can be worked out again when a price is corrected or a replica reports late. Idle cost is what is left.
+
+pub mod minute;
+mod reshare;
+mod usage;
+
+use std::{
+    collections::{BTreeMap, btree_map},
+    ops::Range,
+};
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use self::minute::{MINUTE, Minute, SECOND, Totals, floor, index_of, parts};
+pub use self::usage::HourlyUse;
+use super::{
+    Entry, Gaps, Ledger, Watch,
+    changes::{Changes, Counters},
+    codec,
+    sql::{Row, Value},
+};
+use crate::record::{AppliedPrice, Attempt, CostSource, Place, Record, Usd};
+
+/// A replica learns of an attempt's start a moment after it, so a second is complete only this long after its end.
+const GRACE: i64 = SECOND / 4;
+
+/// An attempt's cost has become known, or has grown.
+#[derive(Debug)]
+pub struct Share {
+    pub record: Record,
+    pub attempt: usize,
+    pub added: Usd,
+}
+
+/// The minutes that one transaction works on, by their start.
+#[derive(Default)]
+pub(super) struct Minutes(BTreeMap<i64, BTreeMap<Place, Slot>>);
+
+#[derive(Default)]
+struct Slot {
+    minute: Minute,
+    is_changed: bool,
+}
+
+fn hourly_attempts(record: &Record) -> impl Iterator<Item = (usize, Place, Range<i64>)> {
+    let attempts = record.attempts.iter().enumerate().filter(|(_, attempt)| attempt.cost.source == CostSource::Hourly);
+    attempts.map(|(index, attempt)| {
+        let [start, end] = [attempt.started, attempt.ended].map(|time| time.after(record.arrived_at).as_microsecond());
+        (index, Place { backend: attempt.backend.clone(), instance: attempt.instance.clone() }, start..end.max(start))
+    })
+}
+
+fn hourly_price(attempt: &Attempt) -> Option<Usd> {
+    if let Some(AppliedPrice::Hourly(price)) = attempt.cost.price { Some(price) } else { None }
+}
+
+/// From the second and third columns of a row.
+fn place(row: Row) -> Result<Place> {
+    let instance = Some(row.text(2)?).filter(|instance| !instance.is_empty());
+    Ok(Place { backend: row.text(1)?.to_owned(), instance: instance.map(str::to_owned) })
+}
+
+impl Ledger {
+    pub(super) fn await_shares(&mut self, records: &[&Record]) -> Result<()> {
+        let rows = records.iter().filter(|record| !record.cost_is_final()).filter_map(|record| {
+            let end = hourly_attempts(record).map(|(_, _, span)| span.end).max()?;
+            Some([(&record.id).into(), record.arrived_at.into(), (floor(end, SECOND) + SECOND + GRACE).into()])
+        });
+        self.sql.insert("unshared", "", &rows.collect::<Vec<_>>())
+    }
+}
+
+impl Minutes {
+    /// All places of the minute that holds `time`.
+    fn places(&mut self, ledger: &mut Ledger, time: i64) -> Result<&mut BTreeMap<Place, Slot>> {
+        Ok(match self.0.entry(floor(time, MINUTE)) {
+            btree_map::Entry::Occupied(known) => known.into_mut(),
+            btree_map::Entry::Vacant(unread) => {
+                let statement = "SELECT body, backend, instance FROM minutes WHERE minute = ?1";
+                let places = ledger.sql.rows(statement, &[(*unread.key()).into()], |row| {
+                    Ok((place(row)?, Slot { minute: codec::decode(row.blob(0)?)?, is_changed: false }))
+                })?;
+                unread.insert(places.into_iter().collect())
+            }
+        })
+    }
+
+    fn edit(&mut self, ledger: &mut Ledger, place: &Place, time: i64) -> Result<&mut Minute> {
+        let slot = self.places(ledger, time)?.entry(place.clone()).or_default();
+        slot.is_changed = true;
+        Ok(&mut slot.minute)
+    }
+
+    pub fn watch(&mut self, ledger: &mut Ledger, watches: &[&Watch]) -> Result<()> {
+        for watch in watches {
+            let from = watch.from.as_microsecond();
+            let minute = self.edit(ledger, &watch.place, from)?;
+            let second = minute.second_at(from);
+            let before = *second;
+            second.watch(&(from..from + watch.length.micros() as i64));
+            second.busy += watch.busy.micros();
+            second.attempt_time += watch.attempt_time.micros();
+            second.hourly_price = second.hourly_price.or(watch.hourly_price);
+            let (is_priced, is_news) = (second.hourly_price.is_some(), *second != before);
+            minute.is_stale |= before.shared_time > 0 && is_news;
+            minute.uncounted |= u64::from(is_priced && before.watched() == 0) << index_of(from);
+        }
+        Ok(())
+    }
+
+    /// Gives their shares to the requests whose seconds are complete.
+    pub fn share(
+        &mut self,
+        ledger: &mut Ledger,
+        changes: &mut Changes,
+        horizon: Timestamp,
+        limit: usize,
+    ) -> Result<Vec<Share>> {
+        let due = "SELECT id FROM unshared WHERE due_at <= ?1 ORDER BY due_at LIMIT ?2";
+        let ids = ledger.sql.rows(due, &[horizon.into(), (limit as i64).into()], |row| row.request_id(0))?;
+        let keys: Vec<_> = ids.iter().map(Value::from).collect();
+        ledger.sql.query_keys("DELETE FROM unshared WHERE id = ?*", &keys, |_| Ok(()))?;
+        let entries = ledger.entries(&ids, Gaps::Without)?;
+        for record in entries.iter().map(|entry| &entry.record) {
+            for (index, place, span) in hourly_attempts(record) {
+                for part in parts(span, SECOND) {
+                    let minute = self.edit(ledger, &place, part.start)?;
+                    minute.note_arrival(record.arrived_at);
+                    let (second, length) = (minute.second_at(part.start), (part.end - part.start) as u64);
+                    second.hourly_price = second.hourly_price.or(hourly_price(&record.attempts[index]));
+                    second.shared_time += length;
+                    second.allocated += second.share(length);
+                    // Some of its time was never reported, so the others' shares were too large.
+                    minute.is_stale |= second.shared_time > second.attempt_time;
+                }
+            }
+        }
+        let mut pairs = self.with_costs(ledger, entries)?;
+        changes.amend(ledger, &pairs, Counters::Follow)?;
+
+        let waiting = self.needing_work(ledger)?;
+        let is_stale = |start: &i64| self.0[start].values().any(|slot| slot.minute.is_stale);
+        if let Some(start) = waiting.into_iter().find(is_stale) {
+            pairs.extend(self.reshare(ledger, changes, start, Counters::Follow)?);
+        }
+        Ok(shares(pairs))
+    }
+
+    /// Pairs those of `entries` whose costs are not what the seconds now say with what they should be.
+    fn with_costs(&mut self, ledger: &mut Ledger, entries: Vec<Entry>) -> Result<Vec<(Entry, Entry)>> {
+        let mut pairs = Vec::new();
+        for before in entries {
+            let mut after = before.clone();
+            for (index, place, span) in hourly_attempts(&before.record) {
+                let cost = &mut after.record.attempts[index].cost;
+                let mut sum = Usd::ZERO;
+                for part in parts(span, SECOND) {
+                    let Some(slot) = self.places(ledger, part.start)?.get_mut(&place) else { continue };
+                    let second = slot.minute.second_at(part.start);
+                    sum += second.share((part.end - part.start) as u64);
+                    cost.price = second.hourly_price.map(AppliedPrice::Hourly).or(cost.price);
+                }
+                (cost.usd, cost.pending) = (Some(sum), false);
+            }
+            if after != before {
+                pairs.push((before, after));
+            }
+        }
+        Ok(pairs)
+    }
+
+    /// Reads some of the minutes that need work, and gives the starts of all that are read.
+    fn needing_work(&mut self, ledger: &mut Ledger) -> Result<Vec<i64>> {
+        let statement = "SELECT DISTINCT minute FROM minutes WHERE needs_work = 1 ORDER BY minute LIMIT 16";
+        for start in ledger.sql.rows(statement, &[], |row| row.int(0))? {
+            self.places(ledger, start)?;
+        }
+        Ok(self.0.keys().copied().collect())
+    }
+
+    /// The idle cost, by backend, of the complete seconds that counters have not been told of.
+    pub fn count_idle(&mut self, ledger: &mut Ledger, horizon: Timestamp) -> Result<Vec<(String, Usd)>> {
+        self.needing_work(ledger)?;
+        let mut idle = BTreeMap::<String, Usd>::new();
+        for (&start, places) in &mut self.0 {
+            for (place, slot) in places.iter_mut().filter(|(_, slot)| slot.minute.uncounted != 0) {
+                let mut uncounted = slot.minute.uncounted;
+                for (start, second) in slot.minute.seconds_from(start) {
+                    let bit = 1 << index_of(start);
+                    if uncounted & bit != 0 && start + SECOND + GRACE <= horizon.as_microsecond() {
+                        uncounted &= !bit;
+                        *idle.entry(place.backend.clone()).or_default() += second.cost(start) - second.busy_cost();
+                    }
+                }
+                slot.is_changed |= uncounted != slot.minute.uncounted;
+                slot.minute.uncounted = uncounted;
+            }
+        }
+        Ok(idle.into_iter().collect())
+    }
+
+    pub fn save(self, ledger: &mut Ledger) -> Result<()> {
+        let mut rows = Vec::new();
+        for (&start, places) in &self.0 {
+            for (place, Slot { minute, .. }) in places.iter().filter(|(_, slot)| slot.is_changed) {
+                rows.push([
+                    start.into(),
+                    place.backend.as_str().into(),
+                    place.instance.as_deref().unwrap_or_default().into(),
+                    i64::from(minute.needs_work()).into(),
+                    Totals::of(minute.seconds_from(start)).map(|totals| codec::encode(&totals)).into(),
+                    codec::encode(minute).into(),
+                ]);
+            }
+        }
+        let update = "ON CONFLICT (minute, backend, instance) DO UPDATE SET needs_work = excluded.needs_work, \
+            totals = excluded.totals, body = excluded.body";
+        ledger.sql.insert("minutes", update, &rows)
+    }
+}
+
+fn shares(pairs: Vec<(Entry, Entry)>) -> Vec<Share> {
+    let mut shares = Vec::new();
+    for (before, after) in pairs {
+        for (attempt, (old, new)) in before.record.attempts.iter().zip(&after.record.attempts).enumerate() {
+            let added = new.cost.usd.unwrap_or_default() - old.cost.usd.unwrap_or_default();
+            if added > Usd::ZERO {
+                shares.push(Share { record: after.record.clone(), attempt, added });
+            }
+        }
+    }
+    shares
+}
