@@ -1,1 +1,97 @@
 //! Wires the parts into a running proxy.
+
+use std::{
+    net::{SocketAddr, TcpListener},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+
+use crate::{
+    admin::{Admin, Parts},
+    config::Config,
+    engines::Scraper,
+    net,
+    pipeline::Pipeline,
+    proxy::{Backends, Proxy, Settings},
+    telemetry::Telemetry,
+};
+
+/// How long spans and the access log may hold up a shutdown.
+const FLUSH_TIME: Duration = Duration::from_secs(3);
+
+pub struct Server {
+    pub proxy_address: SocketAddr,
+    pub admin_address: SocketAddr,
+    started_with: Config,
+    proxy: Proxy,
+    scraper: Scraper,
+    pipeline: Pipeline,
+    telemetry: Arc<Telemetry>,
+    admin: Admin,
+}
+
+impl Server {
+    /// What is likeliest to fail comes first, so that a failed start has created no ledger.
+    pub fn start(config: Config) -> Result<Self> {
+        let settings = Settings::new(&config)?;
+        let (listener, proxy_address) = listen(config.listen, "--listen")?;
+        let (admin_listener, admin_address) = listen(config.admin_listen, "--admin-listen")?;
+
+        let backends = Backends::new(&settings);
+        let telemetry = Telemetry::start(&config, backends.clone())?;
+        let pipeline = Pipeline::start(&config, backends.clone(), telemetry.clone())?;
+        let (store_sample, gauges, page) = (pipeline.engine_sink(), telemetry.clone(), telemetry.clone());
+        let scraper = Scraper::start(backends.clone(), move |sample| {
+            gauges.engine_sample(&sample);
+            store_sample(sample);
+        })?;
+        let metrics = Arc::new(move |scraper: Option<&str>| page.render(scraper));
+        let as_bound = Config { listen: proxy_address, ..config.clone() };
+        let admin = Admin::start(admin_listener, Parts { config: as_bound, metrics, fleet: backends.clone() })?;
+        let proxy = Proxy::start(listener, settings, backends, pipeline.intake(), telemetry.clone())
+            .context("cannot start the proxy's threads")?;
+        admin.set_ready(true);
+        Ok(Self { proxy_address, admin_address, started_with: config, proxy, scraper, pipeline, telemetry, admin })
+    }
+
+    /// On an error nothing has changed.
+    pub fn reload(&self, mut config: Config) -> Result<()> {
+        let old = &self.started_with;
+        // The checks for listening beyond loopback have judged the new addresses, which are not the ones in use.
+        let has_moved = (config.listen, config.admin_listen) != (old.listen, old.admin_listen);
+        anyhow::ensure!(!has_moved, "a change of listen or admin_listen needs a restart");
+        if (&config.ledger, &config.spool, config.workers) != (&old.ledger, &old.spool, old.workers) {
+            tracing::warn!("ledger, spool and workers stay as they are until a restart");
+            (config.ledger, config.spool, config.workers) = (old.ledger.clone(), old.spool.clone(), old.workers);
+        }
+        let settings = Settings::new(&config)?;
+        self.pipeline.reload(&config);
+        self.telemetry.reload(&config);
+        self.admin.reload(&config);
+        self.proxy.reload(settings);
+        Ok(())
+    }
+
+    /// Gives a way to cut `stop`'s wait for streams short.
+    pub fn interrupter(&self) -> impl FnOnce() + Send + use<> {
+        self.proxy.interrupter()
+    }
+
+    /// Each part stops after those that feed it.
+    pub fn stop(self) {
+        self.admin.set_ready(false);
+        self.proxy.stop();
+        self.scraper.stop();
+        self.pipeline.stop();
+        self.telemetry.stop(FLUSH_TIME);
+        self.admin.stop();
+    }
+}
+
+fn listen(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr)> {
+    let listener = net::bind(address).with_context(|| format!("cannot listen on {address} ({flag})"))?;
+    let bound = listener.local_addr()?;
+    Ok((listener, bound))
+}

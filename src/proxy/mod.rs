@@ -117,15 +117,24 @@ impl Proxy {
         self.shared.backends.configure(&settings.upstreams, found, || self.shared.settings.store(settings.clone()));
     }
 
+    /// Gives a way to cut `stop`'s wait for streams short.
+    pub fn interrupter(&self) -> impl FnOnce() + Send + use<> {
+        let inboxes = self.inboxes.clone();
+        move || order_drain(&inboxes, Instant::now())
+    }
+
     /// Stops accepting, lets streams end until `drain_timeout`, and interrupts the rest. Every record has been
     /// submitted when this returns.
     pub fn stop(self) {
-        let deadline = Instant::now() + self.shared.settings.load().config.drain_timeout;
-        for inbox in &self.inboxes {
-            let _ = inbox.orders.send(Order::Drain(deadline));
-        }
+        order_drain(&self.inboxes, Instant::now() + self.shared.settings.load().config.drain_timeout);
         for worker in self.workers {
             let _ = worker.join();
         }
+    }
+}
+
+fn order_drain(inboxes: &[Inbox], deadline: Instant) {
+    for inbox in inboxes {
+        let _ = inbox.orders.send(Order::Drain(deadline));
     }
 }

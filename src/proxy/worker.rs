@@ -30,7 +30,7 @@ const MAX_BLOCKING_THREADS: usize = 8;
 
 pub enum Order {
     Serve(std::net::TcpStream, Seat),
-    /// Let streams end until then, and interrupt the rest.
+    /// Let streams end until then, and interrupt the rest. A second such order interrupts them at once.
     Drain(Instant),
 }
 
@@ -81,7 +81,7 @@ pub fn spawn<F: Future<Output = ()> + 'static>(
                 }
             };
             chores.abort();
-            worker.drain(deadline).await;
+            worker.drain(deadline, orders).await;
         });
         runtime.shutdown_background();
     })?;
@@ -125,10 +125,14 @@ impl Worker {
         }
     }
 
-    async fn drain(&self, deadline: Instant) {
+    async fn drain(&self, deadline: Instant, mut orders: mpsc::UnboundedReceiver<Order>) {
         self.phase.set(Phase::Draining);
         self.links.borrow().values().for_each(|link| link.wake());
-        self.until_idle(deadline).await;
+        let told_again = async { while let Some(Order::Serve(..)) = orders.recv().await {} };
+        tokio::select! {
+            () = self.until_idle(deadline) => {}
+            () = told_again => {}
+        }
         self.phase.set(Phase::Interrupting);
         self.links.borrow().values().for_each(|link| link.cut());
         self.until_idle(Instant::now() + RECORDING_TIME).await;
