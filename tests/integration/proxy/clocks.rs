@@ -1,0 +1,108 @@
+//! Arrival and delivery.
+
+use nix::sys::signal::Signal;
+
+use super::{backends, flood, quick};
+use crate::support::*;
+
+#[test]
+fn the_first_token_is_timed_and_not_the_role_chunk() {
+    let backend = Backend::always(Reply::chat(&[(140, "Low"), (170, " tide"), (230, ".")]));
+    let gauge = Gauge::in_front_of(&backend);
+    let answer = gauge.ask(Request::chat("m"));
+    let record = gauge.record(&answer);
+    let times =
+        ["dispatch_ms", "first_byte_ms", "first_token_ms", "last_token_ms", "total_ms"].map(|at| number(&record[at]));
+    assert!(times.is_sorted() && times[2] >= 140.0 && times[3] >= 230.0, "{record}");
+    assert!(times[2] <= answer.ms_until("Low") + 1.0, "{record}");
+    assert!((number(&record["tpot_ms"]) - (times[3] - times[2]) / 2.0).abs() < 0.01, "{record}");
+    assert_eq!(record["client_blocked_ms"], 0.0);
+    assert_eq!(record["arrival_clock"], if cfg!(target_os = "linux") { "kernel" } else { "read" });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn time_before_a_stopped_proxy_reads_counts_on_new_and_kept_connections() {
+    let backend = Backend::always(quick());
+    let gauge = Gauge::in_front_of(&backend);
+    let mut kept = gauge.open(Request::chat("m"));
+    kept.read_to_end();
+
+    gauge.signal(Signal::SIGSTOP);
+    sleep_ms(50);
+    kept.send(&Request::chat("m"));
+    let new = gauge.open(Request::chat("m"));
+    sleep_ms(300);
+    gauge.signal(Signal::SIGCONT);
+    for answer in [new.finish(), kept.finish()] {
+        let record = gauge.record(&answer);
+        assert!(number(&record["first_token_ms"]) >= 300.0 && number(&record["dispatch_ms"]) >= 300.0, "{record}");
+        assert!(number(&record["client_rtt_ms"]) > 0.0, "{record}");
+    }
+}
+
+#[test]
+fn an_idle_connection_does_not_age_its_next_request() {
+    let backend = Backend::always(quick());
+    let gauge = Gauge::in_front_of(&backend);
+    let mut exchange = Exchange::connect(gauge.proxy);
+    for _ in 0..2 {
+        sleep_ms(300);
+        exchange.send(&Request::chat("m"));
+        let answer = exchange.read_to_end();
+        let (record, waited) = (gauge.record(answer), answer.ms_until("Low"));
+        assert!(number(&record["first_token_ms"]) <= waited + 1.0, "{record}");
+    }
+}
+
+#[test]
+fn a_slow_upload_counts_from_its_first_bytes() {
+    let backend = Backend::always(quick());
+    let gauge = Gauge::in_front_of(&backend);
+    let (mut exchange, bytes) = (Exchange::connect(gauge.proxy), Request::chat("m").bytes(gauge.proxy));
+    exchange.write(&bytes[..20]);
+    sleep_ms(1000);
+    exchange.write(&bytes[20..]);
+    assert!(number(&gauge.record(&exchange.finish())["dispatch_ms"]) >= 1000.0);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_stall_of_the_proxy_is_put_down_to_the_proxy() {
+    let gate = Gate::default();
+    let backend = Backend::always(Reply::stream().token("Low").after(&gate).token(" tide").finish("stop", 9, 2));
+    let gauge = Gauge::in_front_of(&backend);
+    let mut exchange = gauge.open(Request::chat("m"));
+    exchange.read_until("Low");
+    gauge.metric_reaches("streamgauge_time_to_first_token_seconds_count", &[], 1.0);
+    gauge.signal(Signal::SIGSTOP);
+    sleep_ms(50);
+    gate.open();
+    sleep_ms(1000);
+    gauge.signal(Signal::SIGCONT);
+    let record = gauge.record(&exchange.finish());
+    assert!(number(&record["proxy_delay_ms"]) >= 500.0, "{record}");
+}
+
+#[test]
+fn a_client_that_stops_reading_is_blamed_and_trips_no_stall_timeout() {
+    let reply = flood(500).finish("stop", 9, 500);
+    let backend = Backend::always(reply.clone());
+    let gauge = Gauge::with_config(&(backends(&[(&backend.url, "")]) + "[[routes]]\nstall_timeout = '1500ms'"));
+    let mut exchange = gauge.open(Request::chat("m"));
+    exchange.read_head();
+    sleep_ms(3000);
+    let answer = exchange.finish();
+    assert!(answer.ended_cleanly && answer.body == reply.body());
+    let record = gauge.record(&answer);
+    let blocked = number(&record["client_blocked_ms"]);
+    assert_eq!(record["outcome"], "ok");
+    assert!(
+        blocked >= 1500.0 && number(&record["proxy_delay_ms"]) < blocked / 2.0,
+        "{blocked} {}",
+        record["proxy_delay_ms"]
+    );
+    let stalls = record["stalls"].as_array().unwrap();
+    let longest = stalls.iter().max_by_key(|stall| number(&stall["gap_ms"]) as u64).unwrap();
+    assert!(number(&longest["client_ms"]) > 0.8 * number(&longest["gap_ms"]), "{longest}");
+}

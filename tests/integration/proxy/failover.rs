@@ -1,0 +1,113 @@
+//! Retries, fallbacks and health.
+
+use serde_json::json;
+
+use super::{backends, of_attempts, quick, under_load};
+use crate::support::*;
+
+const FALLBACK: &str = "[[routes]]\nbackends = ['a']\nfallbacks = [{ backend = 'b', model = 'small' }]\n";
+
+#[test]
+fn a_late_first_token_fails_over_with_both_attempts_charged() {
+    let (hung, healthy) = (Backend::always(Reply::stream().role().hang()), Backend::always(quick()));
+    let rest = "first_token_timeout = '1s'\n[prices.'*']\ninput = 1\noutput = 2";
+    let gauge = Gauge::with_config(&(backends(&[(&hung.url, ""), (&healthy.url, "")]) + FALLBACK + rest));
+    let body =
+        r#"{ "stream":true,  "model" : "m", "seed": 1.50, "stream_options": {}, "messages": [{"content": "hi"}]}"#;
+    let answer = gauge.ask(Request::chat("m").body(body));
+    assert_eq!(answer.body, quick().body());
+    assert_eq!(healthy.received()[0].body, body.replace(r#""m""#, r#""small""#).as_bytes());
+    hung.abandoned(0);
+    let record = gauge.record(&answer);
+    assert_eq!(
+        (of_attempts(&record, "outcome"), of_attempts(&record, "model")),
+        (vec!["timeout", "ok"], vec!["m", "small"])
+    );
+    assert!(of_attempts(&record, "cost_usd").iter().all(|cost| cost.parse::<f64>().unwrap() > 0.0), "{record}");
+    assert!(number(&record["first_token_ms"]) >= 1000.0 && record["model"] == "m", "{record}");
+}
+
+#[test]
+fn an_error_before_the_first_token_is_retried_only_where_the_route_holds_back() {
+    let failing = Reply::stream().role().event(json!({"error": {"message": "engine died"}})).event("[DONE]");
+    let (first, second) = (Backend::always(failing.clone()), Backend::always(quick()));
+    let config = backends(&[(&first.url, ""), (&second.url, "")]) + FALLBACK;
+    assert_eq!(Gauge::with_config(&config).ask(Request::chat("m")).body, failing.body());
+    let gauge = Gauge::with_config(&(config + "first_token_timeout = '1m'"));
+    let answer = gauge.ask(Request::chat("m"));
+    assert_eq!(answer.body, quick().body());
+    assert_eq!(of_attempts(&gauge.record(&answer), "outcome"), ["stream_error", "ok"]);
+}
+
+#[test]
+fn nothing_is_retried_after_a_token_or_for_the_clients_own_fault() {
+    let first = Backend::sequence([Reply::stream().token("Low").reset(), Reply::error(404)]);
+    let second = Backend::always(quick());
+    let config = backends(&[(&first.url, ""), (&second.url, "")]) + FALLBACK + "first_token_timeout = '1m'";
+    let gauge = Gauge::with_config(&config);
+    assert!(!gauge.ask(Request::chat("m")).ended_cleanly);
+    assert_eq!((gauge.ask(Request::chat("m")).status, second.received().len()), (404, 0));
+}
+
+#[test]
+fn a_last_late_attempt_is_a_504() {
+    let backend = Backend::always(Reply::stream().role().hang());
+    let route = "[[routes]]\nmax_attempts = 2\nfirst_token_timeout = '100ms'";
+    let gauge = Gauge::with_config(&(backends(&[(&backend.url, "")]) + route));
+    let answer = gauge.ask(Request::chat("m"));
+    assert_eq!((answer.status, answer.header("x-should-retry")), (504, Some("false")));
+    assert_eq!(of_attempts(&gauge.record(&answer), "outcome"), ["timeout", "timeout"]);
+}
+
+#[test]
+fn retry_after_is_waited_for_or_else_passed_on() {
+    let limited = |name, value| Reply::error(429).header(name, value);
+    let backend =
+        Backend::sequence([limited("retry-after-ms", 400), Reply::error(408), quick(), limited("retry-after", 60)]);
+    let gauge = Gauge::with_config(&(backends(&[(&backend.url, "")]) + "[[routes]]"));
+    let record = gauge.record(&gauge.ask(Request::chat("m")));
+    assert_eq!(of_attempts(&record, "outcome"), ["rate_limited", "rejected", "ok"]);
+    assert!(number(&record["attempts"][1]["started_ms"]) >= 400.0);
+    let answer = gauge.ask(Request::chat("m"));
+    assert_eq!((answer.status, answer.header("retry-after"), answer.header("x-should-retry")), (429, Some("60"), None));
+}
+
+#[test]
+fn the_last_attempt_goes_to_the_fallback_and_its_error_stops_the_sdk() {
+    let backend = Backend::always(Reply::error(500));
+    let route = "[[routes]]\nbackends = ['a', 'b', 'c']\nfallbacks = ['d']";
+    let gauge = Gauge::with_config(&(backends(&[(backend.url.as_str(), ""); 4]) + route));
+    let answer = gauge.ask(Request::chat("m"));
+    assert_eq!((answer.status, answer.header("x-should-retry")), (500, Some("false")));
+    assert_eq!(answer.body, Reply::error(500).body());
+    assert_eq!(of_attempts(&gauge.record(&answer), "backend"), ["a", "b", "d"]);
+}
+
+#[test]
+fn with_every_backend_down_attempts_stay_within_the_budget() {
+    let backend = Backend::always(Reply::hang_up());
+    let retry = "[retry]\nbudget = 0.2\nmin_per_second = 0\nbackoff = '1ms'";
+    let gauge = Gauge::with_config(&(backends(&[(backend.url.as_str(), ""); 2]) + retry));
+    assert!((0..100).all(|_| gauge.ask(Request::chat("m")).status == 502));
+    assert!((101..=120).contains(&backend.received().len()), "{}", backend.received().len());
+}
+
+#[test]
+fn a_backend_killed_under_load_fails_no_request_and_is_used_again_once_back() {
+    let reply = || Reply::chat(&[(20, "Low")]).head_at(20);
+    // An address of its own, so that no other test can take its port while it is away.
+    let home = if cfg!(target_os = "linux") { "127.0.0.77:0" } else { "127.0.0.1:0" };
+    let (doomed, steady) = (Backend::start_at(home.parse().unwrap(), move |_| reply()), Backend::always(reply()));
+    let config = backends(&[(&doomed.url, ""), (&steady.url, "")]) + "[health]\nprobe_interval = '100ms'";
+    let gauge = Gauge::with_config(&config);
+    let answers = under_load(&gauge, || {
+        let address = doomed.address;
+        doomed.wait_for(20);
+        drop(doomed);
+        gauge.wait_for_log("ejected");
+        steady.wait_for(steady.received().len() + 20);
+        let revived = Backend::start_at(address, move |_| reply());
+        revived.wait_for(20);
+    });
+    assert!(answers.len() > 60 && answers.iter().all(|answer| answer.status == 200));
+}

@@ -1,0 +1,90 @@
+//! Clients that speak HTTP/2.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::{Response, body::Incoming, client::conn::http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use serde_json::Value;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
+
+use super::{flood, quick};
+use crate::support::*;
+
+pub struct Client(http2::SendRequest<Full<Bytes>>);
+
+impl Client {
+    pub async fn over(io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Self {
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        let (sender, connection) =
+            builder.initial_stream_window_size(16_384).handshake(TokioIo::new(io)).await.unwrap();
+        tokio::spawn(connection);
+        Self(sender)
+    }
+
+    async fn to(gauge: &Gauge) -> Self {
+        Self::over(TcpStream::connect(gauge.proxy).await.unwrap()).await
+    }
+
+    pub async fn chat(&mut self, padding: usize) -> Response<Incoming> {
+        let request = hyper::Request::post("http://localhost/v1/chat/completions").header("x-pad", "x".repeat(padding));
+        self.0.send_request(request.body(Request::chat("m").body.into()).unwrap()).await.unwrap()
+    }
+}
+
+/// Reads the body as far as it goes, and then the record.
+pub async fn finish(gauge: &Gauge, response: Response<Incoming>) -> (Vec<u8>, bool, Value) {
+    let (head, mut body) = response.into_parts();
+    let (mut bytes, mut is_clean) = (vec![], true);
+    while is_clean && let Some(frame) = body.frame().await {
+        is_clean = frame.map(|frame| bytes.extend(frame.into_data().unwrap())).is_ok();
+    }
+    let id = head.headers["x-streamgauge-request-id"].to_str().unwrap();
+    (bytes, is_clean, gauge.get_when(&format!("/api/v1/requests/{id}"), |_| true))
+}
+
+#[tokio::test]
+async fn streams_on_one_connection_end_each_in_their_own_way() {
+    let broken = Reply::stream().token("Low").reset();
+    let backend = Backend::sequence([Reply::stream().token("Low").hang(), broken.clone(), quick()]);
+    let gauge = Gauge::in_front_of(&backend);
+    let mut client = Client::to(&gauge).await;
+    let left = client.chat(0).await;
+
+    let (bytes, is_clean, record) = finish(&gauge, client.chat(0).await).await;
+    assert_eq!((bytes, is_clean, record["outcome"].as_str()), (broken.body(), false, Some("truncated")));
+    drop(left);
+    tokio::time::sleep(Duration::from_millis(1000)).await;
+    let asked = std::time::Instant::now();
+    let response = client.chat(0).await;
+    let waited = asked.elapsed().as_secs_f64() * 1e3;
+    let (bytes, is_clean, record) = finish(&gauge, response).await;
+    assert_eq!((bytes, is_clean, record["token_events"].as_u64()), (quick().body(), true, Some(2)));
+    assert!(number(&record["dispatch_ms"]) <= waited, "{record}");
+    backend.abandoned(0);
+    assert_eq!(gauge.records(3)[0]["outcome"], "cancelled");
+}
+
+#[tokio::test]
+async fn a_closed_window_is_the_clients_doing() {
+    let reply = flood(30).finish("stop", 9, 30);
+    let backend = Backend::always(reply.clone());
+    let gauge = Gauge::in_front_of(&backend);
+    let response = Client::to(&gauge).await.chat(0).await;
+    tokio::time::sleep(Duration::from_millis(1500)).await;
+    let (bytes, is_clean, record) = finish(&gauge, response).await;
+    assert!(is_clean && bytes == reply.body());
+    assert!(number(&record["client_blocked_ms"]) >= 750.0 && number(&record["max_gap_ms"]) >= 750.0, "{record}");
+    assert!(number(&record["attempts"][0]["ended_ms"]) < number(&record["last_token_ms"]) - 500.0, "{record}");
+}
+
+#[tokio::test]
+async fn an_oversized_head_is_refused_by_name() {
+    let gauge = Gauge::in_front_of(&Backend::always(quick()));
+    let (bytes, _, record) = finish(&gauge, Client::to(&gauge).await.chat(70_000).await).await;
+    assert!(record["status"] == 431 && String::from_utf8(bytes).unwrap().contains("64 KiB"));
+}

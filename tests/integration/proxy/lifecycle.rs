@@ -1,0 +1,81 @@
+//! Starting, reloading and stopping.
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
+use super::{backends, quick, under_load};
+use crate::support::*;
+
+#[test]
+fn what_keeps_it_from_starting_is_one_line() {
+    let backend = Backend::always(quick());
+    let (taken, free) = (backend.address.to_string(), "127.0.0.1:0");
+    let cases = [
+        (backend.url.as_str(), taken.as_str(), free, "l.db", "in use"),
+        (&backend.url, free, &taken, "l.db", "in use"),
+        (&backend.url, free, free, "no/such/folder/l.db", "no/such/folder"),
+        ("ftp://127.0.0.1", free, free, "l.db", "http"),
+    ];
+    for (url, listen, admin, ledger, cause) in cases {
+        let flags = ["serve", "--backend", url, "--listen", listen, "--admin-listen", admin, "--ledger", ledger];
+        let error = Setup::new().run(&flags).error();
+        assert!(error.lines().count() == 1 && error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn ten_reloads_under_load_break_no_stream_and_a_bad_one_changes_nothing() {
+    let reply = Reply::chat(&[(10, "Low"), (60, " tide")]);
+    let pair = [Backend::always(reply.clone()), Backend::always(reply.clone())];
+    let config = |turn: usize| format!("[backends.gpu-{turn}]\nurl = '{}'", pair[turn % 2].url);
+    let gauge = Gauge::with_config(&config(0));
+    let answers = under_load(&gauge, || {
+        for turn in 1..=10 {
+            gauge.reload(&config(turn));
+            wait_until("the reload", || gauge.log().matches("reloaded").count() == turn);
+            pair[turn % 2].wait_for(pair[turn % 2].received().len() + 4);
+        }
+    });
+    assert!(answers.iter().all(|answer| answer.ended_cleanly && answer.body == reply.body()));
+    gauge.reload("[backends.a]\nurll = 1");
+    gauge.wait_for_log("keeping the old configuration");
+    assert_eq!(gauge.record(&gauge.ask(Request::chat("m")))["backend"], "gpu-10");
+}
+
+fn exported_outcomes(gauge: &Gauge) -> Vec<Value> {
+    let lines = gauge.run(&["export", "requests"]).ok();
+    lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["outcome"].take()).collect()
+}
+
+#[test]
+fn sigterm_lets_streams_end_until_the_deadline_and_records_the_rest() {
+    let gate = Gate::default();
+    let begun = || Reply::stream().token("Low");
+    let backend = Backend::sequence([begun().after(&gate).finish("stop", 9, 1), begun().hang(), Reply::silence()]);
+    let mut gauge = Gauge::with_config(&format!("drain_timeout = '3s'\n{}", backends(&[(&backend.url, "")])));
+    let [ending, endless, unanswered] = [1, 2, 3].map(|count| {
+        let exchange = gauge.open(Request::chat("m"));
+        backend.wait_for(count);
+        sleep_ms(2);
+        exchange
+    });
+    gauge.signal(Signal::SIGTERM);
+    wait_until("/readyz to fail", || gauge.get("/readyz").status == 503);
+    gate.open();
+    assert_eq!([ending, endless, unanswered].map(|exchange| exchange.finish().ended_cleanly), [true, false, false]);
+    assert!(gauge.wait_for_exit().success());
+    assert_eq!(exported_outcomes(&gauge), ["ok", "interrupted", "interrupted"]);
+}
+
+#[test]
+fn a_second_ctrl_c_does_not_wait_and_still_records() {
+    let backend = Backend::always(Reply::stream().token("Low").hang());
+    let mut gauge = Gauge::with_config(&format!("drain_timeout = '1h'\n{}", backends(&[(&backend.url, "")])));
+    let mut exchange = gauge.open(Request::chat("m"));
+    exchange.read_until("Low");
+    gauge.signal(Signal::SIGINT);
+    gauge.wait_for_log("stopping");
+    gauge.signal(Signal::SIGINT);
+    assert!(gauge.wait_for_exit().success());
+    assert_eq!(exported_outcomes(&gauge), ["interrupted"]);
+}

@@ -1,0 +1,138 @@
+//! What crosses the proxy unchanged, and the little that does not.
+
+use serde_json::json;
+
+use super::{backends, of_attempts, quick};
+use crate::support::*;
+
+#[test]
+fn headers_go_on_except_ours_and_those_of_the_hop() {
+    let backend = Backend::always(quick().header("x-request-id", "req_9").header("keep-alive", "timeout=5"));
+    let gauge = Gauge::with_config(&backends(&[(&format!("{}/base/v2?v=1", backend.url.trim_end_matches("/v1")), "")]));
+    let dropped = [
+        ("x-task-id", "t"),
+        ("x-task-type", "k"),
+        ("x-task-labels", "a=b"),
+        ("connection", "x-hop"),
+        ("x-hop", "1"),
+        ("te", "trailers"),
+        ("proxy-authorization", "p"),
+    ];
+    let request = Request::post("/v1/chat/completions?q=2", json!({"model": "m", "stream": true}));
+    let request = dropped.iter().fold(request, |request, (name, value)| request.header(name, value));
+    let answer = gauge.ask(
+        request.bearer("own").header("x-custom", "kept").header("accept-encoding", "gzip").header("host", "elsewhere"),
+    );
+
+    let got = &backend.received()[0];
+    assert_eq!(got.path, "/base/v2/chat/completions?v=1&q=2");
+    assert!(dropped.iter().all(|(name, _)| got.header(name).is_none()), "{:?}", got.headers);
+    let kept = ["authorization", "x-custom", "accept-encoding", "host"].map(|name| got.header(name).unwrap());
+    assert_eq!(kept, ["Bearer own", "kept", "identity", &backend.address.to_string()]);
+    assert_eq!(
+        (answer.task_id(), answer.header("x-accel-buffering"), answer.header("keep-alive")),
+        ("t", Some("no"), None)
+    );
+    let record = gauge.record(&answer);
+    assert_eq!((&record["backend_request_id"], &record["labels"]), (&json!("req_9"), &json!({"a": "b"})));
+}
+
+#[test]
+fn each_event_is_passed_on_before_the_next_exists() {
+    let gate = Gate::default();
+    let reply = Reply::stream().token("Low").after(&gate).token(" tide").finish("stop", 9, 2);
+    let backend = Backend::always(reply.clone());
+    let gauge = Gauge::in_front_of(&backend);
+    let mut exchange = gauge.open(Request::chat("m"));
+    exchange.read_until("Low");
+    gate.open();
+    let answer = exchange.finish();
+    assert_eq!(answer.body, reply.body());
+    assert_eq!(backend.received()[0].json()["stream_options"], json!({"include_usage": true}));
+    assert_eq!(gauge.record(&answer)["usage_source"], "reported");
+}
+
+#[test]
+fn a_backend_that_refuses_to_be_asked_for_usage_is_asked_once() {
+    let backend = Backend::start(|got| match got.json().get("stream_options") {
+        Some(_) => Reply::json(422, json!({"detail": "stream_options: extra fields not permitted"})),
+        None => quick(),
+    });
+    let gauge = Gauge::in_front_of(&backend);
+    let outcomes = |model| of_attempts(&gauge.record(&gauge.ask(Request::chat(model))), "outcome").join(" ");
+    assert_eq!([outcomes("m"), outcomes("m"), outcomes("other")], ["rejected ok", "ok", "rejected ok"]);
+    assert_eq!(backend.received()[1].body, Request::chat("m").body);
+}
+
+#[test]
+fn another_400_is_passed_on_and_asking_can_be_switched_off() {
+    let backend = Backend::always(Reply::error(400));
+    let answer = Gauge::in_front_of(&backend).ask(Request::chat("m"));
+    assert_eq!((answer.status, answer.body, backend.received().len()), (400, Reply::error(400).body(), 1));
+    Gauge::with_config(&backends(&[(&backend.url, "ask_for_usage = false")])).ask(Request::chat("m"));
+    assert_eq!(backend.received()[1].body, Request::chat("m").body);
+}
+
+#[test]
+fn malformed_json_goes_on_as_it_is_and_is_recorded() {
+    let backend = Backend::always(Reply::error(400));
+    let gauge = Gauge::with_config(&(backends(&[(&backend.url, "")]) + "[[routes]]\nmodel = 'chat*'"));
+    let body = &b"{\"model\": \"m\", \"stream\": tr\xff"[..];
+    let record = gauge.record(&gauge.ask(Request::chat("m").body(body)));
+    assert_eq!(backend.received()[0].body, body);
+    assert_eq!((&record["outcome"], &record["model"]), (&json!("rejected"), &json!(null)));
+}
+
+#[test]
+fn a_large_chunked_upload_arrives_whole() {
+    let backend = Backend::always(Reply::completion(9, 2));
+    let gauge = Gauge::in_front_of(&backend);
+    let body = json!({"model": "m", "messages": [{"role": "user", "content": "tide ".repeat(200_000)}]}).to_string();
+    let mut exchange = Exchange::connect(gauge.proxy);
+    exchange.write(b"POST /v1/chat/completions HTTP/1.1\r\nhost: h\r\ntransfer-encoding: chunked\r\n\r\n");
+    for piece in body.as_bytes().chunks(70_000).chain([&[][..]]) {
+        exchange.write(&[format!("{:x}\r\n", piece.len()).as_bytes(), piece, b"\r\n"].concat());
+    }
+    assert_eq!(gauge.record(&exchange.finish())["outcome"], "ok");
+    assert!(backend.received()[0].body == body.as_bytes());
+}
+
+#[test]
+fn other_calls_pass_through_unrecorded_and_none_leaves_the_base_path() {
+    let backend = Backend::start(|got| Reply::json(200, json!({"asked": format!("{} {}", got.method, got.path)})));
+    let gauge = Gauge::in_front_of(&backend);
+    for (method, path) in [("GET", "/v1/models"), ("DELETE", "/v1/files/f?x=1"), ("POST", "/v1/messages/count_tokens")]
+    {
+        let answer = gauge.ask(Request::new(method, path));
+        assert_eq!(answer.json()["asked"], format!("{method} {path}"));
+        assert_eq!(answer.header("x-streamgauge-request-id"), None);
+    }
+    let other = Backend::always(quick());
+    let absolute = gauge.ask(Request::get(&format!("http://{}/v1/models", other.address)));
+    assert_eq!((absolute.json()["asked"].as_str(), other.requests().len()), (Some("GET /v1/models"), 0));
+    assert_eq!(["/v1/%2e%2e/metrics", "/metrics"].map(|path| gauge.ask(Request::get(path)).status), [400, 404]);
+    assert_eq!(backend.requests().len(), 4);
+}
+
+#[test]
+fn one_backend_without_routes_is_never_asked_twice() {
+    let backend = Backend::sequence([Reply::error(503).header("retry-after", 1), Reply::hang_up(), quick()]);
+    let gauge = Gauge::in_front_of(&backend);
+    let unavailable = gauge.ask(Request::chat("m"));
+    assert_eq!((unavailable.status, unavailable.header("x-should-retry")), (503, None));
+    assert_eq!(gauge.ask(Request::chat("m")).status, 502);
+    assert_eq!(backend.received().len(), 2);
+}
+
+#[test]
+fn a_connection_is_used_again_unless_the_backend_has_closed_it() {
+    let backend = Backend::always(quick());
+    let gauge = Gauge::with_config(&format!("workers = 1\n{}", backends(&[(&backend.url, "")])));
+    let ask = || assert!(gauge.ask(Request::chat("m")).ended_cleanly);
+    ask();
+    ask();
+    backend.close_connections();
+    sleep_ms(100);
+    ask();
+    assert_eq!(backend.received().iter().map(|got| got.connection).collect::<Vec<_>>(), [0, 0, 1]);
+}
