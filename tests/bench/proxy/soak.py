@@ -1,0 +1,87 @@
+"""Half an hour of mixed faults, with the proxy's memory read every two minutes."""
+
+import json
+import random
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from rig import dropped, show
+
+from harness import Backend, Gauge, Received, chat_request, chat_stream, json_reply
+
+MINUTES, CLIENTS, MAX_REQUESTS_EACH = 30, 8, 50_000
+
+CONFIG = """
+[backends.flaky]
+url = "{url}"
+hourly_usd = 4
+max_in_flight = 5
+[backends.fallback]
+url = "{url}"
+[[routes]]
+fallbacks = [{{ backend = "fallback", model = "small" }}]
+first_token_timeout = "400ms"
+stall_timeout = "300ms"
+[prices.small]
+input = 1
+output = 2
+[tasks]
+idle_timeout = "20s"
+"""
+
+
+def misbehave(_: Received) -> dict:
+    stream = chat_stream([5 * step for step in range(1, 12)])
+    begun = stream["writes"][:4]
+    faults = [
+        json_reply(500, {"error": {"message": "broken"}}),
+        json_reply(429, {"error": {"message": "slow down"}}, {"retry-after-ms": "20"}),
+        stream | {"head_at_ms": 2000},
+        stream | {"writes": begun, "end": "reset"},
+        stream | {"writes": begun, "end_at_ms": 2000},
+        stream | {"writes": [*begun, {"at_ms": 20, "text": 'data: {"error": {"message": "died"}}\n\n'}]},
+        stream | {"writes": [*begun, {"at_ms": 20, "text": "data: " + "[" * 200_000}]},
+        stream | {"writes": [*begun, {"at_ms": 20, "hex": "fffe0a0a"}]},
+    ]
+    return random.choice(faults) if random.random() < 0.25 else stream
+
+
+def keep_asking(gauge: Gauge, seed: int, deadline: float) -> int:
+    dice = random.Random(seed)
+    for count in range(MAX_REQUESTS_EACH):
+        if time.monotonic() > deadline:
+            return count
+        task = f"{seed}-{count // 3}"
+        headers = {"x-task-id": task, "x-task-labels": f"n={count}"} if dice.random() < 0.6 else {}
+        headers["x-stainless-retry-count"] = dice.choice("0001")
+        model = "m" if dice.random() < 0.9 else f"junk-{seed}-{count}"
+        body = chat_request(model, "tide " * (60_000 if dice.random() < 0.02 else 50))
+        leaves = dice.random() < 0.1
+        gauge.ask(body, headers=headers, leave_when=lambda answer, leaves=leaves: leaves and b"w2" in answer.body)
+        if dice.random() < 0.05:
+            gauge.verdict(task, dice.choice(["success", "failure"]))
+    return MAX_REQUESTS_EACH
+
+
+def soak() -> None:
+    with Backend(misbehave) as backend, Backend({"status": 503, "writes": []}) as collector:
+        env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}
+        with Gauge(config=CONFIG.format(url=backend.url), env=env) as gauge, ThreadPoolExecutor(CLIENTS) as pool:
+            began, process = time.monotonic(), Path(f"/proc/{gauge.process.popen.pid}")
+            clients = [pool.submit(keep_asking, gauge, seed, began + 60 * MINUTES) for seed in range(CLIENTS)]
+            show("", "minute", "memory, MiB", "open files")
+            for minute in range(2, MINUTES + 1, 2):
+                time.sleep(max(0, began + 60 * minute - time.monotonic()))
+                backend.received.clear()
+                collector.received.clear()
+                gauge.get("/metrics")
+                kib = int((process / "smaps_rollup").read_text().split("Pss:")[1].split()[0])
+                show("", minute, kib / 1024, len(list((process / "fd").iterdir())))
+                gauge.process.popen.send_signal(signal.SIGHUP)
+            sent = sum(client.result() for client in clients)
+            print(f"{dropped(gauge):.0f} drops, with a collector that refuses every span")
+            gauge.stop()
+            group = json.loads(gauge.run("report", "--format", "json"))["groups"][0]
+            print(f"{sent} requests sent, {group['requests']} in the ledger: {group['outcomes']}")
