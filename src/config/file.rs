@@ -38,7 +38,9 @@ pub fn read(text: &str, reading: &Reading, given_backends: Option<Vec<Backend>>)
             let offset = error.span().map_or(0, |span| span.start);
             let line = line_at(text, offset);
             if std::mem::replace(&mut last_line, line) != line {
-                reading.problems.add(Some(offset), format!("not valid TOML: {}", error.message().replace('\n', "; ")));
+                let pasted = text.lines().nth(line - 1).and_then(pasting_mistake).map(str::to_owned);
+                let cause = pasted.unwrap_or_else(|| error.message().replace('\n', "; "));
+                reading.problems.add(Some(offset), format!("not valid TOML: {cause}"));
             }
         }
         return None;
@@ -56,6 +58,18 @@ pub fn read(text: &str, reading: &Reading, given_backends: Option<Vec<Backend>>)
         });
         config
     })
+}
+
+/// What comes along from web pages and word processors is hard to see, and the parser's words for it mislead.
+fn pasting_mistake(line: &str) -> Option<&'static str> {
+    let code = line.split('#').next()?;
+    if code.contains(['\u{a0}', '\u{200b}', '\u{202f}']) {
+        Some("the line holds a no-break or zero-width space; type a plain one")
+    } else if code.contains(['“', '”', '‘', '’']) {
+        Some("the line holds curly quotes; type straight ones")
+    } else {
+        code.starts_with("```").then_some("remove the Markdown fence")
+    }
 }
 
 fn read_listeners(table: &Table, config: &mut Config) {

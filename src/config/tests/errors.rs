@@ -40,6 +40,9 @@ ledger = 'x.db'
 fn each_mistake_is_named() {
     for (mistake, message) in [
         ("[backends.b]", "has no `url`"),
+        ("weight =\u{a0}2", "no-break"),
+        ("provider = “openai”", "curly quotes"),
+        ("```", "Markdown fence"),
         ("weight = 0", "from 1 to"),
         ("weight = '2'", "without quotes"),
         ("hourly_usd = nan", "not an amount of dollars"),
