@@ -145,7 +145,7 @@ impl<'a> Counting<'a> {
             grown(&mut self.tallies, group).idle.merge(&part);
         }
         if let Some(series) = &mut self.series {
-            idle.iter().for_each(|stretch| series.add_idle(stretch.at, shares.part_shown(stretch, grouping)));
+            idle.iter().for_each(|stretch| series.add_idle(&stretch.during, shares.part_shown(stretch, grouping)));
         }
         self.tallies.resize_with(grouping.count(), Tally::default);
         let mut total = Tally::default();

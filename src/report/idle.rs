@@ -1,6 +1,6 @@
 //! Shares out the idle cost of hourly backends: it follows each group's share of what was allocated there.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use jiff::tz::TimeZone;
 
@@ -18,8 +18,8 @@ use crate::{ledger::summary::Names, record::Usd};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct IdleStretch {
     pub backend: String,
-    /// Its start, in microseconds since 1970.
-    pub at: i64,
+    /// In microseconds since 1970.
+    pub during: Range<i64>,
     pub cost: Usd,
 }
 
@@ -33,8 +33,6 @@ pub(super) struct IdleShares {
     recent: (i64, i64),
     backends: Numbering,
     weights: BTreeMap<(usize, i64), Weights>,
-    /// For each backend, the sum of the lengths of its attempts.
-    busy_micros: Vec<u64>,
 }
 
 impl IdleShares {
@@ -45,8 +43,7 @@ impl IdleShares {
             period,
             recent: (i64::MIN, 0),
             backends: Numbering::default(),
-            weights: BTreeMap::new(),
-            busy_micros: Vec::new(),
+            weights: BTreeMap::new()
         }
     }
 
@@ -65,8 +62,6 @@ impl IdleShares {
     pub fn add(&mut self, names: &Names, row: &Row<'_>, group: Option<usize>, fate: Fate) {
         for attempt in row.attempts.iter().filter(|attempt| attempt.is_hourly()) {
             let backend = self.backends.number(names, attempt.backend());
-            self.busy_micros.resize(self.backends.texts.len(), 0);
-            self.busy_micros[backend] += attempt.length();
             // An attempt whose share is not known yet still shows that there was traffic.
             let cost = attempt.cost.unwrap_or_default().max(Usd::from_picos(1));
             let part = |counts: bool| if counts { cost } else { Usd::ZERO };
@@ -76,15 +71,11 @@ impl IdleShares {
         }
     }
 
-    pub fn busy_micros(&self, backend: &str) -> u64 {
-        self.backends.find(backend).map_or(0, |backend| self.busy_micros[backend])
-    }
-
     /// Gives each group its part. The parts add up exactly.
     pub fn share_out(&mut self, stretches: &[IdleStretch], grouping: &mut Grouping) -> Vec<(usize, Idle)> {
         let mut totals = BTreeMap::<_, Usd>::new();
         for stretch in stretches.iter().filter(|stretch| stretch.cost > Usd::ZERO) {
-            *totals.entry((stretch.backend.as_str(), self.period_of(stretch.at))).or_default() += stretch.cost;
+            *totals.entry((stretch.backend.as_str(), self.period_of(stretch.during.start))).or_default() += stretch.cost;
         }
         let mut parts = Vec::new();
         for ((backend, period), idle) in totals {
@@ -109,7 +100,7 @@ impl IdleShares {
 
     /// The part of a stretch that the filter lets in.
     pub fn part_shown(&mut self, stretch: &IdleStretch, grouping: &mut Grouping) -> Usd {
-        let period = self.period_of(stretch.at);
+        let period = self.period_of(stretch.during.start);
         match self.weights_of(&stretch.backend, period) {
             Some(weights) => {
                 let whole: Usd = weights.values().map(|weight| weight.cost).sum();

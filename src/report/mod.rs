@@ -68,21 +68,19 @@ pub fn scorecard(ledger: &mut Ledger, config: &Config, query: &Query) -> Result<
 }
 
 pub fn scorecard_with(ledger: &mut Ledger, config: &Config, query: &Query, extras: Extras) -> Result<Scorecard> {
-    let window = query.window;
+    let (window, now) = (query.window, Timestamp::now());
     ledger.snapshot(|ledger| {
-        let setting = Setting::read(ledger, window)?;
+        let mut setting = Setting::read(ledger, window, now)?;
         let sorter = Sorter::new(config, query, setting.has_idle_cost());
-        let mut counting = Counting::new(sorter, extras, Timestamp::now().as_microsecond());
+        let mut counting = Counting::new(sorter, extras, now.as_microsecond());
         summary::read_tasks(ledger, window.micros(), |names, task| counting.task(names, task))?;
         summary::read_requests(ledger, window.micros(), |names, request, gaps| counting.request(names, request, gaps))?;
         let Counted { groups, total, load, series } = counting.finish(&setting.idle);
         let top = counting.top.take().map(|top| top.fetch(ledger)).transpose()?.unwrap_or_default();
 
-        let mut notes = setting.notes.clone();
-        notes.extend(notes_on(query, &total, counting.sorter.grouping.has_overflowed()));
+        setting.notes.extend(notes_on(query, &total, counting.sorter.grouping.has_overflowed()));
         let is_shown = |backend: &str| query.filter.allows(&Dimension::BACKEND, backend);
-        let mut hourly_backends = setting.hourly_backends(|backend| counting.sorter.idle.busy_micros(backend));
-        hourly_backends.retain(|hourly| is_shown(&hourly.backend));
+        setting.hourly_backends.retain(|hourly| is_shown(&hourly.backend));
         let mut engines = engine::summaries(ledger, window.since, window.until)?;
         engines.retain(|engine| is_shown(&engine.backend));
         Ok(Scorecard {
@@ -93,10 +91,10 @@ pub fn scorecard_with(ledger: &mut Ledger, config: &Config, query: &Query, extra
             profile: query.profile,
             counts_attempts: query.counts_attempts(),
             incomplete: setting.is_incomplete,
-            notes,
+            notes: setting.notes,
             groups,
             total,
-            hourly_backends,
+            hourly_backends: setting.hourly_backends,
             engines,
             load,
             slowest_requests: top.slowest_requests.iter().map(SlowRequest::from).collect(),

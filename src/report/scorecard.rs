@@ -124,9 +124,12 @@ pub struct HourlyBackend {
     pub backend: String,
     /// Summed over its instances.
     pub hours_watched: f64,
+    /// The time of the window in which no replica watched any of them.
     pub hours_unwatched: f64,
     pub mean_concurrency: Option<f64>,
     pub allocated_cost_usd: Usd,
+    /// What attempts that are in flight, or have only just ended, will be charged.
+    pub pending_cost_usd: Usd,
     pub idle_cost_usd: Usd,
 }
 

@@ -1,5 +1,7 @@
 //! The main figures over time, from the first request in the window to its end.
 
+use std::ops::Range;
+
 use jiff::Timestamp;
 
 use super::{Distribution, Histogram, row::Row, spend::Spend, window::time_at};
@@ -42,8 +44,8 @@ struct Step {
 
 /// Times are microseconds since 1970.
 pub(super) struct SeriesTally {
-    pub start: i64,
-    pub step: i64,
+    start: i64,
+    step: i64,
     steps: Vec<Step>,
 }
 
@@ -72,9 +74,14 @@ impl SeriesTally {
         step.spend.add(row, task_failed);
     }
 
-    pub fn add_idle(&mut self, at: i64, cost: Usd) {
-        if let Some(step) = self.step_at(at) {
-            step.idle += cost;
+    /// Spreads it evenly over the steps that it overlaps.
+    pub fn add_idle(&mut self, during: &Range<i64>, mut cost: Usd) {
+        let index = |at: i64| (at - self.start).div_euclid(self.step);
+        let last = index(during.end - 1).min(self.steps.len() as i64 - 1);
+        for index in index(during.start).max(0)..=last {
+            let part = cost.scaled(1, (last - index + 1).unsigned_abs()).unwrap_or_default();
+            self.steps[index as usize].idle += part;
+            cost = cost - part;
         }
     }
 

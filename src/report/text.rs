@@ -107,5 +107,6 @@ pub fn usd(amount: Usd) -> String {
     let (rounded, dollar) = ((picos + unit / 2) / unit, 10_u128.pow(decimals));
     let fraction = format!("{:01$}", rounded % dollar, decimals as usize);
     let dollars = count(u64::try_from(rounded / dollar).unwrap_or(u64::MAX));
-    format!("{sign}${dollars}.{:0<2}", fraction.trim_end_matches('0'))
+    let is_exact = picos.is_multiple_of(unit) || rounded == dollar;
+    format!("{sign}${dollars}.{:0<2}", if is_exact { fraction.trim_end_matches('0') } else { &fraction })
 }

@@ -17,6 +17,8 @@ mod timings;
 mod touched;
 mod traits;
 
+#[cfg(test)]
+pub use self::pack::pack_oldest;
 pub use self::{
     column::Column,
     gaps::{GapCounts, bucket_of, gap_counts, middle_of},

@@ -27,7 +27,7 @@ pub fn pack(ledger: &mut Ledger) -> Result<bool> {
     ledger.write(|ledger| pack_oldest(ledger, BLOCK_ENTRIES))
 }
 
-pub(super) fn pack_oldest(ledger: &mut Ledger, block_entries: usize) -> Result<bool> {
+pub fn pack_oldest(ledger: &mut Ledger, block_entries: usize) -> Result<bool> {
     let (mut requests, mut tasks, mut last_id) = (Vec::new(), Vec::new(), Vec::new());
     let statement = "SELECT id, requests, tasks FROM summary_journal WHERE id > ?1 ORDER BY id LIMIT 32";
     let is_full = loop {

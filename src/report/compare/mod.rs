@@ -73,7 +73,7 @@ pub struct Side {
 pub fn compare(ledger: &mut Ledger, config: &Config, question: &Question) -> Result<Comparison> {
     question.check()?;
     ledger.snapshot(|ledger| {
-        let setting = Setting::read(ledger, question.window)?;
+        let setting = Setting::read(ledger, question.window, Timestamp::now())?;
         let mut sampling = Sampling::new(config, question, setting.has_idle_cost());
         summary::read_tasks(ledger, question.window.micros(), |names, task| sampling.task(names, task))?;
         summary::read_requests(ledger, question.window.micros(), |names, request, gaps| {

@@ -141,7 +141,7 @@ impl Figures<'_> {
             ],
             self.times("time to finish", |group| &group.task_duration_ms, &[50, 95, 99]),
             self.times("request", |group| &group.total_ms, &[99]),
-            vec![self.share("", "met a slower one", |group| group.tasks_with_slow_request_share)],
+            vec![self.share("met one slower", "tasks", |group| group.tasks_with_slow_request_share)],
         ]
         .concat()
     }

@@ -30,7 +30,11 @@ impl Printable for Scorecard {
         }
         surroundings::add(&mut document, self);
         if document.has_few_samples() {
-            document.push(Part::Footnote("* Too few samples: p95 needs 20 and p99 needs 100.".into()));
+            document.push(Part::Footnote("* Too few samples: p95 needs 20 and p99 needs 100, also in an SLO.".into()));
+        }
+        if surroundings::shows_load(self) {
+            let text = "Under Load, tokens/s is all that an instance put out meanwhile; above it, what the group adds to the whole.";
+            document.push(Part::Footnote(text.into()));
         }
         if self.counts_attempts && !self.total.is_empty() {
             document.push(Part::Footnote(

@@ -16,12 +16,16 @@ pub fn add(document: &mut Document, card: &Scorecard) {
     slowest(document, &card.slowest_requests);
     hourly(document, &card.hourly_backends);
     engines(document, &card.engines);
-    if card.by.contains(&Dimension::Column(summary::Column::Concurrency)) {
+    if shows_load(card) {
         load(document, &card.load);
     }
     if card.total.slo_attainment.is_some() {
         best_within_slo(document, &card.load);
     }
+}
+
+pub fn shows_load(card: &Scorecard) -> bool {
+    !card.load.is_empty() && card.by.contains(&Dimension::Column(summary::Column::Concurrency))
 }
 
 fn slowest(document: &mut Document, rows: &[SlowRequest]) {

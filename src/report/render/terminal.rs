@@ -9,6 +9,8 @@ const WIDTH: usize = 100;
 const GUTTER: &str = "  ";
 /// A table is split before its text is wrapped to less than this.
 const NARROWEST_TEXT: usize = 18;
+/// A line ends early by up to this much, to keep an item of a list in one piece.
+const LONGEST_ITEM: usize = 16;
 
 #[derive(Clone, Copy)]
 enum Style {
@@ -150,15 +152,15 @@ fn widths(columns: &[Column]) -> Result<Vec<usize>, Vec<usize>> {
     Ok(widths)
 }
 
-/// Breaks at spaces where it can, and within a word where it must.
+/// Breaks after a comma or at a space where it can, and within a word where it must.
 fn wrap(mut text: &str, width: usize) -> Vec<String> {
     let mut lines = Vec::new();
     while text.width() > width {
         let ends = text.char_indices().map(|(at, _)| at).skip(1);
         let Some(most) = ends.take_while(|&at| text[..at].width() <= width).last() else { break };
-        let space =
-            if text[most..].starts_with(' ') { Some(most) } else { text[..most].rfind(' ').filter(|&at| at > 0) };
-        let (line, rest) = text.split_at(space.unwrap_or(most));
+        let head = &text[..most + usize::from(text[most..].starts_with(' '))];
+        let comma = head.rfind(", ").map(|at| at + 1).filter(|&at| most - at < LONGEST_ITEM);
+        let (line, rest) = text.split_at(comma.or(head.rfind(' ').filter(|&at| at > 0)).unwrap_or(most));
         lines.push(line.to_owned());
         text = rest.trim_start_matches(' ');
     }

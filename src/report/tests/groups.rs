@@ -124,5 +124,5 @@ fn a_series_runs_from_the_first_request_and_keeps_its_quiet_steps() {
     assert_eq!((series.step, series.points.len(), series.points[0].at), (ms(30_000), 80, at(20 * 60_000)));
     let [first, quiet, failure, idle] = [0, 1, 10, 20].map(|index| &series.points[index]);
     assert_eq!((first.requests, first.ttft_ms.p50, quiet.requests, quiet.cost_usd), (1, Some(ms(100)), 0, None));
-    assert_eq!((failure.errors, failure.wasted_cost_usd, idle.idle_cost_usd), (1, Some(usd("1")), usd("3")));
+    assert_eq!((failure.errors, failure.wasted_cost_usd, idle.idle_cost_usd), (1, Some(usd("1")), usd("1.5")));
 }

@@ -3,10 +3,12 @@
 mod groups;
 mod input;
 mod latency;
+mod ledger;
 mod load;
 mod money;
 mod output;
 mod slo;
+pub mod traffic;
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -163,7 +165,8 @@ impl Books {
     }
 
     pub fn idling(mut self, backend: &str, when: u64, cost: &str) -> Self {
-        self.idle.push(IdleStretch { backend: backend.into(), at: at(when).as_microsecond(), cost: usd(cost) });
+        let during = at(when).as_microsecond()..at(when + 60_000).as_microsecond();
+        self.idle.push(IdleStretch { backend: backend.into(), during, cost: usd(cost) });
         self
     }
 

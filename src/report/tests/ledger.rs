@@ -1,0 +1,203 @@
+//! Reports on a real ledger, through its real write path.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use super::*;
+use crate::{
+    config::Retention,
+    ledger::{Batch, Entry, Gaps, Ledger, Loss, Phase, Turn, Watch, summary},
+    record::{Digest, Place, VerdictReport},
+    report::{Scorecard, Window, scorecard_with},
+    task::Rules,
+};
+
+/// One server's turns at a ledger.
+struct Writer {
+    ledger: Ledger,
+    turns: i64,
+    _folder: tempfile::TempDir,
+}
+
+impl Writer {
+    fn new(location: Option<&str>) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let temporary = folder.path().join("ledger.db");
+        let ledger = Ledger::open_or_create(location.or(temporary.to_str()).unwrap()).unwrap();
+        Self { ledger, turns: 0, _folder: folder }
+    }
+
+    fn turn(&mut self, now: Timestamp, batch: Batch, verdicts: &[VerdictReport], loss: Option<Loss>) {
+        self.turns += 1;
+        let turn = Turn {
+            replica: 1,
+            id: self.turns,
+            now,
+            alive_after: now,
+            rules: Rules { idle_timeout: Duration::from_mins(5), infer: true },
+            phase: Phase::Running,
+            stored_until: now,
+            busy: &HashSet::new(),
+            oldest_attempt: None,
+            batches: &[Arc::new(Batch { run: 1, number: self.turns, cut_at: now, ..batch })],
+            verdicts,
+            loss,
+        };
+        self.ledger.take_turn(&turn).unwrap();
+    }
+
+    fn store(&mut self, now: Timestamp, records: Vec<Record>) {
+        self.turn(now, Batch { records, ..Batch::default() }, &[], None);
+    }
+
+    fn card(&mut self, query: &Query) -> Scorecard {
+        scorecard_with(&mut self.ledger, &Config::default(), query, Extras { series: false, top: 2, load: true }).unwrap()
+    }
+
+    /// From the rows alone, with no block and no journal.
+    fn plain_scan(&mut self, query: &Query) -> Counted {
+        let (config, Window { since, until }, mut names) = (Config::default(), query.window, Names::default());
+        let extras = Extras { load: true, ..Extras::default() };
+        let mut counting = Counting::new(Sorter::new(&config, query, false), extras, 0);
+        let tasks = self.ledger.scan_tasks(since..at(400 * DAY), |task| {
+            let task = TaskSummary::of(&task, &mut names);
+            counting.task(&names, &task);
+            Ok(())
+        });
+        let requests = self.ledger.scan_requests(since..until, Gaps::With, |entry| {
+            let request = RequestSummary::of(&entry.record, entry.superseded, &mut names);
+            counting.request(&names, &request, &gap_counts(&entry.record.gaps));
+            Ok(())
+        });
+        tasks.and(requests).unwrap();
+        counting.finish(&[])
+    }
+}
+
+fn json(value: &impl serde::Serialize) -> serde_json::Value {
+    serde_json::to_value(value).unwrap()
+}
+
+/// Requests come out of order and in the same microsecond, and are joined, judged, repriced and expired later.
+#[test]
+fn blocks_and_journal_always_equal_a_plain_scan() {
+    let (mut writer, mut random) = (Writer::new(None), fastrand::Rng::with_seed(7));
+    let (mut stored, mut was_joined) = (Vec::<Record>::new(), false);
+    for round in 1..=30 {
+        let now = round * 60_000;
+        let mut records: Vec<_> = (0..40)
+            .map(|_| traffic::request(random.u64(..1 << 40), at(random.u64(..now / 1000) * 1000), 5))
+            .map(|record| if random.u8(..5) == 0 { record.in_task(&format!("long-{}", random.u8(..9))) } else { record })
+            .collect();
+        let fingerprint = Some(Digest([round as u8; 16]));
+        let tries = [served(now - 9000).ending(Outcome::Truncated, 200), served(now - 8000)].into_iter().zip(0..);
+        records.extend(tries.map(|(record, count)| Record { fingerprint, declared_retry: Some(count), ..record }));
+        stored.extend(records.clone());
+        let verdicts = [0; 3].map(|_| VerdictReport {
+            task: task::key_of(random.choice(&stored).unwrap()),
+            verdict: if random.bool() { Verdict::Success } else { Verdict::Failure },
+            reason: None,
+        });
+        writer.turn(at(now + 10_000), Batch { records, ..Batch::default() }, &verdicts, None);
+
+        let (from, mut repriced) = (random.u64(..now), Vec::new());
+        let reprice = |entry: Entry| {
+            repriced.push((entry.clone(), Entry { record: entry.record.costing(&round.to_string()), ..entry }));
+            Ok(())
+        };
+        writer.ledger.scan_requests(at(from)..at(from + 20_000), Gaps::Without, reprice).unwrap();
+        writer.ledger.correct_costs(&repriced).unwrap();
+        let kept = Duration::from_mins(20);
+        writer.ledger.expire(&Retention { gaps: kept, records: kept }, at(now)).unwrap();
+        if random.bool() {
+            summary::pack_oldest(&mut writer.ledger, 16).unwrap();
+        }
+
+        let window = Window { since: at(from), until: at(from + random.u64(1..now)) };
+        for query in [query("by=model,label.team"), Query { window, ..query("by=backend") }] {
+            let (fast, plain) = (writer.card(&query), writer.plain_scan(&query));
+            assert_eq!(json(&(&fast.groups, &fast.load)), json(&(plain.groups, plain.load)), "round {round}");
+            was_joined |= fast.total.waste_usd.is_some_and(|waste| waste.retried > Usd::ZERO);
+        }
+    }
+    assert!(was_joined && writer.card(&query("")).incomplete);
+}
+
+#[test]
+fn itl_outlives_the_single_gaps_and_a_window_past_retention_says_so() {
+    let mut writer = Writer::new(None);
+    writer.store(at(HOUR), vec![stream(0, &[100, 130, 190])]);
+    let before = writer.card(&query(""));
+    assert!(before.notes.is_empty() && before.total.itl_ms.count == 2);
+
+    let retention = Config::default().retention;
+    writer.ledger.expire(&retention, at(31 * DAY)).unwrap();
+    let card = writer.card(&query(""));
+    assert_eq!((&card.total.itl_ms, card.incomplete, card.notes[0].kind), (&before.total.itl_ms, false, "gaps_expired"));
+
+    writer.ledger.expire(&retention, at(401 * DAY)).unwrap();
+    let card = writer.card(&query(""));
+    assert_eq!((card.total.requests, card.incomplete, card.notes[0].kind), (0, true, "expired"));
+    assert!(!writer.card(&query("since=2026-03-03")).incomplete);
+}
+
+#[test]
+fn a_window_with_dropped_records_is_incomplete() {
+    let mut writer = Writer::new(None);
+    writer.turn(at(HOUR), Batch::default(), &[], Some(Loss { id: 1, first_at: at(5), last_at: at(9), requests: 7 }));
+    let card = writer.card(&query(""));
+    assert!(card.incomplete && card.notes[0].message.contains("dropped 7 requests"));
+    assert!(!writer.card(&query("since=2026-03-02")).incomplete);
+}
+
+#[test]
+fn hours_are_watched_for_each_instance_and_unwatched_where_none_was() {
+    let watch = |second: u64, instance: &str| Watch {
+        place: Place { backend: "gpu".into(), instance: Some(instance.into()) },
+        hourly_price: Some(usd("3600")),
+        from: at(second * 1000),
+        length: ms(1000),
+        ..Watch::default()
+    };
+    let watches = (0..900).flat_map(|second| [watch(second, "one"), watch(second, "two")]).collect();
+    let mut writer = Writer::new(None);
+    writer.turn(at(HOUR), Batch { watches, ..Batch::default() }, &[], None);
+    let card = writer.card(&query("until=2026-03-01T01:00:00Z&by=model"));
+    let hourly = &card.hourly_backends[0];
+    assert_eq!((hourly.hours_watched, hourly.hours_unwatched, hourly.mean_concurrency), (0.5, 0.75, Some(0.0)));
+    assert_eq!((card.groups[0].name(), card.groups[0].idle_cost_usd), ("(none)".into(), usd("1800")));
+}
+
+#[test]
+fn the_top_lists_find_their_own_among_those_of_one_instant() {
+    let records = vec![
+        stream(0, &[10, 900]).in_task("long"),
+        stream(0, &[800]).in_task("late").costing("5"),
+        stream(0, &[]).in_task("hung").ending(Outcome::Timeout, 850).costing("0"),
+    ];
+    let mut writer = Writer::new(None);
+    writer.store(at(HOUR), records);
+    let top = writer.card(&query("")).top;
+    let requests = [top.slowest_requests, top.slowest_starts, top.failed_requests, top.dearest_requests];
+    let names = requests.map(|records| records.into_iter().map(|record| record.task_id).collect::<Vec<_>>().join(" "));
+    assert_eq!(names, ["long hung", "hung late", "hung", "late long"]);
+    let tasks = [top.slowest_tasks, top.failed_tasks, top.dearest_tasks];
+    let names = tasks.map(|tasks| tasks.into_iter().map(|task| task.key.id).collect::<Vec<_>>().join(" "));
+    assert_eq!(names, ["long hung", "hung", "late long"]);
+}
+
+#[test]
+#[ignore = "not a test: tests/bench/report.py runs it to make its ledger"]
+fn fill_a_ledger() {
+    let setting = |name| std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set"));
+    let (mut writer, count) = (Writer::new(Some(&setting("BENCH_LEDGER"))), setting("BENCH_REQUESTS").parse().unwrap());
+    // An hour short of the time after which single gaps expire, so that a server has nothing to remove.
+    let (now, length) = (Timestamp::now(), 30 * DAY - 2 * HOUR);
+    let start = now - Duration::from_millis(length + HOUR);
+    let arrival = |index: u64| Elapsed::from_micros(length * 1000 / count * index).after(start);
+    for first in (0..count).step_by(1000) {
+        let end = count.min(first + 1000);
+        writer.store(arrival(end), (first..end).map(|index| traffic::request(index, arrival(index), 200)).collect());
+        while summary::pack(&mut writer.ledger).unwrap() {}
+    }
+    writer.store(now, Vec::new());
+}
