@@ -39,12 +39,7 @@ impl IdleShares {
     pub fn new(query: &Query) -> Self {
         let period =
             [Dimension::Day, Dimension::Month].into_iter().find(|time| query.dimensions().any(|used| used == time));
-        Self {
-            period,
-            recent: (i64::MIN, 0),
-            backends: Numbering::default(),
-            weights: BTreeMap::new()
-        }
+        Self { period, recent: (i64::MIN, 0), backends: Numbering::default(), weights: BTreeMap::new() }
     }
 
     fn period_of(&mut self, at: i64) -> i64 {
@@ -75,7 +70,8 @@ impl IdleShares {
     pub fn share_out(&mut self, stretches: &[IdleStretch], grouping: &mut Grouping) -> Vec<(usize, Idle)> {
         let mut totals = BTreeMap::<_, Usd>::new();
         for stretch in stretches.iter().filter(|stretch| stretch.cost > Usd::ZERO) {
-            *totals.entry((stretch.backend.as_str(), self.period_of(stretch.during.start))).or_default() += stretch.cost;
+            *totals.entry((stretch.backend.as_str(), self.period_of(stretch.during.start))).or_default() +=
+                stretch.cost;
         }
         let mut parts = Vec::new();
         for ((backend, period), idle) in totals {

@@ -75,7 +75,9 @@ impl Hours {
         let at = minute - minute.rem_euclid(length);
         match self.idle.last_mut().filter(|last| last.during.start == at) {
             Some(last) => last.cost += used.idle,
-            None => self.idle.push(IdleStretch { backend: used.place.backend, during: at..at + length, cost: used.idle }),
+            None => {
+                self.idle.push(IdleStretch { backend: used.place.backend, during: at..at + length, cost: used.idle })
+            }
         }
     }
 
@@ -102,7 +104,10 @@ fn notes_on(missing: Missing) -> Vec<Note> {
         ("expired", format!("This window is incomplete: retention has removed the records from before {}.", time(from)))
     });
     let gaps = missing.gaps_from.filter(|&from| Some(from) > missing.records_from).map(|from| {
-        ("gaps_expired", format!("Retention has removed the single gaps from before {}. ITL still counts them.", time(from)))
+        (
+            "gaps_expired",
+            format!("Retention has removed the single gaps from before {}. ITL still counts them.", time(from)),
+        )
     });
     [dropped, expired, gaps].into_iter().flatten().map(|(kind, message)| Note { kind, message }).collect()
 }

@@ -11,7 +11,6 @@ mod names;
 mod pack;
 mod read;
 mod request;
-mod rows;
 mod task;
 mod timings;
 mod touched;

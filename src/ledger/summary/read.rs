@@ -103,7 +103,7 @@ fn visit_fresh<S: Summary>(
 /// The request that a summary stands for, without its single gaps.
 pub fn find_request(ledger: &mut Ledger, arrived_at: i64, tag: u32) -> Result<Option<Record>> {
     let mut found = None;
-    super::rows::requests_at(ledger, &[arrived_at], |entry| {
+    ledger.requests_at(&[arrived_at], |entry| {
         found = found.take().or((request_tag(&entry.record) == tag).then_some(entry.record));
         Ok(())
     })?;
@@ -112,7 +112,7 @@ pub fn find_request(ledger: &mut Ledger, arrived_at: i64, tag: u32) -> Result<Op
 
 pub fn find_task(ledger: &mut Ledger, ended_at: i64, tag: u64) -> Result<Option<Task>> {
     let mut found = None;
-    super::rows::tasks_at(ledger, &[ended_at], |task| {
+    ledger.tasks_at(&[ended_at], |task| {
         found = found.take().or((task_tag(task.key.tenant.as_deref(), &task.key.id) == tag).then_some(task));
         Ok(())
     })?;

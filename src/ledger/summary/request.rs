@@ -105,7 +105,7 @@ impl Summary for RequestSummary {
 
     fn fresh(ledger: &mut Ledger, instants: &[i64], names: &mut Names) -> Result<Vec<(Self, Vec<u8>)>> {
         let mut summaries = Vec::with_capacity(instants.len());
-        super::rows::requests_at(ledger, instants, |entry| {
+        ledger.requests_at(instants, |entry| {
             summaries.push((Self::of(&entry.record, entry.superseded, names), entry.itl));
             Ok(())
         })?;

@@ -77,7 +77,7 @@ impl Summary for TaskSummary {
 
     fn fresh(ledger: &mut Ledger, instants: &[i64], names: &mut Names) -> Result<Vec<(Self, Vec<u8>)>> {
         let mut summaries = Vec::with_capacity(instants.len());
-        super::rows::tasks_at(ledger, instants, |task| {
+        ledger.tasks_at(instants, |task| {
             summaries.push((Self::of(&task, names), Vec::new()));
             Ok(())
         })?;

@@ -50,7 +50,8 @@ impl Writer {
     }
 
     fn card(&mut self, query: &Query) -> Scorecard {
-        scorecard_with(&mut self.ledger, &Config::default(), query, Extras { series: false, top: 2, load: true }).unwrap()
+        scorecard_with(&mut self.ledger, &Config::default(), query, Extras { series: false, top: 2, load: true })
+            .unwrap()
     }
 
     /// From the rows alone, with no block and no journal.
@@ -84,10 +85,11 @@ fn blocks_and_journal_always_equal_a_plain_scan() {
     let (mut stored, mut was_joined) = (Vec::<Record>::new(), false);
     for round in 1..=30 {
         let now = round * 60_000;
-        let mut records: Vec<_> = (0..40)
-            .map(|_| traffic::request(random.u64(..1 << 40), at(random.u64(..now / 1000) * 1000), 5))
-            .map(|record| if random.u8(..5) == 0 { record.in_task(&format!("long-{}", random.u8(..9))) } else { record })
-            .collect();
+        let mut any_request = || {
+            let record = traffic::request(random.u64(..1 << 40), at(random.u64(..now / 1000) * 1000), 5);
+            if random.u8(..5) == 0 { record.in_task(&format!("long-{}", random.u8(..9))) } else { record }
+        };
+        let mut records: Vec<_> = (0..40).map(|_| any_request()).collect();
         let fingerprint = Some(Digest([round as u8; 16]));
         let tries = [served(now - 9000).ending(Outcome::Truncated, 200), served(now - 8000)].into_iter().zip(0..);
         records.extend(tries.map(|(record, count)| Record { fingerprint, declared_retry: Some(count), ..record }));
@@ -132,7 +134,10 @@ fn itl_outlives_the_single_gaps_and_a_window_past_retention_says_so() {
     let retention = Config::default().retention;
     writer.ledger.expire(&retention, at(31 * DAY)).unwrap();
     let card = writer.card(&query(""));
-    assert_eq!((&card.total.itl_ms, card.incomplete, card.notes[0].kind), (&before.total.itl_ms, false, "gaps_expired"));
+    assert_eq!(
+        (&card.total.itl_ms, card.incomplete, card.notes[0].kind),
+        (&before.total.itl_ms, false, "gaps_expired")
+    );
 
     writer.ledger.expire(&retention, at(401 * DAY)).unwrap();
     let card = writer.card(&query(""));

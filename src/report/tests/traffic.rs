@@ -33,7 +33,10 @@ pub fn request(index: u64, arrived_at: Timestamp, events: u32) -> Record {
     let last = first + gaps.iter().copied().sum();
     let (input, output) = (random.u64(20..8000), u64::from(events));
 
-    let id = uuid::Builder::from_unix_timestamp_millis(arrived_at.as_millisecond() as u64, &std::array::from_fn(|_| random.u8(..)));
+    let id = uuid::Builder::from_unix_timestamp_millis(
+        arrived_at.as_millisecond() as u64,
+        &std::array::from_fn(|_| random.u8(..)),
+    );
     let id = RequestId::from_bytes(id.into_uuid().into_bytes());
     let record = Record {
         id,

@@ -6,12 +6,17 @@ use crate::support::{Backend, Gauge, Reply, Request, Setup, number};
 /// Eight requests for each of a model that starts at once and one that starts late, and a warm-up.
 fn two_models() -> Gauge {
     let backend = Backend::start(|received| {
-        Reply::chat(&if received.json()["model"] == "early" { [(0, "low"), (1500, "tide")] } else { [(1490, "low"), (1500, "tide")] })
+        Reply::chat(&if received.json()["model"] == "early" {
+            [(0, "low"), (1500, "tide")]
+        } else {
+            [(1490, "low"), (1500, "tide")]
+        })
     });
     let config = format!("[backends.b]\nurl = '{}'\napi_key_env = 'KEY'", backend.url());
     let gauge = Setup::new().config(&config).env("KEY", "planted-key").start();
     let prompt = serde_json::json!([{"role": "user", "content": "planted-prompt"}]);
-    let requests = ["early", "late"].repeat(8).into_iter().map(|model| Request::chat(model).with("messages", prompt.clone()));
+    let requests =
+        ["early", "late"].repeat(8).into_iter().map(|model| Request::chat(model).with("messages", prompt.clone()));
     thread::scope(|scope| {
         for request in requests.chain([Request::chat("early").header("x-task-labels", "warmup=true")]) {
             scope.spawn(|| gauge.ask(request));
@@ -26,7 +31,10 @@ fn the_evidence_gives_the_result_again_and_holds_no_secret() {
     let gauge = two_models();
     let flags = ["compare", "--by", "model", "early", "late", "--evidence", "proof", "--notes", "one GPU"];
     let table = gauge.run(&flags).ok();
-    assert!(table.contains("A (early) is better on TTFT p50") && table.contains("Throughput is about equal"), "{table}");
+    assert!(
+        table.contains("A (early) is better on TTFT p50") && table.contains("Throughput is about equal"),
+        "{table}"
+    );
 
     let read = |name: &str| fs::read_to_string(gauge.setup.path("proof").join(name)).unwrap();
     let (command, comparison) = (read("command.txt"), read("comparison.json"));
@@ -34,10 +42,19 @@ fn the_evidence_gives_the_result_again_and_holds_no_secret() {
     assert_eq!(gauge.run(&again).ok(), comparison);
     assert_eq!((read("notes.md").trim(), json_lines(&read("tasks.jsonl")).len()), ("one GPU", 17));
 
-    let (comparison, requests) = (serde_json::from_str::<serde_json::Value>(&comparison).unwrap(), json_lines(&read("requests.jsonl")));
+    let (comparison, requests) =
+        (serde_json::from_str::<serde_json::Value>(&comparison).unwrap(), json_lines(&read("requests.jsonl")));
     let measured: Vec<_> = requests.iter().filter(|request| request["warmup"] == false).collect();
-    assert!(measured.iter().all(|request| request["prompt_hash"].is_string() && request["prompt_hash"] == measured[0]["prompt_hash"]));
-    let mut waits: Vec<_> = measured.iter().filter(|request| request["side"] == "a").map(|request| number(&request["first_token_ms"])).collect();
+    assert!(
+        measured
+            .iter()
+            .all(|request| request["prompt_hash"].is_string() && request["prompt_hash"] == measured[0]["prompt_hash"])
+    );
+    let mut waits: Vec<_> = measured
+        .iter()
+        .filter(|request| request["side"] == "a")
+        .map(|request| number(&request["first_token_ms"]))
+        .collect();
     waits.sort_by(f64::total_cmp);
     assert_eq!((waits.len(), waits[3]), (8, number(&comparison["a"]["ttft_ms"]["p50"])));
     assert_eq!(comparison["a"]["warmup_requests"], 1);

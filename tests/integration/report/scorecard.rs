@@ -7,7 +7,10 @@ use crate::support::{Backend, Gauge, Reply, Request, Setup, number, wait_for};
 
 /// A request of `Reply::chat` with one token costs $11.
 fn priced(backend: &Backend) -> Gauge {
-    Gauge::with_config(&format!("[backends.b]\nurl = '{}'\n[prices.'*']\ninput = 1000000\noutput = 1000000", backend.url()))
+    Gauge::with_config(&format!(
+        "[backends.b]\nurl = '{}'\n[prices.'*']\ninput = 1000000\noutput = 1000000",
+        backend.url()
+    ))
 }
 
 #[test]
@@ -18,7 +21,9 @@ fn a_success_costs_what_both_tasks_did_until_the_other_verdict_changes() {
         gauge.ask(Request::chat("m").header("x-task-id", task));
         gauge.ask(Request::verdict(task, verdict));
     }
-    let costs = |report: &Value| ["cost_per_successful_task_usd", "wasted_cost_usd"].map(|field| report["groups"][0][field].clone());
+    let costs = |report: &Value| {
+        ["cost_per_successful_task_usd", "wasted_cost_usd"].map(|field| report["groups"][0][field].clone())
+    };
     assert_eq!(costs(&report_when_settled(&gauge, 2, &[])), ["22", "11"]);
     assert!(gauge.run(&["report"]).ok().contains("1 of 2 settled tasks succeeded, for $22.00 each"));
 
@@ -41,13 +46,16 @@ fn percentiles_are_within_one_percent_of_the_exported_records() {
     thread::scope(|scope| {
         for client in 0..10 {
             let gauge = &gauge;
-            scope.spawn(move || (0..30).for_each(|turn| drop(gauge.ask(Request::chat("m").with("seed", client * 30 + turn)))));
+            scope.spawn(move || {
+                (0..30).for_each(|turn| drop(gauge.ask(Request::chat("m").with("seed", client * 30 + turn))))
+            });
         }
     });
     gauge.stop();
     let group = &report_when_settled(&gauge, 300, &[])["groups"][0];
     let records = json_lines(&gauge.run(&["export", "requests"]).ok());
-    let fields = [("ttft_ms", "first_token_ms"), ("itl_ms", "gaps_ms"), ("tpot_ms", "tpot_ms"), ("total_ms", "total_ms")];
+    let fields =
+        [("ttft_ms", "first_token_ms"), ("itl_ms", "gaps_ms"), ("tpot_ms", "tpot_ms"), ("total_ms", "total_ms")];
     for (reported, exported) in fields {
         let values = records.iter().map(|record| &record[exported]);
         let values = values.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
@@ -67,7 +75,9 @@ fn an_hourly_backend_shows_its_hours_and_its_idle_cost_goes_into_the_ratio() {
     let backend = Backend::always(Reply::chat(&[(300, "tide")]));
     let mut gauge = Gauge::with_config(&format!("[backends.gpu]\nurl = '{}'\nhourly_usd = 3600", backend.url()));
     gauge.ask(Request::chat("m"));
-    wait_for("the share", || Some(()).filter(|()| gauge.run(&["report", "--format", "json"]).json()["total"]["cost_usd"].is_string()));
+    wait_for("the share", || {
+        Some(()).filter(|()| gauge.run(&["report", "--format", "json"]).json()["total"]["cost_usd"].is_string())
+    });
     gauge.stop();
     let report = report_when_settled(&gauge, 1, &["--since", "1h"]);
     let (hourly, group) = (&report["hourly_backends"][0], &report["groups"][0]);
