@@ -58,14 +58,20 @@ impl Pricer {
         keep_unknown_apart_from_zero(record);
     }
 
-    /// For a stored record. Shares of an hourly price are the ledger's to work out, and are left as they are.
+    /// `None` for a backend that the configuration does not name.
+    pub fn hourly_price(&self, backend: &str) -> Option<Option<Usd>> {
+        self.backends.get(backend).map(|terms| terms.hourly_usd)
+    }
+
+    /// For a stored record. An attempt that stays hourly keeps its share, which is the ledger's to work out again.
     pub fn reprice(&self, record: &mut Record) {
         for attempt in &mut record.attempts {
             let cost = self.cost(attempt, record.arrived_at);
             // The file may be silent on a backend because it was given as a flag, or has since been removed.
             let is_silent = !self.backends.contains_key(&attempt.backend)
                 && (cost.usd.is_none() || attempt.cost.source == CostSource::Hourly);
-            if !is_silent && cost.source != CostSource::Hourly {
+            let stays_hourly = [cost.source, attempt.cost.source] == [CostSource::Hourly; 2];
+            if !is_silent && !stays_hourly {
                 attempt.cost = cost;
             }
         }
@@ -73,7 +79,7 @@ impl Pricer {
     }
 
     /// The price is the one that held when the request arrived.
-    pub fn cost(&self, attempt: &Attempt, arrived_at: Timestamp) -> Cost {
+    fn cost(&self, attempt: &Attempt, arrived_at: Timestamp) -> Cost {
         let terms = self.backends.get(&attempt.backend);
         if let Some(hourly) = terms.and_then(|terms| terms.hourly_usd) {
             return Cost {

@@ -1,5 +1,7 @@
 //! What a repricing changed, as it is shown and as the ledger keeps it for ever.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -10,6 +12,8 @@ use crate::{
 };
 
 pub const SCHEMA: &str = "CREATE TABLE repricings (started_at BIGINT NOT NULL PRIMARY KEY, entry TEXT NOT NULL);";
+
+pub(super) type Idle = BTreeMap<String, Usd>;
 
 /// Past it, further models share one change for each backend. Clients choose the names.
 const MAX_CHANGES: usize = 500;
@@ -82,6 +86,13 @@ impl Charge {
     }
 }
 
+impl Change {
+    pub(super) fn order(&self) -> impl Ord {
+        let input_rate = |charge: &Charge| charge.usd_per_million_tokens.map(|rates| rates.input);
+        (&self.backend, &self.model, input_rate(&self.after), input_rate(&self.before), self.before.hourly_usd)
+    }
+}
+
 impl Repricing {
     pub fn is_empty(&self) -> bool {
         self.changes.is_empty() && self.idle_changes.is_empty()
@@ -93,6 +104,25 @@ impl Repricing {
         let attempts = self.changes.iter().map(|change| (known(&change.before), known(&change.after)));
         let idle = self.idle_changes.iter().map(|change| (change.before_usd, change.after_usd));
         attempts.chain(idle).fold(Default::default(), |sums, costs| (sums.0 + costs.0, sums.1 + costs.1))
+    }
+
+    /// Each by backend. What will be `seen_again` in the next slice's `before` is left for that one to count.
+    pub(super) fn note_idle(&mut self, before: &Idle, after: &Idle, seen_again: &Idle) {
+        for backend in before.keys().chain(after.keys()) {
+            if !self.idle_changes.iter().any(|idle| idle.backend == *backend) {
+                self.idle_changes.push(IdleChange {
+                    backend: backend.clone(),
+                    before_usd: Usd::ZERO,
+                    after_usd: Usd::ZERO,
+                });
+            }
+        }
+        for idle in &mut self.idle_changes {
+            let of = |costs: &Idle| costs.get(&idle.backend).copied().unwrap_or_default();
+            let (was, is) = (of(before) - of(seen_again), of(after) - of(seen_again));
+            idle.before_usd += was;
+            idle.after_usd += is;
+        }
     }
 
     pub(super) fn note_attempt(&mut self, before: &Attempt, after: &Attempt) {
