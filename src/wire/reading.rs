@@ -145,7 +145,9 @@ fn usage(tally: &Tally, extent: Extent, outcome: Outcome, is_complete: bool) -> 
     if outcome == Outcome::StreamError && reasoning + answer == 0 {
         return (Usage::default(), UsageSource::None);
     }
-    if !tally.counts_are_current {
+    // Some gateways fill in zeros until the end.
+    usage.input = usage.input.filter(|&input| input > 0);
+    if !tally.counts_are_current || usage.output == Some(0) {
         let is_unknown = reasoning + answer == 0 && (tally.has_loss || tally.deferred || extent == Extent::Nothing);
         usage.output = usage.output.max((!is_unknown).then_some(reasoning + answer));
         usage.reasoning = usage.reasoning.max((reasoning > 0).then_some(reasoning));

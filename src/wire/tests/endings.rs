@@ -146,11 +146,28 @@ fn nothing_but_an_unfinished_event_is_held_back() {
 
 #[test]
 fn running_counts_are_the_best_estimate_but_not_final() {
-    let usage = json!({"prompt_tokens": 20, "completion_tokens": 5});
-    let running = event(json!({"choices": [{"delta": {"content": "Low"}}], "usage": usage}));
-    let attempt = attempt(read(setting(Api::Chat, End::ClientLeft), running));
-    assert_eq!((attempt.usage.input, attempt.usage.output), (Some(20), Some(5)));
-    assert_eq!(attempt.usage_source, UsageSource::Estimated);
+    let counts = |input: u64, output: u64| {
+        let usage = json!({"prompt_tokens": input, "completion_tokens": output});
+        let running = event(json!({"choices": [{"delta": {"content": "Low"}}], "usage": usage}));
+        let attempt = attempt(read(setting(Api::Chat, End::ClientLeft), running));
+        assert_eq!(attempt.usage_source, UsageSource::Estimated);
+        (attempt.usage.input, attempt.usage.output)
+    };
+    assert_eq!([counts(20, 5), counts(0, 0)], [(Some(20), Some(5)), (Some(ESTIMATED_INPUT), Some(1))]);
+}
+
+#[test]
+fn audio_images_and_custom_tools_are_answers() {
+    for (output, token_events) in [
+        (json!({"audio": {"transcript": "Low"}}), 1),
+        (json!({"audio": {"data": "UklG".repeat(1000)}}), 1),
+        (json!({"tool_calls": [{"index": 0, "custom": {"name": "shell", "input": "ls {"}}]}), 1),
+        (json!({"images": [{"image_url": {"url": "data:image/png;base64,iVBO"}}]}), 0),
+    ] {
+        let told = read(setting(Api::Chat, End::Clean), delta(output) + &finish("stop"));
+        assert_eq!((told.reading.outcome, told.reading.answered, told.tokens.len()), (Outcome::Ok, true, token_events));
+        assert!(attempt(told).usage.output < Some(5));
+    }
 }
 
 #[test]
