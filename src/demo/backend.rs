@@ -5,6 +5,7 @@ use std::{
     io,
     net::{Ipv4Addr, SocketAddr},
     sync::Arc,
+    time::Duration,
 };
 
 use axum::{
@@ -29,7 +30,7 @@ use tokio::{
 use super::{
     answer::Answer,
     dice::Dice,
-    engine::{Engine, Job},
+    engine::{Engine, Job, Step},
     fleet::Profile,
 };
 
@@ -145,17 +146,21 @@ impl Backend {
         Some(Generation { answer: Answer { job, model, reasoning_tokens, is_right }, tokens, is_cut })
     }
 
+    /// Each step begins when the one before was due to end, so a busy host does not make the engine slower.
     async fn run_engine(self: Arc<Self>) {
         loop {
-            let step = self.work.lock().engine.step(self.started.elapsed());
-            match step {
-                Some(step) => {
-                    time::sleep_until(self.started + step.ends).await;
-                    self.work.lock().deliver(&step.tokens);
-                }
-                None => self.has_work.notified().await,
+            self.has_work.notified().await;
+            let mut now = self.started.elapsed();
+            while let Some(step) = self.step(now) {
+                time::sleep_until(self.started + step.ends).await;
+                self.work.lock().deliver(&step.tokens);
+                now = step.ends;
             }
         }
+    }
+
+    fn step(&self, now: Duration) -> Option<Step> {
+        self.work.lock().engine.step(now)
     }
 }
 

@@ -1,0 +1,87 @@
+//! A few words on the demo's report. Every figure in them is read from the scorecard, and a stop of the tour is left
+//! out where there is nothing measured to say.
+
+use super::fleet::{CHEAP_FLAKY, DEAR_RELIABLE, FAST_STARTER, LATE_BURSTER, LONG_CONTEXT};
+use crate::{
+    record::Outcome,
+    report::{
+        Group, Scorecard,
+        text::{counted, number, percent, time, usd},
+    },
+};
+
+const WIDTH: usize = 96;
+
+pub fn describe(card: &Scorecard) -> String {
+    let stops = [waiting(card), cost(card), stalls(card), endings(&card.total)];
+    let stops = stops.into_iter().flatten().zip(1..).map(|(stop, number)| format!("\n{number}. {}\n", wrap(&stop)));
+    format!("What to look at\n{}", stops.collect::<String>())
+}
+
+fn group<'a>(card: &'a Scorecard, model: &str) -> Option<&'a Group> {
+    card.groups.iter().find(|group| group.name() == model)
+}
+
+fn waiting(card: &Scorecard) -> Option<String> {
+    let (fast, late) = (group(card, FAST_STARTER)?, group(card, LATE_BURSTER)?);
+    Some(format!(
+        "Throughput does not say who waited. On the same prompts, {FAST_STARTER} and {LATE_BURSTER} gave {} and {} \
+         tokens a second. Their median waits for a first token were {} and {}.",
+        number(fast.output_tokens_per_s?),
+        number(late.output_tokens_per_s?),
+        time(fast.ttft_ms.p50?),
+        time(late.ttft_ms.p50?),
+    ))
+}
+
+fn cost(card: &Scorecard) -> Option<String> {
+    let sentence = |model| {
+        let group = group(card, model)?;
+        Some(format!(
+            "{model} cost {} a request and passed {} of {}: {} a success.",
+            usd(group.cost_usd?.scaled(1, group.requests)?),
+            group.tasks.success,
+            counted(group.tasks.settled(), "task"),
+            usd(group.cost_per_successful_task_usd?),
+        ))
+    };
+    let (cheap, dear) = (sentence(CHEAP_FLAKY)?, sentence(DEAR_RELIABLE)?);
+    Some(format!("The price of a request is not the cost of a success. {cheap} {dear}"))
+}
+
+fn stalls(card: &Scorecard) -> Option<String> {
+    let group = group(card, LONG_CONTEXT)?;
+    let (usual, worst) = (group.itl_ms.p50?, group.max_gap_ms.percentile(100)?);
+    (worst.micros() > 5 * usual.micros()).then(|| {
+        format!(
+            "A median hides a stall. The median gap between tokens of {LONG_CONTEXT} was {}, and the longest {}. \
+             In the dashboard, a request's page shows each gap and who caused it.",
+            time(usual),
+            time(worst),
+        )
+    })
+}
+
+fn endings(total: &Group) -> Option<String> {
+    let count = |wanted| total.outcomes.iter().find(|(outcome, _)| *outcome == wanted).map_or(0, |(_, count)| *count);
+    Some(format!(
+        "Every request counts, however it ends. Of {}, backends turned away {} and cut off {}, and users left {}. \
+         {} of the spend bought no success.",
+        counted(total.requests, "request"),
+        count(Outcome::UpstreamError),
+        count(Outcome::Truncated),
+        count(Outcome::Cancelled),
+        percent(total.wasted_cost_usd?.to_f64() / total.cost_usd.filter(|cost| cost.picos() > 0)?.to_f64()),
+    ))
+}
+
+fn wrap(text: &str) -> String {
+    let mut lines: Vec<String> = vec![];
+    for word in text.split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.len() + word.len() < WIDTH => line.extend([" ", word]),
+            _ => lines.push(word.into()),
+        }
+    }
+    lines.join("\n   ")
+}
