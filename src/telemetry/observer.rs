@@ -67,7 +67,8 @@ impl Telemetry {
     /// A task is sampled if any of its requests was.
     fn trace_task(&self, task: &Task, subject: impl FnOnce(Box<Task>) -> Subject) {
         if let Some(spans) = self.spans.as_ref().filter(|_| !task.links.is_empty()) {
-            spans.submit(subject(Box::new(task.clone())));
+            // A reason is free text, which may quote an answer.
+            spans.submit(subject(Box::new(Task { reason: None, ..task.clone() })));
         }
     }
 }

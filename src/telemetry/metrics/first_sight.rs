@@ -48,7 +48,7 @@ impl FirstSight {
                 shown.insert(series);
                 if can_backdate && !last.shown.contains(&series) && has_risen(&metric) {
                     family.mut_metric().push(zeroed(&metric, last.at));
-                    // Prometheus 2.52 and later take a second sample of a series only if it is dated too.
+                    // Newer versions of Prometheus take a second sample of a series only if it is dated too.
                     metric.set_timestamp_ms(now.as_millisecond());
                 }
                 family.mut_metric().push(metric);

@@ -74,7 +74,8 @@ impl Labels {
         for values in [&self.model, &self.task_type, &self.backend, &self.tenant] {
             values.0.set_places(config.metrics.max_label_values);
         }
-        for pattern in config.routes.iter().map(|route| route.model.to_string()) {
+        let routed = config.routes.iter().map(|route| &route.model);
+        for pattern in routed.chain(config.prices.0.iter().map(|price| &price.model)).map(ToString::to_string) {
             if !pattern.contains(['*', '?']) {
                 self.model.reserve(&pattern);
             }

@@ -150,7 +150,6 @@ fn revision_span(task: &Task, from: Judgement, at: SystemTime) -> SpanData {
         "task_type": task.task_type,
         "verdict": task.judgement.map(|judgement| judgement.verdict),
         "verdict_source": task.judgement.map(|judgement| judgement.source),
-        "verdict_reason": task.reason,
         "from_verdict": from.verdict,
         "from_verdict_source": from.source,
     }));

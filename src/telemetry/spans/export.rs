@@ -79,7 +79,7 @@ impl Exporter {
         let (lost, cause) = match &result {
             Ok(Ok(())) => (rejected_spans.min(count), "it rejected some".into()),
             Ok(Err(error)) => (count, network_error.unwrap_or_else(|| error.to_string())),
-            Err(_) => (count, format!("no answer within {:?}", self.timeout)),
+            Err(_) => (count, network_error.unwrap_or_else(|| format!("no answer within {:?}", self.timeout))),
         };
         self.drops.add(drops::SPANS, lost);
         match (mem::replace(&mut self.is_failing, lost > 0), lost > 0) {
