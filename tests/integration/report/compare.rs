@@ -12,7 +12,7 @@ fn two_models() -> Gauge {
             [(1490, "low"), (1500, "tide")]
         })
     });
-    let config = format!("[backends.b]\nurl = '{}'\napi_key_env = 'KEY'", backend.url());
+    let config = format!("[backends.b]\nurl = '{}'\napi_key_env = 'KEY'", backend.url);
     let gauge = Setup::new().config(&config).env("KEY", "planted-key").start();
     let prompt = serde_json::json!([{"role": "user", "content": "planted-prompt"}]);
     let requests =

@@ -9,7 +9,7 @@ use crate::support::{Backend, Gauge, Reply, Request, Setup, number, wait_for};
 fn priced(backend: &Backend) -> Gauge {
     Gauge::with_config(&format!(
         "[backends.b]\nurl = '{}'\n[prices.'*']\ninput = 1000000\noutput = 1000000",
-        backend.url()
+        backend.url
     ))
 }
 
@@ -73,7 +73,7 @@ fn percentiles_are_within_one_percent_of_the_exported_records() {
 #[test]
 fn an_hourly_backend_shows_its_hours_and_its_idle_cost_goes_into_the_ratio() {
     let backend = Backend::always(Reply::chat(&[(300, "tide")]));
-    let mut gauge = Gauge::with_config(&format!("[backends.gpu]\nurl = '{}'\nhourly_usd = 3600", backend.url()));
+    let mut gauge = Gauge::with_config(&format!("[backends.gpu]\nurl = '{}'\nhourly_usd = 3600", backend.url));
     gauge.ask(Request::chat("m"));
     wait_for("the share", || {
         Some(()).filter(|()| gauge.run(&["report", "--format", "json"]).json()["total"]["cost_usd"].is_string())
