@@ -14,6 +14,10 @@ from harness import Engine, Gauge, wait_for
 
 # A busy machine gets more tries, not more slack. The first try also pays for what an SDK sets up lazily.
 SLACK_MS, TRIES = 20, 6
+TO_THE_LIMIT = {"temperature": 0, "ignore_eos": True}
+
+# The completions API is deprecated, and still in use.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 
 
 @dataclass
@@ -79,10 +83,9 @@ class Caller:
         self.started = time.monotonic()
 
     def stream(self, limit: int) -> Any:
-        """The engine has no cache for this prompt, and does not stop before the limit."""
+        """The engine has no cache for this prompt."""
         prompt = f"{uuid.uuid4().hex[:8]}. Count from one to a thousand: one, two, three,"
-        more = {"temperature": 0, "ignore_eos": True}
-        return self.api.call(self.client, prompt, limit, model="smol", stream=True, extra_body=more)
+        return self.api.call(self.client, prompt, limit, model="smol", stream=True, extra_body=TO_THE_LIMIT)
 
     def timed(self, stream: Any) -> Iterator[tuple[float, Any]]:
         return (((time.monotonic() - self.started) * 1000, event) for event in stream)
@@ -153,7 +156,7 @@ def test_usage_is_known_although_the_client_never_sees_it(gauge: Gauge, engine: 
 def test_an_answer_that_is_not_streamed_has_counts_and_no_ttft(gauge: Gauge, name: str) -> None:
     api = APIS[name]
     client = Caller(gauge, api).client.with_raw_response
-    answer = api.call(client, "Tell a long story.", 3, model="smol", extra_body={"temperature": 0})
+    answer = api.call(client, "Tell a long story.", 3, model="smol", extra_body=TO_THE_LIMIT)
     record = gauge.record(answer.headers["x-streamgauge-request-id"])
     assert (record["streamed"], record["first_token_ms"], record["partial"]) == (False, None, False)
     assert (record["output_tokens"], record["usage_source"]) == (3, "reported")
