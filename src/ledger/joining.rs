@@ -78,9 +78,13 @@ impl Ledger {
             return Ok(failed);
         }
         let keys: Vec<_> = wanted.iter().map(|digest| digest.0.as_slice().into()).collect();
-        let statement = "SELECT DISTINCT fingerprint FROM tries WHERE fingerprint = ?* AND invites_retry = 1";
+        let statement = "SELECT fingerprint, MAX(ended_at) FROM tries WHERE fingerprint = ?* AND invites_retry = 1 \
+            GROUP BY fingerprint";
+        let first_arrival = records.iter().map(|record| record.arrived_at).min();
         self.sql.query_keys(statement, &keys, |row| {
-            failed.extend(row.blob(0)?.try_into().map(Digest));
+            if Some(retry::WINDOW.after(row.time(1)?)) >= first_arrival {
+                failed.extend(row.blob(0)?.try_into().map(Digest));
+            }
             Ok(())
         })?;
         Ok(failed)

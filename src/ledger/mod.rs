@@ -14,6 +14,8 @@ mod schema;
 pub mod sql;
 pub mod summary;
 mod tasks;
+#[cfg(test)]
+pub mod tests;
 mod timings;
 mod turn;
 mod verdicts;

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::{Ledger, Loss, earlier, engine};
 use crate::{config::Retention, record::Elapsed};
 
-const ROWS_PER_STEP: i64 = 1000;
+const ROWS_PER_STEP: i64 = 2000;
 
 const MINUTE: u64 = 60_000;
 const DAY: Elapsed = Elapsed::from_millis(24 * 60 * MINUTE);

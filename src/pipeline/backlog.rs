@@ -38,6 +38,8 @@ pub struct Work {
     pub batches: Vec<Arc<Batch>>,
     /// The spool file that the batches are from.
     pub file: Option<PathBuf>,
+    /// Entries of that file which cannot be read.
+    damaged: Option<Loss>,
     pub snapshot: Snapshot,
     pub verdicts: Vec<PendingVerdict>,
     pub loss: Option<Loss>,
@@ -161,18 +163,15 @@ impl Backlog {
     /// The oldest file of the spool if there is one, and otherwise all that is in memory.
     pub fn take(&self) -> Work {
         let state = &mut *self.state.lock();
-        let (file, batches) = match state.spool.oldest() {
-            Some(oldest) => {
-                self.note_loss(state, oldest.loss, "the spool is damaged");
-                (Some(oldest.file), oldest.batches.into_iter().map(Arc::new).collect())
-            }
+        let (file, damaged, batches) = match state.spool.oldest() {
+            Some(oldest) => (Some(oldest.file), oldest.loss, oldest.batches.into_iter().map(Arc::new).collect()),
             None => {
                 state.in_hand = state.memory.back().map(|(_, batch)| batch.number);
-                (None, state.memory.iter().map(|(_, batch)| batch.clone()).collect())
+                (None, None, state.memory.iter().map(|(_, batch)| batch.clone()).collect())
             }
         };
         let verdicts = state.verdicts.drain(..).filter(|verdict| !verdict.reply.is_closed()).collect();
-        Work { batches, file, snapshot: state.snapshot.clone(), verdicts, loss: state.loss }
+        Work { batches, file, damaged, snapshot: state.snapshot.clone(), verdicts, loss: state.loss }
     }
 
     pub fn done(&self, work: &Work) {
@@ -186,6 +185,7 @@ impl Backlog {
             state.loss = None;
             state.spool.set_loss(None);
         }
+        self.note_loss(&mut state, work.damaged, "their entries in the spool are torn or damaged");
     }
 
     /// Refuses the waiting verdicts, and rests for `pause`. False if the backlog is closed.

@@ -12,6 +12,8 @@ mod inbox;
 mod meter;
 mod observer;
 mod spool;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::{

@@ -113,7 +113,8 @@ impl Writer {
             self.shared.backlog.set_awaited(events.is_awaited || has_more);
         }
 
-        let mut last = Work { snapshot: Snapshot::default(), ..self.shared.backlog.take() };
+        let mut last = self.shared.backlog.take();
+        last.snapshot = Snapshot::default();
         let events = self.store(&mut ledger, &mut last, Phase::Leaving)?;
         self.shared.backlog.done(&last);
         tell(&*self.shared.observer, &events);

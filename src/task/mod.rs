@@ -218,7 +218,8 @@ impl Task {
                 _ if self.reported_at.is_some() => None,
                 Some(retry_until) if is_single_call => Some(retry_until.min(idle_at)),
                 None if is_single_call => None,
-                _ => Some(idle_at),
+                // Another replica may have put it off for a request in flight there.
+                _ => self.due_at.max(Some(idle_at)),
             };
             let settles_at = settles_at.filter(|&at| at > horizon);
             if self.undecided || busy_until.is_some() || settles_at.is_some() {

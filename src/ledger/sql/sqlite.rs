@@ -25,6 +25,8 @@ impl Sqlite {
         // is new: closing any descriptor of it would release the locks of this process's other connections.
         match fs::metadata(path) {
             Ok(found) if !found.is_file() => bail!("it is not a file"),
+            // SQLite would take it for empty, and overwrite it.
+            Ok(found) if found.len() == 1 => bail!("the file is not a streamgauge ledger"),
             Ok(_) => {}
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
             Err(_) if !create => bail!("it does not exist; `streamgauge serve` creates it"),
