@@ -11,12 +11,20 @@ use serde_json::value::RawValue;
 use super::{Lines, Problem, Row, fields::Columns};
 
 pub fn begins(text: &str) -> bool {
-    let text = text.trim_start();
+    let text = skip_comments(text);
     text.strip_prefix('[').map_or(text, str::trim_start).starts_with('{')
 }
 
 pub fn rows(text: &str) -> Vec<Result<Row, Problem>> {
     if text.trim_start().starts_with('[') { array(text) } else { sequence(text) }
+}
+
+fn skip_comments(text: &str) -> &str {
+    let mut rest = text.trim_start();
+    while rest.starts_with('#') || rest.starts_with("//") {
+        rest = rest.split_once('\n').unwrap_or_default().1.trim_start();
+    }
+    rest
 }
 
 fn array(text: &str) -> Vec<Result<Row, Problem>> {
@@ -31,7 +39,7 @@ fn array(text: &str) -> Vec<Result<Row, Problem>> {
 fn sequence(text: &str) -> Vec<Result<Row, Problem>> {
     const MAX_BROKEN_LINES: usize = 1000;
     let (mut lines, mut rows, mut broken) = (Lines::new(text), vec![], 0);
-    let mut rest = text.trim_start();
+    let mut rest = skip_comments(text);
     while !rest.is_empty() && broken < MAX_BROKEN_LINES {
         let line = lines.at(text.len() - rest.len());
         match <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(rest)) {
@@ -45,7 +53,7 @@ fn sequence(text: &str) -> Vec<Result<Row, Problem>> {
                 rest = rest.split_once('\n').unwrap_or_default().1;
             }
         }
-        rest = rest.trim_start();
+        rest = skip_comments(rest);
     }
     rows
 }

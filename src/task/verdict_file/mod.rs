@@ -29,7 +29,8 @@ pub struct Problem {
 /// Every row, or else every problem.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Row>, Vec<Problem>> {
     let text = decode(bytes).map_err(|problem| vec![problem])?;
-    let results = if json::begins(&text) { json::rows(&text) } else { delimited::rows(&text) };
+    let text = without_fence(&text);
+    let results = if json::begins(text) { json::rows(text) } else { delimited::rows(text) };
     let (mut rows, mut problems) = (vec![], vec![]);
     for result in results {
         match result {
@@ -54,10 +55,16 @@ fn decode(bytes: &[u8]) -> Result<String, Problem> {
     match text.find(|letter| letter == '\0' || (is_damaged && letter == char::REPLACEMENT_CHARACTER)) {
         Some(offset) => Err(Problem {
             line: Lines::new(&text).at(offset),
-            message: "this is not UTF-8 or UTF-16 text; save the file as UTF-8".into(),
+            message: "it holds a NUL or a byte that is not text; save the file as UTF-8".into(),
         }),
         None => Ok(text),
     }
+}
+
+/// A model that acts as the judge wraps its table in Markdown. Lines keep their numbers.
+fn without_fence(text: &str) -> &str {
+    let inside = || text.strip_prefix("```")?.trim_start_matches(char::is_alphanumeric).trim_end().strip_suffix("```");
+    inside().unwrap_or(text)
 }
 
 /// Holds unless there is a byte order mark.

@@ -28,6 +28,8 @@ const FORMS: &[&str] = &[
     "task_id,verdict\na,1.0\n\u{feff}task_id,verdict\ncafé,0.0\n",
     "id,task_id,status,verdict\n1,a,done,success\n2,café,done,failure\n",
     "a,success\ncafé,failure\n",
+    "```csv\ntask_id,verdict\na,success\ncafé,failure\n```\n",
+    "# run 7\n{\"id\":\"a\",\"pass\":1}\n// next\n{\"id\":\"café\",\"pass\":0}\n#",
     "{\"task_id\":\"a\",\"verdict\":\"success\"}\n\n{\"task_id\":\"caf\\u00e9\",\"verdict\":\"failure\"}\n",
     "{\"TaskId\":\"a\",\"passed\":true,\"log\":[{}]}\r\n{\n \"id\": \"café\",\n \"correct\": 0\n}",
     " [ {\"task_id\":\"a\",\"verdict\":\"PASS\"},\n{\"task_id\":\"café\",\"verdict\":false} ]",
