@@ -92,9 +92,14 @@ impl Target {
                 Err(error) => Err(anyhow::Error::from_boxed(error)),
             }
         };
+        // A server may close rudely after a whole page. An error that cuts the page reaches the exchange too.
+        let drive = async {
+            let _ = connection.await;
+            std::future::pending().await
+        };
         tokio::select! {
             page = exchange => page,
-            Err(error) = connection => Err(error.into()),
+            never = drive => never,
         }
     }
 }

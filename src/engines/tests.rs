@@ -1,13 +1,14 @@
 //! The pages here are written from the metric names in each engine's source.
 
 use std::{
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader, Read, Write},
     net::{SocketAddr, TcpListener},
     sync::Arc,
     thread,
 };
 
 use proptest::{prelude::*, test_runner::RngSeed};
+use rustls::{ServerConfig, ServerConnection, StreamOwned, pki_types::PrivatePkcs8KeyDer};
 
 use super::{
     fetch::{MAX_PAGE_BYTES, Target},
@@ -16,6 +17,7 @@ use super::{
 };
 use crate::{
     config::{Backend, Secret},
+    net,
     record::{InstanceStatus, Place},
 };
 
@@ -232,28 +234,34 @@ proptest! {
 }
 
 /// Answers one request, and gives its head.
-fn serve_once(answer: Vec<u8>) -> (SocketAddr, thread::JoinHandle<String>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap();
-    let server = thread::spawn(move || {
-        let (mut stream, _) = listener.accept().unwrap();
-        let lines = BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
-        let head = lines.collect::<Vec<_>>().join("\n");
-        let _ = stream.write_all(&answer);
-        head
-    });
-    (address, server)
+fn answer_on(mut stream: impl Read + Write, answer: &[u8]) -> String {
+    let lines = BufReader::new(&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let head = lines.collect::<Vec<_>>().join("\n");
+    let _ = stream.write_all(answer);
+    head
 }
 
-async fn fetch(url: &str, metrics_url: &str, address: Option<SocketAddr>) -> Result<bytes::Bytes, Stale> {
-    let backend = Backend {
+fn serve_once(answer: Vec<u8>) -> (SocketAddr, thread::JoinHandle<String>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    (listener.local_addr().unwrap(), thread::spawn(move || answer_on(listener.accept().unwrap().0, &answer)))
+}
+
+fn backend(url: &str, metrics_url: &str) -> Backend {
+    Backend {
         api_key: Some(Secret("the-key".into())),
         metrics_url: Some(metrics_url.parse().unwrap()),
         ..Backend::new("b".into(), url.parse().unwrap())
-    };
+    }
+}
+
+async fn fetch_from(backend: Backend, address: Option<SocketAddr>) -> Result<bytes::Bytes, Stale> {
     let place = Place { backend: "b".into(), instance: None };
     let instance = InstanceStatus { place, backend: Arc::new(backend), address, healthy: true, in_flight: 0 };
     Target::of(&instance).unwrap().fetch().await
+}
+
+async fn fetch(url: &str, metrics_url: &str, address: Option<SocketAddr>) -> Result<bytes::Bytes, Stale> {
+    fetch_from(backend(url, metrics_url), address).await
 }
 
 const PAGE: &[u8] = b"HTTP/1.1 200 OK\r\n\r\npage";
@@ -278,6 +286,30 @@ async fn a_discovered_instance_is_read_at_its_own_address() {
     let page_url = format!("http://engines.invalid:{}/metrics?a=b", address.port());
     fetch("http://engines.invalid:1/v1", &page_url, Some((address.ip(), 1).into())).await.unwrap();
     assert!(server.join().unwrap().starts_with("GET /metrics?a=b HTTP/1.1\nhost: engines.invalid:"));
+}
+
+#[tokio::test]
+async fn a_private_authority_is_trusted_for_the_backends_own_host_alone() {
+    let identity = rcgen::generate_simple_self_signed(["engines.invalid".into()]).unwrap();
+    let ca_file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&ca_file, identity.cert.pem()).unwrap();
+    let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
+    let config = ServerConfig::builder_with_provider(net::crypto_provider()).with_safe_default_protocol_versions();
+    let config = config.unwrap().with_no_client_auth().with_single_cert(vec![identity.cert.der().clone()], key.into());
+    let (config, listener) = (Arc::new(config.unwrap()), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = listener.local_addr().unwrap();
+    thread::spawn(move || {
+        for stream in listener.incoming().take(2) {
+            let stream = StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), stream.unwrap());
+            answer_on(stream, b"HTTP/1.1 200 OK\r\ncontent-length: 4\r\n\r\npage");
+        }
+    });
+
+    let page_url = format!("https://engines.invalid:{}/metrics", address.port());
+    let trusting = |url| Backend { ca_file: Some(ca_file.path().into()), ..backend(url, &page_url) };
+    assert_eq!(fetch_from(trusting(&page_url), Some(address)).await.unwrap(), "page");
+    let refusal = fetch_from(trusting("https://other.invalid/v1"), Some(address)).await.unwrap_err();
+    assert!(refusal.to_string().contains("certificate"), "{refusal}");
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{EngineSummary, Level, expire, insert, summaries};
 use crate::{
     engines::{Figures, Mean, Sample, Stale},
-    ledger::Ledger,
+    ledger::{Ledger, tests::Site},
     record::Place,
 };
 
@@ -24,16 +24,16 @@ fn figures(waiting: f64, queue_seconds: f64, requests: f64) -> Result<Figures, S
     Ok(Figures { waiting: Some(waiting), preemptions: Some(1.0), queue_seconds, decode_seconds, ..Figures::default() })
 }
 
-fn ledger_with(batches: &[&[Sample]]) -> (Ledger, tempfile::TempDir) {
-    let folder = tempfile::tempdir().unwrap();
-    let mut ledger = Ledger::open_or_create(folder.path().join("ledger.db").to_str().unwrap()).unwrap();
+fn ledger_with(batches: &[&[Sample]]) -> (Ledger, Site) {
+    let site = Site::new();
+    let mut ledger = site.open();
     batches.iter().for_each(|samples| insert(&mut ledger, samples).unwrap());
-    (ledger, folder)
+    (ledger, site)
 }
 
 #[test]
 fn a_window_weighs_means_by_requests_and_keeps_what_is_absent_absent() {
-    let (mut ledger, _folder) = ledger_with(&[&[
+    let (mut ledger, _site) = ledger_with(&[&[
         sample(0, "a", figures(1.0, 3.0, 1.0)),
         sample(0, "b", Err(Stale::TimedOut)),
         sample(5, "b", figures(5.0, 1.0, 7.0)),
@@ -62,7 +62,7 @@ fn replicas_that_read_one_engine_count_it_once_and_a_good_reading_wins() {
     let (good, stale) = (sample(1, "a", figures(1.0, 1.0, 1.0)), sample(2, "a", Err(Stale::TimedOut)));
     let together = [stale.clone(), good.clone(), good, stale];
     for batches in [together.chunks(1).collect(), vec![&together[..]]] {
-        let (mut ledger, _folder) = ledger_with(&batches);
+        let (mut ledger, _site) = ledger_with(&batches);
         let summary = summaries(&mut ledger, at(0), at(5)).unwrap().remove(0);
         assert_eq!((summary.samples, summary.stale, summary.preemptions), (1, false, Some(1)));
     }
@@ -71,7 +71,7 @@ fn replicas_that_read_one_engine_count_it_once_and_a_good_reading_wins() {
 #[test]
 fn old_readings_go_in_steps() {
     let samples: Vec<_> = (0..3000).map(|turn| sample(turn * 5, "a", figures(0.0, 0.0, 0.0))).collect();
-    let (mut ledger, _folder) = ledger_with(&[&samples]);
+    let (mut ledger, _site) = ledger_with(&[&samples]);
     assert!(expire(&mut ledger, at(2990 * 5)).unwrap());
     assert!(!expire(&mut ledger, at(2990 * 5)).unwrap());
     assert_eq!(summaries(&mut ledger, at(0), at(99_999)).unwrap()[0].samples, 10);
