@@ -67,7 +67,7 @@ async fn serve(stream: TcpStream, peer: IpAddr, routes: Router) {
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
-        .max_buf_size(MAX_HEAD)
+        .max_header_size(MAX_HEAD)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(Extension(peer).layer(routes)));
     tokio::pin!(connection);
     if time::timeout(CONNECTION_AGE, &mut connection).await.is_err() {

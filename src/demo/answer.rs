@@ -19,24 +19,23 @@ pub struct Answer {
 
 impl Answer {
     pub fn opening(&self) -> String {
-        self.event(json!([{"index": 0, "delta": {"role": "assistant", "content": ""}}]), Value::Null)
+        self.delta(r#""role":"assistant","content":"""#, "null")
     }
 
     pub fn token(&self, index: u32) -> String {
         let field = if index < self.reasoning_tokens { "reasoning_content" } else { "content" };
-        self.event(json!([{"index": 0, "delta": {field: self.word(index)}, "finish_reason": null}]), Value::Null)
+        self.delta(&format!(r#""{field}":"{}""#, self.word(index)), "null")
     }
 
     pub fn ending(&self, with_usage: bool) -> String {
-        let finish = self.event(json!([{"index": 0, "delta": {}, "finish_reason": "stop"}]), Value::Null);
-        let usage = if with_usage { self.event(json!([]), self.usage()) } else { String::new() };
-        format!("{finish}{usage}data: [DONE]\n\n")
+        let usage = if with_usage { self.event("", &self.usage()) } else { String::new() };
+        format!("{}{usage}data: [DONE]\n\n", self.delta("", r#""stop""#))
     }
 
-    pub fn whole(&self) -> Value {
+    pub fn whole(&self) -> String {
         let content: String = (self.reasoning_tokens..self.job.output_tokens).map(|index| self.word(index)).collect();
         let choice = json!({"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": "stop"});
-        self.object("chat.completion", json!([choice]), self.usage())
+        self.object("chat.completion", &choice.to_string(), &self.usage())
     }
 
     fn word(&self, index: u32) -> &'static str {
@@ -58,12 +57,17 @@ impl Answer {
         })
     }
 
-    fn event(&self, choices: Value, usage: Value) -> String {
-        format!("data: {}\n\n", self.object("chat.completion.chunk", choices, usage))
+    fn delta(&self, fields: &str, finish_reason: &str) -> String {
+        self.event(&format!(r#"{{"index":0,"delta":{{{fields}}},"finish_reason":{finish_reason}}}"#), &Value::Null)
     }
 
-    fn object(&self, kind: &str, choices: Value, usage: Value) -> Value {
-        let id = format!("chatcmpl-simulated-{}", self.job.id);
-        json!({"id": id, "object": kind, "model": self.model, "choices": choices, "usage": usage})
+    fn event(&self, choice: &str, usage: &Value) -> String {
+        format!("data: {}\n\n", self.object("chat.completion.chunk", choice, usage))
+    }
+
+    /// Written as text, since time that the simulation takes shows up as a slow backend. None of it needs escaping.
+    fn object(&self, kind: &str, choice: &str, usage: &Value) -> String {
+        let (id, model) = (self.job.id, self.model);
+        format!(r#"{{"id":"simulated-{id}","object":"{kind}","model":"{model}","choices":[{choice}],"usage":{usage}}}"#)
     }
 }

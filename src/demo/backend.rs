@@ -120,7 +120,7 @@ async fn chat(State(backend): State<Arc<Backend>>, Json(request): Json<ChatReque
     for _ in 0..generation.answer.job.output_tokens {
         generation.tokens.recv().await;
     }
-    Json(generation.answer.whole()).into_response()
+    ([(CONTENT_TYPE, "application/json")], generation.answer.whole()).into_response()
 }
 
 impl Backend {

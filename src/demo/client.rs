@@ -140,6 +140,6 @@ impl Client {
 }
 
 fn filler(opening: &str, tokens: usize) -> String {
-    let words = " some more made text to fill this one prompt with".chars().cycle();
-    opening.chars().chain(words).take(tokens * BYTES_PER_TOKEN).collect()
+    let words = " some more made text to fill this one long page up";
+    opening.to_owned() + &words.repeat(tokens * BYTES_PER_TOKEN / words.len())
 }

@@ -96,7 +96,8 @@ pub fn configuration(addresses: &[SocketAddr]) -> String {
     let mut text = format!(
         r#"
         drain_timeout = "2s"
-        tasks.idle_timeout = "2s"
+        tasks.idle_timeout = "3s"
+        health.eject_after = 100
         slo = {{ ttft = "500ms", tpot = "50ms", max_gap = "500ms" }}
         prices.{CHEAP_FLAKY} = {{ input = 1.2, cached_input = 0.3, output = 4.8 }}
         prices.{DEAR_RELIABLE} = {{ input = 2.0, cached_input = 0.5, output = 8.0 }}

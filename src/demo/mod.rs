@@ -67,9 +67,8 @@ pub fn run(options: Options) -> Result<()> {
             () = interrupted => Ok(()),
         }
     });
-    // The simulated users leave first, so that there is nothing to drain.
-    drop(runtime);
-    server.stop();
+    // The users have left, and the backends outlive the proxy, so that stopping records no fault.
+    runtime.block_on(runtime.spawn_blocking(|| server.stop()))?;
     result
 }
 

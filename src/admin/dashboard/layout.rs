@@ -50,7 +50,7 @@ pub fn page(view: &View, subject: Option<&str>, content: &Markup, now: Timestamp
                     @if subject.is_none() { (chips(view)) }
                     main #content tabindex="-1" {
                         (content)
-                        footer { "As of " (now.strftime("%F %T")) ". All times are UTC. A dash means not measured, which is not zero." }
+                        footer { "As of " (now.strftime("%F %T")) ". All times are UTC. A dash is not measured, which is not zero; " "≈ is an estimate; “at least” is a cost that is partly unpriced or not final yet." }
                     }
                 }
             }

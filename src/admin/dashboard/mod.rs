@@ -36,6 +36,8 @@ const ASSETS: [(&str, &str, &str); 3] = [
     ("/assets/refresh.js", "text/javascript; charset=utf-8", include_str!("assets/refresh.js")),
     ("/assets/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
 ];
+/// Notes that need no banner: an empty page says so itself, and a cost that is not final says "at least".
+const SHOWN_IN_PLACE: [&str; 2] = ["empty", "cost_pending"];
 const LIST_ROWS: usize = 50;
 const MAX_REQUESTS_OF_TASK: usize = 300;
 
@@ -71,7 +73,7 @@ fn scorecard_page(section: Section, render: fn(&Context, &Scorecard) -> Markup) 
                 let is_empty = card.total.requests == 0;
                 Ok(html! {
                     @if is_empty { (empty::render(&context)) }
-                    @for note in card.notes.iter().filter(|note| note.kind != "empty") { (notice(&note.message)) }
+                    @for note in card.notes.iter().filter(|note| !SHOWN_IN_PLACE.contains(&note.kind)) { (notice(&note.message)) }
                     @if !card.total.is_empty() || section == BACKENDS { (render(&context, &card)) }
                 })
             };

@@ -27,6 +27,19 @@ function update(shown, fresh) {
   for (const old of before.slice(after.length)) old.remove();
 }
 
+/**
+ * A notice that comes or goes moves what is below it to other elements, so the focused link is looked for again.
+ * @param {() => void} change
+ */
+function keepingFocus(change) {
+  const links = () => [...document.querySelectorAll("main a")];
+  const focused = links().find((link) => link === document.activeElement)?.outerHTML;
+  change();
+  if (!focused || document.activeElement?.outerHTML === focused) return;
+  const moved = links().find((link) => link.outerHTML === focused);
+  if (moved instanceof HTMLElement) moved.focus({ preventScroll: true });
+}
+
 /** Rows must not move under someone who is about to open one, nor text under someone who copies it. */
 function isInUse() {
   return Boolean(document.querySelector("main td a:is(:hover, :focus-visible)")) || getSelection()?.type === "Range";
@@ -42,7 +55,7 @@ async function refresh() {
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
   const shown = document.querySelector("main");
   if (!fresh || !shown || response.status >= 500) return `out of date: status ${response.status}`;
-  if (live.checked && !isInUse()) update(shown, fresh);
+  if (live.checked && !isInUse()) keepingFocus(() => update(shown, fresh));
   return "";
 }
 

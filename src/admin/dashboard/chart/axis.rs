@@ -5,7 +5,7 @@ use jiff::Timestamp;
 const MINUTE: i64 = 60;
 const HOUR: i64 = 60 * MINUTE;
 const DAY: i64 = 24 * HOUR;
-const MAX_CLOCK_TICKS: i64 = 6;
+const MAX_CLOCK_TICKS: i64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
@@ -57,17 +57,17 @@ impl Axis {
         Self { min: 0.0, max, is_logarithmic: false, ticks, title: None }
     }
 
-    /// Milliseconds, from a round figure at or below `low` to one at or above `high`.
+    /// Milliseconds, from `low` to `high`, or a little further to round figures.
     pub fn logarithmic(low: f64, high: f64) -> Self {
         let (low, high) = (low.max(1e-3), high.max(low * 2.0).max(2e-3));
         let multiples: &[f64] = match (high / low).log10() {
-            ..1.7 => &[1.0, 2.0, 5.0],
-            ..3.0 => &[1.0, 3.0],
+            ..1.2 => &[1.0, 2.0, 5.0],
+            ..2.3 => &[1.0, 3.0],
             _ => &[1.0],
         };
         let round = || (-3..12).flat_map(|power| multiples.iter().map(move |multiple| multiple * 10_f64.powi(power)));
-        let min = round().rfind(|value| *value <= low).unwrap_or(low);
-        let max = round().find(|value| *value >= high).unwrap_or(high);
+        let min = round().rfind(|value| *value <= low).filter(|min| min * 4.0 > low).unwrap_or(low);
+        let max = round().find(|value| *value >= high).filter(|max| *max < high * 4.0).unwrap_or(high);
         let ticks = round().filter(|value| (min..=max).contains(value));
         let ticks = ticks.map(|value| (value, label(value, value, Unit::Millis))).collect();
         Self { min, max, is_logarithmic: true, ticks, title: None }
@@ -79,7 +79,7 @@ impl Axis {
         let length = (max - min) as i64;
         let steps = [1, 2, 5, 10, 15, 30, MINUTE, 2 * MINUTE, 5 * MINUTE, 10 * MINUTE, 15 * MINUTE, 30 * MINUTE];
         let step = (steps.into_iter().chain([1, 2, 3, 6, 12].map(|hours| hours * HOUR)))
-            .find(|step| length / step < MAX_CLOCK_TICKS)
+            .find(|step| length <= step * MAX_CLOCK_TICKS)
             .unwrap_or((length / MAX_CLOCK_TICKS / DAY + 1) * DAY);
         let ticks = ((min / step as f64).ceil() as i64..=(max / step as f64).floor() as i64).filter_map(|index| {
             let second = index * step;

@@ -57,10 +57,11 @@ impl Part {
     }
 }
 
-/// One bar split into `parts`, with its legend.
-pub fn shares(parts: Vec<Part>) -> Markup {
+/// One bar split into those of `parts` that are not zero, with its legend.
+pub fn shares(mut parts: Vec<Part>) -> Markup {
+    parts.retain(|part| part.size > 0.0);
     let whole: f64 = parts.iter().map(|part| part.size).sum();
-    let placed = parts.iter().filter(|part| part.size > 0.0).scan(0.0, |left, part| {
+    let placed = parts.iter().scan(0.0, |left, part| {
         let width = 100.0 * part.size / whole;
         *left += width;
         Some((part.tone, *left - width, width))
@@ -73,8 +74,10 @@ pub fn shares(parts: Vec<Part>) -> Markup {
                         rect.mark.(tone) x=(percent(left)) width=(percent(width)) height="100%" {}
                     }
                 }
+                (legend(parts.into_iter().map(|part| (part.tone, part.name))))
+            } @else {
+                p.aside { "None." }
             }
-            (legend(parts.into_iter().map(|part| (part.tone, part.name))))
         }
     }
 }

@@ -28,7 +28,7 @@ fn a_clock_axis_ticks_at_round_times() {
     let day = clock("2026-03-01T13:20:00Z", "2026-03-02T13:20:00Z");
     assert_eq!(labels(&day), ["18:00", "Mar 2", "06:00", "12:00"]);
     assert_eq!(labels(&clock("2026-03-01T13:20:01Z", "2026-03-01T13:20:14Z")), ["13:20:05", "13:20:10"]);
-    assert!(clock("1970-01-01T00:00:00Z", "9000-01-01T00:00:00Z").ticks.len() <= 7);
+    assert!(clock("1970-01-01T00:00:00Z", "9000-01-01T00:00:00Z").ticks.len() <= 5);
 }
 
 #[test]

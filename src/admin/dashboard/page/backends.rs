@@ -12,7 +12,7 @@ use crate::{
         widget::{self, Table, state},
     },
     record::Fleet,
-    report::{Scorecard, text},
+    report::{MIXED, Scorecard, text},
 };
 
 pub fn render(context: &Context, card: &Scorecard) -> Markup {
@@ -25,7 +25,10 @@ pub fn render(context: &Context, card: &Scorecard) -> Markup {
 }
 
 fn attempts(view: &View, card: &Scorecard) -> Markup {
-    let table = groups::table(view, card, &groups::shown(card))
+    let mut backends = groups::shown(card);
+    // Tasks that used several backends make a group that has no attempts.
+    backends.retain(|group| group.name() != MIXED);
+    let table = groups::table(view, card, &backends)
         .figure("TTFT p50", |group| percentile(&group.ttft_ms, 50))
         .figure("TTFT p95", |group| percentile(&group.ttft_ms, 95))
         .figure("No first token", |group| groups::no_first_token(&group.no_first_token_ms))

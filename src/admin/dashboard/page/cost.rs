@@ -53,17 +53,17 @@ pub fn per_success_tile(total: &Group) -> Markup {
 }
 
 fn tiles(total: &Group) -> Markup {
-    let reported = html! { "Over the " (text::counted(total.tasks.reported, "task")) " with a reported verdict" };
-    let spend = html! { "Of " (text::counted(total.requests, "request")) ", without idle cost" };
+    let reported = html! { "Over " (text::counted(total.tasks.reported, "reported verdict")) };
+    let spend = html! { "Without idle cost" };
     let share = total.wasted_cost_usd.zip(total.cost_usd).filter(|(_, cost)| *cost > Usd::ZERO);
-    let share = html! { (figure::percent(share.map(|(wasted, cost)| wasted.to_f64() / cost.to_f64()))) " of spend bought no success" };
+    let share = html! { (figure::percent(share.map(|(wasted, cost)| wasted.to_f64() / cost.to_f64()))) " of spend" };
     html! {
         dl.tiles {
             (per_success_tile(total))
             (tile("Per reported success", per_reported_success(total), &[reported]))
             (tile("Spend", groups::cost(total, total.cost_usd), &[spend]))
             (tile("Wasted", groups::cost(total, total.wasted_cost_usd), &[share]))
-            (tile("Idle", figure::usd(total.idle_cost_usd), &[html! { "Hourly backends with nothing in flight" }]))
+            (tile("Idle", figure::usd(total.idle_cost_usd), &[html! { "Hourly price, nothing in flight" }]))
         }
     }
 }
@@ -109,7 +109,7 @@ fn hourly(card: &Scorecard) -> Markup {
         .figure("Allocated", |backend| figure::usd(backend.allocated_cost_usd))
         .figure("Idle", |backend| figure::usd(backend.idle_cost_usd))
         .draw();
-    widget::card("Paid by the hour", "Whatever the filters. Time that no proxy watched is in no cost.", table)
+    widget::card("Paid by the hour", "For all their traffic. Time that no proxy watched is in no cost.", table)
 }
 
 /// Splits `cost` by what became of it.

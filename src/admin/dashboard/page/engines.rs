@@ -42,7 +42,7 @@ pub fn render(card: &Scorecard) -> Markup {
         @if !lanes.is_empty() {
             (widget::card("Before the first token", explanation, html! { (waterfall(&lanes)) (legend(PARTS)) }))
         }
-        (widget::card("Engines", "What they say of themselves, about all their traffic and whatever the filters.", engines))
+        (widget::card("Engines", "What they say of themselves, about all their traffic.", engines))
     }
 }
 
@@ -56,7 +56,8 @@ fn from_answers(group: &Group) -> Option<Wait> {
 fn from_metrics(group: &Group, engine: &EngineSummary, is_all_traffic: bool) -> Option<Wait> {
     let [queue, prefill] = [engine.queue_ms, engine.prefill_ms].map(millis);
     let inside = queue.zip(prefill).map(|(queue, prefill)| queue + prefill);
-    let rest = mean(&group.ttft_ms).zip(inside).filter(|(whole, inside)| is_all_traffic && whole >= inside);
+    let is_comparable = is_all_traffic && group.ttft_ms.count * 10 >= group.requests * 9;
+    let rest = mean(&group.ttft_ms).zip(inside).filter(|(whole, inside)| is_comparable && whole >= inside);
     queue.or(prefill).map(|_| [queue, prefill, rest.map(|(whole, inside)| whole - inside)])
 }
 

@@ -46,8 +46,10 @@ fn chart(record: &Record) -> Markup {
     for (column, first) in gaps.chunks(per_column).zip((0..).step_by(per_column)) {
         let Some((gap, number)) = column.iter().copied().zip(first + 1..).max() else { continue };
         let cause = record.stalls.iter().find(|stall| stall.gap == gap).map(cause_of);
+        // A gap of zero was measured too, and gets the lowest column that shows.
+        let height = gap.millis().max(f64::MIN_POSITIVE);
         let slot = Slot { from: first as f64, to: (first + column.len()) as f64 };
-        plot.column(slot, &[(cause.map_or(Tone::Blue, |(tone, _)| tone), gap.millis())]);
+        plot.column(slot, &[(cause.map_or(Tone::Blue, |(tone, _)| tone), height)]);
         plot.reading(slot, &format!("Gap {number}: {}", text::time(gap)));
         causes.extend(cause.filter(|cause| !causes.contains(cause)));
     }

@@ -33,7 +33,12 @@ pub fn render(Context { view, config, .. }: &Context, card: &Scorecard) -> Marku
             &total.first_answer_ms,
             slo.and_then(|slo| slo.first_answer),
         ),
-        ("Gap between tokens (ITL)", "One sample for each gap.", &total.itl_ms, slo.and_then(|slo| slo.itl)),
+        (
+            "Gap between tokens (ITL)",
+            "One sample for each gap; the first bar holds those of 0.",
+            &total.itl_ms,
+            slo.and_then(|slo| slo.itl),
+        ),
         ("Time per output token (TPOT)", "One sample for each stream.", &total.tpot_ms, slo.and_then(|slo| slo.tpot)),
         ("Longest gap", "The worst moment of each stream.", &total.max_gap_ms, slo.and_then(|slo| slo.max_gap)),
         ("Caller's wait", "The first token, counted from the client's first try.", &total.caller_wait_ms, None),
@@ -70,12 +75,13 @@ fn by_group(view: &View, card: &Scorecard) -> Markup {
 fn histogram(title: &str, distribution: &Distribution, limit: Option<Elapsed>) -> Markup {
     let bins = distribution.histogram.bins(BINS.min(8 + distribution.count as usize));
     let (Some(first), Some(last)) = (bins.first(), bins.last()) else { return aside("None in this window.") };
-    // The first bin may reach down to zero, which a logarithmic axis does not have.
-    let x = Axis::logarithmic(first.from.millis().max(0.05), last.to.millis());
+    // The first bin may reach down to zero, which a logarithmic axis does not have: it is drawn as wide as the last.
+    let lowest = first.to.millis() * last.from.millis().max(0.09) / last.to.millis();
+    let x = Axis::logarithmic(lowest, last.to.millis());
     let y = Axis::linear(bins.iter().map(|bin| bin.count as f64), Unit::Count);
     let mut plot = Plot::new(format!("{title}: samples by length, on a logarithmic scale"), x, y);
     for bin in bins.iter().filter(|bin| bin.count > 0) {
-        let slot = Slot { from: bin.from.millis(), to: bin.to.millis() };
+        let slot = Slot { from: bin.from.millis().max(lowest), to: bin.to.millis() };
         let is_beyond = limit.is_some_and(|limit| bin.from >= limit);
         plot.column(slot, &[(if is_beyond { Tone::Amber } else { Tone::Blue }, bin.count as f64)]);
         let samples = text::counted(bin.count, "sample");

@@ -19,7 +19,7 @@ pub fn requests(series: &Series, unit: &str) -> Markup {
 
 pub fn output(series: &Series) -> Markup {
     let values = |point: &Point| [Some(point.output_tokens as f64)];
-    columns(series, "Output tokens", Unit::Count, [(Tone::Blue, "Output tokens")], values, |count| {
+    columns(series, "Output tokens", Unit::Count, [(Tone::Blue, "Of all requests")], values, |count| {
         text::count(count as u64)
     })
 }
@@ -28,7 +28,7 @@ pub fn spend(series: &Series) -> Markup {
     if series.points.iter().all(|point| point.cost_usd.is_none() && point.idle_cost_usd == Usd::ZERO) {
         return card("Spend", "", aside("No cost is known."));
     }
-    let parts = [(Tone::Blue, "Not wasted"), (Tone::Red, "Wasted"), (Tone::Grey, "Idle")];
+    let parts = [(Tone::Blue, "Not wasted"), (Tone::Red, "Wasted"), (Tone::Grey, "Idle (by the minute)")];
     let values = |point: &Point| {
         let kept = point.cost_usd.map(|cost| cost - point.wasted_cost_usd.unwrap_or_default());
         [kept, point.wasted_cost_usd, Some(point.idle_cost_usd)].map(|amount| amount.map(Usd::to_f64))

@@ -39,10 +39,10 @@ fn tiles(card: &Scorecard) -> Markup {
         html! { (figure::number(total.requests_per_s)) " a second" },
     ];
     let no_token = html! { (text::counted(total.no_first_token_ms.count, "stream")) " got no token" };
-    let longest = html! { "Longest in a stream: p95 " (percentile(&total.max_gap_ms, 95)) };
+    let longest = html! { "A stream's longest: p95 " (percentile(&total.max_gap_ms, 95)) };
     let slo = match total.slo_attainment {
         Some(_) => vec![
-            html! { "Of streams, failed ones included" },
+            html! { "Of streams, failures included" },
             html! { (figure::number(total.goodput_tokens_per_s)) " of " (figure::number(total.output_tokens_per_s)) " tokens a second" },
         ],
         None => vec![html! { "No stream was judged by an " code { "[slo]" } }],
@@ -83,8 +83,8 @@ pub fn passed(group: &Group) -> Markup {
 }
 
 fn endings(view: &View, card: &Scorecard) -> Markup {
-    let mut outcomes: Vec<_> = card.total.outcomes.iter().filter(|(_, count)| *count > 0).collect();
-    outcomes.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    let mut outcomes: Vec<_> = card.total.outcomes.iter().collect();
+    outcomes.sort_by_key(|(outcome, count)| (outcome.is_error(true), std::cmp::Reverse(*count)));
     let parts =
         outcomes.into_iter().map(|&(outcome, count)| Part::counted(outcome_tone(outcome), outcome.as_str(), count));
     let failed = |path| view.link(path).and("list", "failed");

@@ -85,11 +85,10 @@ fn attempts(attempts: &[Attempt]) -> Markup {
             .figure("Decode", |attempt| time(attempt.engine.decode));
     }
     table
-        .figure("Input", |attempt| count(attempt.usage.input))
-        .figure("Output", |attempt| count(attempt.usage.output))
-        .text("Counts", |attempt| html! { (attempt.usage_source) })
+        .figure("Input", |attempt| figure::tokens(attempt.usage.input, attempt.usage_source))
+        .figure("Output", |attempt| figure::tokens(attempt.usage.output, attempt.usage_source))
         .figure("Cost", timeline::attempt_cost)
-        .text("Price", |attempt| html! { (attempt.cost.source) })
+        .figure("Price", |attempt| html! { (attempt.cost.source) })
         .draw()
 }
 
