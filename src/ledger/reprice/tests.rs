@@ -1,1 +1,133 @@
+use std::path::Path;
 
+use fastrand::Rng;
+
+use super::*;
+use crate::{
+    config::Config,
+    ledger::{
+        Batch, Watch,
+        minute::covered,
+        tests::{ALL_TIME, Site, Vary, at, request, usd},
+    },
+    record::{Outcome, Place, Usage, Usd},
+};
+
+const SECONDS: u64 = 200;
+const TERMS: [&str; 4] = ["", "[prices.'*']\ninput = 3\noutput = 7", "hourly_usd = 3600", "hourly_usd = 1.7"];
+
+fn pricer(terms: &str) -> Pricer {
+    Pricer::new(&Config::parse(&format!("[backends.gpu]\nurl = 'http://gpu'\n{terms}"), Path::new("")).unwrap())
+}
+
+fn lasting(arrival_millis: u64, millis: u64) -> Record {
+    let mut record = request(arrival_millis);
+    record.total = Elapsed::from_millis(millis);
+    record.attempts[0].ended = record.total;
+    record.attempts[0].usage = Usage { input: Some(millis), output: Some(5), ..Usage::default() };
+    record
+}
+
+/// Requests that overlap each other, and the edges of slices.
+fn traffic(rng: &mut Rng) -> Vec<Record> {
+    let mut one = |_| {
+        let millis = if rng.u8(..4) == 0 { rng.u64(..70_000) } else { rng.u64(..4000) };
+        let arrival = rng.u64(..SECONDS * 1000 - 70_000).min(rng.u64(1..3) * 60_000 - rng.u64(..2000));
+        let outcome = if rng.bool() { Outcome::Ok } else { Outcome::Truncated };
+        Record { outcome, ..lasting(arrival, millis).in_task(&format!("task-{}", rng.u8(..4))) }
+    };
+    (0..16).map(&mut one).collect()
+}
+
+/// The ledger that a server with these prices would have left.
+fn served(site: &Site, pricer: &Pricer, traffic: &[Record]) -> Ledger {
+    let hourly_price = pricer.hourly_price("gpu").flatten();
+    let watch = |second: u64| {
+        let (from, to) = (at(second * 1000).as_microsecond(), at(second * 1000 + 1000).as_microsecond());
+        let within =
+            |record: &Record| record.arrived_at.as_microsecond().max(from)..record.ended_at().as_microsecond().min(to);
+        let mut spans: Vec<_> =
+            traffic.iter().map(within).filter(|span| hourly_price.is_some() && !span.is_empty()).collect();
+        Watch {
+            place: Place { backend: "gpu".into(), instance: None },
+            hourly_price,
+            from: at(second * 1000),
+            length: Elapsed::from_millis(1000),
+            attempt_time: Elapsed::from_micros(spans.iter().map(|span| (span.end - span.start) as u64).sum()),
+            busy: Elapsed::from_micros(covered(&mut spans)),
+        }
+    };
+    let mut records = traffic.to_vec();
+    records.iter_mut().for_each(|record| pricer.price(record));
+    let mut server = site.replica();
+    server.send(SECONDS * 1000, Batch { records, watches: (0..SECONDS).map(watch).collect(), ..Batch::default() });
+    for millis in [300_000, 900_000] {
+        server.tick(millis);
+    }
+    server.ledger
+}
+
+#[derive(Debug, PartialEq)]
+struct Figures {
+    entries: Vec<Entry>,
+    tasks: Vec<(Option<Usd>, Option<Usd>, bool, bool)>,
+    idle: Usd,
+}
+
+impl Figures {
+    fn of(ledger: &mut Ledger) -> Self {
+        let mut tasks = ledger.all_tasks();
+        tasks.sort_by(|one, other| one.key.cmp(&other.key));
+        Self {
+            entries: ledger.all_entries(),
+            tasks: tasks
+                .iter()
+                .map(|task| (task.cost(), task.wasted_cost(), task.cost_is_partial(), task.cost_is_final()))
+                .collect(),
+            idle: ledger.idle_by_backend(ALL_TIME, at(1_000_000)).unwrap().into_values().sum(),
+        }
+    }
+
+    fn total(&self) -> Usd {
+        self.entries.iter().filter_map(|entry| entry.record.cost()).sum::<Usd>() + self.idle
+    }
+}
+
+fn reprice(ledger: &mut Ledger, pricer: &Pricer, window: Range<Timestamp>, mode: Mode) -> Repricing {
+    let mut run =
+        Repricing { started_at: at(1_000_000), since: window.start, until: window.end, ..Repricing::default() };
+    ledger.reprice(pricer, &mut run, mode).unwrap();
+    run
+}
+
+#[test]
+fn any_correction_gives_the_figures_of_the_right_price_and_a_dry_run_foretells_it() {
+    for (seed, (wrong, right)) in
+        TERMS.iter().flat_map(|wrong| TERMS.iter().map(move |right| (wrong, right))).enumerate()
+    {
+        let (sites, traffic) = ([Site::new(), Site::new()], traffic(&mut Rng::with_seed(seed as u64)));
+        let expected = Figures::of(&mut served(&sites[0], &pricer(right), &traffic));
+        let mut ledger = served(&sites[1], &pricer(wrong), &traffic);
+        let before = Figures::of(&mut ledger);
+
+        let foretold = reprice(&mut ledger, &pricer(right), ALL_TIME, Mode::DryRun);
+        assert_eq!((&Figures::of(&mut ledger), ledger.repricings().unwrap()), (&before, vec![]));
+        let done = reprice(&mut ledger, &pricer(right), ALL_TIME, Mode::Apply);
+        assert!(Figures::of(&mut ledger) == expected, "from {wrong:?} to {right:?}");
+        assert_eq!(Repricing { completed: true, ..foretold }, done, "from {wrong:?} to {right:?}");
+
+        let totals = if wrong == right { Default::default() } else { (before.total(), expected.total()) };
+        assert_eq!((done.attempts, done.totals()), (16, totals), "from {wrong:?} to {right:?}");
+        assert_eq!(ledger.repricings().unwrap(), [done]);
+    }
+}
+
+#[test]
+fn an_attempt_that_reaches_into_the_window_pays_the_new_price_for_that_part() {
+    let (site, traffic) = (Site::new(), [lasting(10_000, 20_000), lasting(90_000, 1000)]);
+    let mut ledger = served(&site, &pricer("hourly_usd = 3600"), &traffic);
+    let run = reprice(&mut ledger, &pricer("hourly_usd = 7200"), at(25_000)..at(40_000), Mode::Apply);
+    let after = Figures::of(&mut ledger);
+    assert_eq!(Vec::from_iter(after.entries.iter().filter_map(|entry| entry.record.cost())), [usd("25"), usd("1")]);
+    assert_eq!((after.total(), run.totals()), (usd("215"), (usd("30"), usd("45"))));
+}

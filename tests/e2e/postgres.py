@@ -1,0 +1,93 @@
+"""A PostgreSQL server of our own on loopback, with passwords and TLS."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import pytest
+
+from harness import free_port
+
+PASSWORD = "marker-4f1c-password"
+
+
+def program(name: str) -> str:
+    """Debian keeps the server's programs off the PATH."""
+    folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda folder: float(folder.parent.name))
+    found = shutil.which(name, path=os.pathsep.join([*map(str, folders[::-1]), os.environ["PATH"]]))
+    assert found, f"{name} is not installed; it comes with the package postgresql"
+    return found
+
+
+class Postgres:
+    """It runs inside a `with` block. Its certificate is for `localhost`, and `ca_file` signed it."""
+
+    def __init__(self) -> None:
+        self.scratch = tempfile.TemporaryDirectory()
+        self.folder, self.port, self.databases = Path(self.scratch.name), free_port(), 0
+        self.ca_file = self.folder / "ca.crt"
+        # The server refuses to run as root.
+        self.user = "postgres" if os.geteuid() == 0 else None
+        if self.user:
+            shutil.chown(self.folder, self.user)
+
+    def __enter__(self) -> Self:
+        (self.folder / "password").write_text(PASSWORD)
+        self.run(
+            program("initdb"), "data", "--username=gauge", "--pwfile=password", "--auth=scram-sha-256", "--no-sync"
+        )
+        self.certify("ca", "-subj", "/CN=test authority")
+        signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
+        self.certify("data/server", "-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost", *signed)
+        settings = f"listen_addresses = '127.0.0.1'\nport = {self.port}\nunix_socket_directories = ''\nssl = on\n"
+        # No test cuts the power, and a sync of every file makes starting slow.
+        settings += "fsync = off\n"
+        (self.folder / "data/postgresql.auto.conf").write_text(settings)
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if (self.folder / "data/postmaster.pid").exists():
+            self.stop()
+        self.scratch.cleanup()
+
+    def run(self, *command: str) -> str:
+        environment = {"PATH": os.environ["PATH"], "LC_ALL": "C.UTF-8"}
+        done = subprocess.run(command, cwd=self.folder, user=self.user, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def certify(self, name: str, *options: str) -> None:
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc", "-keyout", f"{name}.key"]
+        self.run("openssl", "req", "-x509", "-days", "2", *key, "-out", f"{name}.crt", *options)
+
+    def start(self) -> None:
+        self.run(program("pg_ctl"), "start", "--pgdata=data", "--log=log", "--wait")
+
+    def stop(self) -> None:
+        """As in a crash: connections break, and nothing more is written."""
+        self.run(program("pg_ctl"), "stop", "--pgdata=data", "--mode=immediate", "--wait")
+
+    def url(self, database: str = "postgres") -> str:
+        return f"postgres://gauge:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+    def sql(self, url: str, statement: str) -> str:
+        return self.run(
+            program("psql"), url, "--no-psqlrc", "--tuples-only", "--no-align", "--command", statement
+        ).strip()
+
+    def new_database(self) -> str:
+        """The URL of an empty one."""
+        self.databases += 1
+        self.sql(self.url(), f"CREATE DATABASE ledger{self.databases}")
+        return self.url(f"ledger{self.databases}")
+
+
+@pytest.fixture(scope="module", name="postgres")
+def postgres_fixture() -> Iterator[Postgres]:
+    with Postgres() as server:
+        yield server
