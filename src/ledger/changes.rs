@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{Entry, Ledger, summary, tasks::key_columns};
+use super::{Entry, Ledger, summary};
 use crate::{
     record::{Record, TaskKey},
     task::{self, Task},
@@ -25,16 +25,23 @@ struct Slot {
 
 impl Changes {
     pub fn load(&mut self, ledger: &mut Ledger, keys: impl IntoIterator<Item = TaskKey>) -> Result<()> {
-        let keys: Vec<_> = keys.into_iter().filter(|key| !self.tasks.contains_key(key)).collect();
+        let mut keys: Vec<_> = keys.into_iter().filter(|key| !self.tasks.contains_key(key)).collect();
+        keys.sort_unstable();
+        keys.dedup();
         let stored = ledger.tasks_named(&keys)?;
         let mut stored: BTreeMap<_, _> = stored.into_iter().map(|task| (task.key.clone(), task)).collect();
-        for key in keys {
-            self.tasks.entry(key).or_insert_with_key(|key| {
-                Box::new(match stored.remove(key) {
-                    Some(task) => Slot { stored_end: Some(task.ended_at), task },
-                    None => Slot { stored_end: None, task: Task::new(key.clone()) },
-                })
-            });
+        let slots = keys.into_iter().map(|key| {
+            let slot = match stored.remove(&key) {
+                Some(task) => Slot { stored_end: Some(task.ended_at), task },
+                None => Slot { stored_end: None, task: Task::new(key.clone()) },
+            };
+            (key, Box::new(slot))
+        });
+        // Building a map from sorted keys needs no search for each.
+        if self.tasks.is_empty() {
+            self.tasks = slots.collect();
+        } else {
+            self.tasks.extend(slots);
         }
         Ok(())
     }
@@ -76,23 +83,21 @@ impl Changes {
     }
 
     /// Gives back the tasks that exist.
-    pub fn save(self, ledger: &mut Ledger) -> Result<Vec<Task>> {
-        let mut tasks = Vec::with_capacity(self.tasks.len());
-        for slot in self.tasks.into_values() {
-            if let Some(stored_end) = slot.stored_end {
-                ledger.touched.task(stored_end);
-            }
-            if slot.task.requests > 0 {
-                if slot.stored_end != Some(slot.task.ended_at) {
-                    ledger.touched.task(slot.task.ended_at);
-                }
-                tasks.push(slot.task);
-            } else if slot.stored_end.is_some() {
-                ledger.sql.execute("DELETE FROM tasks WHERE id = ?1 AND tenant = ?2", &key_columns(&slot.task.key))?;
+    pub fn save(self, ledger: &mut Ledger) -> Result<impl Iterator<Item = Task> + use<>> {
+        let (mut new, mut changed) = (Vec::new(), Vec::new());
+        for Slot { task, stored_end } in self.tasks.values().map(AsRef::as_ref) {
+            let end = (task.requests > 0).then_some(task.ended_at);
+            let moved_from = stored_end.filter(|_| *stored_end != end);
+            end.into_iter().chain(moved_from).for_each(|at| ledger.touched.task(at));
+            match (stored_end, end) {
+                (None, Some(_)) => new.push(task),
+                (Some(_), Some(_)) => changed.push(task),
+                (Some(_), None) => ledger.delete_task(&task.key)?,
+                (None, None) => {}
             }
         }
-        ledger.put_tasks(&tasks)?;
-        Ok(tasks)
+        ledger.put_tasks(&new, &changed)?;
+        Ok(self.tasks.into_values().map(|slot| slot.task).filter(|task| task.requests > 0))
     }
 }
 

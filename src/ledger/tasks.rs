@@ -95,13 +95,18 @@ impl Ledger {
         Ok(joined.map(|record| (alias(&record), task::key_of(&record))).collect())
     }
 
-    pub(super) fn put_tasks<'a>(&mut self, tasks: impl IntoIterator<Item = &'a Task>) -> Result<()> {
-        let row = |task: &'a Task| {
+    pub(super) fn delete_task(&mut self, key: &TaskKey) -> Result<()> {
+        self.sql.execute("DELETE FROM tasks WHERE id = ?1 AND tenant = ?2", &key_columns(key)).map(drop)
+    }
+
+    pub(super) fn put_tasks<'a>(&mut self, new: &[&'a Task], changed: &[&'a Task]) -> Result<()> {
+        let row = |&task: &&'a Task| {
             let [id, tenant] = key_columns(&task.key);
             [id, tenant, task.ended_at.into(), task.due_at.into(), codec::encode(task).into()]
         };
         let update = "ON CONFLICT (id, tenant) DO UPDATE SET ended_at = excluded.ended_at, due_at = excluded.due_at, \
             body = excluded.body";
-        self.sql.insert("tasks", update, &tasks.into_iter().map(row).collect::<Vec<_>>())
+        self.sql.insert("tasks", "", &new.iter().map(row).collect::<Vec<_>>())?;
+        self.sql.insert("tasks", update, &changed.iter().map(row).collect::<Vec<_>>())
     }
 }

@@ -101,11 +101,11 @@ impl Ledger {
         let result = self.rehearse(|ledger| {
             let mut changes = Changes::default();
             ledger.store(&[record], &mut changes, Timestamp::MAX, &mut Events::default())?;
-            changes.save(ledger)
+            changes.save(ledger).map(drop)
         });
         match result {
             Err(error) if SqlError::is_bad_data(&error) => Ok(true),
-            result => result.map(|_| false),
+            result => result.map(|()| false),
         }
     }
 
@@ -151,8 +151,8 @@ impl Ledger {
             task.take_news()
         };
         let news: Vec<_> = changes.tasks().map(review).collect();
-        let tasks = changes.save(self)?.into_iter();
-        events.tasks = tasks.zip(news).filter_map(|(task, news)| Some((task, news?))).collect();
+        events.tasks.reserve(news.len());
+        events.tasks.extend(changes.save(self)?.zip(news).filter_map(|(task, news)| Some((task, news?))));
 
         let waiting = "SELECT 1 WHERE EXISTS (SELECT 1 FROM undecided) OR EXISTS (SELECT 1 FROM unshared)";
         events.is_awaited |= others.is_some() || self.sql.int(waiting, &[])?.is_some();

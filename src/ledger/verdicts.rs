@@ -27,7 +27,7 @@ impl Ledger {
                 for task in changes.tasks().filter(|task| !task.undecided) {
                     (task.settled, task.due_at) = (true, Some(Timestamp::UNIX_EPOCH));
                 }
-                changes.save(ledger)?;
+                changes.save(ledger).map(drop)?;
             }
             Ok(matched)
         })

@@ -59,7 +59,7 @@ impl Ledger {
                 let pairs = minutes.reshare(ledger, &mut changes, start, Counters::Ignore)?;
                 pairs.iter().for_each(|(before, after)| changed(before, after));
                 minutes.save(ledger)?;
-                changes.save(ledger)?;
+                changes.save(ledger).map(drop)?;
             }
             Ok(())
         })

@@ -76,7 +76,8 @@ impl Driver for Sqlite {
     }
 
     fn insert(&mut self, into: &str, on_conflict: &str, width: usize, values: &[Value]) -> Result<()> {
-        let statement = insert_statement(into, on_conflict, width, 1);
+        // A failure undoes the whole transaction, so SQLite need not keep a journal to undo the statement alone.
+        let statement = insert_statement(into, on_conflict, width, 1).replacen("INSERT", "INSERT OR FAIL", 1);
         let mut statement = self.connection.prepare_cached(&statement).map_err(explain)?;
         for row in values.chunks(width) {
             bind(&mut statement, row)?;

@@ -95,6 +95,15 @@ fn a_record_comes_back_as_it_was_stored() {
 }
 
 #[test]
+fn every_field_of_a_record_in_format_1_is_read_as_it_was_written() {
+    let spooled = include_bytes!("../../../tests/fixtures/ledgers/format-1.entry");
+    let batch = Batch { run: 1, number: 2, cut_at: at(2000), records: vec![full_record()], ..Batch::default() };
+    let mut read = Vec::new();
+    Batch::read_spool_entry(&mut read, spooled).unwrap();
+    assert_eq!(read, [batch]);
+}
+
+#[test]
 fn a_body_that_is_cut_short_or_has_unknown_fields_is_an_error() {
     let body = codec::encode(&full_record());
     assert!((0..body.len()).all(|length| codec::decode::<Record>(&body[..length]).is_err()));
