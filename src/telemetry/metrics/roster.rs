@@ -5,7 +5,7 @@
 
 use std::{
     borrow::Borrow,
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     hash::{BuildHasher, Hash},
     sync::{
         Arc,
@@ -32,7 +32,8 @@ pub enum Claim {
 }
 
 pub struct Roster<K, V> {
-    admitted: ArcSwap<HashMap<K, V>>,
+    /// Small enough that comparing keys is quicker than hashing them safely.
+    admitted: ArcSwap<BTreeMap<K, V>>,
     places: AtomicUsize,
     /// Reserved keys take no place.
     taken: AtomicUsize,
@@ -42,7 +43,7 @@ pub struct Roster<K, V> {
     applicants: Mutex<HashMap<u64, u32>>,
 }
 
-impl<K: Clone + Eq + Hash, V: Clone> Default for Roster<K, V> {
+impl<K: Clone + Ord + Hash, V: Clone> Default for Roster<K, V> {
     fn default() -> Self {
         Self {
             admitted: ArcSwap::default(),
@@ -54,7 +55,7 @@ impl<K: Clone + Eq + Hash, V: Clone> Default for Roster<K, V> {
     }
 }
 
-impl<K: Clone + Eq + Hash, V: Clone> Roster<K, V> {
+impl<K: Clone + Ord + Hash, V: Clone> Roster<K, V> {
     /// Keys that have a place keep it.
     pub fn set_places(&self, places: usize) {
         self.places.store(places, Relaxed);
@@ -65,7 +66,7 @@ impl<K: Clone + Eq + Hash, V: Clone> Roster<K, V> {
     pub fn seat<Q>(&self, key: &Q, claim: Claim, make: impl FnOnce(usize) -> V) -> Option<V>
     where
         K: Borrow<Q>,
-        Q: Eq + Hash + ToOwned<Owned = K> + ?Sized,
+        Q: Ord + Hash + ToOwned<Owned = K> + ?Sized,
     {
         if let Some(value) = self.admitted.load().get(key) {
             return Some(value.clone());
@@ -97,7 +98,7 @@ impl<K: Clone + Eq + Hash, V: Clone> Roster<K, V> {
     pub fn reserve<Q>(&self, key: &Q, make: impl FnOnce(usize) -> V) -> V
     where
         K: Borrow<Q>,
-        Q: Eq + Hash + ToOwned<Owned = K> + ?Sized,
+        Q: Ord + Hash + ToOwned<Owned = K> + ?Sized,
     {
         if let Some(value) = self.admitted.load().get(key) {
             return value.clone();
@@ -106,19 +107,12 @@ impl<K: Clone + Eq + Hash, V: Clone> Roster<K, V> {
         self.admit(key, make)
     }
 
-    /// In the order of their keys.
-    pub fn entries(&self) -> Vec<(K, V)>
-    where
-        K: Ord,
-    {
-        let mut entries: Vec<_> =
-            self.admitted.load().iter().map(|(key, value)| (key.clone(), value.clone())).collect();
-        entries.sort_unstable_by(|one, other| one.0.cmp(&other.0));
-        entries
+    pub fn entries(&self) -> BTreeMap<K, V> {
+        BTreeMap::clone(&self.admitted.load())
     }
 
     fn admit<Q: ToOwned<Owned = K> + ?Sized>(&self, key: &Q, make: impl FnOnce(usize) -> V) -> V {
-        let mut table = HashMap::clone(&self.admitted.load());
+        let mut table = self.entries();
         let count = table.len();
         let value = table.entry(key.to_owned()).or_insert_with(|| make(count)).clone();
         self.admitted.store(Arc::new(table));
@@ -138,7 +132,7 @@ impl<K: Clone + Eq + Hash, V: Clone> Roster<K, V> {
     }
 }
 
-impl<K: Clone + Eq + Hash, V: Default> Roster<K, Arc<V>> {
+impl<K: Clone + Ord + Hash, V: Default> Roster<K, Arc<V>> {
     /// The value of `key`, or that of `overflow` where it gets no place.
     pub fn seat_or(&self, key: K, claim: Claim, overflow: K) -> Arc<V> {
         self.seat(&key, claim, |_| Arc::default()).unwrap_or_else(|| self.reserve(&overflow, |_| Arc::default()))
