@@ -58,9 +58,7 @@ fn read_backend(name: &str, table: &Table) -> Backend {
     backend.metrics_url = table.read("metrics_url", |url| url.parsed("http://127.0.0.1:8000/metrics", parse_http_url));
     table.set("metrics_interval", &mut backend.metrics_interval, Value::duration);
 
-    if read_credentials(table, &mut backend) || has_key_in_query(&backend.url) {
-        table.value.reading.key_holders.borrow_mut().push(name.into());
-    }
+    backend.has_key = read_credentials(table, &mut backend) || has_key_in_query(&backend.url);
     backend
 }
 

@@ -112,6 +112,8 @@ pub struct Backend {
     pub api_key_header: Option<HeaderName>,
     /// Values are marked sensitive.
     pub headers: Vec<(HeaderName, HeaderValue)>,
+    /// It adds a secret of its own to requests: `api_key`, one of `headers`, or a parameter of `url`.
+    pub has_key: bool,
     pub ca_file: Option<PathBuf>,
     /// `discover = "dns"`.
     pub discover_dns: bool,
@@ -283,6 +285,7 @@ impl Backend {
             api_key: None,
             api_key_header: None,
             headers: vec![],
+            has_key: false,
             ca_file: None,
             discover_dns: false,
             discover_interval: Duration::from_secs(5),

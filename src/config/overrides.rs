@@ -22,11 +22,7 @@ pub fn backends(sources: &Sources, reading: &Reading) -> Option<Vec<Backend>> {
     };
     let mut backends = vec![];
     for text in given {
-        let backend = checked(reading, origin, parse_backend(&text, &backends));
-        if let Some(backend) = backend.as_ref().filter(|backend| has_key_in_query(&backend.url)) {
-            reading.key_holders.borrow_mut().push(backend.name.clone());
-        }
-        backends.extend(backend);
+        backends.extend(checked(reading, origin, parse_backend(&text, &backends)));
     }
     Some(backends)
 }
@@ -44,7 +40,7 @@ fn parse_backend(text: &str, earlier: &[Backend]) -> Result<Backend, String> {
             (std::iter::once(host.clone()).chain(numbered).find(|name| !is_taken(name)).unwrap_or_default(), url)
         }
     };
-    Ok(Backend { provider: provider::infer(&url), ..Backend::new(name, url) })
+    Ok(Backend { provider: provider::infer(&url), has_key: has_key_in_query(&url), ..Backend::new(name, url) })
 }
 
 pub fn apply(config: &mut Config, sources: &Sources, reading: &Reading) {

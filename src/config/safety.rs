@@ -20,13 +20,13 @@ pub fn check(config: &Config, reading: &Reading) {
     if !is_loopback(config.listen)
         && config.tenants.is_empty()
         && !config.allow_anonymous
-        && let Some(holder) = reading.key_holders.borrow().first()
+        && let Some(holder) = config.backends.iter().find(|backend| backend.has_key)
     {
         let message = format!(
             "anyone who reaches {} could spend the key of backend {}; \
              add [tenants], or set `allow_anonymous = true` if something else guards the proxy",
             config.listen,
-            quoted(holder)
+            quoted(&holder.name)
         );
         problems.add(reading.listen_at.get(), message);
     }

@@ -29,8 +29,6 @@ pub struct Reading<'a> {
     pub listen_at: Cell<Option<usize>>,
     pub admin_listen_at: Cell<Option<usize>>,
     pub names_admin_token: Cell<bool>,
-    /// Backends that add a credential to requests, whether or not it could be looked up.
-    pub key_holders: RefCell<Vec<String>>,
     folder: &'a Path,
 }
 
@@ -43,7 +41,6 @@ impl<'a> Reading<'a> {
             listen_at: None.into(),
             admin_listen_at: None.into(),
             names_admin_token: false.into(),
-            key_holders: RefCell::default(),
             folder: path.parent().unwrap_or(Path::new("")),
         }
     }

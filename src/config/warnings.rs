@@ -51,7 +51,7 @@ impl Config {
                 "has no price, so it is `unpriced` unless it reports costs; add `hourly_usd`, `provider` or [prices]",
             ),
             (!self.routes.is_empty() && !self.routes.iter().any(uses), "is in no route, so it gets no requests"),
-            (is_plain && !is_local && backend.api_key.is_some(), "gets its key unencrypted; use an https:// URL"),
+            (is_plain && !is_local && backend.has_key, "gets its key unencrypted; use an https:// URL"),
             (is_plain && backend.ca_file.is_some(), "has a `ca_file`, but its URL is not https://"),
         ];
         checks.into_iter().filter_map(|(applies, warning)| applies.then_some(warning))

@@ -27,7 +27,9 @@ class Postgres:
     """It runs inside a `with` block. Its certificate is for `localhost`, and `ca_file` signed it."""
 
     def __init__(self) -> None:
-        self.scratch = tempfile.TemporaryDirectory()
+        # Each database is thousands of small files, which are much quicker to make and remove in memory.
+        in_memory = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 2 << 30
+        self.scratch = tempfile.TemporaryDirectory(dir="/dev/shm" if in_memory else None)
         self.folder, self.port, self.databases = Path(self.scratch.name), free_port(), 0
         self.ca_file = self.folder / "ca.crt"
         # The server refuses to run as root.
@@ -47,6 +49,8 @@ class Postgres:
         # No test cuts the power, and a sync of every file makes starting slow.
         settings += "fsync = off\n"
         (self.folder / "data/postgresql.auto.conf").write_text(settings)
+        rules = self.folder / "data/pg_hba.conf"
+        rules.write_text("host all quick 127.0.0.1/32 md5\n" + rules.read_text())
         self.start()
         return self
 
@@ -79,6 +83,12 @@ class Postgres:
         return self.run(
             program("psql"), url, "--no-psqlrc", "--tuples-only", "--no-align", "--command", statement
         ).strip()
+
+    def quick_url(self, url: str) -> str:
+        """For hundreds of connections: SCRAM and TLS are slow in a debug build."""
+        role = f"CREATE ROLE quick LOGIN SUPERUSER PASSWORD '{PASSWORD}'"
+        self.sql(url, f"SET password_encryption = md5; {role}")
+        return url.replace("//gauge:", "//quick:") + "?sslmode=disable"
 
     def new_database(self) -> str:
         """The URL of an empty one."""

@@ -20,7 +20,7 @@ fn exports_agree_with_the_api_and_attempts_can_be_matched_to_an_invoice() {
     let record = gauge.record(&gauge.ask(Request::chat("big").header("x-task-id", "a")));
     gauge.ask(Request::verdict("a", "failure"));
     assert_eq!(exported(&gauge.setup, &["tasks"]), [gauge.settled_task("a")]);
-    assert_eq!(exported(&gauge.setup, &["requests"]), [record.clone()]);
+    assert_eq!(exported(&gauge.setup, &["requests"]), std::slice::from_ref(&record));
 
     assert_eq!(exported(&gauge.setup, &["attempts"]).len(), 2);
     let hosted = exported(&gauge.setup, &["attempts", "--where", "backend=hosted"]);
