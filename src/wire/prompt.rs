@@ -1,8 +1,10 @@
 //! What is kept of a prompt: a keyed hash and a guess at its size.
 
+use smallvec::SmallVec;
+
 use super::{
     estimate::Weight,
-    json::{Json, Text},
+    json::{Json, Text, span},
 };
 use crate::record::{Api, Digest};
 
@@ -23,38 +25,61 @@ pub struct Prompt {
 }
 
 pub fn digest(api: Api, body: &[u8], key: &[u8; 32]) -> Prompt {
+    Prompt { hash: hashes(api, body, key, b"").0, estimated_tokens: estimate(api, body) }
+}
+
+/// The turns, what comes before them, and the tools in both their spellings.
+fn parts(api: Api, body: &[u8]) -> [Json<'_>; 4] {
     let (turns, preamble) = match api {
         Api::Chat | Api::Messages => ("messages", "system"),
         Api::Responses => ("input", "instructions"),
         Api::Completions => ("prompt", "suffix"),
         Api::Embeddings => ("input", "instruction"),
     };
-    let parts = Json::unchecked(body).pick([turns, preamble, "tools", "functions"]);
-    if parts.iter().all(|part| part.is_null()) {
-        return Prompt::default();
+    Json::unchecked(body).pick([turns, preamble, "tools", "functions"]).map(|part| part.or(Json::default()))
+}
+
+/// A hash of the messages, instructions and tools as they were written, if there are any; and a hash of the whole body
+/// with `context`. Each byte is hashed once.
+pub fn hashes(api: Api, body: &[u8], key: &[u8; 32], context: &[u8]) -> (Option<Digest>, Digest) {
+    let finish = |hasher: &blake3::Hasher| {
+        let hash = hasher.finalize();
+        Digest(std::array::from_fn(|index| hash.as_bytes()[index]))
+    };
+    let (parts, mut hasher) = (parts(api, body), blake3::Hasher::new_keyed(key));
+    let mut spans = SmallVec::<[_; 4]>::new();
+    for (part, tag) in parts.iter().zip(0_u8..).filter(|(part, _)| part.is_present()) {
+        // No JSON holds the bytes 0 to 3.
+        hasher.update(part.raw()).update(&[tag]);
+        spans.push(span(body, part.raw()));
     }
-    let [turns, preamble, tools, functions] = parts;
-    let mut weight = Weight::of(Text(tools.or(functions).or(Json::default()).raw()));
+    let prompt = (!spans.is_empty()).then(|| finish(&hasher));
+
+    let mut head = SmallVec::<[u8; 256]>::from_slice(&prompt.map_or([0; 16], |prompt| prompt.0));
+    head.extend_from_slice(&(context.len() as u64).to_le_bytes());
+    head.extend_from_slice(context);
+    hasher.reset().update(&head);
+    spans.sort_unstable_by_key(|span| span.start);
+    let mut done = 0;
+    for span in spans {
+        hasher.update(&body[done..span.start]);
+        done = span.end;
+    }
+    (prompt, finish(hasher.update(&body[done..])))
+}
+
+/// The tokens of the prompt's text. Images, audio and files count as nothing.
+pub fn estimate(api: Api, body: &[u8]) -> u64 {
+    let [turns, preamble, tools, functions] = parts(api, body);
+    let mut weight = Weight::of(Text(tools.or(functions).raw()));
     if matches!(api, Api::Completions | Api::Embeddings) {
         weight += weigh(turns, true, 0) + weigh(preamble, true, 0);
-    } else {
+    } else if turns.or(preamble).is_present() {
         let single = [preamble, if turns.is_array() { Json::default() } else { turns }];
         let messages = turns.elements().chain(single).filter(|message| !message.is_null());
         weight += messages.map(|message| MESSAGE_OVERHEAD + weigh(message, true, 0)).sum::<Weight>() + ANSWER_OVERHEAD;
     }
-    Prompt { hash: Some(hash(&parts, key)), estimated_tokens: weight.rounded_up() }
-}
-
-fn hash(parts: &[Json], key: &[u8; 32]) -> Digest {
-    let mut hasher = blake3::Hasher::new_keyed(key);
-    for part in parts {
-        // No JSON holds a NUL.
-        hasher.update(part.or(Json::default()).raw()).update(b"\0");
-    }
-    Digest(std::array::from_fn({
-        let hash = hasher.finalize();
-        move |index| hash.as_bytes()[index]
-    }))
+    weight.rounded_up()
 }
 
 /// `is_text` says that the model reads the value as text even if it looks like base64.

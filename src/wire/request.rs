@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::json::{Json, span};
+use super::json::{Json, has_valid_escapes, span};
 use crate::record::Sampling;
 
 /// In a longer body the escapes inside strings go unchecked, since every request waits for the scan.
@@ -25,8 +25,7 @@ pub struct Request {
 
 /// `None` if the body is not a JSON object.
 pub fn scan(body: &[u8]) -> Option<Request> {
-    let object = if body.len() <= MAX_FULLY_CHECKED { Json::parse(body).ok()? } else { Json::unchecked(body) };
-    let mut members = object.members();
+    let mut members = Json::unchecked(body).members();
     #[rustfmt::skip]
     let [
         model, stream, stream_options, max_tokens, max_completion_tokens, max_output_tokens,
@@ -35,8 +34,10 @@ pub fn scan(body: &[u8]) -> Option<Request> {
         "model", "stream", "stream_options", "max_tokens", "max_completion_tokens", "max_output_tokens",
         "temperature", "top_p", "n", "n_cmpl", "reasoning_effort", "reasoning", "output_config",
     ]);
-    let rest = members.rest().filter(|rest| rest[1..].iter().all(|byte| b" \n\r\t".contains(byte)))?;
-    let closing_brace = span(body, rest).start;
+    let closing_brace = span(body, members.closing()?).start;
+    if body.len() <= MAX_FULLY_CHECKED && !has_valid_escapes(body) {
+        return None;
+    }
     Some(Request {
         model: model.label(),
         stream: stream.is_true(),

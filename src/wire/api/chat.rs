@@ -2,14 +2,14 @@
 
 use super::Event;
 use crate::wire::{
-    json::Json,
+    json::{Json, Members},
     tally::{Part, Tally},
     template::Plain,
     tool_calls::CallKey,
 };
 
 /// A chunk of a stream, or a whole body.
-pub fn read<'a>(chunk: Json<'a>, tally: &mut Tally) -> Event<'a> {
+pub fn read<'a>(chunk: &mut Members<'a>, tally: &mut Tally) -> Event<'a> {
     #[rustfmt::skip]
     let [id, object, created, model, choices, usage, service_tier, obfuscation, timings, x_groq, error] = chunk.pick([
         "id", "object", "created", "model", "choices", "usage", "service_tier", "obfuscation", "timings", "x_groq", "error",

@@ -1,12 +1,15 @@
 //! OpenAI's embeddings.
 
-use crate::wire::{json::Json, tally::Tally};
+use crate::wire::{
+    json::{Json, Members},
+    tally::Tally,
+};
 
-pub fn read(body: Json, tally: &mut Tally) {
+pub fn read(body: &mut Members, tally: &mut Tally) {
     let [id, model, usage, error] = body.pick(["id", "model", "usage", "error"]);
     tally.identify(id, model, Json::default());
     tally.failed |= error.is_truthy();
-    tally.recognised |= body.is_object() || body.is_array();
+    tally.recognised = true;
     if !tally.failed {
         tally.answered = true;
         tally.report.read_embeddings(usage);

@@ -2,7 +2,7 @@
 
 use super::Event;
 use crate::wire::{
-    json::Json,
+    json::{Json, Members},
     tally::{Part, Tally},
     template::Plain,
     tool_calls::CallKey,
@@ -16,7 +16,7 @@ pub fn read_event<'a>(event: Json<'a>, tally: &mut Tally) -> Event<'a> {
         b"content_block_delta" => return read_delta(delta, index, tally),
         b"content_block_start" => read_block(content_block, false, tally),
         b"message_start" => {
-            read_body(message, tally);
+            read_body(&mut message.members(), tally);
             // The opening output count is a placeholder.
             tally.counts_are_current = false;
         }
@@ -34,7 +34,7 @@ pub fn read_event<'a>(event: Json<'a>, tally: &mut Tally) -> Event<'a> {
     Event::Other
 }
 
-pub fn read_body(message: Json, tally: &mut Tally) {
+pub fn read_body(message: &mut Members, tally: &mut Tally) {
     let [id, model, content, stop_reason, usage, error] =
         message.pick(["id", "model", "content", "stop_reason", "usage", "error"]);
     tally.identify(id, model, Json::default());

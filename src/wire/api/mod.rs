@@ -5,7 +5,11 @@ mod embeddings;
 mod messages;
 mod responses;
 
-use super::{json::Json, tally::Tally, template::Plain};
+use super::{
+    json::{Json, Members},
+    tally::Tally,
+    template::Plain,
+};
 use crate::record::Api;
 
 /// What else the reader must know of an event.
@@ -19,25 +23,22 @@ pub enum Event<'a> {
 
 pub fn read_event<'a>(api: Api, event: Json<'a>, tally: &mut Tally) -> Event<'a> {
     match api {
-        Api::Chat | Api::Completions => chat::read(event, tally),
+        Api::Chat | Api::Completions => chat::read(&mut event.members(), tally),
         Api::Responses => responses::read_event(event, tally),
         Api::Messages => messages::read_event(event, tally),
         Api::Embeddings => {
-            embeddings::read(event, tally);
+            embeddings::read(&mut event.members(), tally);
             Event::Other
         }
     }
 }
 
 /// A response that is not streamed.
-pub fn read_body(api: Api, body: Json, tally: &mut Tally) {
+pub fn read_body(api: Api, body: &mut Members, tally: &mut Tally) {
     match api {
         Api::Chat | Api::Completions => _ = chat::read(body, tally),
         Api::Responses => responses::read_body(body, tally),
         Api::Messages => messages::read_body(body, tally),
         Api::Embeddings => embeddings::read(body, tally),
     }
-    // Gemini wraps its errors in an array.
-    tally.failed |= body.elements().next().is_some_and(|first| first.get("error").is_truthy());
-    (tally.terminal, tally.counts_are_closing) = (true, true);
 }

@@ -4,7 +4,7 @@ use super::Event;
 use crate::{
     record::Outcome,
     wire::{
-        json::Json,
+        json::{Json, Members},
         tally::{Part, Tally, outcome_of},
         template::Plain,
         tool_calls::CallKey,
@@ -58,7 +58,7 @@ fn read_other(kind: &[u8], [delta, item, response, timings]: [Json; 4], tally: &
             // What the last event repeats is looked at only where no delta showed it, and is no token event.
             let tokens = tally.tokens.len();
             tally.report.read_timings(timings);
-            read_response(response, &String::from_utf8_lossy(kind), tally);
+            read_response(&mut response.members(), &String::from_utf8_lossy(kind), tally);
             tally.tokens.truncate(tokens);
             tally.terminal = true;
         }
@@ -66,12 +66,12 @@ fn read_other(kind: &[u8], [delta, item, response, timings]: [Json; 4], tally: &
     }
 }
 
-pub fn read_body(response: Json, tally: &mut Tally) {
+pub fn read_body(response: &mut Members, tally: &mut Tally) {
     read_response(response, "", tally);
 }
 
 /// vLLM ends with `response.completed` whatever the status, so the worse of the two counts.
-fn read_response(response: Json, event: &str, tally: &mut Tally) {
+fn read_response(response: &mut Members, event: &str, tally: &mut Tally) {
     let [id, model, service_tier, status, incomplete_details, output, usage, error] =
         response.pick(["id", "model", "service_tier", "status", "incomplete_details", "output", "usage", "error"]);
     tally.identify(id, model, service_tier);

@@ -10,7 +10,7 @@ use std::{borrow::Cow, ops::Range};
 use serde::de::IgnoredAny;
 
 pub use self::document::{Document, MAX_WHOLE};
-use self::skip::{MAX_DEPTH, skip_spaces, string_end, value_end};
+use self::skip::{has_only_common_escapes, quoted, skip_spaces, value_end};
 
 /// The most bytes that are kept of a name or an id.
 const MAX_LABEL: usize = 256;
@@ -31,15 +31,14 @@ pub enum Invalid {
 pub struct Text<'a>(pub &'a [u8]);
 
 impl<'a> Json<'a> {
-    /// serde_json is the judge of what is valid, except that strings need not be UTF-8.
+    /// Valid JSON, except that strings need not be UTF-8 and depth is limited.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Invalid> {
-        let value = bytes.trim_ascii();
-        let may_be_deep = value.len() > MAX_DEPTH && memchr::memchr2_iter(b'[', b'{', value).nth(MAX_DEPTH).is_some();
-        match serde_json::from_slice::<IgnoredAny>(bytes) {
-            Ok(_) if may_be_deep && value_end(value, 0).is_none() => Err(Invalid::Malformed),
-            Ok(_) => Ok(Self(value)),
-            Err(error) if error.is_eof() => Err(Invalid::Cut),
-            Err(_) => Err(Invalid::Malformed),
+        let start = skip_spaces(bytes, 0);
+        let end = value_end(bytes, start).filter(|&end| skip_spaces(bytes, end) == bytes.len());
+        match end {
+            Some(end) if has_valid_escapes(bytes) => Ok(Self(&bytes[start..end])),
+            _ if serde_json::from_slice::<IgnoredAny>(bytes).is_err_and(|error| error.is_eof()) => Err(Invalid::Cut),
+            _ => Err(Invalid::Malformed),
         }
     }
 
@@ -96,11 +95,15 @@ impl<'a> Json<'a> {
     /// A string that is not empty, made fit for a record: short, and without control characters.
     pub fn label(self) -> Option<String> {
         let raw = self.text().0;
+        if raw.len() <= MAX_LABEL
+            && raw.iter().fold(true, |all, &byte| all & (b' '..=b'~').contains(&byte) & (byte != b'\\'))
+        {
+            return str::from_utf8(raw).ok().filter(|text| !text.is_empty()).map(str::to_owned);
+        }
         let decoded = Text(&raw[..raw.len().min(6 * MAX_LABEL)]).decode();
         let text = String::from_utf8_lossy(&decoded);
         let short = &text[..text.floor_char_boundary(MAX_LABEL)];
-        let is_plain = !short.contains(char::is_control);
-        (!short.is_empty()).then(|| if is_plain { short.to_owned() } else { short.replace(char::is_control, "?") })
+        (!short.is_empty()).then(|| short.replace(char::is_control, "?"))
     }
 
     pub fn number(self) -> Option<f64> {
@@ -110,17 +113,22 @@ impl<'a> Json<'a> {
 
     /// A whole number from 0 to `u32::MAX`, however it is spelt.
     pub fn whole(self) -> Option<u32> {
+        if (1..10).contains(&self.0.len()) && self.0.iter().all(u8::is_ascii_digit) {
+            return Some(self.0.iter().fold(0, |number, digit| number * 10 + u32::from(digit - b'0')));
+        }
         let number = self.number()?;
         (f64::from(number as u32) == number).then_some(number as u32)
     }
 
+    #[inline]
     pub fn get(self, key: &str) -> Self {
         self.pick([key])[0]
     }
 
     /// The values of several keys, in one pass. Of a repeated key the last value counts.
+    #[inline(always)]
     pub fn pick<const N: usize>(self, keys: [&str; N]) -> [Self; N] {
-        self.members().pick(keys)
+        if self.is_object() { self.members().pick(keys) } else { [Self::default(); N] }
     }
 
     pub fn members(self) -> Members<'a> {
@@ -134,6 +142,11 @@ impl<'a> Json<'a> {
             items.value(start)
         })
     }
+}
+
+/// For a text that is valid in all else. serde_json judges where a glance does not settle it.
+pub fn has_valid_escapes(bytes: &[u8]) -> bool {
+    has_only_common_escapes(bytes) || serde_json::from_slice::<IgnoredAny>(bytes).is_ok()
 }
 
 /// Where `part` stands in `whole`, of which it must be a slice.
@@ -156,6 +169,7 @@ impl<'a> Items<'a> {
         Self { bytes, at: (bytes.first() == Some(&open)).then_some(1), close, closed_at: None }
     }
 
+    #[inline(always)]
     fn next_start(&mut self) -> Option<usize> {
         let after = self.at.take()?;
         let at = skip_spaces(self.bytes, after);
@@ -179,10 +193,12 @@ impl<'a> Items<'a> {
 pub struct Members<'a>(Items<'a>);
 
 impl<'a> Members<'a> {
+    /// Inlined, so that the keys are constants to compare with.
+    #[inline(always)]
     pub fn pick<const N: usize>(&mut self, keys: [&str; N]) -> [Json<'a>; N] {
         let mut values = [Json::default(); N];
-        for (key, value) in self {
-            let key = key.decode();
+        while let Some((key, may_be_escaped, value)) = self.next_member() {
+            let key = if may_be_escaped { key.decode() } else { Cow::Borrowed(key.0) };
             if let Some(index) = keys.iter().position(|wanted| wanted.as_bytes() == &*key) {
                 values[index] = value;
             }
@@ -190,9 +206,17 @@ impl<'a> Members<'a> {
         values
     }
 
-    /// Once all members are read: the text from the closing brace on, unless a fault came first.
-    pub fn rest(&self) -> Option<&'a [u8]> {
-        self.0.closed_at.map(|at| &self.0.bytes[at..])
+    fn next_member(&mut self) -> Option<(Text<'a>, bool, Json<'a>)> {
+        let (bytes, start) = (self.0.bytes, self.0.next_start()?);
+        let (key_end, may_be_escaped) = quoted(bytes, start)?;
+        let value = self.0.value(skip::colon_end(bytes, key_end)?)?;
+        Some((Text(&bytes[start + 1..key_end - 1]), may_be_escaped, value))
+    }
+
+    /// Once all members are read: the text from the closing brace on, unless there was a fault or more than space follows.
+    pub fn closing(&self) -> Option<&'a [u8]> {
+        let Items { bytes, closed_at, .. } = self.0;
+        closed_at.filter(|at| skip_spaces(bytes, at + 1) == bytes.len()).map(|at| &bytes[at..])
     }
 }
 
@@ -200,10 +224,7 @@ impl<'a> Iterator for Members<'a> {
     type Item = (Text<'a>, Json<'a>);
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (bytes, start) = (self.0.bytes, self.0.next_start()?);
-        let key_end = string_end(bytes, start)?;
-        let value = self.0.value(skip::colon_end(bytes, key_end)?)?;
-        Some((Text(&bytes[start + 1..key_end - 1]), value))
+        self.next_member().map(|(key, _, value)| (key, value))
     }
 }
 
@@ -213,8 +234,7 @@ impl<'a> Text<'a> {
     }
 
     pub fn decode(self) -> Cow<'a, [u8]> {
-        // Nearly all are short keys, for which a loop without a branch is quickest.
-        if !self.0.iter().fold(false, |found, &byte| found | (byte == b'\\')) {
+        if !self.0.contains(&b'\\') {
             return Cow::Borrowed(self.0);
         }
         let mut decoded = Vec::with_capacity(self.0.len());

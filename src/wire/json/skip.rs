@@ -4,14 +4,16 @@ pub const MAX_DEPTH: usize = u128::BITS as usize;
 
 const BLOCK: usize = 64;
 
+#[inline(always)]
 pub fn skip_spaces(bytes: &[u8], mut at: usize) -> usize {
-    while let Some(b' ' | b'\n' | b'\r' | b'\t') = bytes.get(at) {
+    while bytes.get(at).is_some_and(|&byte| byte <= b' ' && matches!(byte, b' ' | b'\n' | b'\r' | b'\t')) {
         at += 1;
     }
     at
 }
 
 /// From the end of a key to the start of its value.
+#[inline(always)]
 pub fn colon_end(bytes: &[u8], at: usize) -> Option<usize> {
     let at = skip_spaces(bytes, at);
     (*bytes.get(at)? == b':').then(|| skip_spaces(bytes, at + 1))
@@ -73,23 +75,55 @@ fn scalar_end(bytes: &[u8], start: usize) -> Option<usize> {
 }
 
 /// From an opening quote to just after the closing one.
+#[inline]
 pub fn string_end(bytes: &[u8], start: usize) -> Option<usize> {
+    quoted(bytes, start).map(|(end, _)| end)
+}
+
+/// Like `string_end`, and also says whether the string may hold an escape.
+#[inline(always)]
+pub fn quoted(bytes: &[u8], start: usize) -> Option<(usize, bool)> {
     if *bytes.get(start)? != b'"' {
         return None;
     }
-    let mut at = start + 1;
+    let (mut at, mut stop, mut is_plain) = (start + 1, start + BLOCK, true);
     loop {
-        let stop = at + BLOCK;
-        while at < stop {
-            match *bytes.get(at)? {
-                b'"' => return Some(at + 1),
-                b'\\' => at += 2,
-                ..b' ' => return None,
-                _ => at += 1,
+        if let Some(word) = bytes.get(at..at + 8) {
+            let ordinary = ordinary_bytes(u64::from_le_bytes(word.try_into().ok()?));
+            at += ordinary;
+            if ordinary == 8 && at < stop {
+                continue;
             }
         }
-        at = skip_blocks(bytes, at);
+        match *bytes.get(at)? {
+            b'"' => return Some((at + 1, !is_plain)),
+            b'\\' => (at, is_plain) = (at + 2, false),
+            ..b' ' => return None,
+            _ => at += 1,
+        }
+        if at >= stop {
+            (at, is_plain) = (skip_blocks(bytes, at), false);
+            stop = at + BLOCK;
+        }
     }
+}
+
+/// How many of eight bytes come before the first quote, backslash or control character.
+#[inline(always)]
+fn ordinary_bytes(word: u64) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit);
+    let (quotes, backslashes) = (word ^ (ONES * b'"' as u64), word ^ (ONES * b'\\' as u64));
+    let special = (below(quotes, 1) | below(backslashes, 1) | below(word, 0x20)) & !word & (ONES << 7);
+    special.trailing_zeros() as usize / 8
+}
+
+/// Every backslash is followed by a letter that makes it valid. False does not prove a fault.
+pub fn has_only_common_escapes(bytes: &[u8]) -> bool {
+    let is_common = |next: u8| (next == b'"') | (next == b'n') | (next == b'\\') | (next == b't');
+    let Some(first) = memchr::memchr(b'\\', bytes) else { return true };
+    let pairs = bytes[first..].iter().zip(&bytes[first + 1..]);
+    pairs.fold(true, |all, (&byte, &next)| all & ((byte != b'\\') | is_common(next)))
 }
 
 /// Passes over blocks in which the string cannot end. Neither `start` nor the result is inside an escape.

@@ -23,6 +23,9 @@ fn to_value(bytes: &[u8]) -> Option<Value> {
 
 /// Looking into a text in place gives what parsing it gives.
 pub fn json_view_equals_serde(bytes: &[u8]) {
+    let is_valid = serde_json::from_slice::<serde::de::IgnoredAny>(bytes).is_ok();
+    let may_be_too_deep = bytes.iter().filter(|byte| b"[{".contains(byte)).count() > 128;
+    assert!(Json::parse(bytes).is_ok() == is_valid || (is_valid && may_be_too_deep));
     if let Some(value) = to_value(bytes) {
         assert_same(Json::parse(bytes).unwrap(), &value);
     }

@@ -24,7 +24,9 @@ pub fn scan_and_edit_equal_serde(body: &[u8]) {
         }
     }
     for &api in Api::ALL {
-        assert!(prompt::digest(api, body, &[0; 32]).estimated_tokens <= 4 * body.len() as u64 + 4);
+        assert!(prompt::estimate(api, body) <= 4 * body.len() as u64 + 4);
+        let fingerprint = |body| prompt::hashes(api, body, &[0; 32], b"").1;
+        assert!(body.is_empty() || fingerprint(body) != fingerprint(&body[1..]));
     }
 }
 

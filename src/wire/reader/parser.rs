@@ -4,7 +4,7 @@ use crate::{
     record::Api,
     wire::{
         api::{self, Event},
-        json::{Document, Invalid, Json},
+        json::{Document, Invalid, Json, has_valid_escapes},
         reading::{End, Extent},
         sse::{Frame, Framer, Kind},
         tally::Tally,
@@ -61,16 +61,25 @@ impl Parser {
     }
 
     fn read_body(&mut self, end: End) -> Extent {
-        let text = self.body.text().map(|text| text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text));
-        match text.map_or(Err(Invalid::Malformed), Json::parse) {
-            Ok(body) => {
-                self.tally.is_abridged = self.body.is_abridged();
-                self.tally.has_bad_encoding |= str::from_utf8(body.raw()).is_err();
-                api::read_body(self.api, body, &mut self.tally);
-                return Extent::WholeBody;
-            }
-            Err(Invalid::Cut) => self.tally.has_loss |= end == End::Clean && self.body.is_abridged(),
-            Err(Invalid::Malformed) => self.tally.has_loss = true,
+        let Some(text) = self.body.text().map(|text| text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text)) else {
+            self.tally.has_loss = true;
+            return Extent::Nothing;
+        };
+        // Reading an object also checks it, which saves a pass. What a bad one said is thrown away.
+        let mut members = Json::unchecked(text).members();
+        self.tally.is_abridged = self.body.is_abridged();
+        api::read_body(self.api, &mut members, &mut self.tally);
+        if members.closing().is_some() && has_valid_escapes(text) {
+            (self.tally.terminal, self.tally.counts_are_closing) = (true, true);
+            self.tally.has_bad_encoding |= !text.is_ascii() && str::from_utf8(text).is_err();
+            return Extent::WholeBody;
+        }
+        self.tally = Tally::default();
+        match Json::parse(text) {
+            // Gemini wraps its errors in an array.
+            Ok(other) if other.elements().any(|first| first.get("error").is_truthy()) => self.tally.failed = true,
+            Err(Invalid::Cut) => self.tally.has_loss = end == End::Clean && self.body.is_abridged(),
+            _ => self.tally.has_loss = true,
         }
         Extent::Nothing
     }

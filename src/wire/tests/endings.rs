@@ -68,6 +68,9 @@ fn a_body_counts_once_it_is_whole() {
     assert_outcomes(whole, body, "ok ok ok ok timeout");
     assert_outcomes(whole, &body[..30], "truncated truncated cancelled interrupted timeout");
     assert_outcomes(whole, "<html>", "unmeasured truncated cancelled interrupted timeout");
+    assert_outcomes(whole, &format!("{body}]"), "unmeasured truncated cancelled interrupted timeout");
+    assert_outcomes(whole, &body.replace("Low", r"\q"), "unmeasured truncated cancelled interrupted timeout");
+    assert_outcomes(whole, r#"[{"error":"no"}]"#, "stream_error stream_error stream_error stream_error timeout");
     assert_outcomes(whole, "{}", "unmeasured unmeasured unmeasured unmeasured timeout");
     let usage = attempt(read(Setting { expect: whole, end: End::ClientLeft }, "")).usage;
     assert_eq!((usage.input, usage.output), (Some(ESTIMATED_INPUT), None));

@@ -1,4 +1,4 @@
-//! The scan, the edit and the digest of a request.
+//! The scan, the edit, the hashes and the estimate of a request.
 
 use bytes::Bytes;
 
@@ -13,8 +13,8 @@ fn edited(body: &'static str, model: Option<&str>, ask_for_usage: bool) -> Strin
     String::from_utf8(pieces.concat()).unwrap()
 }
 
-fn digest(api: Api, body: Value) -> prompt::Prompt {
-    prompt::digest(api, body.to_string().as_bytes(), &[1; 32])
+fn estimate(api: Api, body: Value) -> u64 {
+    prompt::estimate(api, body.to_string().as_bytes())
 }
 
 #[test]
@@ -62,15 +62,24 @@ fn an_edit_leaves_every_other_byte_as_it_was() {
 }
 
 #[test]
-fn the_hash_is_of_the_prompt_alone_and_needs_the_key() {
-    let messages = json!([{"role": "user", "content": "hi"}]);
-    let hash = digest(Api::Chat, json!({"model": "a", "messages": messages})).hash;
-    assert!(hash.is_some());
-    assert_eq!(hash, digest(Api::Chat, json!({"messages": messages, "model": "b", "temperature": 1})).hash);
-    assert_ne!(hash, digest(Api::Chat, json!({"messages": messages, "tools": [{}]})).hash);
-    assert_ne!(hash, digest(Api::Chat, json!({"messages": [{"role": "user", "content": "ho"}]})).hash);
-    assert_ne!(hash, prompt::digest(Api::Chat, json!({"messages": messages}).to_string().as_bytes(), &[2; 32]).hash);
-    assert_eq!(digest(Api::Chat, json!({"model": "a"})), prompt::Prompt::default());
+fn one_hash_is_of_the_prompt_alone_and_the_other_of_everything() {
+    let hashes = |body: &str, key, context| prompt::hashes(Api::Chat, body.as_bytes(), &[key; 32], context);
+    let body = r#"{"model":"a","messages":[{"content":"hi"}],"seed":1}"#;
+    let (prompt, whole) = hashes(body, 1, b"key");
+    assert_eq!(hashes(body, 1, b"key"), (Some(prompt.unwrap()), whole));
+    for (other, has_same_prompt) in [
+        (hashes(&body.replace("\"a\"", "\"b\""), 1, b"key"), true),
+        (hashes(&body.replace('1', "2"), 1, b"key"), true),
+        (hashes(body, 1, b"other key"), true),
+        (hashes(&body.replace("hi", "ho"), 1, b"key"), false),
+        (hashes(&body.replace("seed", "tools"), 1, b"key"), false),
+        (hashes(&body.replace("messages", "system"), 1, b"key"), false),
+        (hashes(body, 2, b"key"), false),
+    ] {
+        assert_eq!((other.0 == prompt, other.1 == whole), (has_same_prompt, false));
+    }
+    assert_eq!(hashes("not JSON", 1, b"").0, None);
+    assert_ne!(hashes("not JSON", 1, b"").1, hashes("nor this", 1, b"").1);
 }
 
 #[test]
@@ -88,7 +97,7 @@ fn every_place_for_text_is_counted() {
         (Api::Completions, json!({"prompt": [text]})),
         (Api::Embeddings, json!({"input": [vec![17; 700]]})),
     ] {
-        let tokens = digest(api, body.clone()).estimated_tokens;
+        let tokens = estimate(api, body.clone());
         assert!((630..=770).contains(&tokens), "{tokens} for {:.80}", body.to_string());
     }
 }
@@ -104,24 +113,23 @@ fn media_is_not_text() {
         json!({"type": "file", "file": {"file_data": url}}),
         json!({"type": "reasoning", "encrypted_content": base64}),
     ] {
-        let tokens = |parts: Value| digest(Api::Chat, json!({"messages": [{"content": parts}]})).estimated_tokens;
+        let tokens = |parts: Value| estimate(Api::Chat, json!({"messages": [{"content": parts}]}));
         assert_eq!(tokens(json!([part])), tokens(json!([])));
     }
 }
 
 #[test]
 fn escaped_text_weighs_what_it_would_unescaped() {
-    let tokens =
-        |text: &str| prompt::digest(Api::Completions, format!("{{\"prompt\":\"{text}\"}}").as_bytes(), &[0; 32]);
+    let tokens = |text: &str| prompt::estimate(Api::Completions, format!("{{\"prompt\":\"{text}\"}}").as_bytes());
     let (escaped, plain) = (tokens(&r"\u6f6e \u00e9\/\ud83c\udf0a".repeat(50)), tokens(&"潮 é/🌊".repeat(50)));
-    assert_eq!(escaped.estimated_tokens, plain.estimated_tokens);
+    assert_eq!(escaped, plain);
 }
 
 #[test]
 fn a_long_text_weighs_about_what_its_parts_do() {
     let parts =
         ["The tide is low at noon. ", "潮が引く。", "let x = f(1);\n"].map(|line| vec![line.repeat(100); 40]).concat();
-    let tokens = |prompt: Value| digest(Api::Completions, json!({"prompt": prompt})).estimated_tokens as f64;
+    let tokens = |prompt: Value| estimate(Api::Completions, json!({"prompt": prompt})) as f64;
     let ratio = tokens(parts.concat().into()) / tokens(parts.into());
     assert!((0.96..1.04).contains(&ratio), "{ratio}");
 }
