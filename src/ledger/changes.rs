@@ -87,8 +87,11 @@ impl Changes {
         let (mut new, mut changed) = (Vec::new(), Vec::new());
         for Slot { task, stored_end } in self.tasks.values().map(AsRef::as_ref) {
             let end = (task.requests > 0).then_some(task.ended_at);
-            let moved_from = stored_end.filter(|_| *stored_end != end);
-            end.into_iter().chain(moved_from).for_each(|at| ledger.touched.task(at));
+            match stored_end {
+                Some(stored_end) => end.into_iter().chain([*stored_end]).for_each(|at| ledger.touched.task(at)),
+                None if end.is_some() => ledger.touched.new_task(task),
+                None => {}
+            }
             match (stored_end, end) {
                 (None, Some(_)) => new.push(task),
                 (Some(_), Some(_)) => changed.push(task),

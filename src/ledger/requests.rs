@@ -136,10 +136,13 @@ impl Ledger {
         Ok(entries)
     }
 
-    pub(super) fn insert_requests(&mut self, records: &[&Record]) -> Result<()> {
-        let rows: Vec<_> =
-            records.iter().map(|record| columns(record, false, gap_counts(&record.gaps).into())).collect();
-        records.iter().for_each(|record| self.touched.request(record.arrived_at));
+    pub(super) fn insert_requests<'a>(&mut self, records: &[&'a Record]) -> Result<()> {
+        let row = |&record: &&'a Record| {
+            let itl = gap_counts(&record.gaps);
+            self.touched.new_request(record, &itl);
+            columns(record, false, itl.into())
+        };
+        let rows: Vec<_> = records.iter().map(row).collect();
         self.sql.insert("requests", "", &rows)?;
         let with_gaps = records.iter().filter(|record| !record.gaps.is_empty());
         let rows: Vec<_> = with_gaps

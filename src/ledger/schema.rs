@@ -87,6 +87,9 @@ impl Ledger {
                 ledger.sql.0.script(script)?;
             }
             if found == 0 {
+                if Self::file_of(&ledger.name).is_none() {
+                    ledger.sql.0.script(super::summary::POSTGRES_SETTINGS)?;
+                }
                 let mut key = [0; 32];
                 getrandom::fill(&mut key).map_err(|error| anyhow::anyhow!("no random numbers: {error}"))?;
                 ledger.sql.execute("INSERT INTO streamgauge VALUES (0, ?1)", &[key.as_slice().into()])?;

@@ -3,12 +3,14 @@
 use serde::Serialize;
 
 use crate::{
-    ledger::summary::{GapCounts, bucket_of, middle_of},
+    ledger::summary::{GapCounts, STRIP, bucket_of, middle_of},
     record::Elapsed,
 };
 
 /// Up to this many samples are kept as they are.
 const EXACT_SAMPLES: usize = 128;
+/// Each adds at most 15 to a lane of 16 bits.
+const STRIPS_IN_LANES: usize = 4096;
 
 /// In microseconds.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,7 +18,11 @@ pub struct Histogram {
     exact: Vec<u64>,
     /// Counts from the bucket `lowest` upwards. While there are none, samples go to `exact`.
     buckets: Vec<u64>,
+    /// The first of a strip.
     lowest: usize,
+    /// More counts for each strip of `buckets`, four to a word, so that four additions take in a whole strip of gaps.
+    lanes: Vec<[u64; 4]>,
+    strips_in_lanes: usize,
     /// No sample is longer, although the middle of its bucket may be.
     longest: u64,
 }
@@ -43,17 +49,22 @@ impl Histogram {
         if self.buckets.is_empty() && self.exact.len() < EXACT_SAMPLES {
             self.exact.push(micros);
         } else {
-            self.counts(bucket_of(micros), bucket_of(micros))[0] += 1;
+            self.widen(bucket_of(micros), bucket_of(micros))[0] += 1;
         }
     }
 
     #[inline]
     pub fn add_gaps(&mut self, gaps: GapCounts<'_>, longest: Option<u64>) {
-        self.longest = self.longest.max(longest.unwrap_or_else(|| middle_of(gaps.highest)));
-        let counts = self.counts(gaps.lowest, gaps.highest);
-        for (index, added) in gaps.steps() {
-            if let Some(count) = counts.get_mut(index) {
-                *count += added;
+        self.longest = self.longest.max(longest.unwrap_or(u64::MAX));
+        for (strip, counts) in gaps.strips() {
+            if self.strips_in_lanes == STRIPS_IN_LANES || strip.wrapping_sub(self.lowest / STRIP) >= self.lanes.len() {
+                self.widen(strip * STRIP, strip * STRIP);
+                self.lanes.resize(self.buckets.len() / STRIP, [0; 4]);
+            }
+            self.strips_in_lanes += 1;
+            let lanes = &mut self.lanes[strip - self.lowest / STRIP];
+            for (word, lanes) in lanes.iter_mut().enumerate() {
+                *lanes += counts >> (4 * word) & 0x000f_000f_000f_000f;
             }
         }
     }
@@ -62,28 +73,36 @@ impl Histogram {
         self.longest = self.longest.max(other.longest);
         other.exact.iter().for_each(|&micros| self.add(micros));
         if let Some(last) = other.buckets.len().checked_sub(1) {
-            let counts = self.counts(other.lowest, other.lowest + last);
-            counts.iter_mut().zip(&other.buckets).for_each(|(count, added)| *count += added);
+            let counts = self.widen(other.lowest, other.lowest + last);
+            counts.iter_mut().zip(other.counts()).for_each(|(count, added)| *count += added);
         }
     }
 
-    #[inline]
-    fn counts(&mut self, lowest: usize, highest: usize) -> &mut [u64] {
-        if lowest < self.lowest || highest >= self.lowest + self.buckets.len() {
-            self.widen(lowest, highest);
-        }
-        &mut self.buckets[lowest - self.lowest..=highest - self.lowest]
+    /// Of each bucket, from `lowest`.
+    fn counts(&self) -> impl Iterator<Item = u64> {
+        let in_lanes = |index: usize| {
+            self.lanes.get(index / STRIP).map_or(0, |lanes| lanes[index % 4] >> (index % STRIP / 4 * 16) & 0xffff)
+        };
+        self.buckets.iter().enumerate().map(move |(index, count)| count + in_lanes(index))
     }
 
+    /// Moves all samples to `buckets`, and gives the counts of a range of them.
     #[cold]
-    fn widen(&mut self, lowest: usize, highest: usize) {
-        if self.buckets.is_empty() {
-            self.lowest = lowest;
+    fn widen(&mut self, lowest: usize, highest: usize) -> &mut [u64] {
+        if self.strips_in_lanes > 0 {
+            self.buckets = self.counts().collect();
         }
-        self.buckets.splice(..0, std::iter::repeat_n(0, self.lowest.saturating_sub(lowest)));
-        self.lowest = self.lowest.min(lowest);
-        self.buckets.resize(self.buckets.len().max(highest + 1 - self.lowest), 0);
+        self.lanes.clear();
+        self.strips_in_lanes = 0;
+        let (from, to) = (lowest - lowest % STRIP, (highest + 1).next_multiple_of(STRIP));
+        if self.buckets.is_empty() {
+            self.lowest = from;
+        }
+        self.buckets.splice(..0, std::iter::repeat_n(0, self.lowest.saturating_sub(from)));
+        self.lowest = self.lowest.min(from);
+        self.buckets.resize(self.buckets.len().max(to - self.lowest), 0);
         std::mem::take(&mut self.exact).into_iter().for_each(|micros| self.add(micros));
+        &mut self.buckets[lowest - self.lowest..=highest - self.lowest]
     }
 
     /// Its samples are held as they came.
@@ -92,15 +111,15 @@ impl Histogram {
     }
 
     pub fn count(&self) -> u64 {
-        self.exact.len() as u64 + self.buckets.iter().sum::<u64>()
+        self.exact.len() as u64 + self.counts().sum::<u64>()
     }
 
     /// Values, rising, each with how often it came.
     pub fn values(&self) -> impl Iterator<Item = (u64, u64)> {
         let mut exact = self.exact.clone();
         exact.sort_unstable();
-        let counted = (self.lowest..).zip(&self.buckets).filter(|&(_, &count)| count > 0);
-        let counted = counted.map(|(bucket, &count)| (middle_of(bucket).min(self.longest), count));
+        let counted = (self.lowest..).zip(self.counts()).filter(|&(_, count)| count > 0);
+        let counted = counted.map(|(bucket, count)| (middle_of(bucket).min(self.longest), count));
         exact.into_iter().map(|micros| (micros, 1)).chain(counted)
     }
 
@@ -119,7 +138,7 @@ impl Histogram {
     pub fn bins(&self, limit: usize) -> Vec<Bin> {
         let bucket = |micros: u64| bucket_of(micros.max(100));
         let Some((shortest, _)) = self.values().next() else { return Vec::new() };
-        let (first, last) = (bucket(shortest), bucket(self.longest));
+        let (first, last) = (bucket(shortest), bucket(self.values().last().map_or(0, |(longest, _)| longest)));
         let width = (last - first + 1).div_ceil(limit.max(1));
         let edge = |bucket: usize| Elapsed::from_micros(middle_of(bucket - 1).midpoint(middle_of(bucket) + 1));
         let mut bins: Vec<_> =
@@ -140,7 +159,7 @@ pub(super) fn nearest_rank(percentile: f64, count: u64) -> u64 {
 }
 
 /// From rising values with their counts.
-pub(super) fn value_at_rank<T>(values: impl IntoIterator<Item = (T, u64)>, rank: u64) -> Option<T> {
+fn value_at_rank<T>(values: impl IntoIterator<Item = (T, u64)>, rank: u64) -> Option<T> {
     let mut seen = 0;
     values.into_iter().find_map(|(value, count)| {
         seen += count;

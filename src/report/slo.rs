@@ -1,6 +1,6 @@
 //! Whether a request kept to its service level objective. Reports and metrics both ask here.
 
-use super::histogram::{nearest_rank, value_at_rank};
+use super::histogram::nearest_rank;
 use crate::{
     config::{Config, Slo},
     ledger::summary::{GapCounts, Timings, bucket_of, gap_counts},
@@ -44,11 +44,8 @@ pub(super) fn is_met(
 }
 
 fn gaps_passed(limit: Elapsed, percentile: f64, gaps: GapCounts<'_>) -> bool {
-    let limit = bucket_of(limit.micros());
-    gaps.highest > limit && {
-        let rank = nearest_rank(percentile, gaps.steps().map(|(_, count)| count).sum());
-        value_at_rank(gaps.steps(), rank).is_some_and(|index| gaps.lowest + index > limit)
-    }
+    let (above, all) = (gaps.count_from(bucket_of(limit.micros()) + 1), || gaps.count_from(0));
+    above > 0 && all() - above < nearest_rank(percentile, all())
 }
 
 /// Counts of the requests that were judged.

@@ -1,15 +1,18 @@
 //! A block: the summaries of one stretch of time, in order, with the names that they use.
 //!
-//! Its bytes are the `Names`, then each summary with its gap counts, all in postcard.
+//! Its bytes are the `Names` in postcard, then each summary with its gap counts.
 
 use anyhow::Result;
-use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Memo, Name, Names};
+use super::{
+    Memo, Name, Names,
+    layout::Layout,
+    numbers::{Reader, Writer},
+};
 use crate::ledger::{Ledger, sql::SqlError};
 
 /// Of a request or of a task.
-pub trait Summary: Serialize + DeserializeOwned {
+pub trait Summary: Layout {
     /// In `summary_blocks`.
     const KIND: i64;
     /// In `summary_journal`.
@@ -44,60 +47,75 @@ impl Head {
         })
     }
 
-    pub fn visit<S: Summary>(&self, ledger: &mut Ledger, mut visit: impl FnMut(&Names, &mut S, &[u8])) -> Result<()> {
+    pub fn visit<S: Summary>(&self, ledger: &mut Ledger, mut visitor: impl FnMut(&Names, &mut S, &[u8])) -> Result<()> {
         let statement = "SELECT data FROM summary_blocks WHERE kind = ?1 AND first_at = ?2";
-        ledger.sql.query(statement, &[S::KIND.into(), self.first_at.into()], |row| {
-            let corrupt = |_| SqlError::BadData("the ledger is corrupt: a block of summaries cannot be read".into());
-            let (names, mut rest): (Names, _) = postcard::take_from_bytes(row.blob(0)?).map_err(corrupt)?;
-            for _ in 0..self.entries {
-                let ((mut summary, gaps), after): ((S, &[u8]), _) = postcard::take_from_bytes(rest).map_err(corrupt)?;
-                visit(&names, &mut summary, gaps);
-                rest = after;
-            }
-            Ok(())
-        })
+        ledger.sql.query(statement, &[S::KIND.into(), self.first_at.into()], |row| visit(row.blob(0)?, &mut visitor))
     }
+}
+
+pub(super) fn visit<S: Summary>(block: &[u8], mut visitor: impl FnMut(&Names, &mut S, &[u8])) -> Result<()> {
+    let (names, entries): (Names, _) = postcard::take_from_bytes(block).map_err(|_| corrupt())?;
+    let (mut entries, mut summary) = (Reader(entries), S::default());
+    while !entries.0.is_empty() {
+        let gaps = read_entry(&mut entries, &mut summary)?;
+        visitor(&names, &mut summary, gaps);
+    }
+    Ok(())
+}
+
+/// Gives its gap counts.
+#[inline]
+pub(super) fn read_entry<'a>(entries: &mut Reader<'a>, summary: &mut impl Summary) -> Result<&'a [u8]> {
+    summary.read(entries).and_then(|()| entries.bytes()).ok_or_else(corrupt)
+}
+
+#[cold]
+fn corrupt() -> anyhow::Error {
+    SqlError::BadData("the ledger is corrupt: a block of summaries cannot be read".into()).into()
 }
 
 #[derive(Default)]
 pub(super) struct NewBlock {
+    /// Right only if summaries came in order of time.
     pub head: Head,
     earliest_start: i64,
-    names: Names,
+    pub names: Names,
     copied: Memo<Name>,
-    entries: Vec<u8>,
+    pub entries: Vec<u8>,
 }
 
 impl NewBlock {
-    /// In order of time.
-    pub fn push<S: Summary>(&mut self, names: &Names, summary: &mut S, gaps: &[u8]) {
+    /// For a summary that was made with this block's names.
+    pub fn push(&mut self, summary: &impl Summary, gaps: &[u8]) {
         if self.head.entries == 0 {
             (self.head.first_at, self.earliest_start) = (summary.at(), summary.started_at());
         }
         self.head.last_at = summary.at();
         self.head.entries += 1;
         self.earliest_start = self.earliest_start.min(summary.started_at());
-        for name in summary.names_mut() {
-            *name = self.copied.get(names, *name, || self.names.copy(names, *name));
-        }
-        self.entries = super::encode(&(summary, Bytes(gaps)), std::mem::take(&mut self.entries));
+        let mut out = Writer(&mut self.entries);
+        summary.write(&mut out);
+        out.bytes(gaps);
+    }
+
+    /// Leaves the summary under this block's names.
+    pub fn copy(&mut self, names: &Names, summary: &mut impl Summary, gaps: &[u8]) {
+        summary.names_mut().for_each(|name| *name = self.copied.get(names, *name, || self.names.copy(names, *name)));
+        self.push(summary, gaps);
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        [super::encode(&self.names, Vec::new()).as_slice(), &self.entries].concat()
     }
 
     pub fn store<S: Summary>(self, ledger: &mut Ledger) -> Result<()> {
-        let mut data = super::encode(&self.names, Vec::new());
-        data.extend(self.entries);
         let Head { first_at, last_at, entries } = self.head;
         let [kind, first_at, last_at, earliest_start, entries] =
             [S::KIND, first_at, last_at, self.earliest_start, entries as i64].map(Into::into);
-        ledger.sql.insert("summary_blocks", "", &[[kind, first_at, last_at, earliest_start, entries, data.into()]])
-    }
-}
-
-/// Written in one piece, where a slice would go byte by byte.
-struct Bytes<'a>(&'a [u8]);
-
-impl Serialize for Bytes<'_> {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(self.0)
+        ledger.sql.insert(
+            "summary_blocks",
+            "",
+            &[[kind, first_at, last_at, earliest_start, entries, self.bytes().into()]],
+        )
     }
 }

@@ -1,11 +1,12 @@
 //! How many of a request's gaps fall in each bucket: small enough to keep after the gaps themselves have expired.
 //!
-//! The bytes are the lowest and the highest bucket (`u16`, little-endian), then a byte for each step upwards. Its high
-//! half is how many buckets to move and its low half how many gaps to add there. A step that adds none moves 16 times
-//! as far.
+//! The bytes are strips of 16 buckets, rising. Each is its number, then 64 bits, little-endian: four for each bucket's
+//! count, from the lowest. A strip is repeated for as long as any count is left over.
 
 use crate::record::Elapsed;
 
+/// Buckets in a strip.
+pub const STRIP: usize = 16;
 const SUB_BUCKET_BITS: u32 = 6;
 const SUB_BUCKETS: usize = 1 << SUB_BUCKET_BITS;
 
@@ -24,26 +25,17 @@ pub fn middle_of(bucket: usize) -> u64 {
 /// Empty for a request without gaps.
 pub fn gap_counts(gaps: &[Elapsed]) -> Vec<u8> {
     let (Some(shortest), Some(longest)) = (gaps.iter().min(), gaps.iter().max()) else { return Vec::new() };
-    let (lowest, highest) = (bucket_of(shortest.micros()), bucket_of(longest.micros()));
-    let mut counts = vec![0_u32; highest - lowest + 1];
+    let (lowest, highest) = (bucket_of(shortest.micros()) / STRIP, bucket_of(longest.micros()) / STRIP);
+    let mut strips = vec![[0_u32; STRIP]; highest - lowest + 1];
     for gap in gaps {
-        counts[bucket_of(gap.micros()) - lowest] += 1;
+        strips.as_flattened_mut()[bucket_of(gap.micros()) - lowest * STRIP] += 1;
     }
-
-    let mut bytes = Vec::with_capacity(16 + gaps.len().min(counts.len()));
-    bytes.extend([lowest, highest].into_iter().flat_map(|bucket| (bucket as u16).to_le_bytes()));
-    let mut position = 0;
-    for (index, mut count) in counts.into_iter().enumerate().filter(|&(_, count)| count > 0) {
-        let mut distance = index - std::mem::replace(&mut position, index);
-        while distance > 15 {
-            let leaps = (distance / 16).min(15);
-            bytes.push((leaps as u8) << 4);
-            distance -= leaps * 16;
-        }
-        while count > 0 {
-            let added = count.min(15);
-            bytes.push((std::mem::take(&mut distance) as u8) << 4 | added as u8);
-            count -= added;
+    let mut bytes = Vec::with_capacity(128);
+    for (number, mut counts) in (lowest..).zip(strips) {
+        while counts != [0; STRIP] {
+            bytes.push(number as u8);
+            bytes.extend(counts.iter().rfold(0, |bits, &count| bits << 4 | u64::from(count.min(15))).to_le_bytes());
+            counts = counts.map(|count| count.saturating_sub(15));
         }
     }
     bytes
@@ -51,29 +43,26 @@ pub fn gap_counts(gaps: &[Elapsed]) -> Vec<u8> {
 
 /// What `gap_counts` wrote.
 #[derive(Clone, Copy, Debug)]
-pub struct GapCounts<'a> {
-    pub lowest: usize,
-    pub highest: usize,
-    steps: &'a [u8],
-}
+pub struct GapCounts<'a>(&'a [[u8; 9]]);
 
 impl<'a> GapCounts<'a> {
     /// `None` where there were no gaps.
     #[inline]
     pub fn read(bytes: &'a [u8]) -> Option<Self> {
-        let (&[a, b, c, d], steps) = bytes.split_first_chunk()?;
-        let (lowest, highest) = (usize::from(u16::from_le_bytes([a, b])), usize::from(u16::from_le_bytes([c, d])));
-        (lowest <= highest && highest <= bucket_of(u64::MAX)).then_some(Self { lowest, highest, steps })
+        let strips = bytes.as_chunks().0;
+        (!strips.is_empty()).then_some(Self(strips))
     }
 
-    /// Distances from the lowest bucket, rising, with counts. One may come several times, and with a count of 0.
+    /// Each with its number.
     #[inline]
-    pub fn steps(self) -> impl Iterator<Item = (usize, u64)> + 'a {
-        let mut position = 0;
-        self.steps.iter().map(move |&step| {
-            let (distance, count) = (usize::from(step >> 4), step & 15);
-            position += if count == 0 { distance * 16 } else { distance };
-            (position, u64::from(count))
-        })
+    pub fn strips(self) -> impl ExactSizeIterator<Item = (usize, u64)> + DoubleEndedIterator + 'a {
+        self.0.iter().map(|&[number, counts @ ..]| (usize::from(number), u64::from_le_bytes(counts)))
+    }
+
+    /// The gaps in this bucket and all above it.
+    pub fn count_from(self, bucket: usize) -> u64 {
+        let strips = self.strips().rev().take_while(|&(number, _)| number >= bucket / STRIP);
+        let above = strips.map(|(number, counts)| counts >> (4 * bucket.saturating_sub(number * STRIP)));
+        above.map(|counts| (0..STRIP).map(|index| counts >> (4 * index) & 15).sum::<u64>()).sum()
     }
 }

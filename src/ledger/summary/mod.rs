@@ -7,7 +7,9 @@
 mod block;
 mod column;
 mod gaps;
+mod layout;
 mod names;
+mod numbers;
 mod pack;
 mod read;
 mod request;
@@ -20,7 +22,7 @@ mod traits;
 pub use self::pack::pack_oldest;
 pub use self::{
     column::Column,
-    gaps::{GapCounts, bucket_of, gap_counts, middle_of},
+    gaps::{GapCounts, STRIP, bucket_of, gap_counts, middle_of},
     names::{Memo, Name, Names},
     pack::pack,
     read::{find_request, find_task, read_requests, read_tasks},
@@ -32,7 +34,13 @@ pub use self::{
 };
 
 pub const SCHEMA: &str = "
-CREATE TABLE summary_journal (id BYTEA PRIMARY KEY, requests BYTEA NOT NULL, tasks BYTEA NOT NULL);
+CREATE TABLE summary_journal (
+    id BIGINT NOT NULL PRIMARY KEY,
+    requests BYTEA NOT NULL,
+    tasks BYTEA NOT NULL,
+    new_requests BYTEA NOT NULL,
+    new_tasks BYTEA NOT NULL
+);
 CREATE TABLE summary_blocks (
     kind BIGINT NOT NULL,
     first_at BIGINT NOT NULL,
@@ -42,6 +50,12 @@ CREATE TABLE summary_blocks (
     data BYTEA NOT NULL,
     PRIMARY KEY (kind, first_at)
 );
+";
+
+/// PostgreSQL would compress summaries: that saves little, and takes longer than all the rest of a report.
+pub const POSTGRES_SETTINGS: &str = "
+ALTER TABLE summary_journal ALTER new_requests SET STORAGE EXTERNAL, ALTER new_tasks SET STORAGE EXTERNAL;
+ALTER TABLE summary_blocks ALTER data SET STORAGE EXTERNAL;
 ";
 
 fn encode(value: &impl serde::Serialize, buffer: Vec<u8>) -> Vec<u8> {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::traits::{LabelValues, Value, label};
 
 /// A place in some `Names`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Name(u32);
 
 impl Name {
@@ -18,7 +18,16 @@ impl Name {
     const MIXED: Self = Self(1);
 
     #[inline]
-    pub fn index(self) -> usize {
+    pub(super) fn numbered(number: u64) -> Self {
+        Self(number as u32)
+    }
+
+    pub(super) fn number(self) -> u64 {
+        self.0.into()
+    }
+
+    #[inline]
+    fn index(self) -> usize {
         self.0 as usize
     }
 }
@@ -30,6 +39,8 @@ pub struct Names {
     bytes: Vec<u8>,
     #[serde(skip)]
     known: HashMap<Box<[u8]>, Name>,
+    #[serde(skip)]
+    recent: [Name; 32],
     #[serde(skip, default = "next_serial")]
     serial: u64,
 }
@@ -41,7 +52,13 @@ fn next_serial() -> u64 {
 
 impl Default for Names {
     fn default() -> Self {
-        Self { ends: vec![0, 0], bytes: Vec::new(), known: HashMap::new(), serial: next_serial() }
+        Self {
+            ends: vec![0, 0],
+            bytes: Vec::new(),
+            known: HashMap::new(),
+            recent: Default::default(),
+            serial: next_serial(),
+        }
     }
 }
 
@@ -67,9 +84,17 @@ impl Names {
     }
 
     fn add_bytes(&mut self, bytes: &[u8]) -> Name {
-        if let Some(&name) = self.known.get(bytes) {
-            return name;
+        // A name that came lately is found by a glance at its length and its ends, without hashing it.
+        let ends =
+            bytes.first().zip(bytes.last()).map_or(0, |(&first, &last)| usize::from(first) * 7 + usize::from(last));
+        let slot = (bytes.len() * 13 + ends) % self.recent.len();
+        if self.recent[slot] == Name::MISSING || self.bytes(self.recent[slot]) != bytes {
+            self.recent[slot] = self.known.get(bytes).copied().unwrap_or_else(|| self.add_new(bytes));
         }
+        self.recent[slot]
+    }
+
+    fn add_new(&mut self, bytes: &[u8]) -> Name {
         let name = Name(self.ends.len() as u32);
         self.bytes.extend_from_slice(bytes);
         self.ends.push(self.bytes.len());

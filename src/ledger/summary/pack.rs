@@ -3,8 +3,9 @@
 use anyhow::Result;
 
 use super::{
-    RequestSummary, TaskSummary,
-    block::{Head, NewBlock, Summary},
+    Names, RequestSummary, TaskSummary,
+    block::{self, Head, NewBlock, Summary},
+    numbers::Reader,
     read::{block_before, merge},
     touched,
 };
@@ -28,16 +29,17 @@ pub fn pack(ledger: &mut Ledger) -> Result<bool> {
 }
 
 pub fn pack_oldest(ledger: &mut Ledger, block_entries: usize) -> Result<bool> {
-    let (mut requests, mut tasks, mut last_id) = (Vec::new(), Vec::new(), Vec::new());
-    let statement = "SELECT id, requests, tasks FROM summary_journal WHERE id > ?1 ORDER BY id LIMIT 32";
+    let (mut requests, mut tasks, mut last_id) = (Backlog::default(), Backlog::default(), 0);
+    let statement =
+        "SELECT id, requests, new_requests, tasks, new_tasks FROM summary_journal WHERE id > ?1 ORDER BY id LIMIT 8";
     let is_full = loop {
-        let (after, mut is_full) = (last_id.clone(), false);
-        ledger.sql.query(statement, &[after.as_slice().into()], |row| {
+        let (after, mut is_full) = (last_id, false);
+        ledger.sql.query(statement, &[after.into()], |row| {
             if !is_full {
-                last_id = row.blob(0)?.to_vec();
-                requests.extend(touched::instants(row.blob(1)?));
-                tasks.extend(touched::instants(row.blob(2)?));
-                is_full = requests.len() + tasks.len() >= MOST_INSTANTS;
+                last_id = row.int(0)?;
+                requests.add::<RequestSummary>(row.blob(1)?, row.blob(2)?)?;
+                tasks.add::<TaskSummary>(row.blob(3)?, row.blob(4)?)?;
+                is_full = requests.instants.len() + tasks.instants.len() >= MOST_INSTANTS;
             }
             Ok(())
         })?;
@@ -46,44 +48,98 @@ pub fn pack_oldest(ledger: &mut Ledger, block_entries: usize) -> Result<bool> {
         }
     };
     ledger.sql.execute("DELETE FROM summary_journal WHERE id <= ?1", &[last_id.into()])?;
-    repack::<RequestSummary>(ledger, requests, block_entries)?;
-    repack::<TaskSummary>(ledger, tasks, block_entries)?;
+    requests.repack::<RequestSummary>(ledger, block_entries)?;
+    tasks.repack::<TaskSummary>(ledger, block_entries)?;
     Ok(is_full)
 }
 
-/// A block takes in all that has changed from its beginning up to that of the next.
-fn repack<S: Summary>(ledger: &mut Ledger, mut changed: Vec<i64>, block_entries: usize) -> Result<()> {
-    changed.sort_unstable();
-    changed.dedup();
-    let mut rest = changed.as_slice();
-    while let Some(&first) = rest.first() {
-        let mut later = Head::select::<S>(ledger, "first_at > ?2 ORDER BY first_at LIMIT 2", &[first])?.into_iter();
-        let block = block_before::<S>(ledger, first)?.or_else(|| later.next());
-        let end = later.next().map_or(i64::MAX, |next| next.first_at);
-        let (changed, after) = rest.split_at(rest.partition_point(|&at| at < end));
-        rewrite::<S>(ledger, block, changed, block_entries)?;
-        rest = after;
-    }
-    Ok(())
+/// The oldest rows of the journal, for one kind of summary.
+#[derive(Default)]
+struct Backlog {
+    instants: Vec<i64>,
+    /// The summaries that the rows carry, all under one set of names; and for each, its instant and its place.
+    carried: NewBlock,
+    places: Vec<(i64, usize)>,
 }
 
-fn rewrite<S: Summary>(ledger: &mut Ledger, old: Option<Head>, changed: &[i64], block_entries: usize) -> Result<()> {
-    // Even pieces, so that a late arrival in a full block does not leave a block of one behind it.
-    let at_most = old.map_or(0, |old| old.entries) + changed.len();
-    let piece = at_most.div_ceil(at_most.div_ceil(block_entries));
-    let mut blocks: Vec<NewBlock> = Vec::new();
-    merge(ledger, old.as_slice(), changed, |names, summary: &mut S, gaps| {
-        // One instant is never split between blocks.
-        if blocks.last().is_none_or(|last| last.head.entries >= piece && last.head.last_at < summary.at()) {
-            blocks.push(NewBlock::default());
+impl Backlog {
+    fn add<S: Summary>(&mut self, instants: &[u8], summaries: &[u8]) -> Result<()> {
+        self.instants.extend(touched::instants(instants));
+        if summaries.is_empty() {
+            return Ok(());
         }
-        if let Some(last) = blocks.last_mut() {
-            last.push(names, summary, gaps);
-        }
-    })?;
-    if let Some(old) = old {
-        let statement = "DELETE FROM summary_blocks WHERE kind = ?1 AND first_at = ?2";
-        ledger.sql.execute(statement, &[S::KIND.into(), old.first_at.into()])?;
+        block::visit(summaries, |names, summary: &mut S, gaps| {
+            self.places.push((summary.at(), self.carried.entries.len()));
+            self.carried.copy(names, summary, gaps);
+        })
     }
-    blocks.into_iter().try_for_each(|block| block.store::<S>(ledger))
+
+    /// A block takes in all that has changed from its beginning up to that of the next.
+    fn repack<S: Summary>(mut self, ledger: &mut Ledger, block_entries: usize) -> Result<()> {
+        self.instants.sort_unstable();
+        // What was touched twice is no longer as it was carried, or shares its instant.
+        let twice: Vec<_> = self.instants.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0]).collect();
+        self.places.retain(|(at, _)| twice.binary_search(at).is_err());
+        self.places.sort_unstable();
+        self.instants.dedup();
+
+        let mut rest = self.instants.as_slice();
+        while let Some(&first) = rest.first() {
+            let mut later = Head::select::<S>(ledger, "first_at > ?2 ORDER BY first_at LIMIT 2", &[first])?.into_iter();
+            let block = block_before::<S>(ledger, first)?.or_else(|| later.next());
+            let end = later.next().map_or(i64::MAX, |next| next.first_at);
+            let (changed, after) = rest.split_at(rest.partition_point(|&at| at < end));
+            self.rewrite::<S>(ledger, block, changed, block_entries)?;
+            rest = after;
+        }
+        Ok(())
+    }
+
+    fn rewrite<S: Summary>(
+        &self,
+        ledger: &mut Ledger,
+        old: Option<Head>,
+        changed: &[i64],
+        block_entries: usize,
+    ) -> Result<()> {
+        // Even pieces, so that a late arrival in a full block does not leave a block of one behind it.
+        let at_most = old.map_or(0, |old| old.entries) + changed.len();
+        let piece = at_most.div_ceil(at_most.div_ceil(block_entries));
+        let mut blocks: Vec<NewBlock> = Vec::new();
+        let mut keep = |names: &Names, summary: &mut S, gaps: &[u8]| {
+            // One instant is never split between blocks.
+            if blocks.last().is_none_or(|last| last.head.entries >= piece && last.head.last_at < summary.at()) {
+                blocks.push(NewBlock::default());
+            }
+            if let Some(last) = blocks.last_mut() {
+                last.copy(names, summary, gaps);
+            }
+        };
+
+        // Past the block, nothing else has a carried summary's instant, or a later row of the journal still marks it.
+        let (within, beyond) = changed.split_at(old.map_or(0, |old| changed.partition_point(|&at| at <= old.last_at)));
+        merge(ledger, old.as_slice(), within, &mut keep)?;
+        let place_of =
+            |at: &i64| self.places.binary_search_by_key(at, |&(at, _)| at).ok().map(|index| self.places[index].1);
+        let (carried, uncarried): (Vec<_>, Vec<_>) =
+            beyond.iter().map(|at| (*at, place_of(at))).partition(|(_, place)| place.is_some());
+        let (mut names, mut summary) = (Names::default(), S::default());
+        let uncarried: Vec<_> = uncarried.into_iter().map(|(at, _)| at).collect();
+        let mut fresh = S::fresh(ledger, &uncarried, &mut names)?.into_iter().peekable();
+        for (at, place) in carried.into_iter().chain([(i64::MAX, None)]) {
+            while let Some((mut summary, gaps)) = fresh.next_if(|(summary, _)| summary.at() < at) {
+                keep(&names, &mut summary, &gaps);
+            }
+            if let Some(place) = place {
+                let gaps = block::read_entry(&mut Reader(&self.carried.entries[place..]), &mut summary)?;
+                keep(&self.carried.names, &mut summary, gaps);
+            }
+        }
+
+        if let Some(old) = old {
+            let statement = "DELETE FROM summary_blocks WHERE kind = ?1 AND first_at = ?2";
+            ledger.sql.execute(statement, &[S::KIND.into(), old.first_at.into()])?;
+        }
+        blocks.into_iter().try_for_each(|block| block.store::<S>(ledger))
+    }
 }

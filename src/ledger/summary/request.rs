@@ -1,7 +1,6 @@
 //! A request as reports read it. Times are microseconds.
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 
 use super::{Column, Name, Names, Timings, Value, block::Summary, task::task_tag, traits::labels_of};
 use crate::{
@@ -10,14 +9,11 @@ use crate::{
     task::WasteCause,
 };
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct RequestSummary {
-    #[serde(with = "postcard::fixint::le")]
     pub arrived_at: i64,
     /// Tells it from others that arrived in the same microsecond.
-    #[serde(with = "postcard::fixint::le")]
     pub tag: u32,
-    #[serde(with = "postcard::fixint::le")]
     pub task_tag: u64,
     pub columns: [Name; Column::OF_REQUESTS.len()],
     pub labels: Name,
@@ -36,7 +32,7 @@ pub struct RequestSummary {
     pub attempts: Vec<AttemptSummary>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct AttemptSummary {
     pub columns: [Name; Column::OF_ATTEMPTS.len()],
     pub instance: Name,
@@ -49,7 +45,7 @@ pub struct AttemptSummary {
     pub cached_input: u64,
     pub output: u64,
     pub cost: Option<Usd>,
-    facts: u8,
+    pub(super) facts: u8,
     /// Queue, prefill and decode, as the engine gave them in its answer.
     pub engine: Option<[Option<u64>; 3]>,
 }

@@ -1,7 +1,6 @@
 //! A task as reports read it. Times are microseconds.
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 
 use super::{Column, Name, Names, Traits, block::Summary};
 use crate::{
@@ -10,11 +9,9 @@ use crate::{
     task::Task,
 };
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct TaskSummary {
-    #[serde(with = "postcard::fixint::le")]
     pub ended_at: i64,
-    #[serde(with = "postcard::fixint::le")]
     pub tag: u64,
     pub duration: u64,
     /// Its longest request.

@@ -1,11 +1,9 @@
 //! The times that a request is judged by.
 
-use serde::{Deserialize, Serialize};
-
 use crate::record::{Elapsed, Record};
 
 /// In microseconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Timings {
     pub first_token: Option<u64>,
     pub first_answer: Option<u64>,

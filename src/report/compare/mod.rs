@@ -243,11 +243,12 @@ fn conclusions(measures: &[Measure], [a, b]: [&Side; 2]) -> Vec<Note> {
         .find(|measure| measure.unit == Unit::TokensPerS)
         .map(|measure| [measure.a.value, measure.b.value].map(|amount| amount.map(Amount::to_f64)));
     let overall = [a, b].map(|side| side.group.output_tokens_per_s);
-    let equal =
-        [(per_request.unwrap_or_default(), " for a request"), (overall, "")].into_iter().find_map(|([a, b], of)| {
+    let equal = [(per_request.unwrap_or_default(), " for a request"), (overall, " in all")].into_iter().find_map(
+        |([a, b], of)| {
             let (a, b) = a.zip(b).filter(|&(a, b)| a > 0.0 && (a - b).abs() <= EQUAL_THROUGHPUT * a.max(b))?;
             Some(format!("{} and {} tokens a second{of}", text::number(a), text::number(b)))
-        });
+        },
+    );
     let latency_differs = won(Finding::ABetter).chain(won(Finding::BBetter)).any(Measure::is_latency_of_streams);
     if let Some(figures) = equal.filter(|_| latency_differs) {
         let message = format!("Throughput is about equal ({figures}), but latency is not.");

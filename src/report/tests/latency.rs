@@ -135,3 +135,10 @@ fn an_engines_timings_split_the_wait_for_the_first_token() {
     assert_eq!(parts.map(|part| part.p50), [20, 300, 150, 30].map(|time| Some(ms(time))));
     assert_eq!(group.engine_decode_ms.p50, None);
 }
+
+#[test]
+fn a_great_many_equal_gaps_are_all_counted() {
+    let long = stream(0, &(0..=70_000).map(|token| token * 3).collect::<Vec<_>>());
+    let group = Books::of([long.clone(), stream(0, &[0, 0, 900]), long]).group("");
+    assert_eq!((group.itl_ms.count, group.itl_ms.p99.unwrap().millis().round()), (140_002, 3.0));
+}

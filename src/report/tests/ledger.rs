@@ -85,8 +85,9 @@ fn blocks_and_journal_always_equal_a_plain_scan() {
     let (mut stored, mut was_joined) = (Vec::<Record>::new(), false);
     for round in 1..=30 {
         let now = round * 60_000;
+        let earliest = if round % 3 == 0 { 0 } else { now / 1000 - 60 };
         let mut any_request = || {
-            let record = traffic::request(random.u64(..1 << 40), at(random.u64(..now / 1000) * 1000), 5);
+            let record = traffic::request(random.u64(..1 << 40), at(random.u64(earliest..now / 1000) * 1000), 5);
             if random.u8(..5) == 0 { record.in_task(&format!("long-{}", random.u8(..9))) } else { record }
         };
         let mut records: Vec<_> = (0..40).map(|_| any_request()).collect();

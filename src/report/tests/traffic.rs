@@ -72,6 +72,8 @@ pub fn request(index: u64, arrived_at: Timestamp, events: u32) -> Record {
         attempt.cost.usd = Some(Usd::from_picos(price * i128::from(input + 4 * output)));
         attempt.cost.source = CostSource::Configured;
     });
+    let prefill = (backend == "gpu-b").then(|| first - ms(3));
+    let record = record.with_attempt(|attempt| attempt.engine.prefill = prefill);
     let total = last.micros().div_ceil(1000);
     match random.u8(..100) {
         0 | 1 => record.ending(Outcome::Cancelled, total),
