@@ -9,6 +9,6 @@ mod scraper;
 mod tests;
 
 pub use self::{
-    sample::{Engine, Figures, Mean, Sample, Stale},
+    sample::{Figures, Mean, Sample, Stale},
     scraper::Scraper,
 };
