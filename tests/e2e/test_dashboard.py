@@ -143,10 +143,10 @@ def test_it_refreshes_itself_and_keeps_focus_scroll_and_what_was_typed(page: Pag
     page.get_by_label("Where").fill("half-typed")
     link = page.get_by_role("link", name="Failed tasks")
     link.focus()
-    scrolled = page.evaluate("scrollY")
-    assert scrolled > 0
+    assert page.evaluate("scrollY") > 0
+    place = link.bounding_box()["y"]
     gauge.ask(chat_request("fast-starter"))
     expect(tile(page, "Requests")).to_have_text(str(before + 1))
     expect(link).to_be_focused()
     expect(page.get_by_label("Where")).to_have_value("half-typed")
-    assert page.evaluate("scrollY") >= scrolled - 50
+    assert link.bounding_box()["y"] == pytest.approx(place, abs=40)

@@ -72,8 +72,13 @@ fn scorecard_page(section: Section, render: fn(&Context, &Scorecard) -> Markup) 
                 let card = report::scorecard_with(ledger, &context.config, &context.query, extras)?;
                 let is_empty = card.total.requests == 0;
                 Ok(html! {
-                    @if is_empty { (empty::render(&context)) }
-                    @for note in card.notes.iter().filter(|note| !SHOWN_IN_PLACE.contains(&note.kind)) { (notice(&note.message)) }
+                    // One element for them all, so that a refresh finds the rest of the page where it was.
+                    div.notices {
+                        @if is_empty { (empty::render(&context)) }
+                        @for note in card.notes.iter().filter(|note| !SHOWN_IN_PLACE.contains(&note.kind)) {
+                            (notice(&note.message))
+                        }
+                    }
                     @if !card.total.is_empty() || section == BACKENDS { (render(&context, &card)) }
                 })
             };

@@ -28,7 +28,7 @@ function update(shown, fresh) {
 }
 
 /**
- * A notice that comes or goes moves what is below it to other elements, so the focused link is looked for again.
+ * A row or a card that comes or goes moves what is below it to other elements, so the focused link is looked for again.
  * @param {() => void} change
  */
 function keepingFocus(change) {
