@@ -31,7 +31,7 @@ pub use self::{
     compare::{Evidence, Question, compare},
     dimension::{Dimension, MIXED, NONE},
     filter::Filter,
-    histogram::{Bin, Distribution, Histogram},
+    histogram::{Distribution, Histogram},
     load::{LoadCurve, LoadLevel},
     query::{Profile, Query, Selection},
     render::{Format, print, render},

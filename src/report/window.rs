@@ -3,8 +3,6 @@
 use anyhow::{Result, anyhow, ensure};
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
 
-use crate::record::Elapsed;
-
 pub(super) const MICROS_A_DAY: i64 = 86_400_000_000;
 const DEFAULT_SINCE: &str = "24h";
 const UNITS: [(char, u64); 5] = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400), ('w', 604_800)];
@@ -32,10 +30,6 @@ impl Window {
             window.until,
         );
         Ok(window)
-    }
-
-    pub fn length(&self) -> Elapsed {
-        Elapsed::between(self.since, self.until)
     }
 
     pub(super) fn micros(&self) -> std::ops::Range<i64> {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use super::{
     Printable, csv,
     document::{Column, Document, Part},
-    figures::{Figures, known, outcomes, percentile, percentiles},
+    figures::{Figures, outcomes, percentiles},
     surroundings,
 };
 use crate::{

@@ -1,7 +1,7 @@
 //! The tables of a scorecard that are not about its groups: slow requests, backends and their engines.
 
 use super::{
-    document::{Column, Document, FEW_SAMPLES, Part},
+    document::{Column, Document, FEW_SAMPLES},
     figures::{known, percentiles},
 };
 use crate::{

@@ -29,6 +29,8 @@ use crate::{
     task::{self, Judgement, Task},
 };
 
+type WithGapCounts = (RequestSummary, Vec<u8>);
+
 pub const HOUR: u64 = 3_600_000;
 pub const DAY: u64 = 24 * HOUR;
 
@@ -189,7 +191,7 @@ impl Books {
     }
 
     /// What the ledger would hand to a report on the window.
-    pub fn summaries(&self, query: &Query) -> (Names, Vec<TaskSummary>, Vec<(RequestSummary, Vec<u8>)>) {
+    pub fn summaries(&self, query: &Query) -> (Names, Vec<TaskSummary>, Vec<WithGapCounts>) {
         let (window, mut names) = (query.window.since..query.window.until, Names::default());
         let tasks =
             self.tasks().into_iter().filter(|task| task.ended_at >= window.start && task.started_at < window.end);
