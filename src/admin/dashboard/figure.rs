@@ -59,7 +59,8 @@ pub fn percentile(distribution: &Distribution, percentile: u8) -> Markup {
 
 /// Explains the mark that `percentile` makes, if `content` has one.
 pub fn few_samples_note(content: &Markup) -> Markup {
-    html! { @if content.0.contains(r#"class="few""#) { p.aside { "* Too few samples for this percentile: it is merely the longest." } } }
+    let has_mark = content.0.contains(r#"class="few""#);
+    html! { @if has_mark { p.aside { "* Too few samples for this percentile: it is merely the longest." } } }
 }
 
 /// `is_partial` says that some of it has no known price.

@@ -9,6 +9,8 @@ use super::{
 };
 use crate::report::Dimension;
 
+const MARKS: &str = "All times are UTC. A dash means not measured, which is not zero; ≈ marks an estimate; \
+    “at least” marks a cost that is partly unpriced or not final yet.";
 const WINDOWS: [&str; 5] = ["15m", "1h", "24h", "7d", "30d"];
 
 /// A page about one request or task has its own `subject`, and no filters to set.
@@ -31,9 +33,8 @@ pub fn page(view: &View, subject: Option<&str>, content: &Markup, now: Timestamp
                     a.brand href="/" { img src="/assets/icon.svg" width="22" height="22" alt=""; "streamgauge" }
                     nav aria-label="Pages" {
                         @for section in SECTIONS {
-                            a href=(view.link(section.path)) aria-current=[(section == view.section).then_some("page")] {
-                                (section.title)
-                            }
+                            @let current = (section == view.section).then_some("page");
+                            a href=(view.link(section.path)) aria-current=[current] { (section.title) }
                         }
                     }
                     div.live {
@@ -50,7 +51,7 @@ pub fn page(view: &View, subject: Option<&str>, content: &Markup, now: Timestamp
                     @if subject.is_none() { (chips(view)) }
                     main #content tabindex="-1" {
                         (content)
-                        footer { "As of " (now.strftime("%F %T")) ". All times are UTC. A dash is not measured, which is not zero; " "≈ is an estimate; “at least” is a cost that is partly unpriced or not final yet." }
+                        footer { "As of " (now.strftime("%F %T")) ". " (MARKS) }
                     }
                 }
             }
@@ -91,7 +92,10 @@ fn filter_form(view: &View) -> Markup {
             @for (name, value) in parameters.pairs().filter(|(name, _)| is_kept(name)) {
                 input type="hidden" name=(name) value=(value);
             }
-            label { "Where" input type="text" name="where" placeholder="task_type=chat" title="DIMENSION=VALUE, or label.NAME=VALUE"; }
+            label {
+                "Where"
+                input type="text" name="where" placeholder="task_type=chat" title="DIM=VALUE or label.NAME=VALUE";
+            }
             button { "Apply" }
         }
     }
@@ -102,7 +106,8 @@ fn chips(view: &View) -> Markup {
         @if view.parameters.get("where").is_some() {
             div.chips {
                 @for condition in view.parameters.all("where") {
-                    a href=(view.here().without_pair("where", condition)) aria-label={ "Remove the filter " (condition) } {
+                    @let without = view.here().without_pair("where", condition);
+                    a href=(without) aria-label={ "Remove the filter " (condition) } {
                         bdi { (condition) } " ×"
                     }
                 }

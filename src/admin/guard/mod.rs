@@ -55,7 +55,7 @@ fn check(headers: &HeaderMap, token: Option<&Secret>) -> Result<(), Failure> {
         Some(token) if !has_token(headers, token) => Err(Failure::new(
             StatusCode::UNAUTHORIZED,
             "unauthorized",
-            "send the admin token as `Authorization: Bearer TOKEN`, or in a browser as the password, with any user name",
+            "send the admin token as `Authorization: Bearer TOKEN`, or in a browser as any user's password",
         )),
         None if !headers.get_all(HOST).iter().all(cannot_be_rebound) => Err(Failure::new(
             StatusCode::FORBIDDEN,

@@ -45,7 +45,8 @@ pub fn waterfall(lanes: &[Lane]) -> Markup {
                         }
                         @for span in &lane.spans {
                             @let width = (place(span.to) - place(span.from)).max(0.25);
-                            rect.mark.(span.tone) x=(percent(place(span.from))) width=(percent(width)) y="9" height="12" rx="2" {
+                            rect.mark.(span.tone) x=(percent(place(span.from))) width=(percent(width))
+                                y="9" height="12" rx="2" {
                                 title { (span.reading) }
                             }
                         }

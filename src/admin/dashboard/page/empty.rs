@@ -17,7 +17,10 @@ pub fn render(context: &Context) -> Markup {
         } @else {
             p { "Give your SDK " code { (base_url(context)) } " as its base URL, or send a first request by hand:" }
             pre { (first_request(context)) }
-            p { "It shows here within a few seconds. To look around with simulated traffic, run " code { "streamgauge demo" } "." }
+            p {
+                "It shows here within a few seconds. To look around with simulated traffic, run "
+                code { "streamgauge demo" } "."
+            }
         }
     };
     card(title, &format!("From {since} to {until}."), body)
@@ -34,8 +37,6 @@ fn base_url(context: &Context) -> String {
 fn first_request(context: &Context) -> String {
     let key = if context.config.tenants.is_empty() { "" } else { "  -H 'authorization: Bearer YOUR_TENANT_KEY' \\\n" };
     let body = r#"{"model": "YOUR_MODEL", "stream": true, "messages": [{"role": "user", "content": "Hello"}]}"#;
-    format!(
-        "curl -N {}/chat/completions \\\n{key}  -H 'content-type: application/json' -H 'x-task-id: first-task' \\\n  -d '{body}'",
-        base_url(context)
-    )
+    let headers = "-H 'content-type: application/json' -H 'x-task-id: first-task'";
+    format!("curl -N {}/chat/completions \\\n{key}  {headers} \\\n  -d '{body}'", base_url(context))
 }

@@ -30,8 +30,8 @@ pub fn render(card: &Scorecard) -> Markup {
         Some(lane(group, wait))
     });
     let lanes: Vec<_> = lanes.collect();
-    let explanation = "Means for an attempt. Queue and prompt are the engine's own figures; the rest is what remains of \
-        the time to first token that the proxy measured.";
+    let explanation = "Means for an attempt. Queue and prompt are the engine's own figures; the rest is what remains \
+        of the time to first token that the proxy measured.";
     let engines = match card.engines.as_slice() {
         [] => aside(
             html! { "Set a backend's " code { "metrics_url" } " to see its KV cache, queue and prefix cache here." },

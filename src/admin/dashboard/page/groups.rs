@@ -66,7 +66,8 @@ pub fn no_first_token(lengths: &Distribution) -> Markup {
 pub fn footnotes(card: &Scorecard, table: &Markup) -> Markup {
     html! {
         @if card.groups.len() > MAX_GROUPS {
-            (aside(format!("The {MAX_GROUPS} busiest of {} groups. The API has all.", text::count(card.groups.len() as u64))))
+            @let all = text::count(card.groups.len() as u64);
+            (aside(format!("The {MAX_GROUPS} busiest of {all} groups. The API has all.")))
         }
         (figure::few_samples_note(table))
     }

@@ -176,7 +176,8 @@ fn task_table(view: &View, tasks: &[Task]) -> Markup {
     }
     table
         .text("Verdict", |task| {
-            html! { (verdict(task)) @if let (true, Some(judgement)) = (task.settled, task.judgement) { small { " " (judgement.source) } } }
+            let judgement = task.judgement.filter(|_| task.settled);
+            html! { (verdict(task)) @if let Some(judgement) = judgement { small { " " (judgement.source) } } }
         })
         .figure("Calls", |task| count(task.calls))
         .figure("Requests", |task| count(task.requests))

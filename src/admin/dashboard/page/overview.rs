@@ -15,14 +15,14 @@ use crate::{
 };
 
 pub fn render(context: &Context, card: &Scorecard) -> Markup {
-    let slo = context.config.slo;
+    let (ttft_limit, itl_limit) = context.config.slo.map(|slo| (slo.ttft, slo.itl)).unwrap_or_default();
     html! {
         (tiles(card))
         (scorecard(&context.view, card))
         div.columns.three {
             (over_time::requests(&card.series, groups::unit(card)))
-            (over_time::latency(&card.series, "Time to first token", |point| &point.ttft_ms, slo.and_then(|slo| slo.ttft)))
-            (over_time::latency(&card.series, "Gap between tokens", |point| &point.itl_ms, slo.and_then(|slo| slo.itl)))
+            (over_time::latency(&card.series, "Time to first token", |point| &point.ttft_ms, ttft_limit))
+            (over_time::latency(&card.series, "Gap between tokens", |point| &point.itl_ms, itl_limit))
         }
         div.columns.three {
             (over_time::output(&card.series))
@@ -43,7 +43,10 @@ fn tiles(card: &Scorecard) -> Markup {
     let slo = match total.slo_attainment {
         Some(_) => vec![
             html! { "Of streams, failures included" },
-            html! { (figure::number(total.goodput_tokens_per_s)) " of " (figure::number(total.output_tokens_per_s)) " tokens a second" },
+            html! {
+                (figure::number(total.goodput_tokens_per_s)) " of "
+                (figure::number(total.output_tokens_per_s)) " tokens a second"
+            },
         ],
         None => vec![html! { "No stream was judged by an " code { "[slo]" } }],
     };

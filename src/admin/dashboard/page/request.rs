@@ -36,6 +36,7 @@ fn tiles(record: &Record) -> Markup {
         (true, Some(own)) => html! { (time(own)) " by the client's own clock" },
         (true, None) => html! { (text::counted(record.token_events.into(), "token event")) " in all" },
     };
+    let output = figure::tokens(record.usage().output, record.usage_source());
     let is_estimated = record.attempts.iter().any(|attempt| attempt.usage_source == UsageSource::Estimated);
     let price = html! {
         @if let Some(source) = record.cost_source() { "Price: " (source) } @else { "No backend was asked" }
@@ -46,7 +47,7 @@ fn tiles(record: &Record) -> Markup {
             (tile("Outcome", outcome(record.outcome), &[html! { (status) ", " (attempts) }]))
             (tile("Time to first token", time(record.first_token), &[first_token]))
             (tile("Longest gap", time(record.max_gap), &[html! { (time(record.tpot)) " per output token" }]))
-            (tile("Total time", time(record.total), &[html! { (figure::tokens(record.usage().output, record.usage_source())) " output tokens" }]))
+            (tile("Total time", time(record.total), &[html! { (output) " output tokens" }]))
             (tile("Cost", figure::request_cost(record), &[price]))
         }
     }
