@@ -11,8 +11,6 @@ use crate::{
     task::Task,
 };
 
-const ROWS_PER_SCAN_PAGE: usize = 1000;
-
 /// A row's place in a list. As text it is opaque, and safe in a URL.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cursor {
@@ -50,11 +48,6 @@ impl FromStr for Cursor {
 }
 
 impl Page {
-    /// The first page of a scan from old to new.
-    pub fn oldest_first(window: Range<Timestamp>) -> Self {
-        Self { window, newest_first: false, after: None, limit: ROWS_PER_SCAN_PAGE }
-    }
-
     /// The cursor that rows lie beyond, the time at which they stop, and the SQL words for the direction.
     pub(super) fn bounds(&self) -> (Cursor, Timestamp, [&'static str; 3]) {
         // No row has an empty id, so a cursor with none lies before every row of its time.

@@ -76,7 +76,7 @@ fn only_the_same_request_within_150_seconds_joins() {
 fn retries_in_a_named_task_are_one_call_of_it() {
     let site = Site::new();
     let mut server = site.replica();
-    server.store(900, &[&request(0).in_task("t").failing(429), &request(500).in_task("t")]);
+    server.store(900, &[&request(0).for_task("t").failing(429), &request(500).for_task("t")]);
     let task = server.task("t");
     assert_eq!((task.calls, task.requests, task.settled, task.waste().retried), (1, 2, false, usd("1")));
 }
@@ -105,7 +105,7 @@ fn a_generated_id_stays_a_name_of_the_joined_task() {
     let site = Site::new();
     let mut server = site.replica();
     let (first, retry) = (request(0).failing(503), request(500));
-    let follow_up = |millis| Record { fingerprint: None, ..request(millis).in_task(&retry.task_id) };
+    let follow_up = |millis| Record { fingerprint: None, ..request(millis).for_task(&retry.task_id) };
     server.store(900, &[&first, &retry, &follow_up(700)]);
     let later = server.store(1900, &[&follow_up(1700)]);
     assert_eq!(later.joined().iter().map(|record| &record.task_id).collect::<Vec<_>>(), [&first.task_id]);

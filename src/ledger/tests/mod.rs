@@ -138,7 +138,8 @@ impl Ledger {
     }
 
     pub fn all_entries(&mut self) -> Vec<Entry> {
-        self.requests(&super::Page { limit: usize::MAX, ..super::Page::oldest_first(ALL_TIME) }, Gaps::With).unwrap()
+        let page = super::Page { window: ALL_TIME, newest_first: false, after: None, limit: usize::MAX };
+        self.requests(&page, Gaps::With).unwrap()
     }
 
     pub fn run_script(&mut self, statements: &str) {
@@ -191,14 +192,14 @@ pub fn request(arrival_millis: u64) -> Record {
 }
 
 pub trait Vary {
-    fn in_task(self, id: &str) -> Self;
+    fn for_task(self, id: &str) -> Self;
     fn counted(self, retries: u32) -> Self;
     fn failing(self, status: u16) -> Self;
     fn ended_as(self, outcome: Outcome) -> Self;
 }
 
 impl Vary for Record {
-    fn in_task(self, id: &str) -> Self {
+    fn for_task(self, id: &str) -> Self {
         Self { task_id: id.into(), task_source: TaskSource::Header, ..self }
     }
 

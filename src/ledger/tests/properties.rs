@@ -23,7 +23,7 @@ fn traffic(rng: &mut Rng) -> Vec<Record> {
                 attempt.cost.usd = (rng.u8(0..6) > 0).then(|| Usd::from_picos(rng.i128(0..1 << 45)));
             }
             record.arrived_at = Elapsed::from_micros(records.len() as u64).after(record.arrived_at);
-            records.push(if task < 4 { record.in_task(&format!("task-{task}")) } else { record });
+            records.push(if task < 4 { record.for_task(&format!("task-{task}")) } else { record });
             millis += rng.u64(110..700);
         }
     }

@@ -50,7 +50,7 @@ fn a_verdict_is_held_for_a_day() {
     server.judge(0, "old", Verdict::Failure);
     server.judge(1000, "new", Verdict::Failure);
     expire(&mut server, DAY + 500);
-    server.store(DAY + 900, &[&request(DAY).in_task("old"), &request(DAY).in_task("new")]);
+    server.store(DAY + 900, &[&request(DAY).for_task("old"), &request(DAY).for_task("new")]);
     assert_eq!((server.task("old").verdict(), server.task("new").verdict()), (None, Some(Verdict::Failure)));
 }
 

@@ -39,9 +39,9 @@ fn a_task_of_its_own_settles_at_once_unless_a_retry_can_follow() {
 #[test]
 fn an_idle_task_follows_the_call_that_ended_last_and_survives_a_restart() {
     let site = Site::new();
-    let slow = Record { total: Elapsed::from_millis(900), ..request(0).in_task("t").ended_as(Outcome::Cancelled) };
+    let slow = Record { total: Elapsed::from_millis(900), ..request(0).for_task("t").ended_as(Outcome::Cancelled) };
     let mut first = site.replica();
-    first.store(1000, &[&slow, &request(500).in_task("t")]);
+    first.store(1000, &[&slow, &request(500).for_task("t")]);
     first.turn(1000, &[], Phase::Leaving);
 
     let mut server = site.replica();
@@ -68,10 +68,10 @@ fn a_request_in_flight_keeps_its_task_open_even_with_a_verdict() {
     let mut server = site.replica();
     server.busy.insert(key("t").into());
     assert_eq!(server.judge(50, "t", Verdict::Success).matched, [true]);
-    assert_eq!(settled(&server.store(200, &[&request(0).in_task("t")])), 0);
+    assert_eq!(settled(&server.store(200, &[&request(0).for_task("t")])), 0);
     assert_eq!(settled(&server.tick(400_000)), 0);
     server.busy.clear();
-    assert_eq!(settled(&server.store(400_200, &[&request(400_000).in_task("t").failing(500)])), 1);
+    assert_eq!(settled(&server.store(400_200, &[&request(400_000).for_task("t").failing(500)])), 1);
     let task = server.task("t");
     assert_eq!((task.verdict(), task.cost()), (Some(Verdict::Success), Some(usd("2"))));
 }
@@ -80,7 +80,7 @@ fn a_request_in_flight_keeps_its_task_open_even_with_a_verdict() {
 fn a_request_in_flight_on_another_replica_keeps_an_idle_task_open() {
     let site = Site::new();
     let (mut one, mut other) = (site.replica(), site.replica());
-    one.store(200, &[&request(0).in_task("t")]);
+    one.store(200, &[&request(0).for_task("t")]);
     other.busy.insert(key("t").into());
     for millis in (299_000..303_000).step_by(200) {
         assert_eq!(settled(&other.tick(millis)) + settled(&one.tick(millis + 100)), 0);
@@ -98,9 +98,9 @@ fn an_early_verdict_is_held_for_its_own_tenant() {
     let early = server.judge(10, "t", Verdict::Failure);
     assert_eq!((early.matched, server.ledger.all_tasks()), (vec![false], vec![]));
 
-    let stranger = Record { tenant: Some("acme".into()), ..request(100).in_task("t") };
+    let stranger = Record { tenant: Some("acme".into()), ..request(100).for_task("t") };
     assert_eq!(settled(&server.store(300, &[&stranger])), 0);
-    assert_eq!(settled(&server.store(500, &[&request(300).in_task("t")])), 1);
+    assert_eq!(settled(&server.store(500, &[&request(300).for_task("t")])), 1);
     let task = server.task("t");
     assert_eq!((task.verdict(), task.requests), (Some(Verdict::Failure), 1));
     assert_eq!(server.ledger.requests_of_task(&task.key, Gaps::With, 10).unwrap().len(), 1);
@@ -110,7 +110,7 @@ fn an_early_verdict_is_held_for_its_own_tenant() {
 fn a_changed_verdict_moves_the_cost_and_a_repeated_one_is_no_news() {
     let site = Site::new();
     let mut server = site.replica();
-    server.store(200, &[&request(0).in_task("t")]);
+    server.store(200, &[&request(0).for_task("t")]);
     let wasted = |amount| Waste { failed_task: usd(amount), ..Waste::default() };
     let first = News { first_settling: true, waste: wasted("1"), ..News::default() };
     assert_eq!(news(&server.judge(300, "t", Verdict::Failure)), [first]);
@@ -120,7 +120,7 @@ fn a_changed_verdict_moves_the_cost_and_a_repeated_one_is_no_news() {
     let revision = News { revised_from: Some((from, usd("1"))), waste: wasted("-1"), ..News::default() };
     assert_eq!(news(&server.judge(500, "t", Verdict::Success)), [revision]);
 
-    let late = news(&server.store(900, &[&request(700).in_task("t").ended_as(Outcome::Truncated)]));
+    let late = news(&server.store(900, &[&request(700).for_task("t").ended_as(Outcome::Truncated)]));
     assert_eq!((late[0].first_settling, late[0].revised_from, late[0].late_cost), (false, None, usd("1")));
     assert_eq!(server.task("t").verdict(), Some(Verdict::Success));
 }
@@ -129,8 +129,8 @@ fn a_changed_verdict_moves_the_cost_and_a_repeated_one_is_no_news() {
 fn a_late_request_can_change_an_inferred_verdict() {
     let site = Site::new();
     let mut server = site.replica();
-    assert_eq!(settled(&server.store(400_000, &[&request(0).in_task("t").failing(400)])), 1);
-    let late = news(&server.store(500_200, &[&request(500_000).in_task("t")]));
+    assert_eq!(settled(&server.store(400_000, &[&request(0).for_task("t").failing(400)])), 1);
+    let late = news(&server.store(500_200, &[&request(500_000).for_task("t")]));
     let from = Judgement { verdict: Verdict::Failure, source: VerdictSource::Inferred };
     assert_eq!(late, [News { revised_from: Some((from, usd("1"))), late_cost: usd("1"), ..News::default() }]);
     assert_eq!(server.task("t").verdict(), Some(Verdict::Success));
@@ -140,7 +140,7 @@ fn a_late_request_can_change_an_inferred_verdict() {
 fn a_verdict_from_a_command_shows_at_once_and_is_counted_by_one_replica() {
     let site = Site::new();
     let (mut one, mut other) = (site.replica(), site.replica());
-    one.store(200, &[&request(0).in_task("t")]);
+    one.store(200, &[&request(0).for_task("t")]);
     let reports = [report("t", Verdict::Success), report("nobody", Verdict::Success), report("t", Verdict::Failure)];
     assert_eq!(site.open().report_verdicts(&reports, at(300)).unwrap(), [true, false, true]);
     assert_eq!(one.task("t").verdict(), Some(Verdict::Failure));
@@ -158,6 +158,6 @@ fn counters_do_not_follow_a_corrected_price() {
     server.ledger.correct_costs(&[(before, after)]).unwrap();
     assert_eq!(server.task(&record.task_id).wasted_cost(), Some(usd("5")));
 
-    let late = news(&server.store(900, &[&request(700).in_task(&record.task_id)]));
+    let late = news(&server.store(900, &[&request(700).for_task(&record.task_id)]));
     assert_eq!((late[0].late_cost, late[0].waste), (usd("1"), Waste::default()));
 }

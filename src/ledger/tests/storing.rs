@@ -114,7 +114,8 @@ fn a_body_that_is_cut_short_or_has_unknown_fields_is_an_error() {
 fn a_batch_that_is_offered_again_is_not_stored_or_told_again() {
     let site = Site::new();
     let mut server = site.replica();
-    let batch = |number| Arc::new(Batch { run: 1, number, records: vec![request(0).in_task("t")], ..Batch::default() });
+    let batch =
+        |number| Arc::new(Batch { run: 1, number, records: vec![request(0).for_task("t")], ..Batch::default() });
     let batches = [batch(1), batch(2)];
     assert_eq!(server.turn(200, &batches[..1], Phase::Running).joined().len(), 1);
     assert_eq!(server.turn(400, &batches, Phase::CatchingUp).joined().len(), 1);
@@ -126,8 +127,8 @@ fn a_batch_that_is_offered_again_is_not_stored_or_told_again() {
 fn a_nul_in_an_id_is_stored_and_can_be_judged() {
     let site = Site::new();
     let mut server = site.replica();
-    let odd = || Record { model: Some("m\0".into()), ..request(0).in_task("a\0b") };
-    server.store(200, &[&odd(), &request(0).in_task("a\u{fffd}b")]);
+    let odd = || Record { model: Some("m\0".into()), ..request(0).for_task("a\0b") };
+    server.store(200, &[&odd(), &request(0).for_task("a\u{fffd}b")]);
     server.store(400, &[&odd()]);
     assert_eq!(server.judge(500, "a\0b", Verdict::Success).matched, [true]);
     assert_eq!(server.task("a\0b").requests, 3);

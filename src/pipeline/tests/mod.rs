@@ -123,7 +123,7 @@ fn wait_until(mut holds: impl FnMut() -> bool) {
 fn a_verdict_finds_the_request_before_it_and_is_stored_when_it_is_answered() {
     let rig = Rig::new();
     let pipeline = rig.start();
-    pipeline.intake().submit(fresh().in_task("t"));
+    pipeline.intake().submit(fresh().for_task("t"));
     assert_eq!(judge(&pipeline, "t"), Ok(VerdictReceipt { matched: true }));
     assert_eq!(rig.site.open().all_tasks()[0].verdict(), Some(Verdict::Failure));
     assert_eq!(judge(&pipeline, "other"), Ok(VerdictReceipt { matched: false }));
@@ -180,9 +180,11 @@ fn a_record_that_the_ledger_refuses_costs_only_itself() {
     ledger.run_script("CREATE UNIQUE INDEX poison ON requests (task_id)");
     let mut earlier = rig.site.replica();
     earlier.rules.idle_timeout = Duration::ZERO;
-    earlier.store(200, &[&request(0).in_task("taken").counted(0)]);
+    earlier.store(200, &[&request(0).for_task("taken").counted(0)]);
     let (pipeline, twice) = (rig.start(), fresh());
-    [twice.clone(), fresh().in_task("taken"), twice, fresh()].into_iter().for_each(|one| pipeline.intake().submit(one));
+    [twice.clone(), fresh().for_task("taken"), twice, fresh()]
+        .into_iter()
+        .for_each(|one| pipeline.intake().submit(one));
     pipeline.stop();
     assert_eq!(rig.counts(), Counts { ended: 4, joined: 2, settled: 2, dropped: 1 });
     assert_eq!((ledger.all_entries().len(), ledger.missing(ALL_TIME).unwrap().dropped_requests), (3, 1));
