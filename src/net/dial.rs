@@ -21,7 +21,7 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-use super::{ReadClock, Socket, Transport, os, tls};
+use super::{Socket, SocketClock, Transport, os, tls};
 use crate::config::Backend;
 
 /// How long one of a name's addresses has to itself before the next is tried beside it.
@@ -55,12 +55,12 @@ impl Dialer {
     }
 
     /// `address` picks one discovered instance.
-    pub async fn dial(&self, address: Option<SocketAddr>) -> io::Result<(Transport, Rc<ReadClock>)> {
+    pub async fn dial(&self, address: Option<SocketAddr>) -> io::Result<(Transport, Rc<SocketClock>)> {
         let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("no connection within {:?}", self.timeout));
         timeout(self.timeout, self.connect(address)).await.map_err(late)?
     }
 
-    async fn connect(&self, address: Option<SocketAddr>) -> io::Result<(Transport, Rc<ReadClock>)> {
+    async fn connect(&self, address: Option<SocketAddr>) -> io::Result<(Transport, Rc<SocketClock>)> {
         let stream = match (&self.tunnel, address) {
             (Some(tunnel), _) => {
                 let by_name = || format!("{}:{}", self.url.host().unwrap_or_default(), port(&self.url));
@@ -71,7 +71,7 @@ impl Dialer {
         };
         os::ask_for_stamps(&SockRef::from(&stream));
         let _ = SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE);
-        let socket = Socket::new(stream);
+        let socket = Socket::to_server(stream);
         let clock = socket.clock();
         let Some((connector, name)) = &self.tls else { return Ok((Transport::Plain(socket), clock)) };
         let stream = connector.connect(name.clone(), socket).await?;

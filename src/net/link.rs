@@ -15,7 +15,7 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{ReadClock, Socket, Stamp, Transport, os};
+use super::{Socket, SocketClock, Stamp, Transport, os};
 
 /// A round trip is asked of the kernel at most this often.
 const ROUND_TRIP_LIFE: Duration = Duration::from_secs(1);
@@ -30,7 +30,7 @@ pub trait AwaitsFlush {
 }
 
 pub struct Link {
-    clock: Rc<ReadClock>,
+    clock: Rc<SocketClock>,
     stream: Weak<TcpStream>,
     is_h2: Cell<bool>,
     awaiting_flush: RefCell<Vec<Rc<dyn AwaitsFlush>>>,
@@ -40,6 +40,7 @@ pub struct Link {
     round_trip: Cell<Option<(Instant, Duration)>>,
     head_was_too_large: Cell<bool>,
     is_cut: Cell<bool>,
+    is_being_read: Cell<bool>,
     is_closed: Cell<bool>,
     task: RefCell<Option<Waker>>,
 }
@@ -61,6 +62,7 @@ impl Link {
             round_trip: Cell::new(None),
             head_was_too_large: Cell::new(false),
             is_cut: Cell::new(false),
+            is_being_read: Cell::new(false),
             is_closed: Cell::new(false),
             task: RefCell::new(None),
         })
@@ -77,6 +79,13 @@ impl Link {
 
     pub fn request_began(&self) {
         self.requests.set(self.requests.get() + 1);
+    }
+
+    /// On HTTP/1.1, what is read from now on belongs to the next request, even before this one is answered.
+    pub fn request_was_read(&self) {
+        if !self.is_h2() {
+            self.clock.end_burst();
+        }
     }
 
     pub fn request_ended(&self, now: Instant) {
@@ -128,6 +137,18 @@ impl Link {
 
     pub fn is_cut(&self) -> bool {
         self.is_cut.get()
+    }
+
+    /// For after hyper has run: it stops watching for the client's leaving while it holds bytes of a further request.
+    pub fn poll_unnoticed_close(&self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.is_being_read.replace(false) || self.is_h2() || self.requests.get() == 0 {
+            return Poll::Pending;
+        }
+        let Some(stream) = self.stream.upgrade() else { return Poll::Ready(()) };
+        match ready!(stream.poll_peek(cx, &mut ReadBuf::new(&mut [0]))) {
+            Ok(1..) => Poll::Pending,
+            Ok(0) | Err(_) => Poll::Ready(()),
+        }
     }
 
     /// Names the task that drives the connection.
@@ -183,6 +204,7 @@ impl ClientIo {
 impl AsyncRead for ClientIo {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let result = Pin::new(&mut self.transport).poll_read(cx, buffer);
+        self.link.is_being_read.set(result.is_pending());
         match (self.link.is_h2(), result.is_ready()) {
             (true, true) => self.link.note_client_wait(),
             // Requests share the connection, so each belongs to the burst that brought its head.
@@ -228,8 +250,9 @@ impl AsyncWrite for ClientIo {
         }
         ready!(result)?;
         let mut awaiting = self.link.awaiting_flush.borrow_mut();
+        let written_at = self.link.clock.take_written_at();
         if !awaiting.is_empty() {
-            let now = Instant::now();
+            let now = written_at.unwrap_or_else(Instant::now);
             awaiting.drain(..).for_each(|response| response.flushed(now));
         }
         Poll::Ready(Ok(()))

@@ -13,7 +13,7 @@ pub use self::{
     link::{AwaitsFlush, ClientIo, Link},
     listener::bind,
     os::{is_out_of_descriptors, raise_descriptor_limit, yield_to_streams},
-    socket::{ReadClock, Socket, Stamp},
+    socket::{Socket, SocketClock, Stamp},
     tls::{acceptor, client_config, crypto_provider},
     transport::Transport,
 };

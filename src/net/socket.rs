@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use smallvec::SmallVec;
 use socket2::SockRef;
 use tokio::{
     io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
@@ -21,6 +22,9 @@ use crate::record::ArrivalClock;
 
 /// A stamp that seems older than this means that the wall clock was set in between.
 const MAX_CREDIBLE_AGE: Duration = Duration::from_mins(10);
+
+/// Up to this size, joining an event to its framing costs less than having the kernel gather them.
+const JOINED_WRITE: usize = 1024;
 
 /// When bytes arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,16 +44,22 @@ impl Stamp {
     }
 }
 
-/// The arrival times of a socket's bytes, for those who reach it through TLS and hyper.
-pub struct ReadClock {
+/// When a socket's bytes came and went, for those who reach it through TLS and hyper.
+pub struct SocketClock {
     latest: Cell<Stamp>,
     burst_began: Cell<Stamp>,
     burst_is_over: Cell<bool>,
+    latest_length: Cell<usize>,
+    written_at: Cell<Option<Instant>>,
 }
 
-impl ReadClock {
+impl SocketClock {
     pub fn latest(&self) -> Stamp {
         self.latest.get()
+    }
+
+    pub fn latest_length(&self) -> usize {
+        self.latest_length.get()
     }
 
     /// The first read of the latest burst.
@@ -67,7 +77,14 @@ impl ReadClock {
         self.end_burst();
     }
 
-    fn note(&self, stamp: Stamp) {
+    /// When the latest write was made, if there was one since this was last asked. It is timed as it begins: it does
+    /// not block, and a reader that it wakes may take the core before it has returned.
+    pub fn take_written_at(&self) -> Option<Instant> {
+        self.written_at.take()
+    }
+
+    fn note(&self, stamp: Stamp, length: usize) {
+        self.latest_length.set(length);
         self.latest.set(stamp);
         if self.burst_is_over.replace(false) {
             self.burst_began.set(stamp);
@@ -77,18 +94,31 @@ impl ReadClock {
 
 pub struct Socket {
     stream: Rc<TcpStream>,
-    clock: Rc<ReadClock>,
+    clock: Rc<SocketClock>,
+    ignores_broken_writes: bool,
 }
 
 impl Socket {
     pub fn new(stream: TcpStream) -> Self {
         let _ = stream.set_nodelay(true);
         let now = Cell::new(Stamp { at: Instant::now(), clock: ArrivalClock::Read });
-        let clock = ReadClock { latest: now.clone(), burst_began: now, burst_is_over: Cell::new(true) };
-        Self { stream: Rc::new(stream), clock: Rc::new(clock) }
+        let clock = SocketClock {
+            latest: now.clone(),
+            burst_began: now,
+            burst_is_over: Cell::new(true),
+            latest_length: Cell::new(0),
+            written_at: Cell::new(None),
+        };
+        Self { stream: Rc::new(stream), clock: Rc::new(clock), ignores_broken_writes: false }
     }
 
-    pub fn clock(&self) -> Rc<ReadClock> {
+    /// A server may refuse a request and close before all of it is sent. A failed write would hide that answer, so
+    /// it is left to the read to tell what happened.
+    pub fn to_server(stream: TcpStream) -> Self {
+        Self { ignores_broken_writes: true, ..Self::new(stream) }
+    }
+
+    pub fn clock(&self) -> Rc<SocketClock> {
         self.clock.clone()
     }
 
@@ -113,15 +143,22 @@ impl Socket {
     fn poll_send(
         &self,
         cx: &mut Context<'_>,
+        length: usize,
         send: impl Fn(SockRef<'_>) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
         loop {
+            self.clock.written_at.set(Some(Instant::now()));
             match self.stream.try_io(Interest::WRITABLE, || send(SockRef::from(&*self.stream))) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => ready!(self.stream.poll_write_ready(cx))?,
+                Err(error) if self.ignores_broken_writes && is_closed(&error) => return Poll::Ready(Ok(length)),
                 result => return Poll::Ready(result),
             }
         }
     }
+}
+
+fn is_closed(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset)
 }
 
 impl AsyncRead for Socket {
@@ -146,7 +183,7 @@ impl AsyncRead for Socket {
         unsafe { buffer.assume_init(length) };
         buffer.advance(length);
         if length > 0 {
-            self.clock.note(Stamp::of_read(kernel, SystemTime::now(), Instant::now()));
+            self.clock.note(Stamp::of_read(kernel, SystemTime::now(), Instant::now()), length);
         }
         Poll::Ready(Ok(()))
     }
@@ -154,7 +191,7 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.poll_send(cx, |socket| socket.send(bytes))
+        self.poll_send(cx, bytes.len(), |socket| socket.send(bytes))
     }
 
     fn poll_write_vectored(
@@ -162,7 +199,13 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.poll_send(cx, |socket| socket.send_vectored(slices))
+        let length = slices.iter().map(|slice| slice.len()).sum();
+        if length > JOINED_WRITE {
+            return self.poll_send(cx, length, |socket| socket.send_vectored(slices));
+        }
+        let mut joined = SmallVec::<[u8; JOINED_WRITE]>::new();
+        slices.iter().for_each(|slice| joined.extend_from_slice(slice));
+        self.poll_send(cx, length, |socket| socket.send(&joined))
     }
 
     fn is_write_vectored(&self) -> bool {

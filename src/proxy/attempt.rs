@@ -13,9 +13,9 @@ use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::body::Incoming;
 
 use super::{
-    alarm::Alarm,
     backends::Lease,
     call::Call,
+    deadline::Deadline,
     exchange::Exchange,
     identity::{TRACEPARENT, TRACESTATE},
     outlet::{BodyEnd, Outlet},
@@ -52,7 +52,8 @@ pub struct Failure {
 pub enum Cause {
     /// The backend cannot have seen the request.
     NotSent,
-    NoResponse,
+    /// The connection broke before the client had anything.
+    Broke,
     Status {
         retry_after: Option<Duration>,
     },
@@ -103,13 +104,14 @@ impl Exchange {
         deadline: Option<Instant>,
         was_sent: &mut bool,
     ) -> Result<(Box<Connection>, Response<Incoming>), Miss> {
-        let (lease, mut alarm) = (terms.lease, Alarm::default());
+        let (lease, mut limit) = (terms.lease, Deadline::default());
+        limit.set(deadline);
         let request = self.request(terms, call).ok_or(Miss::BadRequest)?;
         let mut connection = match self.worker.pool.take(lease.grant.id, Instant::now()) {
             Some(connection) => connection,
             None => {
                 let open = Box::pin(Connection::open(&lease.upstream, &lease.grant));
-                race(&self.outlet, &mut alarm, deadline, open).await?.map_err(Miss::Connect)?
+                race(&self.outlet, &mut limit, open).await?.map_err(Miss::Connect)?
             }
         };
         let (digester, recording) = (&self.worker.shared.digester, &mut self.recording);
@@ -120,7 +122,7 @@ impl Exchange {
             }
             recording.iter_mut().for_each(|recording| recording.digest.start_if_small(digester));
         };
-        let response = race(&self.outlet, &mut alarm, deadline, connection.send(request, once_sent)).await?;
+        let response = race(&self.outlet, &mut limit, connection.send(request, once_sent)).await?;
         Ok((connection, response.map_err(Miss::Exchange)?))
     }
 
@@ -154,7 +156,7 @@ impl Exchange {
                 Some((Cause::Final, Refusal::overloaded("the proxy is at its limit of open files (ulimit -n)")))
             }
             Miss::Connect(error) => unreachable(Cause::NotSent, &error),
-            Miss::Exchange(error) => unreachable(Cause::NoResponse, &error),
+            Miss::Exchange(error) => unreachable(Cause::Broke, &error),
             Miss::BadRequest => Some((Cause::Final, Refusal::bad_request("the request's address is too long"))),
         };
         if failure.as_ref().is_some_and(|(cause, _)| *cause != Cause::Final) {
@@ -179,12 +181,7 @@ pub fn late(terms: &Terms<'_>) -> Refusal {
     Refusal::new(StatusCode::GATEWAY_TIMEOUT, "first_token_timeout", message)
 }
 
-async fn race<T>(
-    outlet: &Outlet,
-    alarm: &mut Alarm,
-    deadline: Option<Instant>,
-    work: impl Future<Output = T>,
-) -> Result<T, Miss> {
+async fn race<T>(outlet: &Outlet, deadline: &mut Deadline, work: impl Future<Output = T>) -> Result<T, Miss> {
     let mut work = pin!(work);
     poll_fn(|cx| {
         if outlet.poll_closed(cx).is_ready() {
@@ -192,7 +189,7 @@ async fn race<T>(
         }
         match work.as_mut().poll(cx) {
             Poll::Ready(done) => Poll::Ready(Ok(done)),
-            Poll::Pending => alarm.poll(cx, deadline).map(|()| Err(Miss::Late)),
+            Poll::Pending => deadline.poll(cx).map(|()| Err(Miss::Late)),
         }
     })
     .await

@@ -49,6 +49,11 @@ impl Call {
         self.scanned().and_then(|scanned| scanned.model.as_deref()).or(self.0.as_ref()?.model_in_path.as_deref())
     }
 
+    /// Its body names a model, so it is work for an engine even if it is not measured.
+    pub fn is_work(&self) -> bool {
+        self.scanned().is_some_and(|scanned| scanned.model.is_some())
+    }
+
     /// The model that a tier's backends are asked for.
     pub fn model_for<'a>(&'a self, tier: &'a Tier) -> Option<&'a str> {
         self.model().map(|model| tier.model.as_deref().unwrap_or(model))
@@ -68,7 +73,7 @@ impl Call {
             }
             None => smallvec![kept.body.clone()],
         };
-        let mut request = upstream.request(&kept.outgoing, tier.is_fallback).ok()?;
+        let mut request = upstream.request(&kept.outgoing, !tier.is_fallback).ok()?;
         if kept.body.is_empty() && matches!(kept.outgoing.method, Method::POST | Method::PUT | Method::PATCH) {
             request.headers_mut().insert(header::CONTENT_LENGTH, 0.into());
         }

@@ -22,7 +22,7 @@ use tokio::{
 };
 
 use super::{
-    alarm::Alarm,
+    deadline::Alarm,
     exchange,
     outlet::{Body, PendingResponse},
     recording::Recording,
@@ -162,7 +162,7 @@ impl Watch<'_> {
     /// Bytes that trickle in do not count: only a whole head ends the wait.
     fn poll_cut(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let link = &self.service.link;
-        if link.is_cut() {
+        if link.is_cut() || link.poll_unnoticed_close(cx).is_ready() {
             return Poll::Ready(());
         }
         self.alarm.poll(cx, link.idle_since().and_then(|since| since.checked_add(self.head_timeout)))

@@ -9,7 +9,7 @@ use super::{headers::KEY_HEADERS, identity::TASK_ID};
 use crate::{
     net,
     record::{Api, Digest},
-    wire::{self, prompt::Prompt},
+    wire::prompt,
 };
 
 /// A larger body would keep a worker from its streams for too long.
@@ -17,7 +17,23 @@ const MAX_INLINE: usize = 8 << 10;
 
 pub struct Digested {
     pub fingerprint: Digest,
-    pub prompt: Prompt,
+    pub prompt_hash: Option<Digest>,
+    size: Size,
+}
+
+enum Size {
+    Estimated(u64),
+    /// A small body is kept instead, as most answers bring their own count.
+    Unknown(Api, Box<[u8]>),
+}
+
+impl Digested {
+    pub fn estimated_tokens(&self) -> u64 {
+        match &self.size {
+            Size::Estimated(tokens) => *tokens,
+            Size::Unknown(api, body) => prompt::estimate(*api, body),
+        }
+    }
 }
 
 pub struct Content {
@@ -42,10 +58,12 @@ impl Content {
     }
 
     fn digest(self) -> Digested {
-        let mut fingerprint = Digest([0; 16]);
-        let hash = blake3::Hasher::new_keyed(&self.key).update(&self.body).update(&self.context).finalize();
-        fingerprint.0.copy_from_slice(&hash.as_bytes()[..16]);
-        Digested { fingerprint, prompt: wire::prompt::digest(self.api, &self.body, &self.key) }
+        let (prompt_hash, fingerprint) = prompt::hashes(self.api, &self.body, &self.key, &self.context);
+        let size = match self.body.len() {
+            ..=MAX_INLINE => Size::Unknown(self.api, self.body[..].into()),
+            _ => Size::Estimated(prompt::estimate(self.api, &self.body)),
+        };
+        Digested { fingerprint, prompt_hash, size }
     }
 }
 

@@ -4,7 +4,7 @@
 use std::{rc::Rc, sync::Arc};
 
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, Version, header, request};
+use http::{HeaderValue, Method, Request, Response, Version, header, request};
 use hyper::body::Incoming;
 
 use super::{
@@ -36,6 +36,7 @@ pub struct Exchange {
     /// `None` for what is not measured.
     pub recording: Option<Box<Recording>>,
     origin: Option<HeaderValue>,
+    wants_head_only: bool,
 }
 
 /// Starts the exchange of a request that has just been parsed. `refusal` is one that holds for its whole connection.
@@ -50,7 +51,8 @@ pub fn start(
     let target = Target::of(request.method(), request.uri().path());
     let begin = |api| Recording::begin(worker.clone(), api, arrival, request.headers(), &settings.config);
     let recording = target.as_ref().ok().and_then(Target::api).map(begin);
-    let mut exchange = Exchange { worker: worker.clone(), settings, outlet, recording, origin: None };
+    let wants_head_only = request.method() == Method::HEAD;
+    let mut exchange = Exchange { worker: worker.clone(), settings, outlet, recording, origin: None, wants_head_only };
     let incoming = Box::new((request, refusal.map_or(target, Err)));
     let token = worker.exchange_token();
     tokio::task::spawn_local(async move {
@@ -89,6 +91,7 @@ impl Exchange {
         let (target, limits) = (target?, &settings.config.limits);
         check_h2_head(&head, limits.max_head)?;
         let body = self.outlet.unless_gone(upload::read(body, limits, &self.worker.shared.buffered)).await??;
+        self.outlet.request_was_read();
 
         let intake = &*self.worker.shared.intake;
         let response = match target {
@@ -142,7 +145,9 @@ impl Exchange {
     fn answer(&mut self, response: Response<Bytes>) {
         let (head, body) = response.into_parts();
         self.begin_response(Response::from_parts(head, ()));
-        self.outlet.send(body, &[], std::time::Instant::now());
+        if !self.wants_head_only {
+            self.outlet.send(body, &[], std::time::Instant::now());
+        }
         self.outlet.end(BodyEnd::Clean);
     }
 

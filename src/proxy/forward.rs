@@ -59,22 +59,22 @@ impl Exchange {
     async fn place_first(&mut self, call: &Call) -> Result<(Course, Placed), Abort> {
         loop {
             let course = self.course(call)?;
-            if let Some((_, tiers)) = self.fittest_tiers(&course) {
-                let placed = self.lease_among(&course, tiers).await?;
-                let full = || {
-                    Refusal::overloaded(
-                        "every backend for this model is at max_in_flight, and the queue is full or too slow",
-                    )
-                };
+            let tiers = self.fittest_tiers(&course).map(|(_, tiers)| tiers).unwrap_or_default();
+            if let Some(placed) = self.lease_among(&course, tiers).await? {
                 if !course.is_transparent {
                     self.settings.retry_budget.deposit();
                 }
-                return Ok((course, placed.ok_or_else(full)?));
+                return Ok((course, placed));
             }
             // A reload may have removed the backends that this request's settings name.
             let current = self.worker.shared.settings.load_full();
             if Arc::ptr_eq(&std::mem::replace(&mut self.settings, current), &self.settings) {
-                return Err(Refusal::unreachable("no backend for this model has an address").into());
+                return Err(Abort::Refused(match self.fittest_tiers(&course) {
+                    Some(_) => Refusal::overloaded(
+                        "every backend for this model is at max_in_flight, and its queue is full or too slow",
+                    ),
+                    None => Refusal::unreachable("no backend for this model has an address"),
+                }));
             }
         }
     }
@@ -96,7 +96,7 @@ impl Exchange {
                 affinity = Some(hasher.finish());
             }
         }
-        let skips_queue = self.recording.is_none();
+        let skips_queue = self.recording.is_none() && !call.is_work();
         let wish = |tier: &Arc<Tier>| Wish { tier: tier.clone(), tried: SmallVec::new(), affinity, skips_queue };
         Ok(Course {
             wishes: plan.tiers.iter().map(wish).collect(),
@@ -172,7 +172,7 @@ impl Exchange {
         let budget = &self.settings.retry_budget;
         if standing == Standing::Untried {
             // The budget guards backends that struggle. Moving from a dead instance to one that works adds no load.
-            let is_dead = matches!(failure.cause, Cause::NotSent | Cause::NoResponse);
+            let is_dead = matches!(failure.cause, Cause::NotSent | Cause::Broke);
             let placed = self.lease_among(course, tiers).await?;
             return Ok(placed.filter(|(lease, _)| (is_dead && lease.grant.is_proven) || budget.withdraw()));
         }

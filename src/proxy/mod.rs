@@ -3,11 +3,11 @@
 
 mod accept;
 mod access;
-mod alarm;
 mod attempt;
 mod backends;
 mod call;
 mod connection;
+mod deadline;
 mod digest;
 mod exchange;
 mod feedback;
@@ -17,6 +17,7 @@ mod identity;
 mod models;
 mod outlet;
 mod pool;
+mod pulse;
 mod recording;
 mod refusal;
 mod relay;

@@ -32,7 +32,9 @@ pub async fn merged(worker: &Worker, settings: &Settings, outgoing: &Outgoing) -
     let plans = &settings.plans;
     let mut names: Vec<_> = settings.config.backends.iter().map(|backend| &backend.name).collect();
     names.retain(|name| plans.all().iter().any(|plan| plan.own_backends().contains(name)));
-    let answers = join_all(names.iter().map(|name| ask_backend(worker, name, outgoing))).await;
+    // Nothing says which provider a client's key is for, so it goes no further than with a call that names no model.
+    let is_meant = |name: &String| plans.all()[0].own_backends().contains(name);
+    let answers = join_all(names.iter().map(|name| ask_backend(worker, name, outgoing, is_meant(name)))).await;
 
     let (mut seen, mut models, mut any_listed) = (HashSet::new(), vec![], false);
     for (name, answer) in names.iter().zip(&answers) {
@@ -60,21 +62,21 @@ pub async fn merged(worker: &Worker, settings: &Settings, outgoing: &Outgoing) -
     Ok(refusal::json(StatusCode::OK, list.to_string().into()))
 }
 
-async fn ask_backend(worker: &Worker, name: &str, outgoing: &Outgoing) -> Option<(StatusCode, Bytes)> {
+async fn ask_backend(worker: &Worker, name: &str, outgoing: &Outgoing, is_meant: bool) -> Option<(StatusCode, Bytes)> {
     let tier = Plan::among(vec![name.into()]).tiers.pop()?;
     let wish = Wish { tier, tried: SmallVec::new(), affinity: None, skips_queue: true };
     let lease = worker.shared.backends.lease(&wish).await?;
-    ask(&lease.upstream, &lease.grant, outgoing).await
+    ask(&lease.upstream, &lease.grant, outgoing, is_meant).await
 }
 
 /// An instance that refuses the probe, for want of a key or of the route, is alive all the same.
 pub async fn is_alive(upstream: &Upstream, grant: &Grant) -> bool {
     let probe = Outgoing { uri: http::Uri::from_static("/v1/models"), ..Outgoing::default() };
-    ask(upstream, grant, &probe).await.is_some_and(|(status, _)| !status.is_server_error())
+    ask(upstream, grant, &probe, false).await.is_some_and(|(status, _)| !status.is_server_error())
 }
 
-async fn ask(upstream: &Upstream, grant: &Grant, outgoing: &Outgoing) -> Option<(StatusCode, Bytes)> {
-    let mut request = upstream.request(outgoing, false).ok()?.map(|()| SmallVec::new().into());
+async fn ask(upstream: &Upstream, grant: &Grant, outgoing: &Outgoing, is_meant: bool) -> Option<(StatusCode, Bytes)> {
+    let mut request = upstream.request(outgoing, is_meant).ok()?.map(|()| SmallVec::new().into());
     request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     let exchange = async {
         let mut connection = Connection::open(upstream, grant).await.ok()?;

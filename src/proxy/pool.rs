@@ -25,7 +25,7 @@ use smallvec::SmallVec;
 
 use super::upstream::Upstream;
 use crate::{
-    net::{ReadClock, Transport},
+    net::{SocketClock, Transport},
     route::{Grant, InstanceId},
 };
 
@@ -33,6 +33,8 @@ use crate::{
 const IDLE_LIFE: Duration = Duration::from_secs(4);
 /// Providers keep connections far longer, and a new handshake would add to the time to the first token.
 const TLS_IDLE_LIFE: Duration = Duration::from_secs(30);
+/// Of a chunk and a TLS record.
+const MAX_FRAMING: usize = 40;
 const MAX_IDLE_PER_INSTANCE: usize = 1024;
 
 /// A request body that is sent without being joined.
@@ -65,7 +67,7 @@ impl Body for Pieces {
 pub struct Connection {
     sender: http1::SendRequest<Pieces>,
     driver: Option<http1::Connection<TokioIo<Transport>, Pieces>>,
-    clock: Rc<ReadClock>,
+    clock: Rc<SocketClock>,
     instance: InstanceId,
     idle_life: Duration,
 }
@@ -103,6 +105,11 @@ impl Connection {
     /// When the bytes that were read last reached this machine.
     pub fn received_at(&self) -> Instant {
         self.clock.latest().at
+    }
+
+    /// Whether the latest read can have held nothing but `data` and its framing.
+    pub fn was_whole_read(&self, data: &[u8]) -> bool {
+        self.clock.latest_length() <= data.len() + MAX_FRAMING
     }
 
     /// hyper hands any error to the response or its body.

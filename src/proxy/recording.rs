@@ -1,11 +1,16 @@
 //! The record of a request while it is under way. It is submitted exactly once, when this is dropped.
 
-use std::{rc::Rc, sync::atomic::Ordering::Relaxed, time::Instant};
+use std::{cell::LazyCell, ops::Deref, rc::Rc, sync::atomic::Ordering::Relaxed, time::Instant};
 
 use http::HeaderMap;
 use jiff::Timestamp;
 
-use super::{digest::Digesting, identity, outlet::Delivered, worker::Worker};
+use super::{
+    digest::{Digested, Digesting},
+    identity,
+    outlet::Delivered,
+    worker::Worker,
+};
 use crate::{
     config::Config,
     net::Stamp,
@@ -135,9 +140,10 @@ impl Recording {
         let digested = self.digest.finish(&self.worker.shared.digester).await;
         let record = &mut self.record;
         record.fingerprint = digested.as_ref().map(|digested| digested.fingerprint);
-        record.prompt_hash = digested.as_ref().and_then(|digested| digested.prompt.hash);
+        record.prompt_hash = digested.as_ref().and_then(|digested| digested.prompt_hash);
 
-        let mut output = self.settle_attempts(digested.map_or(0, |digested| digested.prompt.estimated_tokens));
+        let mut output =
+            self.settle_attempts(&LazyCell::new(|| digested.as_ref().map_or(0, Digested::estimated_tokens)));
         output.undelivered = delivered.left_tokens_behind;
         let record = &mut self.record;
         record.outcome = outcome.or(record.last_attempt().map(|attempt| attempt.outcome)).unwrap_or(record.outcome);
@@ -151,7 +157,7 @@ impl Recording {
     }
 
     /// Fills in every attempt, and tells of the last one's output.
-    fn settle_attempts(&mut self, estimated_input: u64) -> Output {
+    fn settle_attempts(&mut self, estimated_input: &impl Deref<Target = u64>) -> Output {
         let (record, mut output) = (&mut self.record, Output::default());
         for (attempt, answer) in record.attempts.iter_mut().zip(self.answers.drain(..)) {
             let (is_stream, reading) = match answer {
@@ -159,7 +165,7 @@ impl Recording {
                     attempt.outcome = outcome;
                     if was_sent && outcome != Outcome::Unreachable {
                         let output = record.streamed.then_some(0);
-                        attempt.usage = Usage { input: Some(estimated_input), output, ..Usage::default() };
+                        attempt.usage = Usage { input: Some(**estimated_input), output, ..Usage::default() };
                         attempt.usage_source = UsageSource::Estimated;
                     }
                     (record.answered, record.partial) = (false, false);
@@ -172,7 +178,8 @@ impl Recording {
             record.streamed = is_stream || (record.streamed && !reading.outcome.is_served(reading.answered));
             (record.answered, record.partial) = (reading.answered, reading.partial);
             (output.reasoning_hidden, output.several_choices) = (reading.reasoning_hidden, reading.choices > 1);
-            reading.fill(attempt, estimated_input);
+            let estimate = if reading.wants_estimate() { **estimated_input } else { 0 };
+            reading.fill(attempt, estimate);
             attempt.backend_request_id = attempt.backend_request_id.take().or_else(|| attempt.response_id.clone());
         }
         output

@@ -13,9 +13,9 @@ use jiff::Timestamp;
 use memchr::memmem;
 
 use super::{
-    alarm::Alarm,
     attempt::{Cause, Failure, Reply, Terms, late},
     call::Call,
+    deadline::Deadline,
     exchange::Exchange,
     headers::{self, ACCEL_BUFFERING, BACKEND_ID_HEADERS, SHOULD_RETRY},
     outlet::BodyEnd,
@@ -32,6 +32,8 @@ use crate::{
 const MAX_HELD: usize = 1 << 20;
 /// How long an error's body is waited for before the next attempt.
 const ERROR_BODY_TIME: Duration = Duration::from_secs(2);
+/// The same for the end of a stream that has sent an error.
+const AFTER_ERROR_TIME: Duration = Duration::from_millis(250);
 /// How long the backend is read on for its usage, once it has finished and the client has left.
 const LINGER: Duration = Duration::from_millis(500);
 
@@ -60,10 +62,11 @@ pub struct Relay<'a> {
     reader: Option<Box<Reader>>,
     held: Option<Box<Held>>,
     first_token: Option<Instant>,
-    deadline: Option<Instant>,
-    alarm: Alarm,
+    deadline: Deadline,
     client_is_gone: bool,
     body_has_ended: bool,
+    /// Nothing more is at hand, so the write to the client should not wait while that is found out.
+    lets_client_go_first: bool,
 }
 
 impl<'a> Relay<'a> {
@@ -99,6 +102,7 @@ impl<'a> Relay<'a> {
 
         let is_stream = reader.as_ref().is_some_and(|reader| reader.is_stream());
         prepare_head(&mut head, reader.as_deref());
+        terms.lease.upstream.relocate(&mut head.headers);
         let is_retryable = route::is_retryable_status(status);
         if is_retryable && terms.follows_failure {
             head.headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
@@ -123,11 +127,12 @@ impl<'a> Relay<'a> {
             reader,
             held: None,
             first_token: None,
-            deadline,
-            alarm: Alarm::default(),
+            deadline: Deadline::default(),
             client_is_gone: false,
             body_has_ended: false,
+            lets_client_go_first: false,
         };
+        relay.deadline.set(deadline);
         let head = Response::from_parts(head, ());
         match hold_as {
             Some(cause) => relay.held = Some(Box::new(Held { head, body: vec![], cause })),
@@ -151,7 +156,7 @@ impl<'a> Relay<'a> {
                 Step::ClientIsSlow => {
                     let waited_from = Instant::now();
                     Box::pin(self.exchange.outlet.room(self.exchange.settings.config.limits.send_timeout)).await;
-                    self.deadline = self.deadline.and_then(|deadline| deadline.checked_add(waited_from.elapsed()));
+                    self.deadline.postpone(waited_from.elapsed());
                 }
                 Step::Ended(end) => return end,
             }
@@ -159,6 +164,10 @@ impl<'a> Relay<'a> {
     }
 
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Step> {
+        if std::mem::take(&mut self.lets_client_go_first) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         self.announce_first_token();
         if !self.client_is_gone && self.exchange.outlet.poll_closed(cx).is_ready() {
             let progress = self.progress();
@@ -169,7 +178,7 @@ impl<'a> Relay<'a> {
             if !progress.finished || progress.failed {
                 return Poll::Ready(Step::Ended(End::ClientLeft));
             }
-            self.deadline = Some(Instant::now() + LINGER);
+            self.deadline.set(Some(Instant::now() + LINGER));
         }
         if self.exchange.outlet.is_full() {
             return Poll::Ready(Step::ClientIsSlow);
@@ -178,7 +187,7 @@ impl<'a> Relay<'a> {
             Poll::Ready(Some(Ok(bytes))) => Step::Data(bytes),
             Poll::Ready(Some(Err(_))) => Step::Ended(self.unless_client_left(End::Broken)),
             Poll::Ready(None) => Step::Ended(self.body_ended()),
-            Poll::Pending => return self.alarm.poll(cx, self.deadline).map(|()| Step::Ended(self.deadline_passed())),
+            Poll::Pending => return self.deadline.poll(cx).map(|()| Step::Ended(self.deadline_passed())),
         })
     }
 
@@ -194,7 +203,8 @@ impl<'a> Relay<'a> {
 
     /// Gives the end if this was the last of the body, or came too late.
     fn pass_on(&mut self, bytes: Bytes) -> Option<End> {
-        let received = self.connection.received_at();
+        let (received, had_failed) = (self.connection.received_at(), self.progress().failed);
+        self.lets_client_go_first = self.connection.was_whole_read(&bytes);
         match self.reader.take() {
             Some(mut reader) => {
                 reader.feed(bytes, &mut |bytes, tokens| self.emit(bytes, tokens, received));
@@ -205,11 +215,11 @@ impl<'a> Relay<'a> {
         if self.body.is_end_stream() {
             return Some(self.body_ended());
         }
-        if self.held.is_some() && self.progress().failed {
-            return Some(End::Broken);
+        if self.held.is_some() && !had_failed && self.progress().failed {
+            self.deadline.set(Some(Instant::now() + AFTER_ERROR_TIME));
         }
         // Comments and pings are no progress, however fast they come.
-        self.deadline.is_some_and(|deadline| received > deadline).then(|| self.deadline_passed())
+        self.deadline.has_passed(received).then(|| self.deadline_passed())
     }
 
     fn emit(&mut self, bytes: Bytes, tokens: &[Token], received: Instant) {
@@ -219,7 +229,7 @@ impl<'a> Relay<'a> {
                 self.terms.lease.worked();
             }
             // The time of arrival may be long past where a slow client has kept the proxy from reading.
-            self.deadline = self.terms.plan.stall_timeout.and_then(|limit| Instant::now().checked_add(limit));
+            self.deadline.set(self.terms.plan.stall_timeout.and_then(|limit| Instant::now().checked_add(limit)));
         }
         if let Some(held) = &mut self.held {
             if tokens.is_empty() && held.body.len() + bytes.len() <= MAX_HELD {
@@ -227,12 +237,17 @@ impl<'a> Relay<'a> {
             }
             self.stop_holding();
         }
-        self.exchange.outlet.send(bytes, tokens, received);
+        let is_backlog = !tokens.is_empty() && (tokens.len() > 1 || !self.lets_client_go_first);
+        let pulse = &self.exchange.worker.pulse;
+        let waiting_since = if is_backlog { pulse.waiting_since(received, Instant::now()) } else { received };
+        self.exchange.outlet.send(bytes, tokens, waiting_since);
     }
 
     fn stop_holding(&mut self) {
         if let Some(held) = self.held.take() {
-            self.deadline = self.deadline.filter(|_| held.cause == Cause::NoToken);
+            if held.cause != Cause::NoToken {
+                self.deadline.set(None);
+            }
             self.exchange.send_held(*held);
             self.call.release();
         }
@@ -267,6 +282,7 @@ impl<'a> Relay<'a> {
             self.emit(rest, &[], now);
         }
         self.judge_health(end);
+        let has_died = end == End::Broken && self.status < 300 && !self.progress().failed;
         let body_end = if end == End::Clean { BodyEnd::Clean } else { BodyEnd::Broken };
         let mut answer = self.reader.take().map(|reader| Answer::Unread(reader, end));
         let is_wanted = !matches!(end, End::ClientLeft | End::Interrupted);
@@ -277,7 +293,7 @@ impl<'a> Relay<'a> {
                 End::TimedOut => Reply::Own(late(self.terms)),
                 _ => Reply::Held(held, body_end),
             };
-            Some(Box::new(Failure { cause, reply }))
+            Some(Box::new(Failure { cause: if has_died { Cause::Broke } else { cause }, reply }))
         });
         if failure.is_none() {
             self.stop_holding();
@@ -293,7 +309,8 @@ impl<'a> Relay<'a> {
     }
 
     fn judge_health(&self, end: End) {
-        let progress = self.progress();
+        // An engine may well answer 501 to a route that it does not have.
+        let Some(progress) = self.reader.as_ref().map(|reader| reader.progress()) else { return };
         let has_broken = end == End::TimedOut || (end == End::Broken && !progress.finished);
         if matches!(self.status, 408 | 500..) || has_broken || (progress.failed && self.first_token.is_none()) {
             self.exchange.blame(self.terms.lease);

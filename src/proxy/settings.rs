@@ -38,7 +38,7 @@ impl Settings {
             plans: Plans::new(config),
             tls: config.tls.as_ref().map(net::acceptor).transpose()?,
             retry_budget: Arc::new(TpsBudget::new(RETRY_BUDGET_WINDOW, retry.min_per_second, retry.budget)),
-            lends_keys: config.tenants.is_empty() && upstreams.iter().any(|upstream| upstream.has_own_key()),
+            lends_keys: config.tenants.is_empty() && config.backends.iter().any(|backend| backend.has_key),
             upstreams,
         })
     }

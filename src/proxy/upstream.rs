@@ -6,7 +6,7 @@ use anyhow::Context;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, header};
 
 use super::{
-    headers::{KEY_HEADERS, X_API_KEY, is_credential, is_credential_parameter},
+    headers::{X_API_KEY, is_credential, is_credential_parameter},
     throttle::Throttle,
 };
 use crate::{config::Backend, net::Dialer};
@@ -44,15 +44,9 @@ impl Upstream {
         Ok(Self { dialer: Dialer::new(&backend)?, backend, complaints: Throttle::default(), host, key })
     }
 
-    pub fn has_own_key(&self) -> bool {
-        self.key.is_some()
-            || self.backend.headers.iter().any(|(name, _)| KEY_HEADERS.contains(name))
-            || self.backend.url.query().is_some_and(|query| query.split('&').any(is_credential_parameter))
-    }
-
-    /// A client's own key is for the backends of its route: never for a fallback, or one that has a key already.
-    pub fn request(&self, outgoing: &Outgoing, is_fallback: bool) -> http::Result<Request<()>> {
-        let passes_credentials = !is_fallback && !self.has_own_key();
+    /// A client's own key goes only to a backend that it `is_meant` for, and that has no key already.
+    pub fn request(&self, outgoing: &Outgoing, is_meant: bool) -> http::Result<Request<()>> {
+        let passes_credentials = is_meant && !self.backend.has_key;
         let mut headers = HeaderMap::with_capacity(outgoing.headers.len() + self.backend.headers.len() + 5);
         headers.insert(header::HOST, self.host.clone());
         for (name, value) in outgoing.headers.iter().filter(|(name, _)| passes_credentials || !is_credential(name)) {
@@ -71,6 +65,28 @@ impl Upstream {
         Ok(request)
     }
 
+    /// Makes a redirect within the backend lead through the proxy, and keeps the query of the backend's URL out of it.
+    pub fn relocate(&self, response: &mut HeaderMap) {
+        let Some(location) = response.get(header::LOCATION).and_then(|value| Uri::try_from(value.as_bytes()).ok())
+        else {
+            return;
+        };
+        let base = &self.backend.url;
+        if location.host().is_some_and(|host| !host.eq_ignore_ascii_case(base.host().unwrap_or_default())) {
+            return;
+        }
+        let path = match location.path().strip_prefix(base.path().trim_end_matches('/')) {
+            Some(rest) if rest.starts_with('/') && location.port().is_none_or(|port| Some(port) == base.port()) => {
+                format!("/v1{rest}")
+            }
+            _ => location.to_string().split('?').next().unwrap_or_default().to_owned(),
+        };
+        let target = with_query(path, parameters(&location).filter(|parameter| !self.sets(parameter)));
+        if let Ok(target) = HeaderValue::try_from(target) {
+            response.insert(header::LOCATION, target);
+        }
+    }
+
     fn key_header(&self, outgoing: &Outgoing) -> HeaderName {
         let is_anthropic =
             || outgoing.uri.path().starts_with("/v1/messages") || outgoing.headers.contains_key("anthropic-version");
@@ -79,17 +95,26 @@ impl Upstream {
     }
 
     fn path_and_query(&self, asked: &Uri, passes_credentials: bool) -> String {
-        fn parameters(uri: &Uri) -> impl Iterator<Item = &str> {
-            uri.query().into_iter().flat_map(|query| query.split('&'))
-        }
         let base = &self.backend.url;
-        let mut target = [base.path().trim_end_matches('/'), asked.path().strip_prefix("/v1").unwrap_or("/")].concat();
-        let is_ours = |theirs: &str| parameters(base).any(|ours| ours.split('=').next() == theirs.split('=').next());
-        let passes = |theirs: &&str| !is_ours(theirs) && (passes_credentials || !is_credential_parameter(theirs));
-        for (index, parameter) in parameters(base).chain(parameters(asked).filter(passes)).enumerate() {
-            target.push(if index == 0 { '?' } else { '&' });
-            target.push_str(parameter);
-        }
-        target
+        let path = [base.path().trim_end_matches('/'), asked.path().strip_prefix("/v1").unwrap_or("/")].concat();
+        let passes = |theirs: &&str| !self.sets(theirs) && (passes_credentials || !is_credential_parameter(theirs));
+        with_query(path, parameters(base).chain(parameters(asked).filter(passes)))
     }
+
+    /// The backend's URL has a parameter of that name.
+    fn sets(&self, parameter: &str) -> bool {
+        parameters(&self.backend.url).any(|ours| ours.split('=').next() == parameter.split('=').next())
+    }
+}
+
+fn parameters(uri: &Uri) -> impl Iterator<Item = &str> {
+    uri.query().into_iter().flat_map(|query| query.split('&'))
+}
+
+fn with_query<'a>(mut path: String, parameters: impl Iterator<Item = &'a str>) -> String {
+    for (index, parameter) in parameters.enumerate() {
+        path.push(if index == 0 { '?' } else { '&' });
+        path.push_str(parameter);
+    }
+    path
 }

@@ -18,10 +18,12 @@ use tokio::{
     time::sleep,
 };
 
-use super::{Shared, accept::Seat, connection, pool::Pool};
+use super::{Shared, accept::Seat, connection, pool::Pool, pulse::Pulse};
 use crate::net::Link;
 
 const POOL_SWEEP: Duration = Duration::from_secs(1);
+/// Requests that had arrived when the drain was ordered get this long to be accepted, and as long again to be read.
+const LAST_CALL: Duration = Duration::from_millis(40);
 const DRAIN_TICK: Duration = Duration::from_millis(10);
 /// How long exchanges get to make their records once their connections are cut.
 const RECORDING_TIME: Duration = Duration::from_secs(2);
@@ -44,6 +46,7 @@ enum Phase {
 pub struct Worker {
     pub shared: Arc<Shared>,
     pub pool: Pool,
+    pub pulse: Pulse,
     links: RefCell<HashMap<*const Link, Rc<Link>>>,
     /// Every exchange holds a clone.
     exchanges: Rc<()>,
@@ -68,20 +71,27 @@ pub fn spawn<F: Future<Output = ()> + 'static>(
             Err(error) => return drop(started.send(Err(error))),
         };
         let _ = started.send(Ok(()));
-        let (pool, links, exchanges) = Default::default();
-        let worker = Rc::new(Worker { shared, pool, links, exchanges, phase: Cell::new(Phase::Serving) });
+        let (pool, pulse, links, exchanges) = Default::default();
+        let worker = Rc::new(Worker { shared, pool, pulse, links, exchanges, phase: Cell::new(Phase::Serving) });
+        let (for_pool, for_pulse) = (worker.clone(), worker.clone());
+        runtime.spawn_local(async move { for_pool.sweep_pool().await });
+        runtime.spawn_local(async move { for_pulse.pulse.run(|| for_pulse.is_busy()).await });
+        let chores = runtime.spawn_local(chores(worker.clone()));
         runtime.block_on(async {
-            let chores = spawn_local(chores(worker.clone()));
-            spawn_local(worker.clone().sweep_pool());
-            let deadline = loop {
-                match orders.recv().await {
-                    Some(Order::Serve(stream, seat)) => worker.serve(stream, seat),
-                    Some(Order::Drain(deadline)) => break deadline,
-                    None => break Instant::now(),
-                }
+            let deadline = worker.serve_until_drain(&mut orders).await;
+            let winding_down = async {
+                sleep(LAST_CALL).await;
+                chores.abort();
+                sleep(LAST_CALL).await;
+                worker.phase.set(Phase::Draining);
+                worker.links.borrow().values().for_each(|link| link.wake());
+                worker.until_idle(deadline).await;
             };
-            chores.abort();
-            worker.drain(deadline, orders).await;
+            tokio::select! {
+                () = winding_down => {}
+                _ = worker.serve_until_drain(&mut orders) => chores.abort(),
+            }
+            worker.interrupt().await;
         });
         runtime.shutdown_background();
     })?;
@@ -101,6 +111,7 @@ impl Worker {
 
     /// To be held for as long as an exchange runs.
     pub fn exchange_token(&self) -> Rc<()> {
+        self.pulse.rouse();
         self.exchanges.clone()
     }
 
@@ -118,21 +129,29 @@ impl Worker {
         self.phase.get() == Phase::Interrupting
     }
 
-    async fn sweep_pool(self: Rc<Self>) {
+    fn is_busy(&self) -> bool {
+        Rc::strong_count(&self.exchanges) > 1
+    }
+
+    async fn sweep_pool(&self) {
         loop {
             sleep(POOL_SWEEP).await;
             self.pool.close_expired(Instant::now());
         }
     }
 
-    async fn drain(&self, deadline: Instant, mut orders: mpsc::UnboundedReceiver<Order>) {
-        self.phase.set(Phase::Draining);
-        self.links.borrow().values().for_each(|link| link.wake());
-        let told_again = async { while let Some(Order::Serve(..)) = orders.recv().await {} };
-        tokio::select! {
-            () = self.until_idle(deadline) => {}
-            () = told_again => {}
+    /// Gives the deadline of the order to drain.
+    async fn serve_until_drain(self: &Rc<Self>, orders: &mut mpsc::UnboundedReceiver<Order>) -> Instant {
+        loop {
+            match orders.recv().await {
+                Some(Order::Serve(stream, seat)) => self.serve(stream, seat),
+                Some(Order::Drain(deadline)) => return deadline,
+                None => return Instant::now(),
+            }
         }
+    }
+
+    async fn interrupt(&self) {
         self.phase.set(Phase::Interrupting);
         self.links.borrow().values().for_each(|link| link.cut());
         self.until_idle(Instant::now() + RECORDING_TIME).await;
@@ -142,7 +161,7 @@ impl Worker {
     async fn until_idle(&self, deadline: Instant) {
         loop {
             sleep(DRAIN_TICK).await;
-            if Rc::strong_count(&self.exchanges) == 1 || Instant::now() >= deadline {
+            if !self.is_busy() || Instant::now() >= deadline {
                 return;
             }
         }

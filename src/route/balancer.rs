@@ -94,7 +94,8 @@ impl<W> Default for Balancer<W> {
 }
 
 impl<W> Balancer<W> {
-    /// Takes over new settings. Instances that stay the same keep their load and health.
+    /// Takes over new settings. Instances that stay the same keep their load and health. Waiters whose
+    /// backends have all gone are dropped.
     pub fn configure(&mut self, backends: &[Arc<Backend>]) {
         self.instances.retain_mut(|instance| {
             let old = &instance.backend;
@@ -106,6 +107,8 @@ impl<W> Balancer<W> {
         for backend in backends.iter().filter(|backend| !backend.discover_dns) {
             self.add(backend, None);
         }
+        let has_a_backend = |wish: &Wish| backends.iter().any(|backend| wish.tier.backends.contains(&backend.name));
+        self.queue.retain(|(_, wish, _)| has_a_backend(wish));
     }
 
     /// Makes `addresses` the instances of a backend. Attempts on those that have gone run to their end.

@@ -16,18 +16,6 @@ const MAX_DEPTH: u8 = 8;
 /// How much of a string is looked at to tell base64 from text.
 const MEDIA_SAMPLE: usize = 128;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Prompt {
-    /// Of the messages, instructions and tools as they were written. `None` where the body has no prompt.
-    pub hash: Option<Digest>,
-    /// Text alone: images, audio and files count as nothing.
-    pub estimated_tokens: u64,
-}
-
-pub fn digest(api: Api, body: &[u8], key: &[u8; 32]) -> Prompt {
-    Prompt { hash: hashes(api, body, key, b"").0, estimated_tokens: estimate(api, body) }
-}
-
 /// The turns, what comes before them, and the tools in both their spellings.
 fn parts(api: Api, body: &[u8]) -> [Json<'_>; 4] {
     let (turns, preamble) = match api {

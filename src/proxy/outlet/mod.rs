@@ -28,6 +28,10 @@ use crate::{net::Link, record::Elapsed, timeline::Timeline, wire::Token};
 /// How far the backend is read ahead of a slow client, so that its own timing stays visible.
 const READ_AHEAD: u64 = 256 << 10;
 
+const SMALL_CHUNK: usize = 4 << 10;
+/// How often in its patience the proxy looks whether a client has taken anything.
+const LOOKS: u32 = 8;
+
 /// The client's connection or stream has ended before its answer did.
 #[derive(Clone, Copy, Debug)]
 pub struct ClientGone;
@@ -60,6 +64,10 @@ impl Outlet {
         (Self(shared.clone()), PendingResponse::new(shared))
     }
 
+    pub fn request_was_read(&self) {
+        self.0.link.request_was_read();
+    }
+
     pub fn begin(&self, head: Response<()>) {
         let mut state = self.0.state.borrow_mut();
         state.head = Some(Box::new(head));
@@ -69,6 +77,9 @@ impl Outlet {
     /// `tokens` are the events that `bytes` complete, and `received` is when they came from the backend.
     pub fn send(&self, bytes: Bytes, tokens: &[Token], received: Instant) {
         let mut state = self.0.state.borrow_mut();
+        // A slice that has to wait would keep the whole buffer that it was read into.
+        let will_wait = state.written < state.queued && bytes.len() < SMALL_CHUNK;
+        let bytes = if will_wait { Bytes::copy_from_slice(&bytes) } else { bytes };
         state.queued += bytes.len() as u64;
         let end = state.queued;
         state.marks.extend(tokens.iter().map(|token| Mark { end, token: *token, received }));
@@ -136,12 +147,14 @@ impl Outlet {
     /// Drops a client that takes nothing for as long as `patience`.
     async fn wait_for_client(&self, patience: Duration, is_enough: impl Fn() -> bool) {
         let poll = |cx: &mut Context<'_>| if is_enough() { Poll::Ready(()) } else { self.poll_closed(cx).map(drop) };
+        let mut vain_looks = 0;
         loop {
             let written = self.0.state.borrow().written;
-            if tokio::time::timeout(patience, poll_fn(poll)).await.is_ok() {
+            if tokio::time::timeout(patience / LOOKS, poll_fn(poll)).await.is_ok() {
                 return;
             }
-            if self.0.state.borrow().written == written {
+            vain_looks = if self.0.state.borrow().written == written { vain_looks + 1 } else { 0 };
+            if vain_looks == LOOKS {
                 self.0.state.borrow_mut().was_cut = true;
                 self.end(BodyEnd::Broken);
                 self.0.close();

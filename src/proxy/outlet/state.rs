@@ -114,7 +114,11 @@ impl State {
         self.count_wait(link, now);
         self.offer = (self.written < self.taken).then(|| Offer { since: now, client_waits: link.client_waits() });
         let at = self.since_arrival(now);
-        self.first_byte.get_or_insert(at);
+        if self.first_byte.is_none() {
+            self.first_byte = Some(at);
+            // The socket is gone at the end if the client hangs up first.
+            link.round_trip(now);
+        }
 
         let had_no_token = self.timeline.first_token().is_none();
         let written = self.written;

@@ -68,20 +68,19 @@ fn a_slow_upload_counts_from_its_first_bytes() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_stall_of_the_proxy_is_put_down_to_the_proxy() {
-    let gate = Gate::default();
-    let backend = Backend::always(Reply::stream().token("Low").after(&gate).token(" tide").finish("stop", 9, 2));
-    let gauge = Gauge::in_front_of(&backend);
+fn a_stall_of_the_proxy_is_put_down_to_it_and_trips_no_deadline() {
+    let steady = |reply: Reply, step: u64| reply.at(step * 25).write(": ping\n\n").token(" tide");
+    let backend = Backend::always((1..120).fold(Reply::stream().token("Low"), steady).finish("stop", 9, 120));
+    let gauge = Gauge::with_config(&(backends(&[(&backend.url, "")]) + "[[routes]]\nstall_timeout = '1s'"));
     let mut exchange = gauge.open(Request::chat("m"));
-    exchange.read_until("Low");
-    gauge.metric_reaches("streamgauge_time_to_first_token_seconds_count", &[], 1.0);
+    exchange.read_until("tide");
     gauge.signal(Signal::SIGSTOP);
-    sleep_ms(50);
-    gate.open();
-    sleep_ms(1000);
+    sleep_ms(1500);
     gauge.signal(Signal::SIGCONT);
     let record = gauge.record(&exchange.finish());
-    assert!(number(&record["proxy_delay_ms"]) >= 500.0, "{record}");
+    assert_eq!(record["outcome"], "ok");
+    assert!(number(&record["proxy_delay_ms"]) >= 1000.0, "{record}");
+    assert!(record["stalls"].as_array().unwrap().iter().any(|stall| number(&stall["proxy_ms"]) >= 1000.0), "{record}");
 }
 
 #[test]

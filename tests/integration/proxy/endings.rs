@@ -50,7 +50,9 @@ fn hanging_up_at_done_is_ok_even_if_the_backend_never_ends() {
     let gauge = Gauge::in_front_of(&backend);
     let mut exchange = gauge.open(Request::chat("m"));
     exchange.read_until("[DONE]");
-    assert_eq!(gauge.record(&exchange.leave())["outcome"], "ok");
+    let record = gauge.record(&exchange.leave());
+    assert_eq!(record["outcome"], "ok");
+    assert_eq!(record["client_rtt_ms"].is_number(), cfg!(target_os = "linux"));
     backend.abandoned(0);
 }
 
@@ -105,4 +107,16 @@ fn a_stall_is_cut_however_many_pings_come_and_a_whole_answer_has_no_deadline() {
     assert_eq!(record["outcome"], "timeout");
     assert!((300.0..9000.0).contains(&number(&record["total_ms"])), "{record}");
     assert_eq!(gauge.record(&gauge.ask(Request::chat("m").with("stream", false)))["outcome"], "ok");
+}
+
+#[test]
+fn leaving_is_noticed_even_after_stray_bytes() {
+    let backend = Backend::always(Reply::silence());
+    let gauge = Gauge::in_front_of(&backend);
+    let mut exchange = Exchange::connect(gauge.proxy);
+    exchange.write(&[Request::chat("m").bytes(gauge.proxy), b"\r\n".to_vec()].concat());
+    backend.wait_for(1);
+    exchange.leave();
+    backend.abandoned(0);
+    assert_eq!(gauge.records(1)[0]["outcome"], "cancelled");
 }

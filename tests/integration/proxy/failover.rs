@@ -111,3 +111,25 @@ fn a_backend_killed_under_load_fails_no_request_and_is_used_again_once_back() {
     });
     assert!(answers.len() > 60 && answers.iter().all(|answer| answer.status == 200));
 }
+
+#[test]
+fn a_death_while_the_response_is_held_needs_no_budget_and_a_last_error_ends_as_it_did() {
+    let failing = Reply::stream().event(json!({"error": {"message": "engine died"}})).at(20).event("[DONE]");
+    let dying = Backend::sequence([Reply::stream().role().reset(), Reply::stream().role().reset(), failing.clone()]);
+    let steady = Backend::always(quick());
+    let rest = "first_token_timeout = '1m'\n[retry]\nbudget = 0\nmin_per_second = 0";
+    let own_route = "[[routes]]\nmodel = 'warm-up'\nbackends = ['b']\n";
+    let gauge = Gauge::with_config(&(backends(&[(&dying.url, ""), (&steady.url, "")]) + own_route + FALLBACK + rest));
+    gauge.ask(Request::chat("warm-up"));
+    assert!((0..2).all(|_| gauge.ask(Request::chat("m")).body == quick().body()));
+    let answer = gauge.ask(Request::chat("m"));
+    assert_eq!((answer.ended_cleanly, answer.body), (true, failing.body()));
+}
+
+#[test]
+fn errors_of_calls_that_are_passed_through_eject_nothing() {
+    let backend = Backend::start(|got| if got.path.ends_with("rerank") { Reply::error(501) } else { quick() });
+    let gauge = Gauge::with_config(&(backends(&[(backend.url.as_str(), ""); 2]) + FALLBACK));
+    assert!((0..5).all(|_| gauge.ask(Request::post("/v1/rerank", json!({"model": "m"}))).status == 501));
+    assert_eq!(gauge.record(&gauge.ask(Request::chat("m")))["backend"], "a");
+}

@@ -133,3 +133,21 @@ fn no_key_prompt_or_answer_is_logged_stored_exported_or_echoed() {
         assert!(!place.contains("MARKER"), "{place}");
     }
 }
+
+#[test]
+fn listing_models_shows_a_clients_key_to_the_first_route_alone() {
+    let [first, other] = [(); 2].map(|()| Backend::always(Reply::json(200, json!({"data": []}))));
+    let routes = "[[routes]]\nmodel = 'gpt*'\nbackends = ['a']\n[[routes]]\nbackends = ['b']";
+    let gauge = Gauge::with_config(&(backends(&[(&first.url, ""), (&other.url, "")]) + routes));
+    gauge.ask(Request::get("/v1/models").bearer("own"));
+    assert_eq!([first, other].map(|backend| keys_seen(&backend.requests()[0])), ["authorization: Bearer own", ""]);
+}
+
+#[test]
+fn a_redirect_leads_through_the_proxy_and_shows_no_key() {
+    let redirect = |got: &Received| format!("http://{}{}", got.header("host").unwrap(), got.path.replace("/?", "?"));
+    let backend = Backend::start(move |got| Reply::status(307).header("location", redirect(got)));
+    let gauge = Gauge::with_config(&backends(&[(&format!("http://{}/base?api-key=MARKER", backend.address), "")]));
+    let answer = gauge.ask(Request::post("/v1/embeddings/?x=1", json!({})));
+    assert_eq!((answer.status, answer.header("location")), (307, Some("/v1/embeddings?x=1")));
+}

@@ -79,3 +79,26 @@ fn a_second_ctrl_c_does_not_wait_and_still_records() {
     assert!(gauge.wait_for_exit().success());
     assert_eq!(exported_outcomes(&gauge), ["interrupted"]);
 }
+
+#[test]
+fn a_queued_request_moves_to_the_backend_that_a_reload_brings() {
+    let (old, new) = (Backend::always(Reply::silence()), Backend::always(quick()));
+    let gauge = Gauge::with_config(&backends(&[(&old.url, "max_in_flight = 1\nqueue_timeout = '1h'")]));
+    let _running = gauge.open(Request::chat("m"));
+    old.wait_for(1);
+    let queued = gauge.open(Request::chat("m"));
+    gauge.metric_reaches("streamgauge_requests_queued", &[], 1.0);
+    gauge.reload(&format!("[backends.new]\nurl = '{}'", new.url));
+    assert_eq!(queued.finish().body, quick().body());
+}
+
+#[test]
+fn requests_that_wait_to_be_accepted_at_sigterm_are_served() {
+    let backend = Backend::always(quick());
+    let gauge = Gauge::with_config(&format!("workers = 1\n{}", backends(&[(&backend.url, "")])));
+    gauge.signal(Signal::SIGSTOP);
+    let waiting = [(); 4].map(|()| gauge.open(Request::chat("m")));
+    gauge.signal(Signal::SIGTERM);
+    gauge.signal(Signal::SIGCONT);
+    assert_eq!(waiting.map(|exchange| exchange.finish().ended_cleanly), [true; 4]);
+}

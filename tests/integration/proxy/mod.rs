@@ -37,9 +37,9 @@ fn of_attempts<'a>(record: &'a Value, field: &str) -> Vec<&'a str> {
     record["attempts"].as_array().unwrap().iter().map(|attempt| attempt[field].as_str().unwrap_or("")).collect()
 }
 
-/// A stream of 2 KB events. A few hundred are more than the proxy reads ahead and a client's socket holds.
+/// Tokens with 2 KB of comment each. A few hundred are more than the proxy reads ahead and a client's socket holds.
 fn flood(events: usize) -> Reply {
-    (0..events).fold(Reply::stream(), |reply, _| reply.token(&"tide ".repeat(400)))
+    (0..events).fold(Reply::stream(), |reply, _| reply.write(format!(":{:2000}\n\n", "")).token(" tide"))
 }
 
 /// The answers of eight clients that keep asking while `meanwhile` runs.
