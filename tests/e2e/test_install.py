@@ -13,7 +13,7 @@ TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 def run(*command, cwd=ROOT, env=None):
     done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr[-4000:]
-    return done.stdout
+    return done.stdout + done.stderr
 
 
 def install_and_run_demo(folder, *source):
@@ -22,7 +22,14 @@ def install_and_run_demo(folder, *source):
     settings = [f"build.build-dir='{TARGET}'", "profile.dev.package.streamgauge.codegen-units=15"]
     flags = [part for setting in settings for part in ("--config", setting)]
     flags += ["--root", folder, "--target-dir", folder / "target"]
-    run("cargo", "install", "--locked", "--debug", *source, *flags, cwd=folder)
+    earlier = set(TARGET.glob("debug/deps/streamgauge-*"))
+    try:
+        log = run("cargo", "install", "--locked", "--debug", "--color=never", *source, *flags, cwd=folder)
+    finally:
+        # The next install would take this build for its own, and compile nothing.
+        for made in set(TARGET.glob("debug/deps/streamgauge-*")) - earlier:
+            made.unlink()
+    assert "Compiling streamgauge" in log
     shutil.rmtree(folder / "source")
 
     (folder / "empty").mkdir()
