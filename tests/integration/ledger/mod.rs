@@ -1,6 +1,7 @@
 //! Tasks, money and the ledger as a user meets them. The rules themselves are tested in `src/ledger/tests`.
 
 mod faults;
+mod formats;
 mod tasks;
 
 use serde_json::Value;

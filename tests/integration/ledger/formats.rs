@@ -1,0 +1,60 @@
+//! Every build opens a ledger of every format, and reads from it what the build that wrote it did.
+
+use std::{fs, io::Read, path::Path};
+
+use flate2::read::GzDecoder;
+use serde_json::Value;
+
+use super::export;
+use crate::support::{Backend, Gauge, Reply, Setup};
+
+fn fixture(name: &str) -> Vec<u8> {
+    let (path, mut bytes) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/ledgers").join(name), vec![]);
+    GzDecoder::new(fs::File::open(path).unwrap()).read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
+/// Later builds may add fields.
+fn assert_holds(found: &Value, expected: &Value, path: &str) {
+    match (found, expected) {
+        (Value::Object(_), Value::Object(fields)) => {
+            fields.iter().for_each(|(name, field)| assert_holds(&found[name], field, &format!("{path}.{name}")));
+        }
+        (Value::Array(found), Value::Array(expected)) if found.len() == expected.len() => {
+            found.iter().zip(expected).for_each(|(found, expected)| assert_holds(found, expected, path));
+        }
+        _ => assert_eq!(found, expected, "{path}"),
+    }
+}
+
+#[test]
+fn a_ledger_of_each_format_is_read_whole() {
+    let current = Gauge::in_front_of(&Backend::always(Reply::error(500)));
+    let ledger = rusqlite::Connection::open(current.setup.path("streamgauge.db")).unwrap();
+    let newest: u32 = ledger.query_row("SELECT format FROM streamgauge", [], |row| row.get(0)).unwrap();
+
+    for format in 1..=newest {
+        let setup = Setup::new().file("streamgauge.db", fixture(&format!("format-{format}.db.gz")));
+        let expected: Value = serde_json::from_slice(&fixture(&format!("format-{format}.json.gz"))).unwrap();
+        for what in ["requests", "tasks"] {
+            assert!(expected[what].as_array().unwrap().len() > 50);
+            assert_holds(&export(&setup, what).into(), &expected[what], what);
+        }
+        for (arguments, report) in expected["reports"].as_object().unwrap() {
+            assert_holds(&setup.run(&arguments.split(' ').collect::<Vec<_>>()).json(), report, arguments);
+        }
+    }
+}
+
+#[test]
+fn the_newest_fixture_has_the_tables_of_a_new_ledger() {
+    let tables = |setup: &Setup| {
+        let ledger = rusqlite::Connection::open(setup.path("streamgauge.db")).unwrap();
+        let columns = "SELECT group_concat(t.name || '.' || c.name, ' ' ORDER BY t.name, c.cid), \
+            (SELECT format FROM streamgauge) FROM sqlite_schema t, pragma_table_info(t.name) c";
+        ledger.query_row(columns, [], |row| Ok((row.get::<_, String>(0)?, row.get::<_, u32>(1)?))).unwrap()
+    };
+    let current = tables(&Gauge::in_front_of(&Backend::always(Reply::error(500))).setup);
+    let fixture = Setup::new().file("streamgauge.db", fixture(&format!("format-{}.db.gz", current.1)));
+    assert_eq!(tables(&fixture), current, "a change to the tables needs a new format");
+}
