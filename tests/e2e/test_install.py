@@ -57,4 +57,4 @@ def test_from_a_git_url(tmp_path):
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
     for command in ["init"], ["add", "."], ["commit", "--message", "Install me"]:
         run(*git, *command, cwd=source)
-    install_and_run_demo(tmp_path, "--git", source.as_uri(), "streamgauge")
+    install_and_run_demo(tmp_path, "--git", source.as_uri())
