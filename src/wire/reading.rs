@@ -138,14 +138,16 @@ fn usage(tally: &Tally, extent: Extent, outcome: Outcome, is_complete: bool) -> 
     let per_choice = tally.choices.iter().filter_map(|choice| choice.output_tokens.map(u64::from));
     usage.output = usage.output.max(per_choice.reduce(|sum, count| sum + count));
     let is_final = tally.counts_are_closing || is_complete || tally.all_seen_are_finished();
-    if tally.counts_are_current && is_final && usage.input.is_some() {
+    // An answer that was seen cannot have taken no token at all.
+    let is_filler = (usage.input, usage.output) == (Some(0), Some(0)) && tally.answered && tally.report.cost.is_none();
+    if tally.counts_are_current && is_final && usage.input.is_some() && !is_filler {
         return (usage, UsageSource::Reported);
     }
     let (reasoning, answer) = (tally.reasoning.tokens(), tally.answer.tokens());
     if outcome == Outcome::StreamError && reasoning + answer == 0 {
         return (Usage::default(), UsageSource::None);
     }
-    // Some gateways fill in zeros until the end.
+    // Some gateways fill in zeros for what they do not know.
     usage.input = usage.input.filter(|&input| input > 0);
     if !tally.counts_are_current || usage.output == Some(0) {
         let is_unknown = reasoning + answer == 0 && (tally.has_loss || tally.deferred || extent == Extent::Nothing);

@@ -31,12 +31,13 @@ impl Report {
             prompt, input, completion, output, total,
             prompt_details, input_details, completion_details, output_details,
             reasoning, cache_hits, cached_at_top, written_at_top,
-            cost, cost_ticks, queue_time, prompt_time, completion_time,
+            cost, cost_ticks, is_byok, cost_details, queue_time, prompt_time, completion_time,
         ] = usage.pick([
             "prompt_tokens", "input_tokens", "completion_tokens", "output_tokens", "total_tokens",
             "prompt_tokens_details", "input_tokens_details", "completion_tokens_details", "output_tokens_details",
             "reasoning_tokens", "prompt_cache_hit_tokens", "cached_tokens", "cache_creation_input_tokens",
-            "cost", "cost_in_usd_ticks", "queue_time", "prompt_time", "completion_time",
+            "cost", "cost_in_usd_ticks", "is_byok", "cost_details",
+            "queue_time", "prompt_time", "completion_time",
         ]);
         let [cached, written] = prompt_details.or(input_details).pick(["cached_tokens", "cache_write_tokens"]);
         let mut counts = Usage {
@@ -51,6 +52,12 @@ impl Report {
             count_surplus_as_output(&mut counts, total.saturating_sub(input));
         }
         self.read_cost(cost, cost_ticks);
+        if is_byok.raw() == b"true" {
+            // With the user's own key, OpenRouter's `cost` is only its fee.
+            let fee = self.cost.take().unwrap_or_default();
+            self.read_cost(cost_details.get("upstream_inference_cost"), Json::default());
+            self.cost = self.cost.map(|upstream| upstream + fee);
+        }
         let seconds = |value: Json| Elapsed::from_millis_f64(value.number()? * 1e3);
         self.time(seconds(queue_time), seconds(prompt_time), seconds(completion_time));
         self.update(counts)
