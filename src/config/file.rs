@@ -107,8 +107,8 @@ fn read_storage(table: &Table, config: &mut Config) {
         _ => value.path(),
     });
     table.section("retention", |table| {
-        table.set("gaps", &mut config.retention.gaps, Value::duration);
-        table.set("records", &mut config.retention.records, Value::duration);
+        table.set("gaps", &mut config.retention.gaps, Value::retention);
+        table.set("records", &mut config.retention.records, Value::retention);
     });
     table.section("spool", |table| {
         config.spool.dir = table.read("dir", Value::path);

@@ -156,6 +156,16 @@ impl<'a> Value<'a> {
         self.checked(if duration.is_zero() { Err("must be longer than zero".into()) } else { Ok(duration) })
     }
 
+    /// Nobody means minutes here, and to take months for minutes would erase a ledger.
+    pub fn retention(&self) -> Option<Duration> {
+        let (duration, is_in_minutes) = (self.duration()?, self.text()?.trim().ends_with(['m', 'M']));
+        self.checked(if is_in_minutes {
+            Err("`m` is minutes, not months; write days, such as \"400d\"".into())
+        } else {
+            Ok(duration)
+        })
+    }
+
     pub fn size<T: TryFrom<u64>>(&self, at_least: u64) -> Option<T> {
         let size = match self.digits() {
             Some(digits) => self.checked(values::parse_size(&digits)),

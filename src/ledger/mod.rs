@@ -100,7 +100,8 @@ impl Ledger {
             return Ok(PostgresUrl::parse(location)?.name());
         }
         let is_misspelt_url = location.contains("://") || location.starts_with("postgres:");
-        if location.is_empty() || is_misspelt_url || location.contains("password=") {
+        let has_login = location.split_once('@').is_some_and(|(login, _)| login.contains(':'));
+        if location.is_empty() || is_misspelt_url || has_login || location.to_lowercase().contains("password=") {
             bail!("the ledger must be a SQLite path or a URL that begins with postgres://");
         }
         Ok(location.to_owned())

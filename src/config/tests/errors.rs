@@ -64,6 +64,7 @@ fn each_mistake_is_named() {
         ("[tenants.a]\nkey_env = 'KEY'\n[tenants.b]\nkey_env = 'KEY'", "same key as `a`"),
         ("[tasks]\nsession_ids = ['Authorization']", "carries a key"),
         ("[limits]\nmax_buffered = '1MiB'", "less than `max_body`"),
+        ("[retention]\nrecords = '13m'", "not months"),
         ("[tls]\ncert_file = 'c'", "has no `key_file`"),
     ] {
         let error = serving(&format!("{BACKEND}{mistake}"), &[("EMPTY", "\n"), ("KEY", "k")]).unwrap_err();

@@ -88,6 +88,8 @@ fn no_spelling_of_a_location_shows_its_password() {
         "postgress://me:hunter2@127.0.0.1:5/db",
         "postgres:/me:hunter2@127.0.0.1:5/db",
         "host=127.0.0.1 password=hunter2",
+        "Host=127.0.0.1;Username=me;Password=hunter2",
+        "me:hunter2@127.0.0.1:5/db",
     ] {
         let shown = Ledger::name_of(location).unwrap_or_else(|error| format!("{error:#}"));
         assert!(!shown.contains("hunter2") && shown.contains("postgres://") != shown.contains("sslmode is"), "{shown}");
