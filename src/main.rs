@@ -1,5 +1,4 @@
 //! streamgauge: a reverse proxy that measures LLM streams.
-#![allow(dead_code, unused_imports)]
 
 mod admin;
 mod cli;

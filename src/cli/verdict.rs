@@ -18,7 +18,6 @@ use crate::{
 };
 
 const MAX_FILE_SIZE: u64 = 512 << 20;
-const MAX_REASON_BYTES: usize = 1000;
 const MAX_PROBLEMS_SHOWN: usize = 50;
 
 #[derive(clap::Args)]
@@ -55,8 +54,7 @@ pub fn run(args: Args) -> Result<()> {
     let report = |row: Row| {
         let id = text::task_id(row.task_id.as_bytes()).context("the task id is empty")?;
         let task = TaskKey { tenant: row.tenant.or_else(|| args.tenant.clone()), id };
-        let on_one_line = row.reason.map(|reason| reason.replace(['\n', '\r', '\t'], " "));
-        let reason = on_one_line.and_then(|reason| text::name(reason.as_bytes(), MAX_REASON_BYTES));
+        let reason = row.reason.as_deref().and_then(text::reason);
         Ok(VerdictReport { task, verdict: row.verdict, reason })
     };
     let reports = rows.into_iter().map(report).collect::<Result<Vec<_>>>()?;

@@ -29,8 +29,6 @@ pub use self::{
     model::*,
     prices::{Price, PriceList, Prices, RateCard},
     provider::provider_of_host,
-    url::parse_backend_url,
-    values::parse_duration,
 };
 use self::{problems::Problems, table::Reading};
 

@@ -8,7 +8,6 @@ use super::refusal::{self, Refusal};
 use crate::record::{Elapsed, Intake, TaskKey, Verdict, VerdictReport, text};
 
 const MAX_BODY: usize = 64 << 10;
-const MAX_REASON_BYTES: usize = 1000;
 
 pub async fn verdict(
     intake: &dyn Intake,
@@ -24,7 +23,7 @@ pub async fn verdict(
     let verdict = verdict.ok_or_else(|| Refusal::bad_request(format!("the verdict is not understood: {FORM}")))?;
     let reason = match &fields["reason"] {
         Value::Null => None,
-        Value::String(reason) => text::name(reason.replace(['\n', '\r', '\t'], " ").as_bytes(), MAX_REASON_BYTES),
+        Value::String(reason) => text::reason(reason),
         _ => return Err(Refusal::bad_request(format!("the reason is not text: {FORM}"))),
     };
     let report = VerdictReport { task: TaskKey { tenant, id: id.clone() }, verdict, reason };

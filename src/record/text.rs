@@ -1,11 +1,17 @@
 //! Users' names and ids, made safe to keep. Odd input is mended and never refused.
 
 pub const MAX_ID_BYTES: usize = 200;
+const MAX_REASON_BYTES: usize = 1000;
 const HASH_DIGITS: usize = 16;
 
 /// A task id as it is stored, wherever it came from: a header, a verdict's address, a flag or a file.
 pub fn task_id(raw: &[u8]) -> Option<String> {
     name(raw, MAX_ID_BYTES)
+}
+
+/// Why a verdict was given, on one line.
+pub fn reason(text: &str) -> Option<String> {
+    name(text.replace(['\n', '\r', '\t'], " ").as_bytes(), MAX_REASON_BYTES)
 }
 
 /// Trimmed text without control characters, or `None` if nothing is left. What is not UTF-8 is read as Latin-1, as

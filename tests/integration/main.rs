@@ -1,5 +1,4 @@
 //! Tests that run the built program on loopback. One binary, so that there is one link step.
-#![allow(dead_code, unused_imports)]
 
 mod admin;
 mod commands;

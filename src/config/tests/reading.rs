@@ -1,5 +1,6 @@
 //! What good settings come to.
 
+use crate::config::{url::parse_backend_url, values::parse_duration};
 use std::time::Duration;
 
 use super::*;

@@ -8,7 +8,7 @@ use crate::{
     ledger::{
         Batch, Watch,
         minute::covered,
-        tests::{ALL_TIME, Site, Vary, at, request, usd},
+        tests::{ALL_TIME, Site, at, request, usd},
     },
     record::{Outcome, Place, Usage, Usd},
 };

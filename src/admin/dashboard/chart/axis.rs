@@ -11,11 +11,8 @@ const MAX_CLOCK_TICKS: i64 = 4;
 pub enum Unit {
     /// Whole numbers.
     Count,
-    Number,
     Millis,
     Usd,
-    /// From 0 to 1.
-    Share,
 }
 
 #[derive(Debug)]
@@ -129,10 +126,9 @@ fn label(value: f64, scale: f64, unit: Unit) -> String {
     };
     match unit {
         _ if value == 0.0 => "0".into(),
-        Unit::Count | Unit::Number => short(),
+        Unit::Count => short(),
         Unit::Millis if scale >= 1e3 => format!("{} s", plain(value / 1e3)),
         Unit::Millis => format!("{} ms", plain(value)),
         Unit::Usd => format!("${}", short()),
-        Unit::Share => format!("{}%", plain(value * 100.0)),
     }
 }

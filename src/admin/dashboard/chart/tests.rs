@@ -9,7 +9,7 @@ fn a_linear_axis_starts_at_zero_and_has_round_ticks_in_one_unit() {
     assert_eq!(labels(&Axis::linear([12.0, 1340.0], Unit::Millis)), ["0", "0.5 s", "1 s", "1.5 s"]);
     assert_eq!(labels(&Axis::linear([0.0006], Unit::Usd)), ["0", "$0.0002", "$0.0004", "$0.0006"]);
     assert_eq!(labels(&Axis::linear([2.0], Unit::Count)), ["0", "1", "2"]);
-    assert_eq!(labels(&Axis::linear([f64::NAN, f64::INFINITY], Unit::Share)), ["0", "50%", "100%"]);
+    assert_eq!(labels(&Axis::linear([f64::NAN, f64::INFINITY], Unit::Usd)), ["0", "$0.5", "$1"]);
     assert_eq!(Axis::linear([190.0], Unit::Millis).place(50.0), 25.0);
 }
 
