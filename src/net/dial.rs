@@ -3,7 +3,6 @@
 use std::{
     io,
     net::{SocketAddr, ToSocketAddrs},
-    rc::Rc,
     sync::Arc,
     time::Duration,
 };
@@ -21,7 +20,7 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-use super::{Socket, SocketClock, Transport, os, tls};
+use super::{Http1, Socket, Transport, os, tls};
 use crate::config::Backend;
 
 /// How long one of a name's addresses has to itself before the next is tried beside it.
@@ -55,12 +54,12 @@ impl Dialer {
     }
 
     /// `address` picks one discovered instance.
-    pub async fn dial(&self, address: Option<SocketAddr>) -> io::Result<(Transport, Rc<SocketClock>)> {
+    pub async fn dial(&self, address: Option<SocketAddr>) -> io::Result<Http1> {
         let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("no connection within {:?}", self.timeout));
         timeout(self.timeout, self.connect(address)).await.map_err(late)?
     }
 
-    async fn connect(&self, address: Option<SocketAddr>) -> io::Result<(Transport, Rc<SocketClock>)> {
+    async fn connect(&self, address: Option<SocketAddr>) -> io::Result<Http1> {
         let stream = match (&self.tunnel, address) {
             (Some(tunnel), _) => {
                 let by_name = || format!("{}:{}", self.url.host().unwrap_or_default(), port(&self.url));
@@ -71,11 +70,11 @@ impl Dialer {
         };
         os::ask_for_stamps(&SockRef::from(&stream));
         let _ = SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE);
-        let socket = Socket::to_server(stream);
+        let socket = Socket::new(stream);
         let clock = socket.clock();
-        let Some((connector, name)) = &self.tls else { return Ok((Transport::Plain(socket), clock)) };
+        let Some((connector, name)) = &self.tls else { return Ok(Http1::new(Transport::Plain(socket), clock)) };
         let stream = connector.connect(name.clone(), socket).await?;
-        Ok((Transport::Tls(Box::new(stream.into())), clock))
+        Ok(Http1::new(Transport::Tls(Box::new(stream.into())), clock))
     }
 }
 

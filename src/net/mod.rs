@@ -1,6 +1,7 @@
 //! Sockets that know when bytes arrived and when they left.
 
 mod dial;
+mod http1;
 mod link;
 mod listener;
 mod os;
@@ -10,6 +11,7 @@ mod transport;
 
 pub use self::{
     dial::{Dialer, resolve},
+    http1::{Http1, WireRequest},
     link::{AwaitsFlush, ClientIo, Link},
     listener::bind,
     os::{is_out_of_descriptors, raise_descriptor_limit, yield_to_streams},

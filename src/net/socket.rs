@@ -49,17 +49,12 @@ pub struct SocketClock {
     latest: Cell<Stamp>,
     burst_began: Cell<Stamp>,
     burst_is_over: Cell<bool>,
-    latest_length: Cell<usize>,
     written_at: Cell<Option<Instant>>,
 }
 
 impl SocketClock {
     pub fn latest(&self) -> Stamp {
         self.latest.get()
-    }
-
-    pub fn latest_length(&self) -> usize {
-        self.latest_length.get()
     }
 
     /// The first read of the latest burst.
@@ -83,8 +78,7 @@ impl SocketClock {
         self.written_at.take()
     }
 
-    fn note(&self, stamp: Stamp, length: usize) {
-        self.latest_length.set(length);
+    fn note(&self, stamp: Stamp) {
         self.latest.set(stamp);
         if self.burst_is_over.replace(false) {
             self.burst_began.set(stamp);
@@ -95,7 +89,6 @@ impl SocketClock {
 pub struct Socket {
     stream: Rc<TcpStream>,
     clock: Rc<SocketClock>,
-    ignores_broken_writes: bool,
 }
 
 impl Socket {
@@ -106,16 +99,9 @@ impl Socket {
             latest: now.clone(),
             burst_began: now,
             burst_is_over: Cell::new(true),
-            latest_length: Cell::new(0),
             written_at: Cell::new(None),
         };
-        Self { stream: Rc::new(stream), clock: Rc::new(clock), ignores_broken_writes: false }
-    }
-
-    /// A server may refuse a request and close before all of it is sent. A failed write would hide that answer, so
-    /// it is left to the read to tell what happened.
-    pub fn to_server(stream: TcpStream) -> Self {
-        Self { ignores_broken_writes: true, ..Self::new(stream) }
+        Self { stream: Rc::new(stream), clock: Rc::new(clock) }
     }
 
     pub fn clock(&self) -> Rc<SocketClock> {
@@ -143,22 +129,16 @@ impl Socket {
     fn poll_send(
         &self,
         cx: &mut Context<'_>,
-        length: usize,
         send: impl Fn(SockRef<'_>) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
         loop {
             self.clock.written_at.set(Some(Instant::now()));
             match self.stream.try_io(Interest::WRITABLE, || send(SockRef::from(&*self.stream))) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => ready!(self.stream.poll_write_ready(cx))?,
-                Err(error) if self.ignores_broken_writes && is_closed(&error) => return Poll::Ready(Ok(length)),
                 result => return Poll::Ready(result),
             }
         }
     }
-}
-
-fn is_closed(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset)
 }
 
 impl AsyncRead for Socket {
@@ -183,7 +163,7 @@ impl AsyncRead for Socket {
         unsafe { buffer.assume_init(length) };
         buffer.advance(length);
         if length > 0 {
-            self.clock.note(Stamp::of_read(kernel, SystemTime::now(), Instant::now()), length);
+            self.clock.note(Stamp::of_read(kernel, SystemTime::now(), Instant::now()));
         }
         Poll::Ready(Ok(()))
     }
@@ -191,7 +171,7 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.poll_send(cx, bytes.len(), |socket| socket.send(bytes))
+        self.poll_send(cx, |socket| socket.send(bytes))
     }
 
     fn poll_write_vectored(
@@ -199,13 +179,12 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let length = slices.iter().map(|slice| slice.len()).sum();
-        if length > JOINED_WRITE {
-            return self.poll_send(cx, length, |socket| socket.send_vectored(slices));
+        if slices.iter().map(|slice| slice.len()).sum::<usize>() > JOINED_WRITE {
+            return self.poll_send(cx, |socket| socket.send_vectored(slices));
         }
         let mut joined = SmallVec::<[u8; JOINED_WRITE]>::new();
         slices.iter().for_each(|slice| joined.extend_from_slice(slice));
-        self.poll_send(cx, length, |socket| socket.send(&joined))
+        self.poll_send(cx, |socket| socket.send(&joined))
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -1,7 +1,6 @@
 //! One exchange with one backend, up to the head of its response.
 
 use std::{
-    error::Error,
     future::poll_fn,
     io,
     pin::pin,
@@ -9,23 +8,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use http::{HeaderValue, Request, Response, StatusCode};
-use hyper::body::Incoming;
+use http::{StatusCode, response};
 
 use super::{
     backends::Lease,
     call::Call,
     deadline::Deadline,
     exchange::Exchange,
-    identity::{TRACEPARENT, TRACESTATE},
     outlet::{BodyEnd, Outlet},
-    pool::{Connection, Pieces},
     recording::Answer,
     refusal::Refusal,
     relay::{Held, Relay},
 };
 use crate::{
-    net,
+    net::{self, Http1},
     route::{Plan, Tier},
 };
 
@@ -74,8 +70,8 @@ enum Miss {
     ClientGone,
     Late,
     Connect(io::Error),
-    Exchange(hyper::Error),
-    BadRequest,
+    Exchange(io::Error),
+    Released,
 }
 
 impl Exchange {
@@ -90,7 +86,7 @@ impl Exchange {
             terms.plan.first_token_timeout.filter(|_| is_streamed).and_then(|limit| began.checked_add(limit));
         let mut was_sent = false;
         let mut relay = match Box::pin(self.ask(terms, call, deadline, &mut was_sent)).await {
-            Ok((connection, response)) => Relay::new(self, terms, call, connection, response, deadline),
+            Ok((connection, head)) => Relay::new(self, terms, call, connection, head, deadline),
             Err(miss) => return self.missed(terms, miss, was_sent),
         };
         let end = relay.run().await;
@@ -103,17 +99,22 @@ impl Exchange {
         call: &mut Call,
         deadline: Option<Instant>,
         was_sent: &mut bool,
-    ) -> Result<(Box<Connection>, Response<Incoming>), Miss> {
+    ) -> Result<(Http1, response::Parts), Miss> {
         let (lease, mut limit) = (terms.lease, Deadline::default());
         limit.set(deadline);
-        let request = self.request(terms, call).ok_or(Miss::BadRequest)?;
-        let mut connection = match self.worker.pool.take(lease.grant.id, Instant::now()) {
+        let mut connection = match self.worker.pool.take(lease, Instant::now()) {
             Some(connection) => connection,
             None => {
-                let open = Box::pin(Connection::open(&lease.upstream, &lease.grant));
-                race(&self.outlet, &mut limit, open).await?.map_err(Miss::Connect)?
+                let dial = Box::pin(lease.upstream.dialer.dial(lease.grant.address));
+                race(&self.outlet, &mut limit, dial).await?.map_err(Miss::Connect)?
             }
         };
+        if let Some(record) = self.record()
+            && let Some(trace) = &record.trace
+        {
+            call.continue_trace(trace.of_attempt(record.attempts.len() - 1), trace.parent_span_id.is_some());
+        }
+        let request = call.request(&lease.upstream, terms.tier, terms.ask_for_usage).ok_or(Miss::Released)?;
         let (digester, recording) = (&self.worker.shared.digester, &mut self.recording);
         let once_sent = || {
             *was_sent = true;
@@ -122,27 +123,13 @@ impl Exchange {
             }
             recording.iter_mut().for_each(|recording| recording.digest.start_if_small(digester));
         };
-        let response = race(&self.outlet, &mut limit, connection.send(request, once_sent)).await?;
-        Ok((connection, response.map_err(Miss::Exchange)?))
-    }
-
-    fn request(&self, terms: &Terms<'_>, call: &Call) -> Option<Request<Pieces>> {
-        let mut request = call.request(&terms.lease.upstream, terms.tier, terms.ask_for_usage)?;
-        if let Some(record) = self.record()
-            && let Some(trace) = &record.trace
-        {
-            let parent = trace.of_attempt(record.attempts.len() - 1).to_string();
-            request.headers_mut().insert(TRACEPARENT, HeaderValue::try_from(parent).ok()?);
-            if trace.parent_span_id.is_none() {
-                request.headers_mut().remove(TRACESTATE);
-            }
-        }
-        Some(request)
+        let head = race(&self.outlet, &mut limit, connection.send(request, once_sent)).await?;
+        Ok((connection, head.map_err(Miss::Exchange)?))
     }
 
     fn missed(&mut self, terms: &Terms<'_>, miss: Miss, was_sent: bool) -> Option<Box<Failure>> {
-        let unreachable = |cause: Cause, error: &dyn Error| {
-            let (backend, reason) = (&terms.lease.grant.backend.name, causes(error));
+        let unreachable = |cause: Cause, error: &io::Error| {
+            let (backend, reason) = (&terms.lease.grant.backend.name, error.to_string());
             if terms.lease.upstream.complaints.allows(Instant::now()) {
                 tracing::warn!(backend, reason, "no response");
             }
@@ -157,7 +144,7 @@ impl Exchange {
             }
             Miss::Connect(error) => unreachable(Cause::NotSent, &error),
             Miss::Exchange(error) => unreachable(Cause::Broke, &error),
-            Miss::BadRequest => Some((Cause::Final, Refusal::bad_request("the request's address is too long"))),
+            Miss::Released => Some((Cause::Final, Refusal::unreachable("the request cannot be sent again"))),
         };
         if failure.as_ref().is_some_and(|(cause, _)| *cause != Cause::Final) {
             self.blame(terms.lease);
@@ -193,9 +180,4 @@ async fn race<T>(outlet: &Outlet, deadline: &mut Deadline, work: impl Future<Out
         }
     })
     .await
-}
-
-fn causes(error: &dyn Error) -> String {
-    let chain = std::iter::successors(error.source(), |cause| (*cause).source());
-    chain.fold(error.to_string(), |text, cause| format!("{text}: {cause}"))
 }

@@ -1,15 +1,16 @@
 //! A client's request, kept for as long as it may have to be sent again.
 
 use bytes::Bytes;
-use http::{Method, Request, header};
+use http::HeaderValue;
 use smallvec::smallvec;
 
 use super::{
-    pool::Pieces,
+    identity::{TRACEPARENT, TRACESTATE},
     upstream::{Outgoing, Upstream},
 };
 use crate::{
-    record::{Api, Record},
+    net::WireRequest,
+    record::{Api, Record, TraceParent},
     route::Tier,
     wire::request,
 };
@@ -65,18 +66,24 @@ impl Call {
             && self.scanned().is_some_and(|scanned| scanned.stream && !scanned.has_stream_options)
     }
 
-    pub fn request(&self, upstream: &Upstream, tier: &Tier, ask_for_usage: bool) -> Option<Request<Pieces>> {
+    /// Makes the backend's span a child of `parent`. A trace that the proxy began has none of the caller's state.
+    pub fn continue_trace(&mut self, parent: TraceParent, is_callers: bool) {
+        let (Some(kept), Ok(parent)) = (&mut self.0, HeaderValue::try_from(parent.to_string())) else { return };
+        kept.outgoing.headers.insert(TRACEPARENT, parent);
+        if !is_callers {
+            kept.outgoing.headers.remove(TRACESTATE);
+        }
+    }
+
+    /// `None` once it has been released.
+    pub fn request(&self, upstream: &Upstream, tier: &Tier, ask_for_usage: bool) -> Option<WireRequest> {
         let kept = self.0.as_ref()?;
-        let pieces = match &kept.scanned {
+        let body = match &kept.scanned {
             Some(scanned) => {
                 scanned.edit(&kept.body, tier.model.as_deref().filter(|_| scanned.model.is_some()), ask_for_usage)
             }
             None => smallvec![kept.body.clone()],
         };
-        let mut request = upstream.request(&kept.outgoing, !tier.is_fallback).ok()?;
-        if kept.body.is_empty() && matches!(kept.outgoing.method, Method::POST | Method::PUT | Method::PATCH) {
-            request.headers_mut().insert(header::CONTENT_LENGTH, 0.into());
-        }
-        Some(request.map(|()| pieces.into()))
+        Some(upstream.request(&kept.outgoing, body, !tier.is_fallback))
     }
 }

@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use smallvec::SmallVec;
 
 use super::{
-    pool::Connection,
     refusal::{self, Refusal},
     settings::Settings,
     upstream::{Outgoing, Upstream},
@@ -76,13 +75,13 @@ pub async fn is_alive(upstream: &Upstream, grant: &Grant) -> bool {
 }
 
 async fn ask(upstream: &Upstream, grant: &Grant, outgoing: &Outgoing, is_meant: bool) -> Option<(StatusCode, Bytes)> {
-    let mut request = upstream.request(outgoing, is_meant).ok()?.map(|()| SmallVec::new().into());
-    request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    let mut outgoing = outgoing.clone();
+    outgoing.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     let exchange = async {
-        let mut connection = Connection::open(upstream, grant).await.ok()?;
-        let (head, mut body) = connection.send(request, || ()).await.ok()?.into_parts();
+        let mut connection = upstream.dialer.dial(grant.address).await.ok()?;
+        let head = connection.send(upstream.request(&outgoing, SmallVec::new(), is_meant), || ()).await.ok()?;
         let mut whole = vec![];
-        while let Some(data) = poll_fn(|cx| connection.poll_data(cx, &mut body)).await {
+        while let Some(data) = poll_fn(|cx| connection.poll_data(cx)).await {
             whole.extend_from_slice(&data.ok().filter(|_| whole.len() < MAX_LIST)?);
         }
         Some((head.status, whole.into()))

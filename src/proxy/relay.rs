@@ -8,7 +8,6 @@ use std::{
 
 use bytes::Bytes;
 use http::{HeaderValue, Response, header};
-use hyper::body::{Body, Incoming};
 use jiff::Timestamp;
 use memchr::memmem;
 
@@ -19,10 +18,10 @@ use super::{
     exchange::Exchange,
     headers::{self, ACCEL_BUFFERING, BACKEND_ID_HEADERS, SHOULD_RETRY},
     outlet::BodyEnd,
-    pool::Connection,
     recording::Answer,
 };
 use crate::{
+    net::Http1,
     record::{Outcome, text},
     route,
     wire::{End, Expect, Progress, Reader, Token},
@@ -55,8 +54,7 @@ pub struct Relay<'a> {
     exchange: &'a mut Exchange,
     terms: &'a Terms<'a>,
     call: &'a mut Call,
-    connection: Box<Connection>,
-    body: Incoming,
+    connection: Http1,
     status: u16,
     /// `None` for what is not measured.
     reader: Option<Box<Reader>>,
@@ -64,9 +62,6 @@ pub struct Relay<'a> {
     first_token: Option<Instant>,
     deadline: Deadline,
     client_is_gone: bool,
-    body_has_ended: bool,
-    /// Nothing more is at hand, so the write to the client should not wait while that is found out.
-    lets_client_go_first: bool,
 }
 
 impl<'a> Relay<'a> {
@@ -74,11 +69,10 @@ impl<'a> Relay<'a> {
         exchange: &'a mut Exchange,
         terms: &'a Terms<'a>,
         call: &'a mut Call,
-        connection: Box<Connection>,
-        response: Response<Incoming>,
+        connection: Http1,
+        mut head: http::response::Parts,
         first_token_deadline: Option<Instant>,
     ) -> Self {
-        let (mut head, body) = response.into_parts();
         let (status, backend) = (head.status.as_u16(), &terms.lease.grant.backend);
         let reader = exchange.recording.as_mut().map(|recording| {
             let record = &mut recording.record;
@@ -122,15 +116,12 @@ impl<'a> Relay<'a> {
             terms,
             call,
             connection,
-            body,
             status,
             reader,
             held: None,
             first_token: None,
             deadline: Deadline::default(),
             client_is_gone: false,
-            body_has_ended: false,
-            lets_client_go_first: false,
         };
         relay.deadline.set(deadline);
         let head = Response::from_parts(head, ());
@@ -164,10 +155,6 @@ impl<'a> Relay<'a> {
     }
 
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Step> {
-        if std::mem::take(&mut self.lets_client_go_first) {
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
-        }
         self.announce_first_token();
         if !self.client_is_gone && self.exchange.outlet.poll_closed(cx).is_ready() {
             let progress = self.progress();
@@ -183,10 +170,10 @@ impl<'a> Relay<'a> {
         if self.exchange.outlet.is_full() {
             return Poll::Ready(Step::ClientIsSlow);
         }
-        Poll::Ready(match self.connection.poll_data(cx, &mut self.body) {
+        Poll::Ready(match self.connection.poll_data(cx) {
             Poll::Ready(Some(Ok(bytes))) => Step::Data(bytes),
             Poll::Ready(Some(Err(_))) => Step::Ended(self.unless_client_left(End::Broken)),
-            Poll::Ready(None) => Step::Ended(self.body_ended()),
+            Poll::Ready(None) => Step::Ended(self.unless_client_left(End::Clean)),
             Poll::Pending => return self.deadline.poll(cx).map(|()| Step::Ended(self.deadline_passed())),
         })
     }
@@ -204,7 +191,6 @@ impl<'a> Relay<'a> {
     /// Gives the end if this was the last of the body, or came too late.
     fn pass_on(&mut self, bytes: Bytes) -> Option<End> {
         let (received, had_failed) = (self.connection.received_at(), self.progress().failed);
-        self.lets_client_go_first = self.connection.was_whole_read(&bytes);
         match self.reader.take() {
             Some(mut reader) => {
                 reader.feed(bytes, &mut |bytes, tokens| self.emit(bytes, tokens, received));
@@ -212,8 +198,8 @@ impl<'a> Relay<'a> {
             }
             None => self.emit(bytes, &[], received),
         }
-        if self.body.is_end_stream() {
-            return Some(self.body_ended());
+        if self.connection.has_ended() {
+            return Some(self.unless_client_left(End::Clean));
         }
         if self.held.is_some() && !had_failed && self.progress().failed {
             self.deadline.set(Some(Instant::now() + AFTER_ERROR_TIME));
@@ -237,7 +223,7 @@ impl<'a> Relay<'a> {
             }
             self.stop_holding();
         }
-        let is_backlog = !tokens.is_empty() && (tokens.len() > 1 || !self.lets_client_go_first);
+        let is_backlog = !tokens.is_empty() && (tokens.len() > 1 || self.connection.was_several_chunks());
         let pulse = &self.exchange.worker.pulse;
         let waiting_since = if is_backlog { pulse.waiting_since(received, Instant::now()) } else { received };
         self.exchange.outlet.send(bytes, tokens, waiting_since);
@@ -255,11 +241,6 @@ impl<'a> Relay<'a> {
 
     fn progress(&self) -> Progress {
         self.reader.as_ref().map(|reader| reader.progress()).unwrap_or_default()
-    }
-
-    fn body_ended(&mut self) -> End {
-        self.body_has_ended = true;
-        self.unless_client_left(End::Clean)
     }
 
     fn deadline_passed(&self) -> End {
@@ -302,9 +283,7 @@ impl<'a> Relay<'a> {
         if let (Some(recording), Some(answer)) = (&mut self.exchange.recording, answer) {
             recording.attempt_ended(answer, self.first_token, now);
         }
-        if self.body_has_ended {
-            self.exchange.worker.pool.put(self.connection, now);
-        }
+        self.exchange.worker.pool.put(self.terms.lease, self.connection, now);
         failure
     }
 
@@ -348,7 +327,6 @@ impl Exchange {
 
 fn prepare_head(head: &mut http::response::Parts, reader: Option<&Reader>) {
     headers::strip_response(&mut head.headers);
-    head.version = http::Version::default();
     if reader.is_some_and(Reader::strips) {
         head.headers.remove(header::CONTENT_LENGTH);
     }

@@ -3,13 +3,18 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, header};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
+use smallvec::SmallVec;
 
 use super::{
     headers::{X_API_KEY, is_credential, is_credential_parameter},
     throttle::Throttle,
 };
-use crate::{config::Backend, net::Dialer};
+use crate::{
+    config::Backend,
+    net::{Dialer, WireRequest},
+};
 
 /// What is kept of a client's request for sending it on.
 #[derive(Clone, Default)]
@@ -24,7 +29,8 @@ pub struct Upstream {
     pub dialer: Dialer,
     pub backend: Arc<Backend>,
     pub complaints: Throttle,
-    host: HeaderValue,
+    /// The configured ones, and `host` unless that is among them.
+    headers: Vec<(HeaderName, HeaderValue)>,
     /// The key as it stands, and after `Bearer`.
     key: Option<(HeaderValue, HeaderValue)>,
 }
@@ -41,28 +47,40 @@ impl Upstream {
             None => None,
         };
         let host = backend.url.authority().context("its URL has no host")?.as_str().try_into()?;
-        Ok(Self { dialer: Dialer::new(&backend)?, backend, complaints: Throttle::default(), host, key })
+        let mut headers = backend.headers.clone();
+        if headers.iter().all(|(name, _)| name != header::HOST) {
+            headers.insert(0, (header::HOST, host));
+        }
+        Ok(Self { dialer: Dialer::new(&backend)?, backend, complaints: Throttle::default(), headers, key })
     }
 
     /// A client's own key goes only to a backend that it `is_meant` for, and that has no key already.
-    pub fn request(&self, outgoing: &Outgoing, is_meant: bool) -> http::Result<Request<()>> {
+    pub fn request(&self, outgoing: &Outgoing, body: SmallVec<[Bytes; 5]>, is_meant: bool) -> WireRequest {
         let passes_credentials = is_meant && !self.backend.has_key;
-        let mut headers = HeaderMap::with_capacity(outgoing.headers.len() + self.backend.headers.len() + 5);
-        headers.insert(header::HOST, self.host.clone());
-        for (name, value) in outgoing.headers.iter().filter(|(name, _)| passes_credentials || !is_credential(name)) {
-            headers.append(name, value.clone());
+        let mut head = Vec::with_capacity(512);
+        let target = self.path_and_query(&outgoing.uri, passes_credentials);
+        for part in [outgoing.method.as_str(), " ", &target, " HTTP/1.1\r\n"] {
+            head.extend_from_slice(part.as_bytes());
         }
-        for (name, value) in &self.backend.headers {
-            headers.insert(name, value.clone());
+        let length: usize = body.iter().map(Bytes::len).sum();
+        let has_body = length > 0 || matches!(outgoing.method, Method::POST | Method::PUT | Method::PATCH);
+        let length = has_body.then(|| (header::CONTENT_LENGTH, HeaderValue::from(length)));
+        let key = self.key.as_ref().map(|(bare, bearer)| match self.key_header(outgoing) {
+            header::AUTHORIZATION => (header::AUTHORIZATION, bearer.clone()),
+            name => (name, bare.clone()),
+        });
+        let is_not_the_key = |(name, _): &&(HeaderName, _)| key.as_ref().is_none_or(|(key, _)| key != name);
+        let ours =
+            || self.headers.iter().filter(is_not_the_key).chain(&key).chain(&length).map(|(name, value)| (name, value));
+        let passes =
+            |name: &HeaderName| (passes_credentials || !is_credential(name)) && ours().all(|(own, _)| own != name);
+        for (name, value) in ours().chain(outgoing.headers.iter().filter(|(name, _)| passes(name))) {
+            for part in [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"] {
+                head.extend_from_slice(part);
+            }
         }
-        if let Some((bare, bearer)) = &self.key {
-            let name = self.key_header(outgoing);
-            headers.insert(&name, if name == header::AUTHORIZATION { bearer } else { bare }.clone());
-        }
-        let uri = self.path_and_query(&outgoing.uri, passes_credentials);
-        let mut request = Request::builder().method(outgoing.method.clone()).uri(uri).body(())?;
-        *request.headers_mut() = headers;
-        Ok(request)
+        head.extend_from_slice(b"\r\n");
+        WireRequest { head, body }
     }
 
     /// Makes a redirect within the backend lead through the proxy, and keeps the query of the backend's URL out of it.

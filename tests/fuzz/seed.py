@@ -28,6 +28,9 @@ for path in (HERE.parent / "wire/cases").glob("*.json"):
         write("readers", f"{path.stem}.gz", bytes([api, 0, switches | GZIP]) + LENGTHS + gzip.compress(body))
     write("request", path.stem, json.dumps(request["body"] | {"user": 'a \\"long\\" one\\\\é\n' * 12}).encode())
 
+write("http1", "chunked", b"\3HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n3;x\r\nLow\r\n0\r\na: b\r\n\r\n")
+write("http1", "length", b"\0HTTP/1.1 100 -\r\n\r\nHTTP/1.0 200 OK\r\nconnection: close\r\ncontent-length: 3\r\n\r\nLow")
+
 VERDICTS = {
     "plain.csv": 'task_id,verdict,reason,tenant\nt1,success,,acme\nt2,failure,"too slow, and wrong",acme\n',
     "titled.csv": "Run 7;;\r\n\r\nTask ID;Passed\r\nt1;yes\r\n;\r\nt2;0\r\n",

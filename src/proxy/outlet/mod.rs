@@ -28,7 +28,6 @@ use crate::{net::Link, record::Elapsed, timeline::Timeline, wire::Token};
 /// How far the backend is read ahead of a slow client, so that its own timing stays visible.
 const READ_AHEAD: u64 = 256 << 10;
 
-const SMALL_CHUNK: usize = 4 << 10;
 /// How often in its patience the proxy looks whether a client has taken anything.
 const LOOKS: u32 = 8;
 
@@ -77,9 +76,6 @@ impl Outlet {
     /// `tokens` are the events that `bytes` complete, and `received` is when they came from the backend.
     pub fn send(&self, bytes: Bytes, tokens: &[Token], received: Instant) {
         let mut state = self.0.state.borrow_mut();
-        // A slice that has to wait would keep the whole buffer that it was read into.
-        let will_wait = state.written < state.queued && bytes.len() < SMALL_CHUNK;
-        let bytes = if will_wait { Bytes::copy_from_slice(&bytes) } else { bytes };
         state.queued += bytes.len() as u64;
         let end = state.queued;
         state.marks.extend(tokens.iter().map(|token| Mark { end, token: *token, received }));

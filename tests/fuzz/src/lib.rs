@@ -15,6 +15,12 @@ pub mod engines {
     mod sample;
 }
 
+#[path = "../../../src/net/http1"]
+pub mod http1 {
+    pub mod body;
+    pub mod head;
+}
+
 /// `record` names this type, and no parser uses it.
 mod config {
     #[derive(Debug)]

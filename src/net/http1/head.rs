@@ -1,0 +1,77 @@
+//! The head of a response, and what it says about where the body ends.
+
+use std::mem::MaybeUninit;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header, response::Parts};
+
+use super::body::Decoder;
+
+const MAX_HEAD: usize = 256 << 10;
+const MAX_FIELDS: usize = 200;
+/// For those that the proxy adds.
+const SPARE_FIELDS: usize = 4;
+const NOT_HTTP: &str = "its answer is not valid HTTP/1.1";
+
+pub struct Head {
+    pub parts: Parts,
+    pub body: Decoder,
+    pub keeps_alive: bool,
+}
+
+/// Takes the final head off the start of `unread`, once it is whole. Interim ones are dropped.
+pub fn take(unread: &mut Vec<u8>, wants_head_only: bool) -> Result<Option<Head>, &'static str> {
+    loop {
+        let mut fields = [const { MaybeUninit::uninit() }; MAX_FIELDS];
+        let mut parsed = httparse::Response::new(&mut []);
+        let outcome =
+            httparse::ParserConfig::default().parse_response_with_uninit_headers(&mut parsed, unread, &mut fields);
+        let httparse::Status::Complete(length) = outcome.map_err(|_| NOT_HTTP)? else {
+            return if unread.len() > MAX_HEAD { Err("the head of its answer is over 256 KiB") } else { Ok(None) };
+        };
+        let status = parsed.code.and_then(|code| StatusCode::from_u16(code).ok());
+        let status = status.filter(|status| *status != StatusCode::SWITCHING_PROTOCOLS).ok_or(NOT_HTTP)?;
+        let (is_http_1_1, headers) = (parsed.version == Some(1), header_map(parsed.headers, &unread[..length])?);
+        unread.drain(..length);
+        if status.is_informational() {
+            continue;
+        }
+        let has_no_body = wants_head_only || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+        let body = if has_no_body { Decoder::of_length(0) } else { decoder(&headers)? };
+        let keeps_alive =
+            is_http_1_1 && !members(&headers, header::CONNECTION).any(|option| option.eq_ignore_ascii_case(b"close"));
+        let (mut parts, ()) = Response::new(()).into_parts();
+        (parts.status, parts.headers) = (status, headers);
+        return Ok(Some(Head { parts, body, keeps_alive }));
+    }
+}
+
+/// All values share one copy of `head`, which the fields are slices of.
+fn header_map(fields: &[httparse::Header<'_>], head: &[u8]) -> Result<HeaderMap, &'static str> {
+    let (copy, mut headers) = (Bytes::copy_from_slice(head), HeaderMap::with_capacity(fields.len() + SPARE_FIELDS));
+    for field in fields {
+        let start = field.value.first().and_then(|first| head.element_offset(first)).unwrap_or(0);
+        let value = HeaderValue::from_maybe_shared(copy.slice(start..start + field.value.len()));
+        headers.append(HeaderName::try_from(field.name).map_err(|_| NOT_HTTP)?, value.map_err(|_| NOT_HTTP)?);
+    }
+    Ok(headers)
+}
+
+fn decoder(headers: &HeaderMap) -> Result<Decoder, &'static str> {
+    if let Some(coding) = members(headers, header::TRANSFER_ENCODING).last() {
+        return Ok(if coding.eq_ignore_ascii_case(b"chunked") { Decoder::chunked() } else { Decoder::until_close() });
+    }
+    let mut lengths = members(headers, header::CONTENT_LENGTH);
+    let Some(first) = lengths.next() else { return Ok(Decoder::until_close()) };
+    let is_sound = first.iter().all(u8::is_ascii_digit) && lengths.all(|other| other == first);
+    let length = str::from_utf8(first).ok().filter(|_| is_sound).and_then(|digits| digits.parse().ok());
+    length.map(Decoder::of_length).ok_or("its answer has an invalid content-length")
+}
+
+fn members(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    headers
+        .get_all(name)
+        .into_iter()
+        .flat_map(|list| list.as_bytes().split(|byte| *byte == b','))
+        .map(<[u8]>::trim_ascii)
+}
