@@ -29,7 +29,9 @@ for path in (HERE.parent / "wire/cases").glob("*.json"):
     write("request", path.stem, json.dumps(request["body"] | {"user": 'a \\"long\\" one\\\\é\n' * 12}).encode())
 
 write("http1", "chunked", b"\3HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n3;x\r\nLow\r\n0\r\na: b\r\n\r\n")
-write("http1", "length", b"\0HTTP/1.1 100 -\r\n\r\nHTTP/1.0 200 OK\r\nconnection: close\r\ncontent-length: 3\r\n\r\nLow")
+write(
+    "http1", "length", b"\0HTTP/1.1 100 -\r\n\r\nHTTP/1.0 200 OK\r\nconnection: close\r\ncontent-length: 3\r\n\r\nLow"
+)
 
 VERDICTS = {
     "plain.csv": 'task_id,verdict,reason,tenant\nt1,success,,acme\nt2,failure,"too slow, and wrong",acme\n',
