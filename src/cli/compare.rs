@@ -37,7 +37,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let (window, filter) = args.selection.parse(Timestamp::now())?;
     let question = Question { window, filter, by: args.by.parse()?, values: [args.a, args.b] };
-    let evidence = args.evidence.map(|dir| Evidence { dir, notes: args.notes });
+    let knows_settings = args.common.config.is_some();
+    let evidence = args.evidence.map(|dir| Evidence { dir, notes: args.notes, knows_settings });
     evidence.iter().try_for_each(Evidence::check)?;
     let config = args.common.load()?;
     let comparison = Ledger::open(&config.ledger.0)?.snapshot(|ledger| {
@@ -45,5 +46,10 @@ pub fn run(args: Args) -> Result<()> {
         evidence.iter().try_for_each(|evidence| evidence.save(ledger, &config, &question, &comparison))?;
         Ok(comparison)
     })?;
+    if evidence.is_some() && !knows_settings {
+        tracing::warn!(
+            "the run's settings are null in settings.json; give the --config that `serve` had to record them"
+        );
+    }
     report::print(&comparison, args.format)
 }

@@ -13,7 +13,7 @@ use crate::{
     price::Pricer,
     record::Usd,
     report::{
-        Window,
+        self, Window,
         text::{counted, for_terminal},
     },
 };
@@ -67,6 +67,9 @@ pub fn run(args: Args) -> Result<()> {
     };
     let mode = if args.dry_run { Mode::DryRun } else { Mode::Apply };
     let mut ledger = Ledger::open(&config.ledger.0)?;
+    for note in report::notes_on_missing(&mut ledger, window)?.iter().filter(|note| note.kind != "gaps_expired") {
+        tracing::warn!("{}", note.message);
+    }
     ledger.reprice(&Pricer::new(&config), &mut run, mode).context("repricing stopped; running it again is safe")?;
 
     if args.format == Format::Json {

@@ -2,15 +2,16 @@
 
 use super::{
     Extras, Group, LoadCurve, Query, Series,
-    fates::Fates,
+    fates::{Bearer, Fate, Fates},
     grouping::Grouping,
     grown,
     idle::{IdleShares, IdleStretch},
     load::Load,
+    mixed::{MixedTasks, Mixing},
     row::Row,
     series::SeriesTally,
     slo,
-    tally::{Tally, Time},
+    tally::Tally,
     top::TopTally,
 };
 use crate::{
@@ -25,6 +26,7 @@ pub(super) struct Sorter<'a> {
     counts_attempts: bool,
     slos: Memo<Option<&'a Slo>>,
     pub grouping: Grouping,
+    pub mixing: Mixing,
     pub fates: Fates,
     pub idle: IdleShares,
 }
@@ -37,6 +39,7 @@ impl<'a> Sorter<'a> {
             counts_attempts: query.counts_attempts(),
             slos: Memo::default(),
             grouping: Grouping::new(query),
+            mixing: Mixing::on(query.dimensions()),
             fates: Fates::new(has_idle_cost),
             idle: IdleShares::new(query),
         }
@@ -45,8 +48,18 @@ impl<'a> Sorter<'a> {
     /// A task that ends after the window is in no group, but its verdict still bears on its requests.
     #[inline]
     pub fn task(&mut self, names: &Names, task: &TaskSummary) -> Option<usize> {
-        self.fates.add(task);
-        if task.ended_at < self.until { self.grouping.of_task(names, task) } else { None }
+        if task.ended_at >= self.until {
+            self.fates.add(task, false, Bearer::AttemptsGroup);
+            return None;
+        }
+        let (group, is_mixed) = (self.grouping.of_task(names, task), self.mixing.is_mixed(names, task));
+        let bearer = if is_mixed || self.mixing.may_stray(task) {
+            Bearer::TasksGroup(group.map(|group| group as u32))
+        } else {
+            Bearer::AttemptsGroup
+        };
+        self.fates.add(task, is_mixed, bearer);
+        group
     }
 
     #[inline]
@@ -59,14 +72,14 @@ impl<'a> Sorter<'a> {
         })
     }
 
-    /// Visits each row of the request with its group, if the filter lets it in, and whether its task failed.
+    /// Visits each row of the request with its group, if the filter lets it in, and what became of its task.
     #[inline]
     pub fn request(
         &mut self,
         names: &Names,
         request: &RequestSummary,
         gaps: &[u8],
-        mut visit: impl FnMut(&Row<'_>, Option<usize>, bool),
+        mut visit: impl FnMut(&Row<'_>, Option<usize>, Fate),
     ) {
         let (slo, fate) = (self.slo(names, request), self.fates.of(request.task_tag));
         // A request that the proxy refused has no attempt, and must not vanish for that.
@@ -76,7 +89,7 @@ impl<'a> Sorter<'a> {
                 if attempts == 0 { Row::whole(request, gaps, slo) } else { Row::attempt(request, index, gaps, slo) };
             let group = self.grouping.of_row(names, &row);
             self.idle.add(names, &row, group, fate);
-            visit(&row, group, fate.is_failed);
+            visit(&row, group, fate);
         }
     }
 }
@@ -84,6 +97,7 @@ impl<'a> Sorter<'a> {
 pub(super) struct Counting<'a> {
     pub sorter: Sorter<'a>,
     tallies: Vec<Tally>,
+    mixed: MixedTasks,
     /// Where a series is wanted, the instant at which it ends.
     series_until: Option<i64>,
     pub series: Option<SeriesTally>,
@@ -94,6 +108,7 @@ pub(super) struct Counting<'a> {
 pub(super) struct Counted {
     pub groups: Vec<Group>,
     pub total: Group,
+    pub mixed: MixedTasks,
     pub load: Vec<LoadCurve>,
     pub series: Series,
 }
@@ -105,6 +120,7 @@ impl<'a> Counting<'a> {
             series_until: extras.series.then_some(sorter.until.min(now)),
             sorter,
             tallies: Vec::new(),
+            mixed: MixedTasks::default(),
             series: None,
             top: (extras.top > 0).then(|| TopTally::new(extras.top)),
             load: extras.load.then(Load::default),
@@ -121,17 +137,20 @@ impl<'a> Counting<'a> {
 
     pub fn request(&mut self, names: &Names, request: &RequestSummary, gaps: &[u8]) {
         let slo = self.sorter.slo(names, request);
-        self.sorter.request(names, request, gaps, |row, group, task_failed| {
+        self.sorter.request(names, request, gaps, |row, group, fate| {
             match &mut self.load {
                 Some(load) if row.is_whole => (0..row.attempts.len())
-                    .for_each(|index| load.add(names, &Row::attempt(request, index, gaps, slo), group.is_some())),
-                Some(load) => load.add(names, row, group.is_some()),
+                    .for_each(|index| load.add(names, &Row::attempt(request, index, gaps, None), slo, group.is_some())),
+                Some(load) => load.add(names, row, slo, group.is_some()),
                 None => {}
             }
             let Some(group) = group else { return };
-            grown(&mut self.tallies, group).add(row, task_failed);
+            grown(&mut self.tallies, group).add(row, fate.is_failed);
+            if fate.is_mixed {
+                self.mixed.add(request.task_tag, fate.is_failed);
+            }
             if let Some(until) = self.series_until {
-                self.series.get_or_insert_with(|| SeriesTally::new(request.arrived_at, until)).add(row, task_failed);
+                self.series.get_or_insert_with(|| SeriesTally::new(request.arrived_at, until)).add(row, fate.is_failed);
             }
             if let Some(top) = &mut self.top {
                 top.add(row);
@@ -150,7 +169,7 @@ impl<'a> Counting<'a> {
         self.tallies.resize_with(grouping.count(), Tally::default);
         let mut total = Tally::default();
         self.tallies.iter().for_each(|tally| total.merge(tally));
-        let p99 = total.time(Time::Total).percentile(99.0);
+        let p99 = total.p99();
 
         let tallies = self.tallies.drain(..).enumerate();
         let mut groups: Vec<_> = tallies.map(|(group, tally)| tally.finish(grouping.key(group), p99)).collect();
@@ -158,6 +177,7 @@ impl<'a> Counting<'a> {
         Counted {
             groups,
             total: total.finish(Vec::new(), p99),
+            mixed: std::mem::take(&mut self.mixed),
             load: self.load.take().map(Load::finish).unwrap_or_default(),
             series: self.series.take().map(SeriesTally::finish).unwrap_or_default(),
         }

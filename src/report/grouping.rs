@@ -82,10 +82,7 @@ impl Grouping {
 
     #[inline]
     pub fn of_task(&mut self, names: &Names, task: &TaskSummary) -> Option<usize> {
-        self.find(names, task.ended_at, task.labels, |column| match column.among_attempts() {
-            Some(index) => task.of_attempts[index],
-            None => task.of_requests[column as usize],
-        })
+        self.find(names, task.ended_at, task.labels, |column| task.name(column))
     }
 
     /// For the idle cost of a backend that had no traffic: only its name and the time are known.

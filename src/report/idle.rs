@@ -6,10 +6,10 @@ use jiff::tz::TimeZone;
 
 use super::{
     Dimension, Query,
-    fates::Fate,
+    fates::{Bearer, Fate},
     grouping::{Grouping, Numbering},
     row::Row,
-    spend::{Idle, in_proportion},
+    spend::{GroupIdle, Idle, in_proportion},
     window::{MICROS_A_DAY, time_at},
 };
 use crate::{ledger::summary::Names, record::Usd};
@@ -23,8 +23,9 @@ pub(super) struct IdleStretch {
     pub cost: Usd,
 }
 
-/// What was allocated on one backend in one period, by group. `None` is what the filter keeps out.
-type Weights = BTreeMap<Option<usize>, Idle>;
+/// What was allocated on one backend in one period, by the group of the attempt and that of its task. `None` is what
+/// the filter keeps out.
+type Weights = BTreeMap<[Option<usize>; 2], Idle>;
 
 pub(super) struct IdleShares {
     /// Where a report tells days or months apart, each keeps its own idle cost.
@@ -61,13 +62,17 @@ impl IdleShares {
             let cost = attempt.cost.unwrap_or_default().max(Usd::from_picos(1));
             let part = |counts: bool| if counts { cost } else { Usd::ZERO };
             let period = self.period_of(row.request.arrived_at);
-            let weight = self.weights.entry((backend, period)).or_default().entry(group).or_default();
+            let bearer = match fate.bearer {
+                Bearer::AttemptsGroup => group,
+                Bearer::TasksGroup(group) => group.map(|group| group as usize),
+            };
+            let weight = self.weights.entry((backend, period)).or_default().entry([group, bearer]).or_default();
             weight.merge(&Idle { cost, settled: part(!fate.is_open), reported: part(fate.is_reported) });
         }
     }
 
-    /// Gives each group its part. The parts add up exactly.
-    pub fn share_out(&mut self, stretches: &[IdleStretch], grouping: &mut Grouping) -> Vec<(usize, Idle)> {
+    /// Gives each group the part that follows its attempts and the part that follows its tasks. Each adds up exactly.
+    pub fn share_out(&mut self, stretches: &[IdleStretch], grouping: &mut Grouping) -> Vec<(usize, GroupIdle)> {
         let mut totals = BTreeMap::<_, Usd>::new();
         for stretch in stretches.iter().filter(|stretch| stretch.cost > Usd::ZERO) {
             *totals.entry((stretch.backend.as_str(), self.period_of(stretch.during.start))).or_default() +=
@@ -76,19 +81,19 @@ impl IdleShares {
         let mut parts = Vec::new();
         for ((backend, period), idle) in totals {
             let Some(weights) = self.weights_of(backend, period) else {
-                parts.extend(
-                    grouping.of_unused(backend, period).map(|group| (group, Idle { cost: idle, ..Idle::default() })),
-                );
+                let part = GroupIdle { of_attempts: idle, of_tasks: Idle { cost: idle, ..Idle::default() } };
+                parts.extend(grouping.of_unused(backend, period).map(|group| (group, part)));
                 continue;
             };
             let whole = weights.values().map(|weight| weight.cost).sum();
             let share = |weight| in_proportion(idle, weight, whole);
             let mut before = Usd::ZERO;
-            for (&group, weight) in weights {
+            for (&[group, bearer], weight) in weights {
                 let cost = share(before + weight.cost) - share(before);
                 before += weight.cost;
-                let part = Idle { cost, settled: share(weight.settled), reported: share(weight.reported) };
-                parts.extend(group.map(|group| (group, part)));
+                let of_tasks = Idle { cost, settled: share(weight.settled), reported: share(weight.reported) };
+                parts.extend(group.map(|group| (group, GroupIdle { of_attempts: cost, ..GroupIdle::default() })));
+                parts.extend(bearer.map(|group| (group, GroupIdle { of_tasks, ..GroupIdle::default() })));
             }
         }
         parts
@@ -100,7 +105,8 @@ impl IdleShares {
         match self.weights_of(&stretch.backend, period) {
             Some(weights) => {
                 let whole: Usd = weights.values().map(|weight| weight.cost).sum();
-                in_proportion(stretch.cost, whole - weights.get(&None).map_or(Usd::ZERO, |weight| weight.cost), whole)
+                let shown = weights.iter().filter(|([group, _], _)| group.is_some());
+                in_proportion(stretch.cost, shown.map(|(_, weight)| weight.cost).sum(), whole)
             }
             None if stretch.cost > Usd::ZERO && grouping.of_unused(&stretch.backend, period).is_some() => stretch.cost,
             None => Usd::ZERO,

@@ -11,7 +11,10 @@ use std::{
 use serde::Serialize;
 
 use super::{Distribution, Histogram, grouping::Numbering, ratio, row::Row, slo::Attainment};
-use crate::ledger::summary::{Column, Names};
+use crate::{
+    config::Slo,
+    ledger::summary::{Column, Names},
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct LoadCurve {
@@ -33,6 +36,7 @@ pub struct LoadLevel {
     pub ttft_ms: Distribution,
     pub no_first_token_ms: Distribution,
     pub itl_ms: Distribution,
+    /// Unlike the times above, it takes in the wait before dispatch.
     pub slo_attainment: Option<f64>,
     pub slo_held: Option<bool>,
     /// Too few attempts were judged for the SLO's percentile to allow one miss.
@@ -83,7 +87,7 @@ pub(super) struct Load {
 
 impl Load {
     /// Attempts must come in the order in which their requests arrived.
-    pub fn add(&mut self, names: &Names, row: &Row<'_>, is_chosen: bool) {
+    pub fn add(&mut self, names: &Names, row: &Row<'_>, slo: Option<&Slo>, is_chosen: bool) {
         let Some(attempt) = row.attempts.last() else { return };
         self.advance(row.request.arrived_at);
         let place = (self.names.number(names, attempt.backend()), self.names.number(names, attempt.instance));
@@ -97,7 +101,7 @@ impl Load {
         let micros = attempt.length().max(1);
         if let Some(level) = level {
             self.levels.resize_with(self.levels.len().max((place.0 + 1) * bands.len()), Level::default);
-            self.levels[level].add(row, micros);
+            self.levels[level].add(row, slo, micros);
         }
         let (tokens_a_micro, level) = (attempt.output as f64 / micros as f64, level.map(|level| level as u32));
         for (at, step) in [(row.began_at, 1), (row.began_at.saturating_add_unsigned(micros), -1)] {
@@ -146,14 +150,15 @@ impl Load {
 }
 
 impl Level {
-    fn add(&mut self, row: &Row<'_>, micros: u64) {
+    fn add(&mut self, row: &Row<'_>, slo: Option<&Slo>, micros: u64) {
         self.attempts += 1;
         self.errors += u64::from(row.is_error());
         self.micros += micros;
         row.timings.first_token.inspect(|&micros| self.ttft.add(micros));
         row.time_without_token().inspect(|&micros| self.no_first_token.add(micros));
         row.gaps.inspect(|&gaps| self.itl.add_gaps(gaps, row.timings.max_gap));
-        row.judgement.inspect(|&(slo, is_met)| self.attainment.add(slo, is_met));
+        // A backend that is kept fast by a queue in front of it has not held the SLO.
+        row.judge(slo, row.waited).inspect(|&(slo, is_met)| self.attainment.add(slo, is_met));
     }
 
     fn finish(self, concurrency: &'static str) -> LoadLevel {

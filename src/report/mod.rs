@@ -9,6 +9,7 @@ mod grouping;
 mod histogram;
 mod idle;
 mod load;
+mod mixed;
 mod query;
 mod render;
 mod row;
@@ -37,6 +38,7 @@ pub use self::{
     render::{Format, print, render},
     scorecard::{Group, HourlyBackend, Note, Scorecard, SlowRequest, TaskCounts},
     series::{Point, Series},
+    setting::notes_on_missing,
     top::Top,
     window::Window,
 };
@@ -75,10 +77,11 @@ pub fn scorecard_with(ledger: &mut Ledger, config: &Config, query: &Query, extra
         let mut counting = Counting::new(sorter, extras, now.as_microsecond());
         summary::read_tasks(ledger, window.micros(), |names, task| counting.task(names, task))?;
         summary::read_requests(ledger, window.micros(), |names, request, gaps| counting.request(names, request, gaps))?;
-        let Counted { groups, total, load, series } = counting.finish(&setting.idle);
+        let Counted { groups, total, mixed, load, series } = counting.finish(&setting.idle);
         let top = counting.top.take().map(|top| top.fetch(ledger)).transpose()?.unwrap_or_default();
 
         setting.notes.extend(notes_on(query, &total, counting.sorter.grouping.has_overflowed()));
+        setting.notes.extend(mixed.note(!query.filter.conditions.is_empty()));
         let is_shown = |backend: &str| query.filter.allows(&Dimension::BACKEND, backend);
         setting.hourly_backends.retain(|hourly| is_shown(&hourly.backend));
         let mut engines = engine::summaries(ledger, window.since, window.until)?;
@@ -91,6 +94,7 @@ pub fn scorecard_with(ledger: &mut Ledger, config: &Config, query: &Query, extra
             profile: query.profile,
             counts_attempts: query.counts_attempts(),
             incomplete: setting.is_incomplete,
+            mixed_tasks: mixed.count(),
             notes: setting.notes,
             groups,
             total,

@@ -14,6 +14,8 @@ pub(super) struct Row<'a> {
     /// In microseconds since 1970. `timings` count from here.
     pub began_at: i64,
     pub timings: Timings,
+    /// How long it waited for dispatch before `began_at`: since arrival, or since the attempt before it ended.
+    pub waited: u64,
     pub outcome: Outcome,
     pub gaps: Option<GapCounts<'a>>,
     pub is_whole: bool,
@@ -31,6 +33,7 @@ impl<'a> Row<'a> {
             attempts: &request.attempts,
             began_at: request.arrived_at,
             timings: request.timings,
+            waited: 0,
             outcome: request.outcome,
             gaps: GapCounts::read(gaps),
             is_whole: true,
@@ -47,6 +50,7 @@ impl<'a> Row<'a> {
         let own = |time: Option<u64>| time.map(|time| time.saturating_sub(attempt.started));
         let delivered = if is_last { request.timings } else { Timings::default() };
         let first_token = own(attempt.first_token);
+        let ready_at = request.attempts[..index].last().map_or(0, |before| before.ended);
         // The answer is timed at delivery alone, so it is placed by its distance from the first token.
         let thinking =
             delivered.first_answer.zip(delivered.first_token).map(|(answer, token)| answer.saturating_sub(token));
@@ -62,6 +66,7 @@ impl<'a> Row<'a> {
             attempts: std::slice::from_ref(attempt),
             began_at: request.arrived_at.saturating_add_unsigned(attempt.started),
             timings,
+            waited: attempt.started.saturating_sub(ready_at),
             outcome: attempt.outcome,
             gaps: GapCounts::read(gaps).filter(|_| is_last),
             is_whole: false,
@@ -73,11 +78,25 @@ impl<'a> Row<'a> {
 
     #[inline]
     fn judged(mut self, slo: Option<&'a Slo>) -> Self {
-        if let Some(slo) = slo.filter(|_| self.request.streamed) {
-            let is_served = self.outcome.is_served(self.request.answered);
-            self.judgement = slo::is_met(slo, self.outcome, is_served, &self.timings, self.gaps).map(|met| (slo, met));
-        }
+        self.judgement = self.judge(slo, 0);
         self
+    }
+
+    /// As if its times counted from `wait` before it began.
+    #[inline]
+    pub fn judge(&self, slo: Option<&'a Slo>, wait: u64) -> Option<(&'a Slo, bool)> {
+        let slo = slo.filter(|_| self.request.streamed)?;
+        let later = |time: Option<u64>| time.map(|time| time.saturating_add(wait));
+        let timings = Timings {
+            first_token: later(self.timings.first_token),
+            first_answer: later(self.timings.first_answer),
+            last_token: later(self.timings.last_token),
+            total: self.timings.total.saturating_add(wait),
+            tpot: self.request.pace().filter(|_| self.is_last),
+            max_gap: self.timings.max_gap,
+        };
+        let is_served = self.outcome.is_served(self.request.answered);
+        slo::is_met(slo, self.outcome, is_served, &timings, self.gaps).map(|is_met| (slo, is_met))
     }
 
     #[inline]

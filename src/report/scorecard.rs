@@ -22,6 +22,8 @@ pub struct Scorecard {
     pub counts_attempts: bool,
     /// Records of the window were dropped or have expired.
     pub incomplete: bool,
+    /// Settled tasks that are `(mixed)` in what is grouped or filtered by, and have a request in some group.
+    pub mixed_tasks: u64,
     pub notes: Vec<Note>,
     pub groups: Vec<Group>,
     /// All groups as one.
@@ -103,6 +105,8 @@ pub struct Group {
     /// No share of an hourly price is still to come.
     pub cost_is_final: bool,
     pub task_cost_usd: Option<Usd>,
+    /// The idle cost that follows its tasks' attempts, whichever groups those are in.
+    pub task_idle_cost_usd: Usd,
     pub cost_per_successful_task_usd: Option<Usd>,
     pub cost_per_reported_success_usd: Option<Usd>,
 }

@@ -94,11 +94,20 @@ impl Hours {
     }
 }
 
+/// What was dropped from the window or has expired: the kinds `dropped`, `expired` and `gaps_expired`.
+pub fn notes_on_missing(ledger: &mut Ledger, window: Window) -> Result<Vec<Note>> {
+    Ok(notes_on(ledger.missing(window.since..window.until)?))
+}
+
 fn notes_on(missing: Missing) -> Vec<Note> {
     let time = |at: Timestamp| at.strftime("%Y-%m-%d %H:%M:%S UTC");
     let dropped = (missing.dropped_requests > 0).then(|| {
         let count = text::counted(missing.dropped_requests, "request");
-        ("dropped", format!("This window is incomplete: the ledger dropped {count} during or around it. Counts and costs are too low."))
+        let message = format!(
+            "This window is incomplete: the ledger dropped {count} during or around it. Counts and spend are too low. \
+             Cost per success may be too low, or too high: idle cost stays while successes are lost."
+        );
+        ("dropped", message)
     });
     let expired = missing.records_from.map(|from| {
         ("expired", format!("This window is incomplete: retention has removed the records from before {}.", time(from)))

@@ -3,7 +3,7 @@
 use super::histogram::nearest_rank;
 use crate::{
     config::{Config, Slo},
-    ledger::summary::{GapCounts, Timings, bucket_of, gap_counts},
+    ledger::summary::{GapCounts, Timings, bucket_of, gap_counts, pace_of},
     record::{Elapsed, Outcome, Record},
 };
 
@@ -11,7 +11,8 @@ use crate::{
 pub fn judge(config: &Config, record: &Record) -> Option<bool> {
     let slo = of_route(config, record.route.as_deref()).filter(|_| record.streamed)?;
     let gaps = if slo.itl.is_some() { gap_counts(&record.gaps) } else { Vec::new() };
-    is_met(slo, record.outcome, record.is_served(), &Timings::of(record), GapCounts::read(&gaps))
+    let timings = Timings { tpot: pace_of(record), ..Timings::of(record) };
+    is_met(slo, record.outcome, record.is_served(), &timings, GapCounts::read(&gaps))
 }
 
 /// From the `model` pattern of a route.
@@ -22,6 +23,7 @@ pub(super) fn of_route<'a>(config: &'a Config, pattern: Option<&str>) -> Option<
     route.and_then(|route| route.slo.as_ref()).or(config.slo.as_ref())
 }
 
+/// `timings.tpot` is the pace, so that a limit is not met merely because TPOT is unknown.
 #[inline]
 pub(super) fn is_met(
     slo: &Slo,

@@ -153,6 +153,20 @@ impl Idle {
     }
 }
 
+/// The two differ where a task is not in the group of its attempts.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct GroupIdle {
+    pub of_attempts: Usd,
+    pub of_tasks: Idle,
+}
+
+impl GroupIdle {
+    pub fn merge(&mut self, other: &Self) {
+        self.of_attempts += other.of_attempts;
+        self.of_tasks.merge(&other.of_tasks);
+    }
+}
+
 /// `amount × part / whole`
 pub(super) fn in_proportion(amount: Usd, part: Usd, whole: Usd) -> Usd {
     let excess = whole.picos().max(1).ilog2().saturating_sub(62);

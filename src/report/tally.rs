@@ -1,10 +1,12 @@
 //! The running totals of one group, and the figures that they come to.
 
 use super::{
-    Dimension, Distribution, Group, Histogram, ratio,
+    Dimension, Distribution, Group, Histogram,
+    histogram::nearest_rank,
+    ratio,
     row::Row,
     slo::Attainment,
-    spend::{Idle, Spend, TaskTally},
+    spend::{GroupIdle, Spend, TaskTally},
 };
 use crate::record::{Elapsed, Outcome, Usd, Word};
 
@@ -75,7 +77,7 @@ pub(super) struct Tally {
     pub attainment: Attainment,
     pub spend: Spend,
     pub tasks: TaskTally,
-    pub idle: Idle,
+    pub idle: GroupIdle,
 }
 
 impl Tally {
@@ -153,11 +155,7 @@ impl Tally {
             self.count(Sum::StreamedTokens, tokens);
             self.count(Sum::TokenEvents, events);
         }
-        // A stream that was cut short has no TPOT, and slow ones are the likeliest to be.
-        let pace = request.timings.tpot.or_else(|| {
-            let length = request.timings.last_token?.saturating_sub(request.timings.first_token?);
-            (events > 1).then(|| length / (request.streamed_tokens.unwrap_or(row.output()).max(events) - 1))
-        });
+        let pace = request.pace();
         self.count(Sum::PacedStreams, pace.is_some().into());
         self.count(Sum::SlowStreams, (pace > Some(READING_MICROS_A_TOKEN)).into());
     }
@@ -173,16 +171,22 @@ impl Tally {
         self.idle.merge(&other.idle);
     }
 
+    /// Of total time. With too few requests it would be the longest, which nothing can be slower than.
+    pub fn p99(&self) -> Option<Elapsed> {
+        let totals = self.time(Time::Total);
+        totals.percentile(99.0).filter(|_| nearest_rank(99.0, totals.count()) < totals.count())
+    }
+
     /// A group that has tasks but no requests, as `(mixed)` does, measures them against `overall_p99` of total time.
     pub fn finish(mut self, key: Vec<(Dimension, String)>, overall_p99: Option<Elapsed>) -> Group {
-        let p99 = self.time(Time::Total).percentile(99.0).or(overall_p99);
+        let p99 = if self.sum(Sum::Requests) == 0 { overall_p99 } else { self.p99() };
         let mut distribution = |time: Time| Distribution::from(std::mem::take(&mut self.times[time as usize]));
         let sum = |sum: Sum| self.sums[sum as usize];
         let (spend, tasks, counts) = (&self.spend, &self.tasks, self.tasks.counts);
         let elapsed = self.span.length().or(tasks.span.length());
         let per_second = |amount: u64| ratio(amount, elapsed?.micros()).map(|rate| rate * 1e6);
         let (requests, cost) = (sum(Sum::Requests), spend.cost.known());
-        let reported_idle = self.idle.of_reported(&counts);
+        let (task_idle, reported_idle) = (self.idle.of_tasks.cost, self.idle.of_tasks.of_reported(&counts));
 
         let mut group = Group {
             key,
@@ -224,7 +228,7 @@ impl Tally {
             cost_usd: cost,
             wasted_cost_usd: cost.map(|_| spend.waste.total()),
             waste_usd: cost.map(|_| spend.waste),
-            idle_cost_usd: self.idle.cost,
+            idle_cost_usd: self.idle.of_attempts,
             estimated_cost_share: cost
                 .filter(|&cost| cost > Usd::ZERO)
                 .map(|cost| spend.estimated.to_f64() / cost.to_f64()),
@@ -232,7 +236,8 @@ impl Tally {
             cost_is_partial: spend.cost.unpriced + tasks.cost.unpriced > 0,
             cost_is_final: spend.cost.pending + tasks.cost.pending == 0,
             task_cost_usd: tasks.cost.known(),
-            cost_per_successful_task_usd: tasks.cost.per_success(self.idle.cost, counts.success),
+            task_idle_cost_usd: task_idle,
+            cost_per_successful_task_usd: tasks.cost.per_success(task_idle, counts.success),
             cost_per_reported_success_usd: tasks.reported_cost.per_success(reported_idle, tasks.reported_successes),
         };
         let thin = group.distributions().into_iter().flat_map(|(name, distribution)| {

@@ -12,7 +12,7 @@ use self::sheet::Sheet;
 use crate::{
     ledger::{Gaps, Ledger},
     record::{Api, AppliedPrice, Attempt, Cost, Labels, Rates, Record, RequestId},
-    report::Selection,
+    report::{self, Selection},
     task::Task,
 };
 
@@ -46,10 +46,16 @@ pub fn run(args: Args) -> Result<()> {
     let (window, filter) = args.selection.parse(Timestamp::now())?;
     let mut ledger = Ledger::open(&args.common.load()?.ledger.0)?;
     let range = window.since..window.until;
+    let has_gaps = matches!(args.kind, Kind::Requests) && args.format == Format::Jsonl;
+    for note in report::notes_on_missing(&mut ledger, window)? {
+        if has_gaps || note.kind != "gaps_expired" {
+            tracing::warn!("{}", note.message);
+        }
+    }
     let mut out = Output::new(args.kind, args.format)?;
     ledger.snapshot(|ledger| match args.kind {
         Kind::Requests => {
-            let gaps = if args.format == Format::Jsonl { Gaps::With } else { Gaps::Without };
+            let gaps = if has_gaps { Gaps::With } else { Gaps::Without };
             ledger
                 .scan_requests(range, gaps, |entry| out.write_if(filter.matches_request(&entry.record), &entry.record))
         }

@@ -73,6 +73,11 @@ impl Column {
         }
     }
 
+    /// A request that got no answer has no value for it.
+    pub fn comes_with_answer(self) -> bool {
+        matches!(self, Self::ServedModel | Self::PromptSize | Self::UncachedPromptSize)
+    }
+
     /// Rising; none for a column that is not a number.
     pub fn bands(self) -> Bands {
         match self {

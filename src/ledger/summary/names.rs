@@ -15,7 +15,7 @@ pub struct Name(u32);
 
 impl Name {
     pub const MISSING: Self = Self(0);
-    const MIXED: Self = Self(1);
+    pub const MIXED: Self = Self(1);
 
     #[inline]
     pub(super) fn numbered(number: u64) -> Self {

@@ -85,6 +85,18 @@ impl RequestSummary {
             streamed_tokens: streamed_tokens(record),
         }
     }
+
+    /// The time for each output token, also where there is no TPOT.
+    #[inline]
+    pub fn pace(&self) -> Option<u64> {
+        let output = || self.attempts.last().map_or(0, |attempt| attempt.output);
+        self.timings.pace(self.token_events, || self.streamed_tokens.unwrap_or_else(output))
+    }
+}
+
+/// What `RequestSummary::pace` will give for it.
+pub fn pace_of(record: &Record) -> Option<u64> {
+    Timings::of(record).pace(record.token_events, || streamed_tokens(record).or(record.usage().output).unwrap_or(0))
 }
 
 impl Summary for RequestSummary {

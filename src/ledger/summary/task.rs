@@ -28,7 +28,7 @@ pub struct TaskSummary {
 }
 
 /// Stands for a task's key in its summary and in those of its requests.
-pub(super) fn task_tag(tenant: Option<&str>, id: &str) -> u64 {
+pub fn task_tag(tenant: Option<&str>, id: &str) -> u64 {
     let mut hasher = blake3::Hasher::new();
     // 0xff is in no UTF-8, so the parts cannot run together.
     hasher.update(tenant.unwrap_or_default().as_bytes()).update(&[0xff]).update(id.as_bytes());
@@ -53,6 +53,11 @@ impl TaskSummary {
             is_unpriced: task.cost_is_partial(),
             is_pending: !task.cost_is_final(),
         }
+    }
+
+    #[inline]
+    pub fn name(&self, column: Column) -> Name {
+        column.among_attempts().map_or_else(|| self.of_requests[column as usize], |index| self.of_attempts[index])
     }
 
     pub fn started_at(&self) -> i64 {

@@ -4,6 +4,7 @@ use std::{
     fs::{self, File},
     io::{BufWriter, Write},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -12,8 +13,11 @@ use serde_json::{Value, json};
 
 use super::{Comparison, Question, WARMUP_LABEL, is_warmup};
 use crate::{
-    config::{Config, Slo},
-    ledger::{self, Gaps, Ledger, summary::Traits},
+    config::{Backend, Config, Route, Slo},
+    ledger::{
+        self, Gaps, Ledger,
+        summary::{Traits, task_tag},
+    },
     record::Record,
     report::{Dimension, Format, render},
 };
@@ -31,6 +35,8 @@ const NOTES_TO_WRITE: &str = "\
 pub struct Evidence {
     pub dir: PathBuf,
     pub notes: Option<String>,
+    /// Without a configuration file there are only defaults, which the run may not have had.
+    pub knows_settings: bool,
 }
 
 /// A request or a task as an export gives it, and where it stands in the comparison.
@@ -60,9 +66,10 @@ impl Evidence {
     ) -> Result<()> {
         let save = |ledger: &mut Ledger| {
             fs::create_dir_all(&self.dir)?;
+            let settings = settings(self.knows_settings.then_some(config), question);
             let texts = [
                 ("command.txt", command(ledger.name(), question)),
-                ("settings.json", serde_json::to_string_pretty(&settings(config, question))? + "\n"),
+                ("settings.json", serde_json::to_string_pretty(&settings)? + "\n"),
                 ("comparison.json", render(comparison, Format::Json)?),
                 ("comparison.md", render(comparison, Format::Markdown)?),
                 (
@@ -73,13 +80,13 @@ impl Evidence {
             for (name, text) in texts {
                 File::create_new(self.dir.join(name))?.write_all(text.as_bytes())?;
             }
-            save_records(&self.dir, ledger, question)
+            save_records(&self.dir, ledger, question, comparison)
         };
         save(ledger).with_context(|| format!("cannot save the evidence in {}", self.dir.display()))
     }
 }
 
-fn save_records(dir: &Path, ledger: &mut Ledger, question: &Question) -> Result<()> {
+fn save_records(dir: &Path, ledger: &mut Ledger, question: &Question, comparison: &Comparison) -> Result<()> {
     let sides = [0, 1].map(|side| (["a", "b"][side], question.filter_for(&question.values[side..=side])));
     let (window, counts_attempts) = (question.window.since..question.window.until, question.query().counts_attempts());
     let label = Dimension::Label(WARMUP_LABEL.to_owned());
@@ -103,7 +110,8 @@ fn save_records(dir: &Path, ledger: &mut Ledger, question: &Question) -> Result<
         let Some((side, _)) = sides.iter().find(|(_, filter)| filter.matches_task(&task.traits, task.ended_at)) else {
             return Ok(());
         };
-        let warmup = is_warmup(&label.of_task(&Traits::read(&task.traits).unwrap_or_default(), task.ended_at));
+        let warmup = is_warmup(&label.of_task(&Traits::read(&task.traits).unwrap_or_default(), task.ended_at))
+            || comparison.has_warmup.get(&task_tag(task.key.tenant.as_deref(), &task.key.id)) == Some(&true);
         write_line(&mut file, Line { side, warmup, item: &task })
     })?;
     Ok(file.flush()?)
@@ -134,13 +142,13 @@ fn for_shell(word: &str) -> String {
 }
 
 /// Those that bear on the figures. Addresses and headers are left out, as they may hold keys.
-fn settings(config: &Config, question: &Question) -> Value {
+fn settings(config: Option<&Config>, question: &Question) -> Value {
     let slo = |slo: &Option<Slo>| {
         slo.map(|Slo { ttft, first_answer, tpot, itl, max_gap, percentile }| {
             json!({"ttft_ms": ttft, "first_answer_ms": first_answer, "tpot_ms": tpot, "itl_ms": itl, "max_gap_ms": max_gap, "percentile": percentile})
         })
     };
-    let backends = config.backends.iter().map(|backend| {
+    let backend = |backend: &Arc<Backend>| {
         json!({
             "name": backend.name,
             "provider": backend.provider,
@@ -149,8 +157,8 @@ fn settings(config: &Config, question: &Question) -> Value {
             "max_in_flight": backend.max_in_flight,
             "ask_for_usage": backend.ask_for_usage,
         })
-    });
-    let routes = config.routes.iter().map(|route| {
+    };
+    let route = |route: &Route| {
         json!({
             "model": route.model.pattern(),
             "backends": route.backends,
@@ -160,7 +168,8 @@ fn settings(config: &Config, question: &Question) -> Value {
             "stall_timeout_ms": route.stall_timeout.map(|timeout| timeout.as_millis() as u64),
             "slo": slo(&route.slo),
         })
-    });
+    };
+    let tasks = |config: &Config| json!({"idle_timeout_ms": config.tasks.idle_timeout.as_millis() as u64, "infer": config.tasks.infer});
     json!({
         "versions": {
             "streamgauge": env!("CARGO_PKG_VERSION"),
@@ -170,9 +179,9 @@ fn settings(config: &Config, question: &Question) -> Value {
         "by": question.by,
         "a": question.values[0],
         "b": question.values[1],
-        "backends": backends.collect::<Vec<_>>(),
-        "routes": routes.collect::<Vec<_>>(),
-        "slo": slo(&config.slo),
-        "tasks": {"idle_timeout_ms": config.tasks.idle_timeout.as_millis() as u64, "infer": config.tasks.infer},
+        "backends": config.map(|config| Vec::from_iter(config.backends.iter().map(backend))),
+        "routes": config.map(|config| Vec::from_iter(config.routes.iter().map(route))),
+        "slo": config.and_then(|config| slo(&config.slo)),
+        "tasks": config.map(tasks),
     })
 }

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::{
     intervals::{self, Resampled},
     sample::Sample,
+    sampling::Unattributed,
 };
 use crate::{
     record::Usd,
@@ -17,6 +18,8 @@ use crate::{
 /// Percentiles are known to 1% on each side.
 const RELATIVE_MARGIN: f64 = 0.02;
 const LEAST_UNITS: usize = 5;
+/// With 5, the bootstrap of a ratio calls like setups different 7% of the time.
+const LEAST_UNITS_OF_RATIO: usize = 10;
 /// A percentile with fewer samples beyond it than this is little more than the longest.
 const LEAST_BEYOND: f64 = 2.5;
 
@@ -66,16 +69,20 @@ pub enum Finding {
     TooFewSamples,
     /// Some cost is unpriced or still to come, so a lower bound would be taken for the cost.
     CostIncomplete,
+    /// Requests or tasks that would bear on it are on neither side.
+    NotComparable,
 }
 
 #[derive(Clone, Copy)]
 enum Kind {
     Latency(Time, f64),
+    ServedTotal(f64),
     TaskDuration(f64),
     Throughput,
     /// A part and its whole.
     Failing(fn(&Tally) -> (u64, u64)),
     Passing(fn(&Tally) -> (u64, u64)),
+    PassRate,
     Cost,
 }
 
@@ -91,12 +98,12 @@ const MEASURES: &[(&str, &str, Kind)] = &[
     ("tpot_ms.p50", "TPOT p50", Kind::Latency(Time::Tpot, 50.0)),
     ("max_gap_ms.p50", "longest gap p50", Kind::Latency(Time::MaxGap, 50.0)),
     ("max_gap_ms.p95", "longest gap p95", Kind::Latency(Time::MaxGap, 95.0)),
-    ("total_ms.p50", "total p50", Kind::Latency(Time::Total, 50.0)),
-    ("total_ms.p95", "total p95", Kind::Latency(Time::Total, 95.0)),
+    ("total_ms.p50", "served total p50", Kind::ServedTotal(50.0)),
+    ("total_ms.p95", "served total p95", Kind::ServedTotal(95.0)),
     ("request_tokens_per_s", "tokens/s a request", Kind::Throughput),
     ("slo_attainment", "within SLO", Kind::Passing(|all| (all.attainment.met, all.attainment.judged))),
-    ("pass_rate", "pass rate", Kind::Passing(|all| (all.tasks.counts.success, all.tasks.counts.judged()))),
-    ("task_duration_ms.p50", "task time p50", Kind::TaskDuration(50.0)),
+    ("pass_rate", "pass rate", Kind::PassRate),
+    ("task_duration_ms.p50", "time to succeed p50", Kind::TaskDuration(50.0)),
     ("cost_per_successful_task_usd", "cost per success", Kind::Cost),
 ];
 
@@ -131,7 +138,12 @@ impl Reading {
 
     fn ratio(units: impl Iterator<Item = (f64, f64)>, fixed: f64, random: &mut fastrand::Rng) -> Option<Self> {
         let units: Vec<_> = units.collect();
-        Some(Self::resampled(Resampled::ratio(&units, fixed, random)?, units.len() >= LEAST_UNITS))
+        Some(Self::resampled(Resampled::ratio(&units, fixed, random)?, units.len() >= LEAST_UNITS_OF_RATIO))
+    }
+
+    fn share((part, whole): (u64, u64)) -> Option<Self> {
+        let (value, has_enough) = (ratio(part, whole)?, whole >= LEAST_UNITS as u64);
+        Some(Self { value, interval: intervals::of_share(part, whole), draws: None, has_enough })
     }
 
     fn minus(&self, other: &Self) -> Self {
@@ -157,9 +169,9 @@ impl Reading {
 impl Kind {
     fn unit(self) -> Unit {
         match self {
-            Self::Latency(..) | Self::TaskDuration(_) => Unit::Ms,
+            Self::Latency(..) | Self::ServedTotal(_) | Self::TaskDuration(_) => Unit::Ms,
             Self::Throughput => Unit::TokensPerS,
-            Self::Failing(_) | Self::Passing(_) => Unit::Share,
+            Self::Failing(_) | Self::Passing(_) | Self::PassRate => Unit::Share,
             Self::Cost => Unit::Usd,
         }
     }
@@ -170,34 +182,41 @@ impl Kind {
             Self::Latency(time, percentile) => {
                 Reading::percentile(requests.map(|unit| unit.time(time)), percentile, random)
             }
-            Self::TaskDuration(percentile) => {
-                Reading::percentile(tasks.map(|unit| &unit.durations), percentile, random)
-            }
+            Self::ServedTotal(percentile) => Reading::percentile(sample.served_times.iter(), percentile, random),
+            Self::TaskDuration(percentile) => Reading::percentile(sample.success_times.iter(), percentile, random),
             Self::Throughput => {
                 let units = requests.map(|unit| (unit.sum(Sum::Output) as f64, unit.sum(Sum::Micros) as f64 / 1e6));
                 Reading::ratio(units, 0.0, random).filter(|_| group.output_tokens > 0 || group.errors > 0)
             }
-            Self::Failing(counts) | Self::Passing(counts) => {
-                let (part, whole) = counts(whole);
-                let (value, has_enough) = (ratio(part, whole)?, whole >= LEAST_UNITS as u64);
-                Some(Reading { value, interval: intervals::of_share(part, whole), draws: None, has_enough })
-            }
+            Self::Failing(counts) | Self::Passing(counts) => Reading::share(counts(whole)),
+            Self::PassRate => Reading::share((group.tasks.success, group.tasks.judged())),
             Self::Cost => {
                 let units =
                     tasks.map(|unit| (unit.cost.known().unwrap_or_default().to_f64(), unit.counts.success as f64));
                 group
                     .cost_per_successful_task_usd
-                    .and_then(|_| Reading::ratio(units, group.idle_cost_usd.to_f64(), random))
+                    .and_then(|_| Reading::ratio(units, group.task_idle_cost_usd.to_f64(), random))
             }
+        }
+    }
+
+    /// Whether what is on neither side could turn the finding.
+    fn is_skewed(self, has_mixed_tasks: bool, unattributed: Unattributed) -> bool {
+        match self {
+            Self::Latency(..) | Self::ServedTotal(_) | Self::Throughput => false,
+            Self::Failing(_) | Self::Passing(_) => unattributed.requests > 0,
+            Self::PassRate => has_mixed_tasks || unattributed.requests > 0,
+            Self::TaskDuration(_) => has_mixed_tasks,
+            Self::Cost => has_mixed_tasks || unattributed.cost > Usd::ZERO,
         }
     }
 
     /// A smaller difference may come from the instrument.
     fn margin(self, smaller: f64) -> f64 {
         let clock_error_ms = match self {
-            Self::Failing(_) | Self::Passing(_) => return 0.0,
+            Self::Failing(_) | Self::Passing(_) | Self::PassRate => return 0.0,
             Self::Latency(Time::Itl | Time::Tpot, 50.0) => 0.2,
-            Self::Latency(..) | Self::TaskDuration(_) => 1.0,
+            Self::Latency(..) | Self::ServedTotal(_) | Self::TaskDuration(_) => 1.0,
             Self::Throughput | Self::Cost => 0.0,
         };
         (smaller * RELATIVE_MARGIN).max(clock_error_ms)
@@ -205,7 +224,7 @@ impl Kind {
 
     fn finding(self, a: &Reading, b: &Reading, difference: &Reading) -> Finding {
         let (margin, [low, high]) = (self.margin(a.value.min(b.value)), difference.interval);
-        let more_is_better = matches!(self, Self::Throughput | Self::Passing(_));
+        let more_is_better = matches!(self, Self::Throughput | Self::Passing(_) | Self::PassRate);
         match (low > margin, high < -margin) {
             _ if !difference.has_enough => Finding::TooFewSamples,
             (false, false) => Finding::NoClearDifference,
@@ -216,7 +235,8 @@ impl Kind {
 }
 
 /// Those that either side has a value for. The same records always give the same intervals.
-pub(super) fn of(sides: [(&Sample, &Group); 2]) -> Vec<Measure> {
+pub(super) fn of(sides: [(&Sample, &Group); 2], unattributed: Unattributed) -> Vec<Measure> {
+    let has_mixed_tasks = sides.iter().any(|(sample, _)| sample.mixed.count() > 0);
     let wholes = sides.map(|(sample, _)| sample.whole());
     let measures = MEASURES.iter().filter_map(|&(name, label, kind)| {
         let mut random = fastrand::Rng::with_seed(0);
@@ -236,6 +256,9 @@ pub(super) fn of(sides: [(&Sample, &Group); 2]) -> Vec<Measure> {
         };
         if measure.unit == Unit::Usd {
             measure.take_exact_costs(sides.map(|(_, group)| group));
+        }
+        if kind.is_skewed(has_mixed_tasks, unattributed) {
+            (measure.finding, measure.difference) = (Finding::NotComparable, Estimate::default());
         }
         Some(measure)
     });

@@ -4,6 +4,7 @@ mod evidence;
 mod intervals;
 mod measures;
 mod sample;
+mod sampling;
 #[cfg(test)]
 mod tests;
 mod work;
@@ -12,20 +13,18 @@ use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use self::sample::Sample;
 pub use self::{
     evidence::Evidence,
     measures::{Amount, Finding, Measure, Unit},
 };
-use super::{
-    Dimension, Filter, Group, Note, Query, Window, counting::Sorter, idle::IdleStretch, setting::Setting, text,
+use self::{
+    sample::Sample,
+    sampling::{Sampled, Sampling},
 };
+use super::{Dimension, Filter, Group, MIXED, NONE, Note, Query, Window, fates::ByTag, setting::Setting, text};
 use crate::{
     config::Config,
-    ledger::{
-        Ledger,
-        summary::{self, Names, RequestSummary, TaskSummary},
-    },
+    ledger::{Ledger, summary},
 };
 
 const WARMUP_LABEL: &str = "warmup";
@@ -54,11 +53,16 @@ pub struct Comparison {
     pub conclusions: Vec<Note>,
     /// The ways in which the two did different work.
     pub warnings: Vec<Note>,
-    /// What is missing from the window.
+    /// What is missing from the window, or from the sides.
     pub notes: Vec<Note>,
+    /// They were not served, and so lack the served model or prompt size that would put them on a side.
+    pub unattributed_requests: u64,
     pub measures: Vec<Measure>,
     pub a: Side,
     pub b: Side,
+    /// Of the tasks whose requests differ in the warm-up label, whether each is left out.
+    #[serde(skip)]
+    has_warmup: ByTag<bool>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -66,6 +70,10 @@ pub struct Side {
     pub value: String,
     /// Left out of every figure.
     pub warmup_requests: u64,
+    /// Those with any warm-up request. They are left out of the figures of tasks.
+    pub warmup_tasks: u64,
+    /// Settled tasks that its requests belong to, but that are on neither side.
+    pub mixed_tasks: u64,
     #[serde(flatten)]
     pub group: Group,
 }
@@ -76,16 +84,20 @@ pub fn compare(ledger: &mut Ledger, config: &Config, question: &Question) -> Res
         let setting = Setting::read(ledger, question.window, Timestamp::now())?;
         let mut sampling = Sampling::new(config, question, setting.has_idle_cost());
         summary::read_tasks(ledger, question.window.micros(), |names, task| sampling.task(names, task))?;
+        if let Some(arrivals) = sampling.to_search() {
+            summary::read_requests(ledger, arrivals, |names, request, _| sampling.search(names, request))?;
+        }
+        sampling.place_tasks();
         summary::read_requests(ledger, question.window.micros(), |names, request, gaps| {
             sampling.request(names, request, gaps)
         })?;
-        let samples = sampling.finish(&setting.idle);
+        let sampled = sampling.finish(&setting.idle);
         if let Some((value, sample)) =
-            question.values.iter().zip(&samples).find(|(_, sample)| sample.requests.is_empty())
+            question.values.iter().zip(&sampled.sides).find(|(_, sample)| sample.requests.is_empty())
         {
             bail!(question.nothing_for(value, sample, ledger, config)?);
         }
-        Ok(Comparison::new(question, samples, setting.notes))
+        Ok(Comparison::new(question, sampled, setting.notes))
     })
 }
 
@@ -143,59 +155,21 @@ fn is_warmup(label: &str) -> bool {
     label.eq_ignore_ascii_case("true")
 }
 
-/// One pass over a window, with a sample for each value of the dimension and of the warm-up label.
-struct Sampling<'a> {
-    question: &'a Question,
-    sorter: Sorter<'a>,
-    samples: Vec<Sample>,
-}
-
-impl<'a> Sampling<'a> {
-    fn new(config: &'a Config, question: &'a Question, has_idle_cost: bool) -> Self {
-        Self { question, sorter: Sorter::new(config, &question.query(), has_idle_cost), samples: Vec::new() }
-    }
-
-    fn task(&mut self, names: &Names, task: &TaskSummary) {
-        if let Some(group) = self.sorter.task(names, task) {
-            super::grown(&mut self.samples, group).add_task(task);
-        }
-    }
-
-    fn request(&mut self, names: &Names, request: &RequestSummary, gaps: &[u8]) {
-        self.sorter.request(names, request, gaps, |row, group, task_failed| {
-            if let Some(group) = group {
-                super::grown(&mut self.samples, group).add(names, row, task_failed);
-            }
-        });
-    }
-
-    fn finish(mut self, idle: &[IdleStretch]) -> [Sample; 2] {
-        for (group, part) in self.sorter.idle.share_out(idle, &mut self.sorter.grouping) {
-            super::grown(&mut self.samples, group).rest.idle.merge(&part);
-        }
-        let mut sides = <[Sample; 2]>::default();
-        for (group, sample) in self.samples.into_iter().enumerate() {
-            let key = self.sorter.grouping.key(group);
-            let Some(side) = self.question.values.iter().position(|value| *value == key[0].1) else { continue };
-            if key.last().is_some_and(|(_, label)| is_warmup(label)) {
-                sides[side].warmup_requests += sample.request_count();
-            } else {
-                sides[side].merge(sample);
-            }
-        }
-        sides
-    }
-}
-
 impl Comparison {
-    fn new(question: &Question, samples: [Sample; 2], notes: Vec<Note>) -> Self {
+    fn new(question: &Question, sampled: Sampled, mut notes: Vec<Note>) -> Self {
+        let Sampled { sides: samples, unattributed, has_warmup } = sampled;
         let [a, b] = [0, 1].map(|side| Side {
             value: question.values[side].clone(),
             warmup_requests: samples[side].warmup_requests,
+            warmup_tasks: samples[side].warmup_tasks,
+            mixed_tasks: samples[side].mixed.count(),
             group: samples[side].whole().finish(vec![(question.by.clone(), question.values[side].clone())], None),
         });
         let sides = [(&samples[0], &a.group), (&samples[1], &b.group)];
-        let measures = measures::of(sides);
+        let measures = measures::of(sides, unattributed);
+        let mut warnings = work::differences(&question.by, sides);
+        warnings.extend(warning_of_unattributed(unattributed.requests));
+        notes.extend(note_on_mixed(&samples));
         Self {
             since: question.window.since,
             until: question.window.until,
@@ -205,13 +179,41 @@ impl Comparison {
             confidence: intervals::CONFIDENCE,
             resamples: intervals::RESAMPLES,
             conclusions: conclusions(&measures, [&a, &b]),
-            warnings: work::differences(&question.by, sides),
+            warnings,
             notes,
+            unattributed_requests: unattributed.requests,
             measures,
             a,
             b,
+            has_warmup,
         }
     }
+}
+
+fn warning_of_unattributed(requests: u64) -> Option<Note> {
+    (requests > 0).then(|| {
+        let message = format!(
+            "{} failed or ended without the served model or prompt size that would give a side, and fell under \
+             {NONE}. The sides hold only what survived, so errors, no first token, SLO and pass rate are not compared. \
+             Compare by model, backend or a label instead.",
+            text::counted(requests, "request")
+        );
+        Note { kind: "unattributed_requests", message }
+    })
+}
+
+fn note_on_mixed(samples: &[Sample; 2]) -> Option<Note> {
+    let affected = ["A", "B"].into_iter().zip(samples).filter(|(_, sample)| sample.mixed.count() > 0);
+    let counts: Vec<_> = affected.map(|(letter, sample)| format!("{} of {letter}", sample.mixed.describe())).collect();
+    (!counts.is_empty()).then(|| {
+        let message = format!(
+            "{} had requests that differ in what is compared or filtered by. Such a task is {MIXED} and on neither \
+             side, so pass rate, task time and cost per success are not compared. Give all requests of a task the \
+             same label, and compare by that.",
+            counts.join(" and ")
+        );
+        Note { kind: "mixed_tasks", message }
+    })
 }
 
 fn conclusions(measures: &[Measure], [a, b]: [&Side; 2]) -> Vec<Note> {
@@ -229,7 +231,9 @@ fn conclusions(measures: &[Measure], [a, b]: [&Side; 2]) -> Vec<Note> {
     if notes.is_empty() {
         notes.push(match won(Finding::NoClearDifference).next() {
             Some(_) => {
-                Note { kind: "no_clear_difference", message: "There is no clear difference in any figure.".into() }
+                let which = won(Finding::NotComparable).next().map_or("", |_| " that can be compared");
+                let message = format!("There is no clear difference in any figure{which}.");
+                Note { kind: "no_clear_difference", message }
             }
             None => Note {
                 kind: "too_few_samples",

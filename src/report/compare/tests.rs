@@ -3,16 +3,27 @@ use crate::{
     record::{Outcome, Record, Verdict},
     report::{
         Format, render,
-        tests::{Books, query, served, stream, usd},
+        tests::{Books, DAY, query, served, stream, usd},
     },
 };
 
 fn compared(books: &Books) -> Comparison {
-    let (window, by) = (query("").window, "label.run".parse().unwrap());
-    let question = Question { window, filter: Filter::default(), by, values: ["a".into(), "b".into()] };
+    compared_by(books, "label.run", "")
+}
+
+/// Values `a` and `b`, with the window and filter of `parameters`.
+fn compared_by(books: &Books, by: &str, parameters: &str) -> Comparison {
+    let Query { window, filter, .. } = query(parameters);
+    let question = Question { window, filter, by: by.parse().unwrap(), values: ["a".into(), "b".into()] };
     let (names, tasks, requests) = books.summaries(&question.query());
     let mut sampling = Sampling::new(&books.config, &question, !books.idle.is_empty());
     tasks.iter().for_each(|task| sampling.task(&names, task));
+    if let Some(arrivals) = sampling.to_search() {
+        let (names, _, all) = books.summaries(&query(""));
+        let searched = all.iter().filter(|(request, _)| arrivals.contains(&request.arrived_at));
+        searched.for_each(|(request, _)| sampling.search(&names, request));
+    }
+    sampling.place_tasks();
     requests.iter().for_each(|(request, gaps)| sampling.request(&names, request, gaps));
     Comparison::new(&question, sampling.finish(&books.idle), Vec::new())
 }
@@ -31,6 +42,11 @@ fn paced(seed: u64, time_of: impl Fn(u64) -> u64) -> Record {
 impl Comparison {
     fn measure(&self, name: &str) -> &Measure {
         self.measures.iter().find(|measure| measure.name == name).unwrap()
+    }
+
+    fn not_comparable(&self) -> Vec<&str> {
+        let withheld = self.measures.iter().filter(|measure| measure.finding == Finding::NotComparable);
+        withheld.inspect(|measure| assert_eq!(measure.difference.value, None)).map(|measure| measure.name).collect()
     }
 }
 
@@ -113,6 +129,7 @@ fn warm_up_requests_are_left_out_and_counted() {
     books.records.extend([0, 1].map(|_| stream(0, &[9000]).labelled("run", "a").labelled("warmup", "true")));
     let Comparison { a, b, conclusions, .. } = compared(&books);
     assert_eq!((a.warmup_requests, a.group.requests, a.group.tasks.success), (2, 6, 6));
+    assert_eq!((a.warmup_tasks, b.warmup_tasks), (2, 0));
     assert_eq!((b.warmup_requests, b.group.requests, a.group.ttft_ms.p99), (0, 6, b.group.ttft_ms.p99));
     assert_eq!(kinds(&conclusions), ["no_clear_difference"]);
 }
@@ -133,5 +150,88 @@ fn each_kind_of_different_work_is_warned_of() {
     ];
     for (kind, change) in cases {
         assert_eq!(kinds(&compared(&runs(1, served, |index| served(index).changed(change))).warnings), [kind]);
+    }
+}
+
+#[test]
+fn a_task_with_one_warm_up_request_is_left_out_with_its_idle_cost() {
+    let call = |at, task: &str| served(at).in_task(task).labelled("run", "a").hourly("1");
+    let books = Books::of([
+        call(0, "warm").labelled("warmup", "true"),
+        call(DAY, "warm"),
+        call(DAY, "real").labelled("warmup", "false"),
+        call(DAY + 1, "real"),
+        served(DAY).labelled("run", "b"),
+    ]);
+    let books = books.idling("a", DAY, "12");
+    for (window, warmup_requests, cost) in [("", 1, "8"), ("since=2026-03-02", 0, "10")] {
+        let Comparison { a, notes, .. } = compared_by(&books, "label.run", window);
+        assert_eq!((a.warmup_requests, a.warmup_tasks, a.mixed_tasks), (warmup_requests, 1, 0));
+        assert_eq!((a.group.requests, a.group.tasks.success, notes.len()), (3, 1, 0));
+        assert_eq!(a.group.cost_per_successful_task_usd, Some(usd(cost)));
+    }
+}
+
+#[test]
+fn a_side_does_not_win_because_its_failed_tasks_called_another_model() {
+    let mut books = Books::default();
+    for index in 0..40 {
+        let [small, large] = ["small", "large"].map(|name| format!("{name}{index}"));
+        let calls = [served(0).of_model("a").in_task(&small), served(0).of_model("b").in_task(&large)];
+        books.records.extend(calls);
+        if index >= 12 {
+            books.records.extend(["a", "rescuer"].map(|model| served(1).of_model(model).in_task(&small)));
+            books.reported.push((small, Verdict::Failure));
+        }
+        books.reported.extend((index >= 20).then_some((large, Verdict::Failure)));
+    }
+    let comparison = compared_by(&books, "model", "");
+    assert_eq!((comparison.a.mixed_tasks, comparison.b.mixed_tasks), (28, 0));
+    assert_eq!(comparison.not_comparable(), ["pass_rate", "task_duration_ms.p50", "cost_per_successful_task_usd"]);
+    assert_eq!(kinds(&comparison.conclusions), ["no_clear_difference"]);
+    assert_eq!(kinds(&comparison.notes), ["mixed_tasks"]);
+    assert!(comparison.notes[0].message.starts_with("28 tasks (28 failed) of A had"));
+}
+
+#[test]
+fn failures_without_a_served_model_leave_no_finding_on_failing() {
+    let answered = |model: &str| served(0).with_attempt(|attempt| attempt.served_model = Some(model.into()));
+    let failed =
+        |cost| stream(0, &[]).ending(Outcome::UpstreamError, 5).costing(cost).with_attempt(|it| it.served_model = None);
+    let mut books = Books::of(["a", "b"].repeat(10).into_iter().map(|model| answered(model).labelled("run", model)))
+        .configured("[slo]\nttft = '1s'");
+    books.records.extend([failed("0").labelled("warmup", "true"), failed("0").of_model("other")]);
+    let compare = |books: &Books| compared_by(books, "served_model", "where=model=m");
+    assert!(compare(&books).not_comparable().is_empty() && compare(&books).warnings.is_empty());
+
+    books.records.extend([failed("0"), failed("0").labelled("run", "b")]);
+    let comparison = compare(&books);
+    assert_eq!((comparison.unattributed_requests, kinds(&comparison.warnings)), (2, vec!["unattributed_requests"]));
+    assert_eq!(comparison.not_comparable(), ["error_rate", "no_first_token_share", "slo_attainment", "pass_rate"]);
+    assert_eq!(compared_by(&books, "label.run", "where=served_model=a&where=served_model=b").unattributed_requests, 1);
+    assert_eq!(compared(&books).unattributed_requests, 0);
+
+    books.records.push(failed("1"));
+    assert_eq!(compare(&books).measure("cost_per_successful_task_usd").finding, Finding::NotComparable);
+}
+
+#[test]
+fn failing_fast_is_not_being_fast() {
+    let flaky = |index| if index % 5 == 0 { served(0) } else { stream(0, &[]).ending(Outcome::UpstreamError, 2) };
+    let comparison = compared(&runs(30, served, flaky));
+    for name in ["total_ms.p50", "task_duration_ms.p50"] {
+        let measure = comparison.measure(name);
+        assert_eq!((measure.b.value, measure.finding), (Some(Amount::Number(200.0)), Finding::NoClearDifference));
+    }
+    assert_eq!(kinds(&comparison.conclusions), ["a_better"]);
+}
+
+#[test]
+fn a_ratio_needs_ten_on_each_side() {
+    for (count, finding) in [(9, Finding::TooFewSamples), (10, Finding::ABetter)] {
+        let comparison = compared(&runs(count, served, |_| stream(0, &[100, 900]).costing("5")));
+        for name in ["request_tokens_per_s", "cost_per_successful_task_usd"] {
+            assert_eq!(comparison.measure(name).finding, finding, "{name}");
+        }
     }
 }

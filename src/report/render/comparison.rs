@@ -30,8 +30,9 @@ impl Printable for Comparison {
         let counted = if self.counts_attempts { "attempts" } else { "requests" };
         let figures = vec![
             Column::of("", counted, &sides, |(_, side)| text::count(side.group.requests)),
-            Column::of("", "warm-up left out", &sides, |(_, side)| text::count(side.warmup_requests)),
             Column::of("", "tasks", &sides, |(_, side)| text::count(side.group.tasks.settled())),
+            Column::of("warm-up left out", counted, &sides, |(_, side)| text::count(side.warmup_requests)),
+            Column::of("warm-up left out", "tasks", &sides, |(_, side)| text::count(side.warmup_tasks)),
             Column::of("", "tokens/s", &sides, |(_, side)| known(side.group.output_tokens_per_s, text::number)),
             Column::text("outcomes", &sides, |(_, side)| outcomes(&side.group)),
         ];
@@ -101,6 +102,7 @@ impl Finding {
             Self::NoClearDifference => "no clear difference",
             Self::TooFewSamples => "too few samples",
             Self::CostIncomplete => "cost incomplete",
+            Self::NotComparable => "not comparable",
         }
     }
 }

@@ -35,6 +35,10 @@ impl Printable for Scorecard {
         if surroundings::shows_load(self) {
             let text = "Under Load, tokens/s is all that an instance put out meanwhile; above it, what the group adds to the whole.";
             document.push(Part::Footnote(text.into()));
+            if self.total.slo_attainment.is_some() {
+                let text = "Under Load, TTFT counts from dispatch, but the SLO is judged with the wait before it.";
+                document.push(Part::Footnote(text.into()));
+            }
         }
         if self.counts_attempts && !self.total.is_empty() {
             document.push(Part::Footnote(

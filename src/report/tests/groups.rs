@@ -126,3 +126,18 @@ fn a_series_runs_from_the_first_request_and_keeps_its_quiet_steps() {
     assert_eq!((first.requests, first.ttft_ms.p50, quiet.requests, quiet.cost_usd), (1, Some(ms(100)), 0, None));
     assert_eq!((failure.errors, failure.wasted_cost_usd, idle.idle_cost_usd), (1, Some(usd("1")), usd("1.5")));
 }
+
+#[test]
+fn mixed_tasks_are_counted_wherever_their_requests_are_shown() {
+    let call = |task, model| served(0).in_task(task).of_model(model).labelled("step", model);
+    let pairs = ["lost", "won", "open"].into_iter().flat_map(|task| ["m", "m", "z"].map(|model| call(task, model)));
+    let books = Books { open: vec!["open"], ..Books::of(pairs.chain([call("alone", "y")])) };
+    let books = books.reporting("lost", Verdict::Failure);
+    for parameters in ["by=model", "where=model=m", "where=label.step=z", "by=api&where=model=z"] {
+        let note = books.counted(parameters).mixed.note(false).unwrap();
+        assert!(note.kind == "mixed_tasks" && note.message.starts_with("2 tasks (1 failed) "), "{parameters}");
+    }
+    for parameters in ["", "by=api", "where=model=y"] {
+        assert_eq!(books.counted(parameters).mixed.note(false), None, "{parameters}");
+    }
+}

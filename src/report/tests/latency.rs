@@ -127,6 +127,15 @@ fn one_slow_call_in_a_hundred_reaches_many_long_tasks() {
 }
 
 #[test]
+fn no_task_is_measured_against_a_p99_of_too_few_requests() {
+    let calls = |count| (0..count).map(|index| stream(index, &[if index == 0 { 5000 } else { 100 }]));
+    assert_eq!(Books::of(calls(99)).group("").tasks_with_slow_request_share, None);
+    let books = Books::of(calls(100).chain([served(0).of_model("z")]));
+    let shares = books.each("by=model", |group| format!("{:?}", group.tasks_with_slow_request_share));
+    assert_eq!(shares, ["m: Some(0.01)", "z: None"]);
+}
+
+#[test]
 fn an_engines_timings_split_the_wait_for_the_first_token() {
     let engine = EngineTimings { queue: Some(ms(300)), prefill: Some(ms(150)), decode: None };
     let record = stream(0, &[500]).with_attempt(|attempt| (attempt.started, attempt.engine) = (ms(20), engine));

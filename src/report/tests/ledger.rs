@@ -152,6 +152,7 @@ fn a_window_with_dropped_records_is_incomplete() {
     writer.turn(at(HOUR), Batch::default(), &[], Some(Loss { id: 1, first_at: at(5), last_at: at(9), requests: 7 }));
     let card = writer.card(&query(""));
     assert!(card.incomplete && card.notes[0].message.contains("dropped 7 requests"));
+    assert!(card.notes[0].message.contains("Cost per success may be too low, or too high"));
     assert!(!writer.card(&query("since=2026-03-02")).incomplete);
 }
 

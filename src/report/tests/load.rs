@@ -44,3 +44,17 @@ fn a_lucky_few_do_not_beat_a_level_with_enough_samples() {
     assert!(best(Books::of(waves(0, 1, 8, 100))).few_samples);
     assert_eq!(best(Books::of(waves(0, 1, 8, 100).chain(waves(HOUR, 50, 2, 100)))).concurrency, "2");
 }
+
+#[test]
+fn the_wait_in_the_queue_counts_against_the_slo_but_another_backends_failure_does_not() {
+    let late = || stream(0, &[1100, 1200]);
+    let queued = late().with_attempt(|attempt| attempt.started = ms(1000));
+    for (record, held) in [(queued, false), (late().after_failure_of("down", 1000), true)] {
+        let books = Books::of([record]).configured("[slo]\nttft = '500ms'");
+        for parameters in ["", "by=backend"] {
+            let curve = books.counted(parameters).load.remove(0);
+            assert_eq!((curve.levels[0].ttft_ms.p50, curve.levels[0].slo_held), (Some(ms(100)), Some(held)));
+            assert_eq!(curve.best_within_slo.is_some(), held);
+        }
+    }
+}

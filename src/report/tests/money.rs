@@ -135,3 +135,34 @@ fn reported_tasks_bear_their_share_of_idle_cost() {
     assert_eq!(group.cost_per_successful_task_usd, Some(usd("6")));
     assert_eq!(group.cost_per_reported_success_usd, Some(usd("3")));
 }
+
+/// Each group's idle cost, and the two ratios.
+fn idle_and_ratios(group: &Group) -> String {
+    let ratios = [group.cost_per_successful_task_usd, group.cost_per_reported_success_usd];
+    let [all, reported] = ratios.map(|cost| cost.map_or("-".into(), |cost| cost.to_string()));
+    format!("{} {all} {reported}", group.idle_cost_usd)
+}
+
+#[test]
+fn in_cost_per_success_idle_cost_follows_the_task() {
+    let call = |task, model| served(0).in_task(task).of_model(model).hourly("1");
+    let books = Books::of([call("alone", "m"), call("both", "m"), call("both", "m"), call("both", "z")]);
+    let books = books.reporting("alone", Verdict::Success).reporting("both", Verdict::Success).idling("a", 0, "8");
+    assert_eq!(books.each("by=model", idle_and_ratios), ["m: 6 3 3", "z: 2 - -", "(mixed): 0 9 9"]);
+    assert_eq!(books.each("where=model=m", idle_and_ratios), [": 6 3 3"]);
+    assert_eq!(books.each("where=model=(mixed)", idle_and_ratios), [": 0 9 9"]);
+    assert_eq!(idle_and_ratios(&books.counted("by=model").total), "8 6 6");
+    assert_eq!(books.each("by=model", |group| group.task_idle_cost_usd), ["m: 2", "z: 0", "(mixed): 6"]);
+}
+
+#[test]
+fn idle_cost_follows_a_task_past_a_fallback_a_failed_try_and_midnight() {
+    let saved = served(0).after_failure_of("down", 50).hourly("1");
+    let books = Books::of([saved, served(0).hourly("1")]).idling("a", 0, "8");
+    assert_eq!(books.each("by=backend", idle_and_ratios), ["a: 8 5 -", "down: 0 - -", "(mixed): 0 7 -"]);
+
+    let failed = stream(0, &[]).ending(Outcome::Timeout, 5).with_attempt(|attempt| attempt.served_model = None);
+    let books = Books::of([failed, served(DAY)].map(|call| call.in_task("t").hourly("1"))).idling("a", 0, "8");
+    assert_eq!(books.each("by=served_model", idle_and_ratios), ["m: 4 10 -", "(none): 4 - -"]);
+    assert_eq!(books.each("by=day", idle_and_ratios), ["2026-03-01: 8 - -", "2026-03-02: 0 10 -"]);
+}

@@ -6,7 +6,7 @@ use super::*;
 use crate::report::{Format, Scorecard, Top, render, text};
 
 fn printed(books: &Books, parameters: &str, format: Format) -> String {
-    let (query, Counted { groups, total, load, series }) = (query(parameters), books.counted(parameters));
+    let (query, Counted { groups, total, mixed, load, series }) = (query(parameters), books.counted(parameters));
     let scorecard = Scorecard {
         since: query.window.since,
         until: query.window.until,
@@ -16,6 +16,7 @@ fn printed(books: &Books, parameters: &str, format: Format) -> String {
         by: query.by,
         profile: query.profile,
         incomplete: false,
+        mixed_tasks: mixed.count(),
         groups,
         total,
         hourly_backends: Vec::new(),

@@ -64,3 +64,18 @@ fn goodput_is_the_output_of_requests_within_the_slo() {
     assert_eq!((group.output_tokens_per_s, group.goodput_tokens_per_s), (Some(4.0), Some(3.0)));
     assert_eq!((group.slo_attainment, group.slo_held), (Some(0.5), Some(false)));
 }
+
+#[test]
+fn without_a_tpot_the_pace_is_judged() {
+    let uncounted = |tokens: &[u64], estimate| {
+        stream(0, tokens).changed(|record| record.tpot = None).with_attempt(|attempt| {
+            (attempt.usage.output, attempt.usage_source) = (estimate, UsageSource::Estimated);
+        })
+    };
+    assert_eq!(judged(LIMITS, uncounted(&[0, 300, 600], Some(3))), Some(false));
+    assert_eq!(judged(LIMITS, uncounted(&[0, 300, 600], None)), Some(false));
+    assert_eq!(judged(LIMITS, uncounted(&[0, 300, 600], Some(7))), Some(true));
+    assert_eq!(judged(LIMITS, uncounted(&[0], Some(1))), Some(true));
+    assert_eq!(judged(LIMITS, uncounted(&[0, 300, 600], Some(3)).ending(Outcome::Cancelled, 610)), Some(false));
+    assert_eq!(judged(LIMITS, uncounted(&[0, 100, 200], Some(3)).ending(Outcome::Cancelled, 210)), None);
+}

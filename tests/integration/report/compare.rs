@@ -76,3 +76,29 @@ fn a_side_with_nothing_in_it_is_an_error_that_lists_what_there_is() {
     assert!(error(&["m", "m"]).contains("two different values"));
     assert!(error(&["m", "n", "--where", "model=m"]).contains("--where cannot name it"));
 }
+
+#[test]
+fn evidence_claims_no_settings_without_a_configuration_and_marks_tasks_with_a_warm_up() {
+    let backend = Backend::always(Reply::chat(&[(0, "tide")]));
+    let mut gauge = Setup::new().backend(&backend).file("given.toml", "[tasks]\nidle_timeout = '7s'").start();
+    gauge.ask(Request::chat("m").header("x-task-id", "m").header("x-task-labels", "warmup=true"));
+    for model in ["m", "n"] {
+        gauge.ask(Request::chat(model).header("x-task-id", model));
+        gauge.ask(Request::verdict(model, "success"));
+    }
+    report_when_settled(&gauge, 2, &[]);
+    gauge.stop();
+    let read = |path: &str| fs::read_to_string(gauge.setup.path(path)).unwrap();
+    let save = |folder: &str, flags: &[&str]| {
+        let output = gauge.run(&[&["compare", "--by", "model", "m", "n", "--evidence", folder], flags].concat());
+        (output.stderr, serde_json::from_str::<serde_json::Value>(&read(&format!("{folder}/settings.json"))).unwrap())
+    };
+    let (warning, settings) = save("bare", &[]);
+    assert!(warning.contains("--config"), "{warning}");
+    assert!(["backends", "routes", "slo", "tasks"].iter().all(|key| settings[key].is_null()), "{settings}");
+    let (warning, settings) = save("full", &["--config", "given.toml"]);
+    assert_eq!((warning.as_str(), settings["tasks"]["idle_timeout_ms"].as_u64()), ("", Some(7000)));
+
+    let tasks = json_lines(&read("bare/tasks.jsonl"));
+    assert_eq!(Vec::from_iter(tasks.iter().map(|task| task["warmup"].as_bool())), [Some(true), Some(false)]);
+}

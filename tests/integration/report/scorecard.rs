@@ -129,3 +129,34 @@ fn bad_input_is_named_and_creates_no_ledger() {
     }
     assert!(!setup.path("streamgauge.db").exists());
 }
+
+#[test]
+fn a_filter_that_hides_a_failed_task_says_so_in_the_report_and_on_the_dashboard() {
+    let backend = Backend::always(Reply::chat(&[(0, "tide")]));
+    let gauge = priced(&backend);
+    for model in ["small", "rescuer"] {
+        gauge.ask(Request::chat(model).header("x-task-id", "t"));
+    }
+    gauge.ask(Request::verdict("t", "failure"));
+    report_when_settled(&gauge, 1, &[]);
+    let report = gauge.run(&["report", "--where", "model=small", "--format", "json"]).json();
+    assert_eq!((&report["mixed_tasks"], &report["notes"][0]["kind"]), (&json!(1), &json!("mixed_tasks")));
+    assert!(gauge.get("/?where=model%3Dsmall").text().contains("1 task (1 failed)"));
+}
+
+#[test]
+fn export_and_reprice_say_that_records_were_dropped() {
+    let backend = Backend::always(Reply::chat(&[(0, "tide")]));
+    let mut gauge = priced(&backend);
+    gauge.ask(Request::chat("m"));
+    gauge.stop();
+    let commands: [&[&str]; 2] = [&["export", "requests"], &["reprice", "--since", "1h", "--dry-run"]];
+    assert_eq!(commands.map(|command| gauge.run(command).stderr), ["", ""]);
+
+    let ledger = rusqlite::Connection::open(gauge.setup.path("streamgauge.db")).unwrap();
+    ledger.execute("INSERT INTO losses VALUES (1, ?1, ?1, 7)", [jiff::Timestamp::now().as_microsecond()]).unwrap();
+    for output in commands.map(|command| gauge.run(command)) {
+        assert!(output.stderr.contains("dropped 7 requests"), "{output:?}");
+        assert!(!output.ok().contains("dropped"));
+    }
+}

@@ -7,7 +7,7 @@ use crate::{
     admin::dashboard::{
         chart::Tone,
         figure::{self, percentile},
-        widget::{self, Table, state},
+        widget::{self, Table, aside, state},
     },
     report::{LoadCurve, LoadLevel, Scorecard, text},
 };
@@ -28,7 +28,14 @@ fn curve_card(curve: &LoadCurve) -> Markup {
         .figure("In SLO", attainment)
         .draw();
     let title = html! { (figure::name(&*curve.backend)) " under load" };
-    widget::card(title, &conclusion(curve), html! { (table) (figure::few_samples_note(&table)) })
+    let body = html! {
+        (table)
+        (figure::few_samples_note(&table))
+        @if curve.levels.iter().any(|level| level.slo_held.is_some()) {
+            (aside("TTFT counts from dispatch, but the SLO is judged with the wait before it."))
+        }
+    };
+    widget::card(title, &conclusion(curve), body)
 }
 
 fn attainment(level: &LoadLevel) -> Markup {
