@@ -1,6 +1,6 @@
 //! The driver for a ledger that replicas share.
 
-use std::{collections::HashMap, error::Error};
+use std::{collections::HashMap, error::Error, sync::mpsc, thread, time::Duration};
 
 use anyhow::Result;
 use bytes::BytesMut;
@@ -10,6 +10,7 @@ use postgres::{
     types::{FromSql, IsNull, ToSql, Type, to_sql_checked},
 };
 use smallvec::SmallVec;
+use tokio::sync::Semaphore;
 
 use super::{Access, Driver, PostgresUrl, Row, SqlError, Value, Visit, insert_statement};
 
@@ -31,6 +32,9 @@ const BEGIN_WRITE: &str = "
 /// A few sizes of insert, so that few statements are prepared.
 const ROWS_PER_INSERT: [usize; 5] = [256, 64, 16, 4, 1];
 
+/// Bounds the threads that wait for a server which hangs.
+const MAX_LOGINS: usize = 64;
+
 pub struct Postgres {
     client: Client,
     prepared: HashMap<String, Statement>,
@@ -38,8 +42,19 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn connect(url: &PostgresUrl) -> Result<Self> {
-        let mut client = url.config.connect(url.tls()?).map_err(explain)?;
-        client.batch_execute(SESSION).map_err(explain)?;
+        static LOGINS: Semaphore = Semaphore::const_new(MAX_LOGINS);
+        let silent = || SqlError::Unavailable("PostgreSQL takes the connection but does not answer".into());
+        let (config, tls, permit) = (url.config.clone(), url.tls()?, LOGINS.try_acquire().map_err(|_| silent())?);
+        // `connect_timeout` ends with the TCP handshake, so the login is waited for from outside.
+        let tries = config.get_hosts().len() as u32 + 1;
+        let patience = config.get_connect_timeout().map_or(Duration::MAX, |timeout| timeout.saturating_mul(tries));
+        let (sender, logged_in) = mpsc::channel();
+        thread::Builder::new().name("login".into()).spawn(move || {
+            let _ =
+                sender.send(config.connect(tls).and_then(|mut client| client.batch_execute(SESSION).map(|()| client)));
+            drop(permit);
+        })?;
+        let client = logged_in.recv_timeout(patience).map_err(|_| silent())?.map_err(explain)?;
         Ok(Self { client, prepared: HashMap::new() })
     }
 

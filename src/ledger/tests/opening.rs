@@ -95,3 +95,11 @@ fn no_spelling_of_a_location_shows_its_password() {
         assert!(!shown.contains("hunter2") && shown.contains("postgres://") != shown.contains("sslmode is"), "{shown}");
     }
 }
+
+#[test]
+fn a_server_that_takes_the_connection_and_hangs_is_not_waited_for() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("postgres://me@{}/db?connect_timeout=1", silent.local_addr().unwrap());
+    let error = format!("{:#}", Ledger::open(&url).err().unwrap());
+    assert!(error.contains("does not answer"), "{error}");
+}
