@@ -1,7 +1,7 @@
 use super::*;
 use crate::record::{Attempt, Usage};
 
-const ANSWER: Token = Token { choice: 0, is_answer: true, same_event: false };
+const ANSWER: Token = Token { choice: 0, is_answer: true, same_event: false, end: 0 };
 const REASONING: Token = Token { is_answer: false, ..ANSWER };
 
 const fn ms(millis: u64) -> Elapsed {

@@ -34,6 +34,8 @@ pub struct Token {
     pub is_answer: bool,
     /// It came in the same event as the token before it.
     pub same_event: bool,
+    /// Where its event ends in the bytes that it is handed on with. Any greater number means their end.
+    pub end: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -113,6 +115,11 @@ impl Tally {
         self.event_start = self.tokens.len();
     }
 
+    pub fn event_ends_at(&mut self, end: usize) {
+        let end = end.try_into().unwrap_or(u32::MAX);
+        self.tokens.iter_mut().skip(self.event_start).for_each(|token| token.end = end);
+    }
+
     /// Notes that a choice exists. `None` if it cannot.
     pub fn choice(&mut self, index: u32) -> Option<&mut Choice> {
         if index >= MAX_CHOICES {
@@ -151,7 +158,7 @@ impl Tally {
         let same_event = !of_event.is_empty();
         match of_event.iter_mut().rfind(|token| token.choice == index) {
             Some(token) => token.is_answer |= is_answer,
-            None => self.tokens.push(Token { choice: index, is_answer, same_event }),
+            None => self.tokens.push(Token { choice: index, is_answer, same_event, end: u32::MAX }),
         }
     }
 

@@ -76,9 +76,10 @@ impl Outlet {
     /// `tokens` are the events that `bytes` complete, and `received` is when they came from the backend.
     pub fn send(&self, bytes: Bytes, tokens: &[Token], received: Instant) {
         let mut state = self.0.state.borrow_mut();
-        state.queued += bytes.len() as u64;
-        let end = state.queued;
-        state.marks.extend(tokens.iter().map(|token| Mark { end, token: *token, received }));
+        let (start, length) = (state.queued, bytes.len() as u64);
+        state.queued += length;
+        let mark = |&token: &Token| Mark { end: start + length.min(token.end.into()), token, received };
+        state.marks.extend(tokens.iter().map(mark));
         if !bytes.is_empty() && state.closed_at.is_none() {
             state.queue.push_back(bytes);
             state.wake_hyper();

@@ -39,6 +39,9 @@ fn assert_same(json: Json, value: &Value) {
     assert_eq!(json.is_true(), *value == true);
     assert_eq!(json.text().decode(), value.as_str().unwrap_or_default().as_bytes());
     assert_close(json.number(), value.as_f64());
+    if let Some(whole) = value.as_i64() {
+        assert_eq!(json.whole(), whole.try_into().ok());
+    }
     let elements = value.as_array().map_or(&[][..], Vec::as_slice);
     assert_eq!(json.elements().count(), elements.len());
     json.elements().zip(elements).for_each(|(json, value)| assert_same(json, value));

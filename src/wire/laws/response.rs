@@ -44,7 +44,10 @@ pub fn any_split_gives_the_standard_events(stream: &[u8], lengths: &[u8]) {
 #[derive(Debug, PartialEq)]
 pub struct Told {
     pub forwarded: Vec<u8>,
+    /// With `end` at 0.
     pub tokens: Vec<Token>,
+    /// Where their events end in `forwarded`, before the LF of a last CRLF.
+    pub ends: Vec<usize>,
     pub progress: Progress,
     pub reading: Reading,
 }
@@ -59,15 +62,17 @@ pub struct Setting {
 impl Setting {
     pub fn read<'a>(self, headers: &HeaderMap, reads: impl IntoIterator<Item = &'a [u8]>) -> Told {
         let mut reader = Reader::new(self.expect, 200, headers);
-        let (mut forwarded, mut tokens) = (Vec::new(), Vec::new());
+        let (mut forwarded, mut tokens, mut ends) = (Vec::new(), Vec::new(), Vec::new());
         for read in reads {
             reader.feed(Bytes::copy_from_slice(read), &mut |piece, completed| {
+                ends.extend(completed.iter().map(|token| forwarded.len() + piece.len().min(token.end as usize)));
                 forwarded.extend_from_slice(&piece);
-                tokens.extend_from_slice(completed);
+                tokens.extend(completed.iter().map(|&token| Token { end: 0, ..token }));
             });
         }
         forwarded.extend(reader.release().into_iter().flatten());
-        Told { forwarded, tokens, progress: reader.progress(), reading: reader.finish(self.end) }
+        ends.iter_mut().for_each(|end| *end -= usize::from(forwarded[..*end].ends_with(b"\r\n")));
+        Told { forwarded, tokens, ends, progress: reader.progress(), reading: reader.finish(self.end) }
     }
 }
 

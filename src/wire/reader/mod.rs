@@ -77,6 +77,8 @@ impl Reader {
                 if gunzip.push(&chunk, |decoded| parser.push(decoded)).is_err() {
                     self.route = Route::Unreadable;
                 }
+                // A place in the decoded bytes says nothing of the encoded ones.
+                parser.tally.tokens.iter_mut().for_each(|token| token.end = u32::MAX);
                 out(chunk, &parser.tally.tokens);
             }
             Route::Unreadable | Route::Error(_) => out(chunk, &[]),

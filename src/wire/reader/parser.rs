@@ -30,12 +30,13 @@ impl Parser {
         Self { api, tally, framer: is_stream.then(Framer::default), body, template, has_data: false }
     }
 
-    pub fn push(&mut self, mut bytes: &[u8]) {
+    pub fn push(&mut self, bytes: &[u8]) {
         if self.framer.is_none() {
             return self.body.push(bytes);
         }
-        while !bytes.is_empty() {
-            self.next_frame(&mut bytes);
+        let mut rest = bytes;
+        while !rest.is_empty() && self.next_frame(&mut rest).is_some() {
+            self.tally.event_ends_at(bytes.len() - rest.len());
         }
     }
 

@@ -39,6 +39,7 @@ impl Stripper {
             } else if !held.is_empty() {
                 joined = held;
             }
+            parser.tally.event_ends_at(joined.len() + end - kept);
             framed = end;
         }
         if self.is_passing || self.held.len() + chunk.len() - framed > MAX_HELD {

@@ -112,10 +112,10 @@ fn an_event_gives_one_token_for_each_choice_in_it() {
         {"index": 1, "delta": {"reasoning": "Check"}},
         {"index": 2, "delta": {"content": ""}},
     ]);
-    let first = Token { choice: 0, is_answer: true, same_event: false };
+    let first = Token { choice: 0, is_answer: true, same_event: false, end: 0 };
     assert_eq!(
         read(setting(Api::Chat, End::Clean), event(json!({"choices": choices})) + &token("a")).tokens,
-        [first, Token { choice: 1, is_answer: false, same_event: true }, first]
+        [first, Token { choice: 1, is_answer: false, same_event: true, end: 0 }, first]
     );
 }
 

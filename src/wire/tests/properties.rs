@@ -62,8 +62,10 @@ fn damaged(mut bytes: Vec<u8>, faults: &[(Index, usize, &[u8])]) -> Vec<u8> {
 
 /// Long runs put quotes and backslashes on every side of the edge of a block.
 fn text() -> impl Strategy<Value = String> {
-    let run =
-        (select(&["a", "a", "\"", "\\", "\n", "é", "🌊", "]}", ","]), prop_oneof![3 => 1..3_usize, 1 => 1..140_usize]);
+    let run = (
+        select(&["a", "a", "\"", "\\", "\n", "é", "🌊", "]}", ",", "/"]),
+        prop_oneof![3 => 1..3_usize, 1 => 1..140_usize],
+    );
     vec(run, 0..8).prop_map(|runs| runs.iter().map(|(piece, count)| piece.repeat(*count)).collect())
 }
 
@@ -76,10 +78,17 @@ fn value() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
         select(vec![json!(null), json!(true), json!(false), json!(2)]),
         any::<i64>().prop_map(Value::from),
+        (0..u64::MAX, 1..12_u32).prop_map(|(number, digits)| Value::from(number % 10_u64.pow(digits))),
         any::<f64>().prop_map(Value::from),
         text().prop_map(Value::from),
     ];
     leaf.prop_recursive(3, 16, 4, |inner| prop_oneof![vec(inner.clone(), 0..4).prop_map(Value::from), object(inner)])
+}
+
+/// The same JSON as other encoders write it: with escapes in keys, for a slash, and for all that is not ASCII.
+fn respelled(json: &str) -> String {
+    let escapes = [("é", r"\u00E9"), ("🌊", r"\ud83c\udf0a"), ("/", r"\/"), ("m", r"\u006d")];
+    escapes.iter().fold(json.to_owned(), |json, (plain, escaped)| json.replace(plain, escaped))
 }
 
 /// A run of events of one shape, as the fast path wants them. `@` stands for the text, `#` for a number, `~` for padding.
@@ -141,7 +150,8 @@ proptest! {
     ) {
         let fill = |(text, number): &(String, usize)| {
             let data = shape.replace('#', &number.to_string()).replace('~', &" ".repeat(*number));
-            format!("data: {}\n\n", data.replace('@', &Value::from(&text[..text.floor_char_boundary(20)]).to_string()))
+            let text = Value::from(&text[..text.floor_char_boundary(20)]).to_string();
+            format!("data: {}\n\n", data.replace('@', &if number % 2 == 0 { text } else { respelled(&text) }))
         };
         let stream = damaged(fillings.iter().map(fill).collect::<String>().into(), &faults);
         laws::the_fast_path_equals_the_full_parse(setting(api, End::Broken), &stream);
@@ -150,7 +160,8 @@ proptest! {
     #[test]
     fn the_scan_the_edit_and_the_view_equal_serde_json(body in object(value()), is_pretty: bool, faults in faults()) {
         let body = if is_pretty { format!("{body:#}") } else { body.to_string() };
-        for body in [body.clone().into(), damaged(body.into(), &faults)] {
+        let with_repeats = body.replacen('{', r#"{"model":"first","stream":true,"stream_options":null,"#, 1);
+        for body in [respelled(&body).into(), with_repeats.into(), body.clone().into(), damaged(body.into(), &faults)] {
             laws::json_view_equals_serde(&body);
             laws::scan_and_edit_equal_serde(&body);
         }
