@@ -1,7 +1,7 @@
 //! Connections to a backend: direct or through `HTTPS_PROXY`, with or without TLS.
 
 use std::{
-    io,
+    env, io,
     net::{SocketAddr, ToSocketAddrs},
     sync::Arc,
     time::Duration,
@@ -42,7 +42,11 @@ impl Dialer {
         if backend.url.scheme_str() == Some("https") {
             let name = ServerName::try_from(host(&backend.url).to_owned()).context("its host is no name for TLS")?;
             dialer.tls = Some((Arc::new(tls::client_config(backend.ca_file.as_deref())?).into(), name));
-            dialer.tunnel = Matcher::from_env().intercept(&backend.url);
+            dialer.tunnel = Matcher::builder()
+                .https(variable("HTTPS_PROXY"))
+                .no(variable("NO_PROXY"))
+                .build()
+                .intercept(&backend.url);
         }
         let is_usable = dialer.tunnel.as_ref().is_none_or(|tunnel| tunnel.uri().scheme_str() == Some("http"));
         ensure!(is_usable, "HTTPS_PROXY must be an http:// URL, or NO_PROXY must name this backend");
@@ -102,7 +106,10 @@ async fn connect_to_any(url: &Uri) -> io::Result<TcpStream> {
 }
 
 async fn open_tunnel(tunnel: &Intercept, target: &str) -> io::Result<TcpStream> {
-    let blame = |error: io::Error| io::Error::new(error.kind(), format!("HTTPS_PROXY: {error}"));
+    let blame = |error: io::Error| match os::is_out_of_descriptors(&error) {
+        true => error,
+        false => io::Error::new(error.kind(), format!("HTTPS_PROXY: {error}")),
+    };
     let mut stream = connect_to_any(tunnel.uri()).await.map_err(blame)?;
     let credentials = tunnel.basic_auth().and_then(|value| value.to_str().ok());
     let credentials = credentials.map(|value| format!("proxy-authorization: {value}\r\n")).unwrap_or_default();
@@ -119,6 +126,11 @@ async fn open_tunnel(tunnel: &Intercept, target: &str) -> io::Result<TcpStream> 
         Some(status) => Err(blame(io::Error::other(format!("CONNECT got status {status}")))),
         None => Err(blame(io::Error::other("the answer to CONNECT is not HTTP"))),
     }
+}
+
+/// In either letter case. `ALL_PROXY` is not read, as it often names a SOCKS proxy for other programs.
+fn variable(name: &str) -> String {
+    env::var(name).or_else(|_| env::var(name.to_lowercase())).unwrap_or_default()
 }
 
 fn host(url: &Uri) -> &str {

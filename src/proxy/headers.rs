@@ -1,6 +1,6 @@
 //! Which headers cross the proxy.
 
-use http::{HeaderMap, HeaderName, header};
+use http::{HeaderMap, HeaderName, HeaderValue, header};
 
 use super::{access, identity};
 
@@ -27,6 +27,10 @@ pub fn is_credential(name: &HeaderName) -> bool {
         || matches!(name.as_str(), "cookie" | "openai-organization" | "openai-project" | "ocp-apim-subscription-key")
 }
 
+pub fn is_checksum(name: &HeaderName) -> bool {
+    matches!(name.as_str(), "content-digest" | "repr-digest" | "digest" | "content-md5")
+}
+
 pub fn is_credential_parameter(parameter: &str) -> bool {
     matches!(parameter.split('=').next(), Some("key" | "api-key" | "api_key"))
 }
@@ -43,6 +47,13 @@ pub fn strip_request(headers: &mut HeaderMap) {
         access::TENANT_KEY,
     ];
     remove_where(headers, |name| OURS.contains(name));
+    // HTTP/2 splits the cookie header, and HTTP/1.1 allows only one.
+    if headers.get_all(header::COOKIE).iter().count() > 1 {
+        let crumbs: Vec<_> = headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
+        if let Ok(joined) = HeaderValue::try_from(crumbs.join(&b"; "[..])) {
+            headers.insert(header::COOKIE, joined);
+        }
+    }
 }
 
 /// Leaves what may go on to a client.

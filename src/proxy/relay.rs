@@ -58,6 +58,7 @@ pub struct Relay<'a> {
     status: u16,
     /// `None` for what is not measured.
     reader: Option<Box<Reader>>,
+    is_work: bool,
     held: Option<Box<Held>>,
     first_token: Option<Instant>,
     deadline: Deadline,
@@ -114,6 +115,7 @@ impl<'a> Relay<'a> {
         let mut relay = Self {
             exchange,
             terms,
+            is_work: call.is_work(),
             call,
             connection,
             status,
@@ -288,12 +290,15 @@ impl<'a> Relay<'a> {
     }
 
     fn judge_health(&self, end: End) {
-        // An engine may well answer 501 to a route that it does not have.
-        let Some(progress) = self.reader.as_ref().map(|reader| reader.progress()) else { return };
+        let (progress, is_measured) = (self.progress(), self.reader.is_some());
         let has_broken = end == End::TimedOut || (end == End::Broken && !progress.finished);
-        if matches!(self.status, 408 | 500..) || has_broken || (progress.failed && self.first_token.is_none()) {
+        let has_failed =
+            matches!(self.status, 408 | 500..) || has_broken || (progress.failed && self.first_token.is_none());
+        // An engine may well answer 501 to a route that it does not have, and list its models while it cannot generate.
+        if has_failed && is_measured {
             self.exchange.blame(self.terms.lease);
-        } else if end == End::Clean && self.status < 300 && self.first_token.is_none() {
+        } else if end == End::Clean && self.status < 300 && self.first_token.is_none() && (is_measured || self.is_work)
+        {
             self.terms.lease.worked();
         }
     }

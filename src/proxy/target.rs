@@ -43,6 +43,11 @@ impl Target {
         if let Some(api) = measured_api(rest).filter(|_| method == Method::POST) {
             return Ok(Self::Measured(api));
         }
+        // The answer to TRACE would show the backend's key.
+        if matches!(*method, Method::TRACE | Method::CONNECT) {
+            let message = "TRACE and CONNECT are not passed on";
+            return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message));
+        }
         let once: Vec<u8> = percent_decode_str(rest).collect();
         let twice = percent_decode(&once).decode_utf8_lossy();
         let segments =
@@ -102,6 +107,13 @@ mod tests {
         }
         assert_eq!(post("/v1/messages/count_tokens"), Ok(Target::PassThrough(None)));
         assert_eq!(Target::of(&Method::GET, "/v1/responses").unwrap(), Target::PassThrough(None));
+    }
+
+    #[test]
+    fn trace_and_connect_are_refused() {
+        for method in [Method::TRACE, Method::CONNECT] {
+            assert_eq!(Target::of(&method, "/v1/models").unwrap_err().status, 405);
+        }
     }
 
     #[test]

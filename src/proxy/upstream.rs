@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
 use smallvec::SmallVec;
 
 use super::{
-    headers::{X_API_KEY, is_credential, is_credential_parameter},
+    headers::{X_API_KEY, is_checksum, is_credential, is_credential_parameter},
     throttle::Throttle,
 };
 use crate::{
@@ -72,8 +72,12 @@ impl Upstream {
         let is_not_the_key = |(name, _): &&(HeaderName, _)| key.as_ref().is_none_or(|(key, _)| key != name);
         let ours =
             || self.headers.iter().filter(is_not_the_key).chain(&key).chain(&length).map(|(name, value)| (name, value));
-        let passes =
-            |name: &HeaderName| (passes_credentials || !is_credential(name)) && ours().all(|(own, _)| own != name);
+        let is_edited = body.len() > 1;
+        let passes = |name: &HeaderName| {
+            (passes_credentials || !is_credential(name))
+                && !(is_edited && is_checksum(name))
+                && ours().all(|(own, _)| own != name)
+        };
         for (name, value) in ours().chain(outgoing.headers.iter().filter(|(name, _)| passes(name))) {
             for part in [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"] {
                 head.extend_from_slice(part);

@@ -31,13 +31,13 @@ pub fn take(unread: &mut Vec<u8>, wants_head_only: bool) -> Result<Option<Head>,
         };
         let status = parsed.code.and_then(|code| StatusCode::from_u16(code).ok());
         let status = status.filter(|status| *status != StatusCode::SWITCHING_PROTOCOLS).ok_or(NOT_HTTP)?;
-        let (is_http_1_1, headers) = (parsed.version == Some(1), header_map(parsed.headers, &unread[..length])?);
+        let (is_http_1_1, mut headers) = (parsed.version == Some(1), header_map(parsed.headers, &unread[..length])?);
         unread.drain(..length);
         if status.is_informational() {
             continue;
         }
         let has_no_body = wants_head_only || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
-        let body = if has_no_body { Decoder::of_length(0) } else { decoder(&headers)? };
+        let body = if has_no_body { Decoder::of_length(0) } else { decoder(&mut headers)? };
         let keeps_alive =
             is_http_1_1 && !members(&headers, header::CONNECTION).any(|option| option.eq_ignore_ascii_case(b"close"));
         let (mut parts, ()) = Response::new(()).into_parts();
@@ -57,15 +57,26 @@ fn header_map(fields: &[httparse::Header<'_>], head: &[u8]) -> Result<HeaderMap,
     Ok(headers)
 }
 
-fn decoder(headers: &HeaderMap) -> Result<Decoder, &'static str> {
-    if let Some(coding) = members(headers, header::TRANSFER_ENCODING).last() {
-        return Ok(if coding.eq_ignore_ascii_case(b"chunked") { Decoder::chunked() } else { Decoder::until_close() });
+fn decoder(headers: &mut HeaderMap) -> Result<Decoder, &'static str> {
+    if headers.contains_key(header::TRANSFER_ENCODING) {
+        let mut codings =
+            members(headers, header::TRANSFER_ENCODING).filter(|coding| !coding.eq_ignore_ascii_case(b"identity"));
+        return match (codings.next(), codings.next()) {
+            (None, _) => Ok(Decoder::until_close()),
+            (Some(coding), None) if coding.eq_ignore_ascii_case(b"chunked") => Ok(Decoder::chunked()),
+            // The header does not cross the proxy, so the client could not undo the coding.
+            _ => Err("its answer has a transfer-encoding other than chunked"),
+        };
     }
-    let mut lengths = members(headers, header::CONTENT_LENGTH);
-    let Some(first) = lengths.next() else { return Ok(Decoder::until_close()) };
-    let is_sound = first.iter().all(u8::is_ascii_digit) && lengths.all(|other| other == first);
-    let length = str::from_utf8(first).ok().filter(|_| is_sound).and_then(|digits| digits.parse().ok());
-    length.map(Decoder::of_length).ok_or("its answer has an invalid content-length")
+    let lengths = || members(headers, header::CONTENT_LENGTH);
+    let Some(first) = lengths().next() else { return Ok(Decoder::until_close()) };
+    let is_sound = first.iter().all(u8::is_ascii_digit) && lengths().all(|other| other == first);
+    let length = str::from_utf8(first).ok().filter(|_| is_sound).and_then(|digits| digits.parse::<u64>().ok());
+    let length = length.ok_or("its answer has an invalid content-length")?;
+    if lengths().count() > 1 {
+        headers.insert(header::CONTENT_LENGTH, length.into());
+    }
+    Ok(Decoder::of_length(length))
 }
 
 fn members(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {

@@ -12,7 +12,7 @@ use std::{
     cell::RefCell,
     future::poll_fn,
     io::{self, IoSlice},
-    pin::Pin,
+    pin::{Pin, pin},
     rc::Rc,
     task::{Context, Poll, Waker, ready},
     time::Instant,
@@ -42,6 +42,8 @@ pub struct WireRequest {
 pub struct Http1 {
     transport: Transport,
     clock: Rc<SocketClock>,
+    /// A request that was accepted before all of it was sent, and how much of it was.
+    unsent: Option<Box<(WireRequest, usize)>>,
     /// What came with the head of the response.
     unread: Vec<u8>,
     body: Decoder,
@@ -50,7 +52,7 @@ pub struct Http1 {
 
 impl Http1 {
     pub fn new(transport: Transport, clock: Rc<SocketClock>) -> Self {
-        Self { transport, clock, unread: vec![], body: Decoder::of_length(0), keeps_alive: true }
+        Self { transport, clock, unsent: None, unread: vec![], body: Decoder::of_length(0), keeps_alive: true }
     }
 
     /// `once_sent` runs when the socket has taken what it can of the request, while the server thinks.
@@ -69,6 +71,7 @@ impl Http1 {
             once_sent.take().into_iter().for_each(|run| run());
             let head = ready!(self.poll_head(cx, wants_head_only))?;
             self.keeps_alive &= head.keeps_alive && unsent.is_none();
+            self.unsent = unsent.take().filter(|_| head.parts.status.is_success()).map(Box::new);
             self.body = head.body;
             Poll::Ready(Ok(head.parts))
         })
@@ -107,6 +110,11 @@ impl Http1 {
 
     /// The next bytes of the response's body, or `None` at its end. An error comes after every byte before it.
     pub fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
+        if let Some(mut unsent) = self.unsent.take()
+            && self.poll_write(cx, &unsent.0, &mut unsent.1).is_pending()
+        {
+            self.unsent = Some(unsent);
+        }
         let unread = std::mem::take(&mut self.unread);
         let mut data = if unread.is_empty() { vec![] } else { self.body.decode(&unread) };
         while data.is_empty() {
@@ -139,7 +147,9 @@ impl Http1 {
 
     /// For an idle connection: the server has neither closed it nor sent anything, as far as is known.
     pub fn is_quiet(&mut self) -> bool {
-        poll_read(&mut self.transport, &mut Context::from_waker(Waker::noop()), |_| ()).is_pending()
+        // A task that has used up its turn would get `Pending` even from a closed socket.
+        let read = tokio::task::coop::unconstrained(poll_fn(|cx| poll_read(&mut self.transport, cx, |_| ())));
+        pin!(read).poll(&mut Context::from_waker(Waker::noop())).is_pending()
     }
 }
 
@@ -147,6 +157,10 @@ impl Http1 {
 fn poll_read<T>(transport: &mut Transport, cx: &mut Context<'_>, take: impl FnOnce(&[u8]) -> T) -> Poll<io::Result<T>> {
     READ_BUFFER.with_borrow_mut(|buffer| {
         let mut buffer = ReadBuf::new(buffer);
-        Pin::new(transport).poll_read(cx, &mut buffer).map_ok(|()| take(buffer.filled()))
+        Poll::Ready(match ready!(Pin::new(transport).poll_read(cx, &mut buffer)) {
+            // Many servers end TLS without notice. The body's framing tells whether it is whole.
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
+            _ => Ok(take(buffer.filled())),
+        })
     })
 }

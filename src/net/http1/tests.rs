@@ -40,6 +40,8 @@ fn every_framing_reads_the_same_however_it_is_cut() {
         ("HTTP/1.1 204 -\ncontent-length: 3\n\n".into(), 204, "", "kept"),
         ("HTTP/1.1 200 OK\ncontent-length: 3\ncontent-length: 4\n\nLow".into(), 0, "", "content-length"),
         ("HTTP/1.1 200 OK\ncontent-length: +3\n\nLow".into(), 0, "", "content-length"),
+        ("HTTP/1.1 200 OK\ntransfer-encoding: gzip, chunked\n\n0\n\n".into(), 0, "", "transfer-encoding"),
+        ("HTTP/1.1 200 OK\ntransfer-encoding: identity\n\nLow".into(), 200, "Low", "closed"),
         ("HTTP/1.1 101 -\n\n".into(), 0, "", "not valid"),
         ("SSH-2.0\n".into(), 0, "", "not valid"),
     ];
@@ -58,4 +60,11 @@ fn the_answer_to_head_has_no_body_and_an_endless_head_is_a_fault() {
     assert_eq!(read(b"HTTP/1.1 200 OK\r\ncontent-length: 3\r\n\r\n", 7, true), (200, String::new(), "kept"));
     let endless = [&b"HTTP/1.1 200 OK\r\nx: "[..], &[b'x'; 400_000]].concat();
     assert!(read(&endless, 60_000, false).2.contains("256 KiB"));
+}
+
+#[test]
+fn a_repeated_length_is_passed_on_once() {
+    let mut wire = b"HTTP/1.1 200 OK\r\ncontent-length: 3, 3\r\ncontent-length: 3\r\n\r\n".to_vec();
+    let headers = head::take(&mut wire, false).unwrap().unwrap().parts.headers;
+    assert_eq!(headers.get_all("content-length").iter().collect::<Vec<_>>(), ["3"]);
 }

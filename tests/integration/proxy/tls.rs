@@ -69,6 +69,8 @@ fn https_proxy_is_used_unless_no_proxy_names_the_backend() {
     let (address, heads) = tunnel(secure.proxy);
     let setup = || in_front_of("localhost", &secure, &ca).env("HTTPS_PROXY", &format!("http://u:p@{address}"));
     assert_eq!(setup().env("NO_PROXY", "localhost").start().ask(Request::chat("m")).status, 200);
+    let unrelated = in_front_of("localhost", &secure, &ca).env("ALL_PROXY", &format!("socks5://{address}"));
+    assert_eq!(unrelated.start().ask(Request::chat("m")).status, 200);
     assert!(heads.try_recv().is_err());
     assert_eq!(setup().start().ask(Request::chat("m")).body, quick().body());
     let head = heads.try_recv().unwrap();

@@ -1,5 +1,12 @@
 //! What crosses the proxy unchanged, and the little that does not.
 
+use std::{
+    io::{self, Read, Write},
+    net::TcpListener,
+    thread,
+    time::Duration,
+};
+
 use serde_json::json;
 
 use super::{backends, of_attempts, quick};
@@ -135,4 +142,52 @@ fn a_connection_is_used_again_unless_the_backend_has_closed_it() {
     sleep_ms(100);
     ask();
     assert_eq!(backend.received().iter().map(|got| got.connection).collect::<Vec<_>>(), [0, 0, 1]);
+}
+
+#[test]
+fn no_request_fails_on_one_of_many_closed_connections() {
+    let gate = Gate::default();
+    let backend = Backend::always(quick().head_after(&gate));
+    let gauge = Gauge::with_config(&format!("workers = 1\n{}", backends(&[(&backend.url, "")])));
+    let open: Vec<_> = (0..200).map(|_| gauge.open(Request::chat("m"))).collect();
+    backend.wait_for(200);
+    gate.open();
+    open.into_iter().for_each(|exchange| assert!(exchange.finish().ended_cleanly));
+    backend.close_connections();
+    sleep_ms(100);
+    assert_eq!(gauge.ask(Request::chat("m")).status, 200);
+}
+
+#[test]
+fn cookies_are_joined_and_a_checksum_goes_only_with_its_own_body() {
+    let backend = Backend::always(quick());
+    let gauge = Gauge::in_front_of(&backend);
+    for is_streamed in [true, false] {
+        let body = json!({"model": "m", "stream": is_streamed}).to_string();
+        let head = "POST /v1/chat/completions HTTP/1.1\r\nhost: h\r\ncookie: a=1\r\ncookie: b=2\r\ncontent-md5: x";
+        let mut exchange = Exchange::connect(gauge.proxy);
+        exchange.write(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes());
+        exchange.finish();
+    }
+    let got = backend.received();
+    assert_eq!(got[0].header("cookie"), Some("a=1; b=2"));
+    assert_eq!([got[0].header("content-md5"), got[1].header("content-md5")], [None, Some("x")]);
+}
+
+#[test]
+fn an_upload_goes_on_after_an_early_200() {
+    const SIZE: u64 = 16 << 20;
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let gauge = Gauge::with_config(&backends(&[(&format!("http://{}", listener.local_addr().unwrap()), "")]));
+    let backend = thread::spawn(move || {
+        let (mut socket, _) = listener.accept().unwrap();
+        socket.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+        socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n").unwrap();
+        sleep_ms(200);
+        let read = io::copy(&mut (&socket).take(SIZE), &mut io::sink()).unwrap();
+        socket.write_all(b"ok").unwrap();
+        (read, socket)
+    });
+    assert_eq!(gauge.ask(Request::new("POST", "/v1/files").body(vec![b'x'; SIZE as usize])).text(), "ok");
+    assert_eq!(backend.join().unwrap().0, SIZE);
 }
