@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{Ledger, Loss, earlier, engine};
+use super::{Ledger, Loss, REPLICA_TIMEOUT, earlier, engine};
 use crate::{config::Retention, record::Elapsed};
 
 const ROWS_PER_STEP: i64 = 2000;
@@ -39,6 +39,13 @@ impl Ledger {
         Ok(Missing { dropped_requests, records_from: kept_from("records")?, gaps_from: kept_from("gaps")? })
     }
 
+    /// The time up to which a server has stored its records, if it has not stopped in order and is well short of `end`.
+    pub fn stored_only_until(&mut self, end: Timestamp) -> Result<Option<Timestamp>> {
+        let earliest = "SELECT MIN(stored_until) FROM replicas WHERE seen_at > ?1 AND stored_until < ?2";
+        let parameters = [Timestamp::UNIX_EPOCH.into(), earlier(end, REPLICA_TIMEOUT).into()];
+        Ok(self.sql.row(earliest, &parameters, |row| row.optional_time(0))?.flatten())
+    }
+
     pub(super) fn put_loss(&mut self, loss: Loss) -> Result<()> {
         let row = [loss.id.into(), loss.first_at.into(), loss.last_at.into(), (loss.requests as i64).into()];
         let update = "ON CONFLICT (id) DO UPDATE SET first_at = excluded.first_at, last_at = excluded.last_at, \
@@ -67,11 +74,15 @@ impl Ledger {
             }
 
             let mut most = [requests, tasks, minutes, gaps].iter().map(Vec::len).fold(0, usize::max);
+            // What waits for a request must outlast a spool that is being stored.
+            let live = "SELECT MIN(stored_until) FROM replicas WHERE seen_at > ?1";
+            let horizon = ledger.sql.row(live, &[earlier(now, REPLICA_TIMEOUT).into()], |row| row.optional_time(0))?;
+            let horizon = horizon.flatten().map_or(now, |horizon| horizon.min(now));
             for (table, key, time, condition, before) in [
-                ("tries", "id", "ended_at", "served = 0 AND", earlier(now, UNSERVED_TRY_LIFE)),
-                ("tries", "id", "ended_at", "served = 1 AND", earlier(now, SERVED_TRY_LIFE)),
-                ("held_verdicts", "id, tenant", "reported_at", "", earlier(now, DAY)),
-                ("held_timings", "id, tenant", "reported_at", "", earlier(now, DAY)),
+                ("tries", "id", "ended_at", "served = 0 AND", earlier(horizon, UNSERVED_TRY_LIFE)),
+                ("tries", "id", "ended_at", "served = 1 AND", earlier(horizon, SERVED_TRY_LIFE)),
+                ("held_verdicts", "id, tenant", "reported_at", "", earlier(horizon, DAY)),
+                ("held_timings", "id, tenant", "reported_at", "", earlier(horizon, DAY)),
                 ("replicas", "id", "seen_at", "", earlier(now, DAY)),
                 ("runs", "id", "seen_at", "", records_from.min(earlier(now, DAY))),
                 ("losses", "id", "last_at", "", records_from),

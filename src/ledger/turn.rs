@@ -135,7 +135,10 @@ impl Ledger {
             events.decided.extend(self.join_retries(&mut changes, complete_until, limit)?);
             events.shares = minutes.share(self, &mut changes, complete_until, limit)?;
             events.idle = minutes.count_idle(self, complete_until)?;
-            if turn.phase != Phase::CatchingUp {
+            if turn.phase == Phase::CatchingUp {
+                // Our time lets other replicas go on, and they must not settle a task that is busy here.
+                changes.load(self, turn.busy.iter().map(|key| TaskKey::clone(key)))?;
+            } else {
                 // Up to our own time, not the horizon: a task that is busy here is put off before others reach it.
                 let due = "SELECT id, tenant FROM tasks WHERE due_at <= ?1 ORDER BY due_at LIMIT ?2";
                 let due = self.sql.rows(due, &[turn.stored_until.into(), (limit as i64).into()], tasks::key)?;

@@ -7,9 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use anyhow::Result;
 use jiff::Timestamp;
 use parking_lot::{Condvar, Mutex};
-use tracing::error;
+use tracing::{error, warn};
 
 use super::{
     Observer,
@@ -36,8 +37,10 @@ pub struct Snapshot {
 /// One turn's work. Its batches stay in the backlog until it is `done`.
 pub struct Work {
     pub batches: Vec<Arc<Batch>>,
-    /// The spool file that the batches are from.
+    /// The spool file that the first batches are from.
     pub file: Option<PathBuf>,
+    /// Newer batches wait in other files.
+    pub is_behind: bool,
     /// Entries of that file which cannot be read.
     damaged: Option<Loss>,
     pub snapshot: Snapshot,
@@ -56,6 +59,8 @@ struct State {
     samples: Vec<Sample>,
     loss: Option<Loss>,
     warned_at: Option<Instant>,
+    /// When the writer last ended a turn, well or badly, or its silence was logged.
+    progress_at: Instant,
     is_awaited: bool,
     is_closed: bool,
 }
@@ -83,6 +88,7 @@ impl Backlog {
             verdicts: Vec::new(),
             samples: Vec::new(),
             warned_at: None,
+            progress_at: Instant::now(),
             is_awaited: true,
             is_closed: false,
         };
@@ -151,6 +157,11 @@ impl Backlog {
             break;
         }
         state.spool.sync();
+        // The writer cannot say this while it waits for a database that hangs.
+        if !state.spool.is_empty() && state.progress_at.elapsed() >= WARNING_INTERVAL {
+            state.progress_at = Instant::now();
+            warn!("the ledger does not answer, so records wait in the spool");
+        }
     }
 
     /// Waits until there is work. False once the backlog is closed and empty.
@@ -160,22 +171,25 @@ impl Backlog {
         !state.is_empty()
     }
 
-    /// The oldest file of the spool if there is one, and otherwise all that is in memory.
-    pub fn take(&self) -> Work {
+    /// The oldest file of the spool, and all that is in memory unless other files come between.
+    pub fn take(&self) -> Result<Work> {
         let state = &mut *self.state.lock();
-        let (file, damaged, batches) = match state.spool.oldest() {
+        let (file, damaged, mut batches) = match state.spool.oldest()? {
             Some(oldest) => (Some(oldest.file), oldest.loss, oldest.batches.into_iter().map(Arc::new).collect()),
-            None => {
-                state.in_hand = state.memory.back().map(|(_, batch)| batch.number);
-                (None, None, state.memory.iter().map(|(_, batch)| batch.clone()).collect())
-            }
+            None => (None, None, Vec::new()),
         };
+        let is_behind = state.spool.file_count() > 1;
+        if !is_behind {
+            state.in_hand = state.memory.back().map(|(_, batch)| batch.number);
+            batches.extend(state.memory.iter().map(|(_, batch)| batch.clone()));
+        }
         let verdicts = state.verdicts.drain(..).filter(|verdict| !verdict.reply.is_closed()).collect();
-        Work { batches, file, damaged, snapshot: state.snapshot.clone(), verdicts, loss: state.loss }
+        Ok(Work { batches, file, is_behind, damaged, snapshot: state.snapshot.clone(), verdicts, loss: state.loss })
     }
 
     pub fn done(&self, work: &Work) {
         let mut state = self.state.lock();
+        state.progress_at = Instant::now();
         let in_hand = state.in_hand.take();
         state.memory.retain(|(_, batch)| Some(batch.number) > in_hand);
         if let Some(file) = &work.file {
@@ -191,7 +205,7 @@ impl Backlog {
     /// Refuses the waiting verdicts, and rests for `pause`. False if the backlog is closed.
     pub fn failed(&self, pause: Duration) -> bool {
         let (mut state, deadline) = (self.state.lock(), Instant::now() + pause);
-        state.in_hand = None;
+        (state.in_hand, state.progress_at) = (None, Instant::now());
         loop {
             state.verdicts.clear();
             if state.is_closed || self.changed.wait_until(&mut state, deadline).timed_out() {

@@ -5,7 +5,8 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    io::{Read, Write},
+    io::{self, Read, Write},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
@@ -13,11 +14,23 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use tracing::{error, warn};
 
-use crate::ledger::{Batch, Loss, codec};
+use crate::{
+    ledger::{Batch, Loss, codec, earlier},
+    net,
+    record::Elapsed,
+};
 
 const MAGIC: &[u8] = b"streamgauge spool 1\n";
 const EXTENSION: &str = "spool";
+
+/// A length in one byte, a loss of that length, and padding. It is overwritten in place, which a full disk allows.
 const LOSS_FILE: &str = "dropped";
+const LOSS_FILE_SIZE: usize = 64;
+
+/// A file that cannot be read this often in a row is set aside.
+const MAX_FAILED_READS: u32 = 20;
+/// How long before its file was begun an unreadable request is taken to have arrived, at most.
+const LONGEST_REQUEST: Elapsed = Elapsed::from_millis(3_600_000);
 
 /// A file is stored in one transaction, which should be short.
 const FILE_SIZE: u64 = 1 << 20;
@@ -30,6 +43,8 @@ pub struct Spool {
     /// The last file, while it is appended to.
     open: Option<File>,
     is_synced: bool,
+    failed_reads: u32,
+    loss_file: File,
 }
 
 pub struct Contents {
@@ -62,7 +77,12 @@ fn number_of(path: &Path) -> Option<u64> {
 impl Spool {
     /// Also takes over the files in `orphans`, directories that no running server uses.
     pub fn open(directory: PathBuf, orphans: &[PathBuf], max_size: u64) -> Result<Self> {
-        let mut spool = Self { directory, max_size, files: BTreeMap::new(), open: None, is_synced: true };
+        let mut loss = read_loss(&directory);
+        orphans.iter().filter_map(|orphan| read_loss(orphan)).for_each(|more| Loss::merge(&mut loss, more));
+        let loss_file = File::options().write(true).create(true).truncate(false).open(directory.join(LOSS_FILE))?;
+        let files = BTreeMap::new();
+        let mut spool = Self { directory, max_size, files, open: None, is_synced: true, failed_reads: 0, loss_file };
+        spool.set_loss(loss);
         for (number, path) in numbered_files(&spool.directory)? {
             spool.files.insert(number, fs::metadata(path)?.len());
         }
@@ -72,6 +92,7 @@ impl Spool {
                 fs::rename(path, spool.path(number))?;
                 spool.files.insert(number, size);
             }
+            let _ = fs::remove_file(orphan.join(LOSS_FILE));
         }
         Ok(spool)
     }
@@ -86,6 +107,10 @@ impl Spool {
 
     pub fn is_empty(&self) -> bool {
         self.files.is_empty()
+    }
+
+    pub fn file_count(&self) -> usize {
+        self.files.len()
     }
 
     /// All of the batch or none of it.
@@ -138,26 +163,36 @@ impl Spool {
         self.open = None;
     }
 
-    /// The file stays until it is removed. One that cannot be read is set aside.
-    pub fn oldest(&mut self) -> Option<Contents> {
-        let (&number, _) = self.files.first_key_value()?;
+    /// The file stays until it is removed. One that cannot be read again and again is set aside.
+    pub fn oldest(&mut self) -> Result<Option<Contents>> {
+        let Some((&number, _)) = self.files.first_key_value() else { return Ok(None) };
         if self.files.len() == 1 {
             self.close();
         }
         let file = self.path(number);
+        let (written_from, written_until) = time_of_writing(&file);
         let (batches, damaged) = match fs::read(&file) {
             Ok(bytes) => read_entries(bytes.get(MAGIC.len()..).unwrap_or_default()),
+            Err(error) if !self.gives_up_after(&error) => {
+                return Err(error).with_context(|| format!("cannot read {}", file.display()));
+            }
             Err(error) => {
                 error!("cannot read {}, which is set aside: {error}", file.display());
                 let _ = fs::rename(&file, file.with_extension("unreadable"));
                 (Vec::new(), 1)
             }
         };
-        let times = || batches.iter().flat_map(|batch| &batch.records).map(|record| record.arrived_at);
-        let last_at = batches.last().map_or_else(Timestamp::now, |batch| batch.cut_at);
-        let first_at = times().min().unwrap_or(last_at);
+        self.failed_reads = 0;
+        let arrivals = batches.iter().flat_map(|batch| &batch.records).map(|record| record.arrived_at);
+        let first_at = arrivals.min().unwrap_or(earlier(written_from, LONGEST_REQUEST));
+        let last_at = batches.last().map_or(written_until, |batch| batch.cut_at.max(written_until));
         let loss = (damaged > 0).then(|| Loss { id: fastrand::i64(..), first_at, last_at, requests: damaged });
-        Some(Contents { file, batches, loss })
+        Ok(Some(Contents { file, batches, loss }))
+    }
+
+    fn gives_up_after(&mut self, error: &io::Error) -> bool {
+        self.failed_reads += u32::from(!net::is_out_of_descriptors(error));
+        self.failed_reads >= MAX_FAILED_READS || error.kind() == io::ErrorKind::NotFound
     }
 
     pub fn remove(&mut self, file: &Path) {
@@ -168,17 +203,31 @@ impl Spool {
 
     /// Drops that the ledger had not been told of when the last server stopped.
     pub fn loss(&self) -> Option<Loss> {
-        codec::decode(&fs::read(self.directory.join(LOSS_FILE)).ok()?).ok()
+        read_loss(&self.directory)
     }
 
     /// As far as the disk allows: the loss is also counted, logged and kept in memory.
     pub fn set_loss(&self, loss: Option<Loss>) {
-        let (path, draft) = (self.directory.join(LOSS_FILE), self.directory.join("dropped.new"));
-        let _ = match loss {
-            Some(loss) => fs::write(&draft, codec::encode(&loss)).and_then(|()| fs::rename(draft, path)),
-            None => fs::remove_file(path),
-        };
+        let mut bytes = loss.map(|loss| codec::encode(&loss)).unwrap_or_default();
+        bytes.insert(0, bytes.len() as u8);
+        bytes.resize(LOSS_FILE_SIZE, 0);
+        let _ = self.loss_file.write_all_at(&bytes, 0);
     }
+}
+
+fn read_loss(directory: &Path) -> Option<Loss> {
+    let bytes = fs::read(directory.join(LOSS_FILE)).ok()?;
+    let (&length, rest) = bytes.split_first().filter(|(length, _)| **length > 0)?;
+    codec::decode(rest.get(..length.into())?).ok()
+}
+
+/// The first and the last write, as far as the file system knows.
+fn time_of_writing(file: &Path) -> (Timestamp, Timestamp) {
+    let time = |which: fn(&fs::Metadata) -> io::Result<_>| {
+        Timestamp::try_from(fs::metadata(file).and_then(|metadata| which(&metadata)).ok()?).ok()
+    };
+    let last = time(fs::Metadata::modified).unwrap_or_else(Timestamp::now);
+    (time(fs::Metadata::created).map_or(last, |first| first.min(last)), last)
 }
 
 /// Also gives the number of entries that are torn or damaged.

@@ -97,8 +97,8 @@ impl Writer {
             }
         }
         while self.shared.backlog.wait() {
-            let mut work = self.shared.backlog.take();
-            let phase = if work.file.is_some() { Phase::CatchingUp } else { Phase::Running };
+            let mut work = self.shared.backlog.take()?;
+            let phase = if work.is_behind { Phase::CatchingUp } else { Phase::Running };
             let events = self.store(&mut ledger, &mut work, phase)?;
             self.shared.backlog.done(&work);
             tell(&*self.shared.observer, &events);
@@ -113,7 +113,7 @@ impl Writer {
             self.shared.backlog.set_awaited(events.is_awaited || has_more);
         }
 
-        let mut last = self.shared.backlog.take();
+        let mut last = self.shared.backlog.take()?;
         last.snapshot = Snapshot::default();
         let events = self.store(&mut ledger, &mut last, Phase::Leaving)?;
         self.shared.backlog.done(&last);
@@ -151,13 +151,15 @@ impl Writer {
         Ok(events)
     }
 
-    fn take_turn(&mut self, ledger: &mut Ledger, work: &Work, phase: Phase) -> Result<Events> {
-        let verdicts: Vec<_> = work.verdicts.iter().map(|verdict| verdict.report.clone()).collect();
+    fn take_turn(&mut self, ledger: &mut Ledger, work: &mut Work, phase: Phase) -> Result<Events> {
         let stored_until = work.batches.last().map_or(self.stored_until, |batch| batch.cut_at);
         // A verdict is acknowledged, and a spool file deleted, on the strength of this commit.
-        let must_be_durable = !verdicts.is_empty() || work.file.is_some() || phase == Phase::Leaving;
+        let must_be_durable = !work.verdicts.is_empty() || work.file.is_some() || phase == Phase::Leaving;
         let transact = if must_be_durable { Ledger::write_durably } else { Ledger::write };
         transact(ledger, |ledger: &mut Ledger| {
+            // One that was refused during the wait for the lock may have been followed by a newer one elsewhere.
+            work.verdicts.retain(|verdict| !verdict.reply.is_closed());
+            let verdicts: Vec<_> = work.verdicts.iter().map(|verdict| verdict.report.clone()).collect();
             let (id, now) = (fastrand::i64(..), Timestamp::now());
             let events = ledger.take_turn(&Turn {
                 replica: self.replica,

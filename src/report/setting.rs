@@ -1,6 +1,6 @@
 //! What the ledger knows of a window beside its requests: hourly backends, and what is missing.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt::Display};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -44,12 +44,13 @@ impl Setting {
             backends.entry(used.place.backend.clone()).or_default().add(used, end.as_microsecond() - BY_THE_MINUTE);
         })?;
         let missing = ledger.missing(range)?;
+        let unstored = note_on_unstored(ledger, end)?;
         let length = Elapsed::between(window.since, end);
         Ok(Self {
             hourly_backends: backends.iter().map(|(backend, hours)| hours.finish(backend, length)).collect(),
             idle: backends.into_values().flat_map(|hours| hours.idle).collect(),
             is_incomplete: missing.dropped_requests > 0 || missing.records_from.is_some(),
-            notes: notes_on(missing),
+            notes: notes_on(missing).into_iter().chain(unstored).collect(),
         })
     }
 
@@ -94,17 +95,32 @@ impl Hours {
     }
 }
 
-/// What was dropped from the window or has expired: the kinds `dropped`, `expired` and `gaps_expired`.
+/// What the window lacks: the kinds `dropped`, `expired`, `gaps_expired` and `unstored`.
 pub fn notes_on_missing(ledger: &mut Ledger, window: Window) -> Result<Vec<Note>> {
-    Ok(notes_on(ledger.missing(window.since..window.until)?))
+    let unstored = note_on_unstored(ledger, window.until.min(Timestamp::now()))?;
+    Ok(notes_on(ledger.missing(window.since..window.until)?).into_iter().chain(unstored).collect())
+}
+
+fn time(at: Timestamp) -> impl Display {
+    at.strftime("%Y-%m-%d %H:%M:%S UTC")
+}
+
+fn note_on_unstored(ledger: &mut Ledger, end: Timestamp) -> Result<Option<Note>> {
+    Ok(ledger.stored_only_until(end)?.map(|until| {
+        let message = format!(
+            "This window may be incomplete: a server has stored its records only up to {}. It has crashed, or cannot \
+             keep the ledger up to date. Later records may wait in its spool.",
+            time(until)
+        );
+        Note { kind: "unstored", message }
+    }))
 }
 
 fn notes_on(missing: Missing) -> Vec<Note> {
-    let time = |at: Timestamp| at.strftime("%Y-%m-%d %H:%M:%S UTC");
     let dropped = (missing.dropped_requests > 0).then(|| {
         let count = text::counted(missing.dropped_requests, "request");
         let message = format!(
-            "This window is incomplete: the ledger dropped {count} during or around it. Counts and spend are too low. \
+            "This window is incomplete: the ledger dropped at least {count} during or around it. Counts and spend are too low. \
              Cost per success may be too low, or too high: idle cost stays while successes are lost."
         );
         ("dropped", message)

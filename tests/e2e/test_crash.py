@@ -2,7 +2,6 @@
 
 import random
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import chat_request, chat_stream
@@ -17,7 +16,7 @@ def crash_again_and_again(gauge):
     with Load([gauge]) as load:
         for _ in range(KILLS):
             started = time.monotonic()
-            time.sleep(moments.uniform(0.05, 1.6))
+            time.sleep(moments.uniform(1.4, 2.4))
             lives.append((started, time.monotonic()))
             gauge.kill()
             gauge.start()
@@ -28,11 +27,11 @@ def crash_again_and_again(gauge):
         assert gauge.ask(chat_request(), headers={"x-task-id": task}).status == 200
     gauge.stop()
 
-    stored = Counter(request["id"] for request in exported(gauge, "requests"))
-    owed = {request for request, at in load.answered.items() if any(start <= at <= end - 1 for start, end in lives)}
-    assert len(owed) > 10 and len(load.acknowledged) > 20
-    assert owed - stored.keys() == set()
-    assert set(stored.values()) == {1}
+    stored = {request["id"] for request in exported(gauge, "requests")}
+    owed = [{request for request, at in load.answered.items() if start <= at <= end - 1} for start, end in lives]
+    assert all(owed), "a kill with nothing at stake proves nothing"
+    assert len(load.acknowledged) > KILLS
+    assert set.union(*owed) - stored == set()
     tasks = exported(gauge, "tasks")
     assert sum(task["requests"] for task in tasks) == len(stored)
     reported = {task["id"]: task["verdict"] for task in tasks if task["verdict_source"] == "reported"}

@@ -99,6 +99,14 @@ impl Replica {
         self.turn(millis, &[Arc::new(batch)], Phase::Running)
     }
 
+    /// Stores at `millis` a batch from the spool that was cut at `cut_millis`.
+    pub fn replay(&mut self, millis: u64, cut_millis: u64, records: &[&Record]) -> Events {
+        self.number += 1;
+        let records = records.iter().copied().cloned().collect();
+        let batch = Batch { run: self.id, number: self.number, cut_at: at(cut_millis), records, ..Batch::default() };
+        self.turn(millis, &[Arc::new(batch)], Phase::CatchingUp)
+    }
+
     pub fn turn(&mut self, millis: u64, batches: &[Arc<Batch>], phase: Phase) -> Events {
         let turn = Turn {
             replica: self.id,
@@ -107,7 +115,10 @@ impl Replica {
             alive_after: earlier(at(millis), REPLICA_TIMEOUT),
             rules: self.rules,
             phase,
-            stored_until: at(millis),
+            stored_until: batches
+                .last()
+                .filter(|_| phase == Phase::CatchingUp)
+                .map_or(at(millis), |batch| batch.cut_at),
             busy: &self.busy,
             oldest_attempt: self.oldest_attempt,
             batches,

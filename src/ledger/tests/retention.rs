@@ -64,3 +64,26 @@ fn drops_are_known_to_the_windows_that_they_touch() {
     let windows = [at(0)..at(100), at(0)..at(101), at(200)..at(300), at(201)..at(300)];
     assert_eq!(windows.map(|window| ledger.missing(window).unwrap().dropped_requests), [0, 5, 5, 0]);
 }
+
+#[test]
+fn a_try_waits_for_its_retry_while_an_old_spool_is_stored() {
+    let site = Site::new();
+    let mut server = site.replica();
+    let (first, retry) = (request(0).counted(0).failing(503), request(600).counted(1));
+    server.replay(DAY, 200, &[&first]);
+    expire(&mut server, DAY + 100);
+    server.replay(DAY + 200, 900, &[&retry]);
+    server.tick(DAY + 300);
+    assert_eq!(server.stored(&retry).call_id, first.id);
+}
+
+#[test]
+fn a_server_that_fell_silent_may_still_hold_records() {
+    let site = Site::new();
+    let mut server = site.replica();
+    server.tick(5000);
+    let ends = [at(4000), at(9000), at(60_000)];
+    assert_eq!(ends.map(|end| server.ledger.stored_only_until(end).unwrap()), [None, None, Some(at(5000))]);
+    server.turn(6000, &[], Phase::Leaving);
+    assert_eq!(server.ledger.stored_only_until(at(60_000)).unwrap(), None);
+}

@@ -161,3 +161,14 @@ fn counters_do_not_follow_a_corrected_price() {
     let late = news(&server.store(900, &[&request(700).for_task(&record.task_id)]));
     assert_eq!((late[0].late_cost, late[0].waste), (usd("1"), Waste::default()));
 }
+
+#[test]
+fn a_task_that_is_busy_on_a_replica_which_is_catching_up_stays_open() {
+    let site = Site::new();
+    let (mut behind, mut other) = (site.replica(), site.replica());
+    other.store(200, &[&request(0).for_task("t")]);
+    behind.busy.insert(key("t").into());
+    behind.replay(400_000, 350_000, &[]);
+    other.tick(400_100);
+    assert_eq!(other.task("t").verdict(), None);
+}

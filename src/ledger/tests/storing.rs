@@ -114,8 +114,8 @@ fn a_body_that_is_cut_short_or_has_unknown_fields_is_an_error() {
 fn a_batch_that_is_offered_again_is_not_stored_or_told_again() {
     let site = Site::new();
     let mut server = site.replica();
-    let batch =
-        |number| Arc::new(Batch { run: 1, number, records: vec![request(0).for_task("t")], ..Batch::default() });
+    let records = || vec![request(0).for_task("t")];
+    let batch = |number| Arc::new(Batch { run: 1, number, cut_at: at(200), records: records(), ..Batch::default() });
     let batches = [batch(1), batch(2)];
     assert_eq!(server.turn(200, &batches[..1], Phase::Running).joined().len(), 1);
     assert_eq!(server.turn(400, &batches, Phase::CatchingUp).joined().len(), 1);

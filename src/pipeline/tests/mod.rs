@@ -151,6 +151,18 @@ fn records_wait_in_the_spool_while_the_ledger_is_locked_and_arrive_once() {
 }
 
 #[test]
+fn a_verdict_that_was_refused_while_it_waited_for_the_lock_is_not_stored() {
+    let rig = Rig::new();
+    let pipeline = rig.start();
+    pipeline.intake().submit(fresh().for_task("t"));
+    // Just after a turn, the verdict begins the next one.
+    wait_until(|| rig.counts().joined == 1);
+    rig.locked(|| assert_eq!(judge(&pipeline, "t"), Err(VerdictError)));
+    pipeline.stop();
+    assert_eq!(rig.site.open().all_tasks()[0].reported_at, None);
+}
+
+#[test]
 fn the_spool_survives_a_restart_and_what_it_cannot_hold_is_counted() {
     let mut rig = Rig::new();
     rig.config.spool.max_size = 10_000;

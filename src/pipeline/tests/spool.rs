@@ -1,11 +1,17 @@
-use std::fs;
+use std::{fs, sync::Arc};
+
+use super::Counter;
 
 use crate::{
     ledger::{
-        Batch, Timing, Watch,
+        Batch, Loss, Timing, Watch,
         tests::{at, full_record, request},
     },
-    pipeline::{berth, spool::Spool},
+    pipeline::{
+        backlog::{Backlog, Snapshot},
+        berth,
+        spool::Spool,
+    },
 };
 
 fn batch(number: i64) -> Batch {
@@ -19,13 +25,13 @@ fn after_damage(damage: impl Fn(&mut Vec<u8>)) -> (usize, u64) {
     let open = || Spool::open(folder.path().into(), &[], 1 << 20).unwrap();
     let (mut spool, batches) = (open(), [batch(1), batch(2)]);
     batches.iter().for_each(|batch| spool.append(batch).unwrap());
-    let whole = spool.oldest().unwrap();
+    let whole = spool.oldest().unwrap().unwrap();
     assert_eq!((whole.batches.as_slice(), whole.loss), (batches.as_slice(), None));
 
     let mut bytes = fs::read(&whole.file).unwrap();
     damage(&mut bytes);
     fs::write(whole.file, bytes).unwrap();
-    let damaged = open().oldest().unwrap();
+    let damaged = open().oldest().unwrap().unwrap();
     (damaged.batches.iter().map(|batch| batch.records.len()).sum(), damaged.loss.map_or(0, |loss| loss.requests))
 }
 
@@ -61,5 +67,52 @@ fn servers_share_a_spool_and_take_over_only_their_own_ledgers_records() {
     let orphan = orphans.into_iter().next().unwrap().directory;
     let (stranger, _) = claim("a", Some([2; 32])).unwrap();
     assert!(Spool::open(stranger.directory, &[], 1 << 20).unwrap().is_empty());
-    assert_eq!(Spool::open(again.directory, &[orphan], 1 << 20).unwrap().oldest().unwrap().batches.len(), 1);
+    assert_eq!(Spool::open(again.directory, &[orphan], 1 << 20).unwrap().oldest().unwrap().unwrap().batches.len(), 1);
+}
+
+#[test]
+fn a_file_that_cannot_be_read_is_tried_again_before_it_is_set_aside() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut spool = Spool::open(folder.path().into(), &[], 1 << 20).unwrap();
+    spool.append(&batch(1)).unwrap();
+    let (file, away) = (spool.oldest().unwrap().unwrap().file, folder.path().join("away"));
+    let obstruct = || fs::rename(&file, &away).and_then(|()| fs::create_dir(&file)).unwrap();
+    obstruct();
+    assert!(spool.oldest().is_err());
+    fs::remove_dir(&file).and_then(|()| fs::rename(&away, &file)).unwrap();
+    assert_eq!(spool.oldest().unwrap().unwrap().batches[0].records.len(), 3);
+
+    obstruct();
+    let given_up = (0..100).find_map(|_| spool.oldest().ok()).unwrap().unwrap();
+    assert!(given_up.loss.is_some_and(|loss| loss.first_at < loss.last_at));
+    assert!(file.with_extension("unreadable").exists());
+}
+
+#[test]
+fn drops_are_remembered_over_a_restart_with_those_of_an_orphan() {
+    let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let [own, orphan] = folders.each_ref().map(|folder| folder.path().to_owned());
+    for (directory, millis) in [(&own, 100), (&orphan, 900)] {
+        let loss = Loss { id: i64::MIN, first_at: at(millis), last_at: at(millis), requests: 3 };
+        Spool::open(directory.clone(), &[], 1).unwrap().set_loss(Some(loss));
+    }
+    let open = || Spool::open(own.clone(), std::slice::from_ref(&orphan), 1).unwrap();
+    let both = Some(Loss { id: i64::MIN, first_at: at(100), last_at: at(900), requests: 6 });
+    assert_eq!([open().loss(), open().loss()], [both; 2]);
+    open().set_loss(None);
+    assert_eq!(open().loss(), None);
+}
+
+#[test]
+fn a_writer_whose_every_turn_is_slow_is_not_behind() {
+    let folder = tempfile::tempdir().unwrap();
+    let backlog = Backlog::new(Spool::open(folder.path().into(), &[], 1 << 20).unwrap(), Arc::new(Counter::default()));
+    let push = |number| backlog.push(batch(number), Snapshot::default(), vec![], vec![]);
+    push(1);
+    backlog.spool_all();
+    push(2);
+    let work = backlog.take().unwrap();
+    assert_eq!((work.is_behind, work.batches.iter().map(|batch| batch.number).collect()), (false, vec![1, 2]));
+    backlog.done(&work);
+    assert!(backlog.take().unwrap().batches.is_empty());
 }

@@ -130,7 +130,8 @@ fn itl_outlives_the_single_gaps_and_a_window_past_retention_says_so() {
     let mut writer = Writer::new(None);
     writer.store(at(HOUR), vec![stream(0, &[100, 130, 190])]);
     let before = writer.card(&query(""));
-    assert!(before.notes.is_empty() && before.total.itl_ms.count == 2);
+    let kinds: Vec<_> = before.notes.iter().map(|note| note.kind).collect();
+    assert_eq!((kinds, before.total.itl_ms.count), (vec!["unstored"], 2), "the writer has not stopped");
 
     let retention = Config::default().retention;
     writer.ledger.expire(&retention, at(31 * DAY)).unwrap();
@@ -151,7 +152,7 @@ fn a_window_with_dropped_records_is_incomplete() {
     let mut writer = Writer::new(None);
     writer.turn(at(HOUR), Batch::default(), &[], Some(Loss { id: 1, first_at: at(5), last_at: at(9), requests: 7 }));
     let card = writer.card(&query(""));
-    assert!(card.incomplete && card.notes[0].message.contains("dropped 7 requests"));
+    assert!(card.incomplete && card.notes[0].message.contains("dropped at least 7 requests"));
     assert!(card.notes[0].message.contains("Cost per success may be too low, or too high"));
     assert!(!writer.card(&query("since=2026-03-02")).incomplete);
 }

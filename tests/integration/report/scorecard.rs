@@ -156,7 +156,7 @@ fn export_and_reprice_say_that_records_were_dropped() {
     let ledger = rusqlite::Connection::open(gauge.setup.path("streamgauge.db")).unwrap();
     ledger.execute("INSERT INTO losses VALUES (1, ?1, ?1, 7)", [jiff::Timestamp::now().as_microsecond()]).unwrap();
     for output in commands.map(|command| gauge.run(command)) {
-        assert!(output.stderr.contains("dropped 7 requests"), "{output:?}");
+        assert!(output.stderr.contains("dropped at least 7 requests"), "{output:?}");
         assert!(!output.ok().contains("dropped"));
     }
 }
