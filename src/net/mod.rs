@@ -12,7 +12,7 @@ mod transport;
 pub use self::{
     dial::{Dialer, resolve},
     http1::{Http1, WireRequest},
-    link::{AwaitsFlush, ClientIo, Link},
+    link::{AwaitsFlush, ClientIo, Link, Sent},
     listener::bind,
     os::{is_out_of_descriptors, raise_descriptor_limit, yield_to_streams},
     socket::{Socket, SocketClock, Stamp},

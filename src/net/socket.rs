@@ -141,6 +141,15 @@ impl Socket {
     }
 }
 
+pub(super) fn send_together(socket: &SockRef<'_>, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+    if slices.iter().map(|slice| slice.len()).sum::<usize>() > JOINED_WRITE {
+        return socket.send_vectored(slices);
+    }
+    let mut joined = SmallVec::<[u8; JOINED_WRITE]>::new();
+    slices.iter().for_each(|slice| joined.extend_from_slice(slice));
+    socket.send(&joined)
+}
+
 impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let (length, kernel) = loop {
@@ -179,12 +188,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if slices.iter().map(|slice| slice.len()).sum::<usize>() > JOINED_WRITE {
-            return self.poll_send(cx, |socket| socket.send_vectored(slices));
-        }
-        let mut joined = SmallVec::<[u8; JOINED_WRITE]>::new();
-        slices.iter().for_each(|slice| joined.extend_from_slice(slice));
-        self.poll_send(cx, |socket| socket.send(&joined))
+        self.poll_send(cx, |socket| send_together(&socket, slices))
     }
 
     fn is_write_vectored(&self) -> bool {

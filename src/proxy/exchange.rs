@@ -37,6 +37,7 @@ pub struct Exchange {
     pub recording: Option<Box<Recording>>,
     origin: Option<HeaderValue>,
     wants_head_only: bool,
+    takes_chunks: bool,
 }
 
 /// Starts the exchange of a request that has just been parsed. `refusal` is one that holds for its whole connection.
@@ -52,7 +53,9 @@ pub fn start(
     let begin = |api| Recording::begin(worker.clone(), api, arrival, request.headers(), &settings.config);
     let recording = target.as_ref().ok().and_then(Target::api).map(begin);
     let wants_head_only = request.method() == Method::HEAD;
-    let mut exchange = Exchange { worker: worker.clone(), settings, outlet, recording, origin: None, wants_head_only };
+    let takes_chunks = request.version() == Version::HTTP_11 && !wants_head_only;
+    let mut exchange =
+        Exchange { worker: worker.clone(), settings, outlet, recording, origin: None, wants_head_only, takes_chunks };
     let incoming = Box::new((request, refusal.map_or(target, Err)));
     let token = worker.exchange_token();
     tokio::task::spawn_local(async move {
@@ -139,7 +142,7 @@ impl Exchange {
         if let Some(origin) = self.origin.take() {
             access::allow_origin(head.headers_mut(), origin);
         }
-        self.outlet.begin(head);
+        self.outlet.begin(head, self.takes_chunks);
     }
 
     fn answer(&mut self, response: Response<Bytes>) {

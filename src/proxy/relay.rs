@@ -17,7 +17,7 @@ use super::{
     deadline::Deadline,
     exchange::Exchange,
     headers::{self, ACCEL_BUFFERING, BACKEND_ID_HEADERS, SHOULD_RETRY},
-    outlet::BodyEnd,
+    outlet::{BodyEnd, Outlet},
     recording::Answer,
 };
 use crate::{
@@ -228,7 +228,9 @@ impl<'a> Relay<'a> {
         let is_backlog = !tokens.is_empty() && (tokens.len() > 1 || self.connection.was_several_chunks());
         let pulse = &self.exchange.worker.pulse;
         let waiting_since = if is_backlog { pulse.waiting_since(received, Instant::now()) } else { received };
-        self.exchange.outlet.send(bytes, tokens, waiting_since);
+        // The last bytes go in one write with the body's end: a client that stops at `[DONE]` can keep its connection.
+        let send = if self.connection.has_ended() { Outlet::send } else { Outlet::send_at_once };
+        send(&self.exchange.outlet, bytes, tokens, waiting_since);
     }
 
     fn stop_holding(&mut self) {

@@ -26,7 +26,7 @@ impl AwaitsFlush for Shared {
 }
 
 impl Shared {
-    fn await_flush(self: &Rc<Self>) {
+    pub(super) fn await_flush(self: &Rc<Self>) {
         if !std::mem::replace(&mut self.state.borrow_mut().awaits_flush, true) {
             self.link.await_flush(self.clone());
         }

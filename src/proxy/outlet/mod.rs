@@ -16,14 +16,19 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::Response;
+use http::{Response, StatusCode, header};
 
-use self::state::{Mark, State};
+use self::state::{Offer, State};
 pub use self::{
     hyper_side::{Body, PendingResponse},
     state::BodyEnd,
 };
-use crate::{net::Link, record::Elapsed, timeline::Timeline, wire::Token};
+use crate::{
+    net::{Link, Sent},
+    record::Elapsed,
+    timeline::Timeline,
+    wire::Token,
+};
 
 /// How far the backend is read ahead of a slow client, so that its own timing stays visible.
 const READ_AHEAD: u64 = 256 << 10;
@@ -67,8 +72,11 @@ impl Outlet {
         self.0.link.request_was_read();
     }
 
-    pub fn begin(&self, head: Response<()>) {
+    /// `takes_chunks` says that the request was HTTP/1.1, and not `HEAD`.
+    pub fn begin(&self, head: Response<()>, takes_chunks: bool) {
         let mut state = self.0.state.borrow_mut();
+        state.is_chunked =
+            takes_chunks && head.status() == StatusCode::OK && !head.headers().contains_key(header::CONTENT_LENGTH);
         state.head = Some(Box::new(head));
         state.wake_hyper();
     }
@@ -76,13 +84,33 @@ impl Outlet {
     /// `tokens` are the events that `bytes` complete, and `received` is when they came from the backend.
     pub fn send(&self, bytes: Bytes, tokens: &[Token], received: Instant) {
         let mut state = self.0.state.borrow_mut();
-        let (start, length) = (state.queued, bytes.len() as u64);
-        state.queued += length;
-        let mark = |&token: &Token| Mark { end: start + length.min(token.end.into()), token, received };
-        state.marks.extend(tokens.iter().map(mark));
+        state.note_queued(bytes.len(), tokens, received);
         if !bytes.is_empty() && state.closed_at.is_none() {
             state.queue.push_back(bytes);
             state.wake_hyper();
+        }
+    }
+
+    /// As `send`, but writes to the socket itself where it can, which saves waking hyper for each token.
+    pub fn send_at_once(&self, bytes: Bytes, tokens: &[Token], received: Instant) {
+        let (mut state, link) = (self.0.state.borrow_mut(), &self.0.link);
+        match if state.can_bypass_hyper() { link.send_chunk(&bytes) } else { Sent::Nothing } {
+            Sent::All(now) => {
+                state.queued += bytes.len() as u64;
+                (state.taken, state.written) = (state.queued, state.queued);
+                tokens.iter().for_each(|&token| state.deliver(token, received, now));
+            }
+            Sent::Part(since) => {
+                state.note_queued(bytes.len(), tokens, received);
+                (state.taken, state.written) = (state.queued, state.queued);
+                state.offer = Some(Offer { since, client_waits: link.client_waits() });
+                drop(state);
+                self.0.await_flush();
+            }
+            Sent::Nothing => {
+                drop(state);
+                self.send(bytes, tokens, received);
+            }
         }
     }
 
@@ -136,7 +164,7 @@ impl Outlet {
             client_blocked: state.blocked.into(),
             client_rtt: self.0.link.round_trip(closed_at).map(Into::into),
             left_tokens_behind: !state.marks.is_empty(),
-            left_bytes_behind: state.written < state.queued,
+            left_bytes_behind: state.written < state.queued || self.0.link.has_unfinished_chunk(),
             was_cut: state.was_cut,
         }
     }

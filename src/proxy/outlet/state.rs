@@ -52,6 +52,8 @@ pub struct State {
     pub written: u64,
     pub end_is_taken: bool,
     pub awaits_flush: bool,
+    /// hyper sends the body with HTTP/1.1's chunked framing.
+    pub is_chunked: bool,
     pub offer: Option<Offer>,
 
     pub timeline: Timeline,
@@ -79,6 +81,7 @@ impl State {
             written: 0,
             end_is_taken: false,
             awaits_flush: false,
+            is_chunked: false,
             offer: None,
             timeline: Timeline::default(),
             first_byte: None,
@@ -106,6 +109,24 @@ impl State {
         self.written == self.queued && !self.awaits_flush
     }
 
+    /// Counts `length` more bytes of the body as queued, which complete `tokens`.
+    pub fn note_queued(&mut self, length: usize, tokens: &[Token], received: Instant) {
+        let (start, length) = (self.queued, length as u64);
+        self.queued += length;
+        let mark = |&token: &Token| Mark { end: start + length.min(token.end.into()), token, received };
+        self.marks.extend(tokens.iter().map(mark));
+    }
+
+    /// hyper has nothing of the response that the kernel lacks, and would only put framing around more of it.
+    pub fn can_bypass_hyper(&self) -> bool {
+        self.is_chunked && self.first_byte.is_some() && self.is_delivered() && self.closed_at.is_none()
+    }
+
+    pub fn deliver(&mut self, token: Token, received: Instant, now: Instant) {
+        let held = now.saturating_duration_since(received.max(self.blocked_until)).into();
+        self.timeline.deliver(token, Delivery { at: self.since_arrival(now), held, blocked: self.blocked.into() });
+    }
+
     pub fn flushed(&mut self, link: &Link, now: Instant) {
         self.awaits_flush = false;
         if self.closed_at.is_some() {
@@ -113,9 +134,8 @@ impl State {
         }
         self.count_wait(link, now);
         self.offer = (self.written < self.taken).then(|| Offer { since: now, client_waits: link.client_waits() });
-        let at = self.since_arrival(now);
         if self.first_byte.is_none() {
-            self.first_byte = Some(at);
+            self.first_byte = Some(self.since_arrival(now));
             // The socket is gone at the end if the client hangs up first.
             link.round_trip(now);
         }
@@ -123,8 +143,7 @@ impl State {
         let had_no_token = self.timeline.first_token().is_none();
         let written = self.written;
         while let Some(mark) = self.marks.pop_front_if(|mark| mark.end <= written) {
-            let held = now.saturating_duration_since(mark.received.max(self.blocked_until)).into();
-            self.timeline.deliver(mark.token, Delivery { at, held, blocked: self.blocked.into() });
+            self.deliver(mark.token, mark.received, now);
         }
         if self.wakes_on_progress || (had_no_token && self.timeline.first_token().is_some()) {
             self.exchange.wake_by_ref();

@@ -191,3 +191,33 @@ fn an_upload_goes_on_after_an_early_200() {
     assert_eq!(gauge.ask(Request::new("POST", "/v1/files").body(vec![b'x'; SIZE as usize])).text(), "ok");
     assert_eq!(backend.join().unwrap().0, SIZE);
 }
+
+#[test]
+fn an_event_that_the_socket_takes_only_in_part_arrives_whole_and_in_order() {
+    let gate = Gate::default();
+    let begun = Reply::stream().token("Low").after(&gate);
+    let paced = |reply: Reply, step: u64| reply.token(&step.to_string().repeat(9000)).at(step * 10);
+    let reply = (10..100).fold(begun, paced).finish("stop", 9, 91);
+    let backend = Backend::always(reply.clone());
+    let gauge = Gauge::in_front_of(&backend);
+    let mut exchange = gauge.open(Request::chat("m"));
+    exchange.read_until("Low");
+    gate.open();
+    sleep_ms(1500);
+    let answer = exchange.finish();
+    assert!(answer.ended_cleanly && answer.body == reply.body());
+    let record = gauge.record(&answer);
+    assert!(record["token_events"] == 91 && number(&record["client_blocked_ms"]) >= 500.0, "{}", record["stalls"]);
+}
+
+#[test]
+fn a_stream_to_an_http_1_0_client_has_no_chunk_framing() {
+    let reply = Reply::chat(&[(30, "Low"), (60, " tide"), (90, ".")]);
+    let backend = Backend::always(reply.clone());
+    let gauge = Gauge::in_front_of(&backend);
+    let request = String::from_utf8(Request::chat("m").bytes(gauge.proxy)).unwrap().replace("HTTP/1.1", "HTTP/1.0");
+    let (exchange, mut wire) = (Exchange::connect(gauge.proxy), String::new());
+    exchange.socket().write_all(request.as_bytes()).unwrap();
+    exchange.socket().read_to_string(&mut wire).unwrap();
+    assert_eq!(wire.split_once("\r\n\r\n").unwrap().1.as_bytes(), reply.body());
+}

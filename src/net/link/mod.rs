@@ -1,21 +1,20 @@
 //! A client's connection, as the requests on it see it.
 
+mod client_io;
+
 use std::{
     cell::{Cell, RefCell},
-    io::{self, IoSlice},
-    pin::Pin,
+    io::{Cursor, IoSlice, Write},
     rc::{Rc, Weak},
     task::{Context, Poll, Waker, ready},
     time::{Duration, Instant},
 };
 
 use socket2::SockRef;
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::TcpStream,
-};
+use tokio::{io::ReadBuf, net::TcpStream};
 
-use super::{Socket, SocketClock, Stamp, Transport, os};
+pub use self::client_io::ClientIo;
+use super::{Socket, SocketClock, Stamp, os, socket::send_together};
 
 /// A round trip is asked of the kernel at most this often.
 const ROUND_TRIP_LIFE: Duration = Duration::from_secs(1);
@@ -29,10 +28,20 @@ pub trait AwaitsFlush {
     fn connection_closed(&self);
 }
 
+/// How much of a chunk the kernel took at once, and when.
+pub enum Sent {
+    All(Instant),
+    /// The rest goes before anything else that is written, and with the next flush.
+    Part(Instant),
+    Nothing,
+}
+
 pub struct Link {
     clock: Rc<SocketClock>,
     stream: Weak<TcpStream>,
     is_h2: Cell<bool>,
+    is_plain_http1: Cell<bool>,
+    rest_of_chunk: RefCell<Vec<u8>>,
     awaiting_flush: RefCell<Vec<Rc<dyn AwaitsFlush>>>,
     client_waits: Cell<u64>,
     requests: Cell<usize>,
@@ -55,6 +64,8 @@ impl Link {
             clock: socket.clock(),
             stream,
             is_h2: Cell::new(false),
+            is_plain_http1: Cell::new(false),
+            rest_of_chunk: RefCell::default(),
             awaiting_flush: RefCell::default(),
             client_waits: Cell::new(0),
             requests: Cell::new(0),
@@ -100,6 +111,31 @@ impl Link {
     /// `None` while a request is under way.
     pub fn idle_since(&self) -> Option<Instant> {
         (self.requests.get() == 0).then(|| self.idle_since.get())
+    }
+
+    /// Writes one chunk of a chunked body past hyper, which must have flushed all that it has.
+    pub fn send_chunk(&self, data: &[u8]) -> Sent {
+        let Some(stream) = self.stream.upgrade().filter(|_| self.is_plain_http1.get()) else { return Sent::Nothing };
+        let mut size_line = Cursor::new([0; 18]);
+        if data.is_empty() || write!(size_line, "{:X}\r\n", data.len()).is_err() {
+            return Sent::Nothing;
+        }
+        let size_line = &size_line.get_ref()[..size_line.position() as usize];
+        let (parts, now) = ([size_line, data, b"\r\n"], Instant::now());
+        match send_together(&SockRef::from(&*stream), &parts.map(IoSlice::new)) {
+            Ok(sent) if sent == parts.iter().map(|part| part.len()).sum::<usize>() => Sent::All(now),
+            Ok(sent @ 1..) => {
+                self.rest_of_chunk.replace(parts.concat().split_off(sent));
+                self.wake();
+                Sent::Part(now)
+            }
+            // hyper meets the same error, and knows what to do.
+            _ => Sent::Nothing,
+        }
+    }
+
+    pub fn has_unfinished_chunk(&self) -> bool {
+        !self.rest_of_chunk.borrow().is_empty()
     }
 
     pub fn await_flush(&self, response: Rc<dyn AwaitsFlush>) {
@@ -173,92 +209,5 @@ impl Link {
 
     fn note_client_wait(&self) {
         self.client_waits.set(self.client_waits.get() + 1);
-    }
-}
-
-/// What hyper reads and writes. It stands above TLS, so that a finished flush means that the kernel has the bytes.
-pub struct ClientIo {
-    transport: Transport,
-    link: Rc<Link>,
-}
-
-impl ClientIo {
-    pub fn new(transport: Transport, link: Rc<Link>, is_h2: bool) -> Self {
-        link.is_h2.set(is_h2);
-        link.clock.restart();
-        Self { transport, link }
-    }
-
-    pub fn into_transport(self) -> Transport {
-        self.transport
-    }
-
-    fn is_bare_refusal(&self, bytes: &[u8]) -> bool {
-        self.link.requests.get() == 0
-            && !self.link.is_h2()
-            && bytes.starts_with(b"HTTP/1.")
-            && matches!(bytes.get(8..13), Some(b" 431 " | b" 414 "))
-    }
-}
-
-impl AsyncRead for ClientIo {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let result = Pin::new(&mut self.transport).poll_read(cx, buffer);
-        self.link.is_being_read.set(result.is_pending());
-        match (self.link.is_h2(), result.is_ready()) {
-            (true, true) => self.link.note_client_wait(),
-            // Requests share the connection, so each belongs to the burst that brought its head.
-            (true, false) => self.link.clock.end_burst(),
-            (false, _) => {}
-        }
-        result
-    }
-}
-
-impl AsyncWrite for ClientIo {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        if slices.first().is_some_and(|bytes| self.is_bare_refusal(bytes)) {
-            self.link.head_was_too_large.set(true);
-            return Poll::Ready(Err(io::ErrorKind::InvalidData.into()));
-        }
-        let result = Pin::new(&mut self.transport).poll_write_vectored(cx, slices);
-        if result.is_pending() {
-            self.link.note_client_wait();
-        } else if !self.link.is_h2() {
-            // On HTTP/1.1, what is read after an answer begins the next request.
-            self.link.clock.end_burst();
-        }
-        result
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let result = Pin::new(&mut self.transport).poll_flush(cx);
-        if result.is_pending() {
-            self.link.note_client_wait();
-        }
-        ready!(result)?;
-        let mut awaiting = self.link.awaiting_flush.borrow_mut();
-        let written_at = self.link.clock.take_written_at();
-        if !awaiting.is_empty() {
-            let now = written_at.unwrap_or_else(Instant::now);
-            awaiting.drain(..).for_each(|response| response.flushed(now));
-        }
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.transport).poll_shutdown(cx)
     }
 }

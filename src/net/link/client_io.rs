@@ -1,0 +1,119 @@
+//! What hyper reads and writes.
+
+use std::{
+    io::{self, IoSlice},
+    pin::Pin,
+    rc::Rc,
+    task::{Context, Poll, ready},
+    time::Instant,
+};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::Link;
+use crate::net::Transport;
+
+/// It stands above TLS, so that a finished flush means that the kernel has the bytes.
+pub struct ClientIo {
+    transport: Transport,
+    link: Rc<Link>,
+}
+
+impl ClientIo {
+    pub fn new(transport: Transport, link: Rc<Link>, is_h2: bool) -> Self {
+        link.is_h2.set(is_h2);
+        link.is_plain_http1.set(!is_h2 && matches!(transport, Transport::Plain(_)));
+        link.clock.restart();
+        Self { transport, link }
+    }
+
+    pub fn into_transport(self) -> Transport {
+        self.transport
+    }
+
+    fn poll_finish_chunk(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut rest = self.link.rest_of_chunk.borrow_mut();
+        while !rest.is_empty() {
+            let Poll::Ready(written) = Pin::new(&mut self.transport).poll_write(cx, &rest)? else {
+                self.link.note_client_wait();
+                return Poll::Pending;
+            };
+            if written == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+            *rest = rest.split_off(written);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn is_bare_refusal(&self, bytes: &[u8]) -> bool {
+        self.link.requests.get() == 0
+            && !self.link.is_h2()
+            && bytes.starts_with(b"HTTP/1.")
+            && matches!(bytes.get(8..13), Some(b" 431 " | b" 414 "))
+    }
+}
+
+impl AsyncRead for ClientIo {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let result = Pin::new(&mut self.transport).poll_read(cx, buffer);
+        self.link.is_being_read.set(result.is_pending());
+        match (self.link.is_h2(), result.is_ready()) {
+            (true, true) => self.link.note_client_wait(),
+            // Requests share the connection, so each belongs to the burst that brought its head.
+            (true, false) => self.link.clock.end_burst(),
+            (false, _) => {}
+        }
+        result
+    }
+}
+
+impl AsyncWrite for ClientIo {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if slices.first().is_some_and(|bytes| self.is_bare_refusal(bytes)) {
+            self.link.head_was_too_large.set(true);
+            return Poll::Ready(Err(io::ErrorKind::InvalidData.into()));
+        }
+        ready!(self.poll_finish_chunk(cx))?;
+        let result = Pin::new(&mut self.transport).poll_write_vectored(cx, slices);
+        if result.is_pending() {
+            self.link.note_client_wait();
+        } else if !self.link.is_h2() {
+            // On HTTP/1.1, what is read after an answer begins the next request.
+            self.link.clock.end_burst();
+        }
+        result
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_finish_chunk(cx))?;
+        let result = Pin::new(&mut self.transport).poll_flush(cx);
+        if result.is_pending() {
+            self.link.note_client_wait();
+        }
+        ready!(result)?;
+        let mut awaiting = self.link.awaiting_flush.borrow_mut();
+        let written_at = self.link.clock.take_written_at();
+        if !awaiting.is_empty() {
+            let now = written_at.unwrap_or_else(Instant::now);
+            awaiting.drain(..).for_each(|response| response.flushed(now));
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.transport).poll_shutdown(cx)
+    }
+}
