@@ -38,8 +38,7 @@ pub fn take(unread: &mut Vec<u8>, wants_head_only: bool) -> Result<Option<Head>,
         }
         let has_no_body = wants_head_only || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
         let body = if has_no_body { Decoder::of_length(0) } else { decoder(&mut headers)? };
-        let keeps_alive =
-            is_http_1_1 && !members(&headers, header::CONNECTION).any(|option| option.eq_ignore_ascii_case(b"close"));
+        let keeps_alive = is_http_1_1 && !will_close(&headers);
         let (mut parts, ()) = Response::new(()).into_parts();
         (parts.status, parts.headers) = (status, headers);
         return Ok(Some(Head { parts, body, keeps_alive }));
@@ -77,6 +76,13 @@ fn decoder(headers: &mut HeaderMap) -> Result<Decoder, &'static str> {
         headers.insert(header::CONTENT_LENGTH, length.into());
     }
     Ok(Decoder::of_length(length))
+}
+
+fn will_close(headers: &HeaderMap) -> bool {
+    // It closes after every stream, though it says `keep-alive`, and the next request would race that.
+    let is_llama_cpp_stream = headers.get(header::SERVER).is_some_and(|server| server == "llama.cpp")
+        && headers.contains_key(header::TRANSFER_ENCODING);
+    is_llama_cpp_stream || members(headers, header::CONNECTION).any(|option| option.eq_ignore_ascii_case(b"close"))
 }
 
 fn members(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {

@@ -36,6 +36,8 @@ fn every_framing_reads_the_same_however_it_is_cut() {
         ("HTTP/1.1 100 Continue\n\nHTTP/1.1 201 -\ncontent-length: 3, 3\n\nLow".into(), 201, "Low", "kept"),
         ("HTTP/1.1 200 OK\ncontent-length: 4\n\nLow".into(), 200, "Low", "closed before"),
         ("HTTP/1.1 200 OK\nconnection: Close\ncontent-length: 3\n\nLow".into(), 200, "Low", "closed"),
+        ("HTTP/1.1 200 OK\nserver: llama.cpp\ntransfer-encoding: chunked\n\n0\n\n".into(), 200, "", "closed"),
+        ("HTTP/1.1 200 OK\nserver: llama.cpp\ncontent-length: 3\n\nLow".into(), 200, "Low", "kept"),
         ("HTTP/1.0 200 OK\n\nLow".into(), 200, "Low", "closed"),
         ("HTTP/1.1 204 -\ncontent-length: 3\n\n".into(), 204, "", "kept"),
         ("HTTP/1.1 200 OK\ncontent-length: 3\ncontent-length: 4\n\nLow".into(), 0, "", "content-length"),

@@ -25,7 +25,9 @@ def run_aiperf(url: str, folder: Path, options: argparse.Namespace) -> list[dict
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60 * options.requests)
     if done.returncode != 0:
         sys.exit(f"aiperf failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
-    lines = map(json.loads, (folder / "profile_export.jsonl").read_text().splitlines())
+    lines = [json.loads(line) for line in (folder / "profile_export.jsonl").read_text().splitlines()]
+    if errors := [line["error"] for line in lines if line.get("error")]:
+        sys.exit(f"{len(errors)} requests failed, the first with {errors[0]}")
     return [line["metrics"] for line in lines if line["metadata"]["benchmark_phase"] == "profiling"]
 
 
