@@ -107,7 +107,7 @@ pub async fn serve(worker: Rc<Worker>, stream: TcpStream, surplus_of: Option<usi
         if service.worker.is_draining() {
             Pin::new(&mut connection).graceful_shutdown();
         }
-        match connection.poll_without_shutdown(cx) {
+        match Pin::new(&mut connection).poll(cx) {
             Poll::Ready(_) => Poll::Ready(true),
             Poll::Pending => watch.poll_cut(cx).map(|()| false),
         }

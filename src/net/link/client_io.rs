@@ -113,7 +113,8 @@ impl AsyncWrite for ClientIo {
         Poll::Ready(Ok(()))
     }
 
+    /// hyper flushes its last bytes only on the way here. An HTTP/1.1 connection is then taken back, and closed in order.
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.transport).poll_shutdown(cx)
+        if self.link.is_h2() { Pin::new(&mut self.transport).poll_shutdown(cx) } else { Poll::Ready(Ok(())) }
     }
 }

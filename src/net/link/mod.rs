@@ -134,8 +134,9 @@ impl Link {
         }
     }
 
-    pub fn has_unfinished_chunk(&self) -> bool {
-        !self.rest_of_chunk.borrow().is_empty()
+    /// What the kernel has yet to take of a chunk that was sent in part.
+    pub fn unsent_of_chunk(&self) -> u64 {
+        self.rest_of_chunk.borrow().len() as u64
     }
 
     pub fn await_flush(&self, response: Rc<dyn AwaitsFlush>) {

@@ -164,7 +164,7 @@ impl Outlet {
             client_blocked: state.blocked.into(),
             client_rtt: self.0.link.round_trip(closed_at).map(Into::into),
             left_tokens_behind: !state.marks.is_empty(),
-            left_bytes_behind: state.written < state.queued || self.0.link.has_unfinished_chunk(),
+            left_bytes_behind: state.written < state.queued || self.0.link.unsent_of_chunk() > 0,
             was_cut: state.was_cut,
         }
     }
@@ -172,13 +172,14 @@ impl Outlet {
     /// Drops a client that takes nothing for as long as `patience`.
     async fn wait_for_client(&self, patience: Duration, is_enough: impl Fn() -> bool) {
         let poll = |cx: &mut Context<'_>| if is_enough() { Poll::Ready(()) } else { self.poll_closed(cx).map(drop) };
+        let progress = || (self.0.state.borrow().written, self.0.link.unsent_of_chunk());
         let mut vain_looks = 0;
         loop {
-            let written = self.0.state.borrow().written;
+            let before = progress();
             if tokio::time::timeout(patience / LOOKS, poll_fn(poll)).await.is_ok() {
                 return;
             }
-            vain_looks = if self.0.state.borrow().written == written { vain_looks + 1 } else { 0 };
+            vain_looks = if progress() == before { vain_looks + 1 } else { 0 };
             if vain_looks == LOOKS {
                 self.0.state.borrow_mut().was_cut = true;
                 self.end(BodyEnd::Broken);

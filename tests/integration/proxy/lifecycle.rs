@@ -1,5 +1,7 @@
 //! Starting, reloading and stopping.
 
+use std::io::Read;
+
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
@@ -101,4 +103,28 @@ fn requests_that_wait_to_be_accepted_at_sigterm_are_served() {
     gauge.signal(Signal::SIGTERM);
     gauge.signal(Signal::SIGCONT);
     assert_eq!(waiting.map(|exchange| exchange.finish().ended_cleanly), [true; 4]);
+}
+
+#[test]
+fn the_last_answer_on_a_connection_reaches_a_slow_client_whole() {
+    let (gate, mut body) = (Gate::default(), serde_json::from_slice::<Value>(&Reply::completion(9, 2).body()).unwrap());
+    body["padding"] = " ".repeat(1_000_000).into();
+    let reply = Reply::json(200, body).head_after(&gate);
+    let backend = Backend::always(reply.clone());
+    let mut gauge = Gauge::in_front_of(&backend);
+    let open =
+        ["close", "keep-alive"].map(|connection| gauge.open(Request::chat("m").header("connection", connection)));
+    backend.wait_for(2);
+    gauge.signal(Signal::SIGTERM);
+    sleep_ms(300);
+    gate.open();
+    for exchange in open {
+        let mut wire = Vec::new();
+        while exchange.socket().take(16 << 10).read_to_end(&mut wire).unwrap() > 0 {
+            sleep_ms(10);
+        }
+        assert!(wire.ends_with(&reply.body()), "{} bytes", wire.len());
+    }
+    assert!(gauge.wait_for_exit().success());
+    assert_eq!(exported_outcomes(&gauge), ["ok", "ok"]);
 }
