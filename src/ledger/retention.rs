@@ -46,6 +46,13 @@ impl Ledger {
         Ok(self.sql.row(earliest, &parameters, |row| row.optional_time(0))?.flatten())
     }
 
+    /// For a replica whose spool another took over at `taken_at` and has stored, unless it has been seen since.
+    pub fn retire(&mut self, replica: i64, taken_at: Timestamp) -> Result<()> {
+        let update = "UPDATE replicas SET seen_at = ?1 WHERE id = ?2 AND seen_at < ?3";
+        let parameters = [Timestamp::UNIX_EPOCH.into(), replica.into(), taken_at.into()];
+        self.write(|ledger| ledger.sql.execute(update, &parameters).map(drop))
+    }
+
     pub(super) fn put_loss(&mut self, loss: Loss) -> Result<()> {
         let row = [loss.id.into(), loss.first_at.into(), loss.last_at.into(), (loss.requests as i64).into()];
         let update = "ON CONFLICT (id) DO UPDATE SET first_at = excluded.first_at, last_at = excluded.last_at, \

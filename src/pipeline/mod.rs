@@ -101,7 +101,7 @@ impl Pipeline {
             settings: ArcSwap::from_pointee(Settings::new(config)),
             observer,
         });
-        let writer = Writer::new(shared.clone(), location, berth.replica, berth.hash_key);
+        let writer = Writer::new(shared.clone(), location, &berth, &orphans);
         let (writer_runs, writer_ended) = mpsc::channel();
         spawn("ledger", move || {
             writer.run(opened.ok().map(|(ledger, _)| ledger));

@@ -13,6 +13,7 @@ use tracing::{error, info, warn};
 use super::{
     Shared,
     backlog::{Snapshot, Work},
+    berth::Berth,
     observer::tell,
 };
 use crate::{
@@ -33,6 +34,8 @@ pub struct Writer {
     location: String,
     replica: i64,
     hash_key: [u8; 32],
+    /// Replicas whose spools we took over, and when, until their records are stored.
+    taken_over: Vec<(i64, Timestamp)>,
     stored_until: Timestamp,
     last_turn_at: Timestamp,
     /// The start and the end of the last time that we were kept out.
@@ -46,12 +49,13 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(shared: Arc<Shared>, location: String, replica: i64, hash_key: [u8; 32]) -> Self {
+    pub fn new(shared: Arc<Shared>, location: String, berth: &Berth, orphans: &[Berth]) -> Self {
         Self {
             shared,
             location,
-            replica,
-            hash_key,
+            replica: berth.replica,
+            hash_key: berth.hash_key,
+            taken_over: orphans.iter().map(|orphan| (orphan.replica, Timestamp::now())).collect(),
             stored_until: Timestamp::UNIX_EPOCH,
             last_turn_at: Timestamp::now(),
             outage: None,
@@ -108,6 +112,10 @@ impl Writer {
             }
             if std::mem::take(&mut self.is_down) {
                 info!("the ledger is available again");
+            }
+            while let Some(&(replica, taken_at)) = self.taken_over.last().filter(|_| !work.is_behind) {
+                ledger.retire(replica, taken_at)?;
+                self.taken_over.pop();
             }
             let has_more = self.tidy(&mut ledger);
             self.shared.backlog.set_awaited(events.is_awaited || has_more);

@@ -201,3 +201,20 @@ fn a_record_that_the_ledger_refuses_costs_only_itself() {
     assert_eq!(rig.counts(), Counts { ended: 4, joined: 2, settled: 2, dropped: 1 });
     assert_eq!((ledger.all_entries().len(), ledger.missing(ALL_TIME).unwrap().dropped_requests), (3, 1));
 }
+
+#[test]
+fn nothing_is_awaited_from_a_server_whose_spool_another_has_stored() {
+    let rig = Rig::new();
+    let (first, second, mut ledger) = (rig.start(), rig.start(), rig.site.open());
+    for pipeline in [&first, &second] {
+        judge(pipeline, "t").unwrap();
+    }
+    first.stop();
+    ledger.run_script("ALTER TABLE runs RENAME TO away");
+    submit(&second, 20);
+    second.stop();
+    ledger.run_script("ALTER TABLE away RENAME TO runs");
+    assert!(ledger.stored_only_until(ALL_TIME.end).unwrap().is_some());
+    rig.start().stop();
+    assert_eq!((ledger.all_entries().len(), ledger.stored_only_until(ALL_TIME.end).unwrap()), (20, None));
+}
