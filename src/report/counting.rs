@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     config::{Config, Slo},
-    ledger::summary::{Memo, Names, RequestSummary, TaskSummary, Value},
+    ledger::summary::{Column, Memo, Names, RequestSummary, TaskSummary, Value},
 };
 
 /// Chooses rows and tasks and finds their groups; what is done with them is up to the caller.
@@ -64,11 +64,9 @@ impl<'a> Sorter<'a> {
 
     #[inline]
     fn slo(&mut self, names: &Names, request: &RequestSummary) -> Option<&'a Slo> {
-        self.slos.get(names, request.route, || {
-            slo::of_route(
-                self.config,
-                if let Value::One(pattern) = names.value(request.route) { Some(pattern) } else { None },
-            )
+        let model = request.columns[Column::Model as usize];
+        self.slos.get(names, model, || {
+            slo::of_model(self.config, if let Value::One(model) = names.value(model) { Some(model) } else { None })
         })
     }
 

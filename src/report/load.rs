@@ -16,6 +16,8 @@ use crate::{
     ledger::summary::{Column, Names},
 };
 
+const ROUNDING: f64 = 1e-6;
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct LoadCurve {
     pub backend: String,
@@ -38,6 +40,7 @@ pub struct LoadLevel {
     pub itl_ms: Distribution,
     /// Unlike the times above, it takes in the wait before dispatch.
     pub slo_attainment: Option<f64>,
+    /// For its own attempts, and for the output that it is credited with.
     pub slo_held: Option<bool>,
     /// Too few attempts were judged for the SLO's percentile to allow one miss.
     pub few_samples: bool,
@@ -48,11 +51,26 @@ struct Level {
     attempts: u64,
     errors: u64,
     micros: u64,
-    tokens_meanwhile: f64,
+    meanwhile: Output,
     ttft: Histogram,
     no_first_token: Histogram,
     itl: Histogram,
     attainment: Attainment,
+}
+
+/// An amount, or one for each microsecond.
+#[derive(Clone, Copy, Default)]
+struct Output {
+    tokens: f64,
+    /// The tokens within the SLO, less the share of judged tokens that its percentile asks for.
+    surplus: f64,
+}
+
+impl Output {
+    fn add(&mut self, other: Self, factor: f64) {
+        self.tokens += other.tokens * factor;
+        self.surplus += other.surplus * factor;
+    }
 }
 
 /// The output of one instance so far.
@@ -60,14 +78,14 @@ struct Level {
 struct Meter {
     at: i64,
     in_flight: i64,
-    tokens_a_micro: f64,
-    tokens: f64,
+    rate: Output,
+    output: Output,
 }
 
 /// An attempt begins or ends.
 struct Change {
     at: i64,
-    tokens_a_micro: f64,
+    rate: Output,
     meter: u32,
     /// `None` for an attempt that the filter keeps out, which still loads the backend.
     level: Option<u32>,
@@ -99,13 +117,16 @@ impl Load {
         let band = bands.iter().take_while(|&&(lowest, _)| lowest <= attempt.concurrency.into()).count().checked_sub(1);
         let level = band.filter(|_| is_chosen).map(|band| place.0 * bands.len() + band);
         let micros = attempt.length().max(1);
+        // A backend that is kept fast by a queue in front of it has not held the SLO.
+        let judgement = row.judge(slo, row.waited);
         if let Some(level) = level {
             self.levels.resize_with(self.levels.len().max((place.0 + 1) * bands.len()), Level::default);
-            self.levels[level].add(row, slo, micros);
+            self.levels[level].add(row, judgement, micros);
         }
-        let (tokens_a_micro, level) = (attempt.output as f64 / micros as f64, level.map(|level| level as u32));
+        let (tokens, level) = (attempt.output as f64 / micros as f64, level.map(|level| level as u32));
+        let surplus = judgement.map_or(0.0, |(slo, is_met)| tokens * (f64::from(is_met) - slo.percentile / 100.0));
         for (at, step) in [(row.began_at, 1), (row.began_at.saturating_add_unsigned(micros), -1)] {
-            self.changes.push(Change { at, tokens_a_micro, meter, level, step });
+            self.changes.push(Change { at, rate: Output { tokens, surplus }, meter, level, step });
         }
     }
 
@@ -114,12 +135,12 @@ impl Load {
             && let Some(change) = self.changes.pop()
         {
             let (meter, step) = (&mut self.meters[change.meter as usize], f64::from(change.step));
-            meter.tokens += meter.tokens_a_micro * (change.at - meter.at) as f64;
+            meter.output.add(meter.rate, (change.at - meter.at) as f64);
             meter.at = change.at;
-            meter.tokens_a_micro += step * change.tokens_a_micro;
+            meter.rate.add(change.rate, step);
             meter.in_flight += i64::from(change.step);
             if let Some(level) = change.level {
-                self.levels[level as usize].tokens_meanwhile -= step * meter.tokens;
+                self.levels[level as usize].meanwhile.add(meter.output, -step);
             }
             // Rounding errors end with each busy spell.
             if meter.in_flight == 0 {
@@ -150,15 +171,14 @@ impl Load {
 }
 
 impl Level {
-    fn add(&mut self, row: &Row<'_>, slo: Option<&Slo>, micros: u64) {
+    fn add(&mut self, row: &Row<'_>, judgement: Option<(&Slo, bool)>, micros: u64) {
         self.attempts += 1;
         self.errors += u64::from(row.is_error());
         self.micros += micros;
         row.timings.first_token.inspect(|&micros| self.ttft.add(micros));
         row.time_without_token().inspect(|&micros| self.no_first_token.add(micros));
         row.gaps.inspect(|&gaps| self.itl.add_gaps(gaps, row.timings.max_gap));
-        // A backend that is kept fast by a queue in front of it has not held the SLO.
-        row.judge(slo, row.waited).inspect(|&(slo, is_met)| self.attainment.add(slo, is_met));
+        judgement.inspect(|&(slo, is_met)| self.attainment.add(slo, is_met));
     }
 
     fn finish(self, concurrency: &'static str) -> LoadLevel {
@@ -166,12 +186,15 @@ impl Level {
             concurrency,
             attempts: self.attempts,
             error_rate: ratio(self.errors, self.attempts),
-            output_tokens_per_s: (self.tokens_meanwhile * 1e6 / self.micros as f64).max(0.0),
+            output_tokens_per_s: (self.meanwhile.tokens * 1e6 / self.micros as f64).max(0.0),
             ttft_ms: self.ttft.into(),
             no_first_token_ms: self.no_first_token.into(),
             itl_ms: self.itl.into(),
             slo_attainment: self.attainment.share(),
-            slo_held: self.attainment.held(),
+            slo_held: self
+                .attainment
+                .held()
+                .map(|held| held && self.meanwhile.surplus >= -ROUNDING * self.meanwhile.tokens),
             few_samples: self.attainment.judged > 0 && self.attainment.is_thin(),
         }
     }

@@ -126,6 +126,15 @@ fn notes_on(query: &Query, total: &Group, has_overflowed: bool) -> Vec<Note> {
     if !total.cost_is_final {
         note("cost_pending", "The newest shares of an hourly price are not known yet.".into());
     }
+    if total.tasks.has_many_open() && total.tasks.settled() > 0 {
+        let all = text::counted(total.tasks.settled() + total.tasks.open, "task");
+        let message = format!(
+            "Still open: {} of {all}. Failures tend to settle last, so pass rate and cost per success may look better \
+             than they will end.",
+            text::count(total.tasks.open)
+        );
+        note("open_tasks", message);
+    }
     if has_overflowed {
         let most = text::count(MAX_GROUPS as u64);
         note("too_many_groups", format!("There are more than {most} groups; the rest are counted as {OTHER}."));

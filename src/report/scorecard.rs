@@ -83,7 +83,7 @@ pub struct Group {
     /// From the first arrival to the last ending: what rates divide by.
     pub elapsed_ms: Option<Elapsed>,
     pub input_tokens: u64,
-    pub cached_input_tokens: u64,
+    pub cached_input_tokens: Option<u64>,
     pub output_tokens: u64,
     pub requests_per_s: Option<f64>,
     pub output_tokens_per_s: Option<f64>,
@@ -168,6 +168,11 @@ impl TaskCounts {
 
     pub fn settled(&self) -> u64 {
         self.judged() + self.unknown
+    }
+
+    /// Over 2% are open. Successes tend to settle first, so the settled ones may then flatter.
+    pub fn has_many_open(&self) -> bool {
+        self.open * 50 > self.settled() + self.open
     }
 }
 

@@ -9,17 +9,15 @@ use crate::{
 
 /// `None` where there is no SLO, or the request is left out: it was not streamed, or cancelled within every limit.
 pub fn judge(config: &Config, record: &Record) -> Option<bool> {
-    let slo = of_route(config, record.route.as_deref()).filter(|_| record.streamed)?;
+    let slo = of_model(config, record.model.as_deref()).filter(|_| record.streamed)?;
     let gaps = if slo.itl.is_some() { gap_counts(&record.gaps) } else { Vec::new() };
     let timings = Timings { tpot: pace_of(record), ..Timings::of(record) };
     is_met(slo, record.outcome, record.is_served(), &timings, GapCounts::read(&gaps))
 }
 
-/// From the `model` pattern of a route.
-pub(super) fn of_route<'a>(config: &'a Config, pattern: Option<&str>) -> Option<&'a Slo> {
-    let route = pattern.and_then(|pattern| {
-        config.routes.iter().find(|route| route.model.pattern_chars().iter().copied().eq(pattern.chars()))
-    });
+/// By the routes as they are now, which may not be those that served the request.
+pub(super) fn of_model<'a>(config: &'a Config, model: Option<&str>) -> Option<&'a Slo> {
+    let route = config.routes.iter().find(|route| route.model.matches(model.unwrap_or_default()));
     route.and_then(|route| route.slo.as_ref()).or(config.slo.as_ref())
 }
 

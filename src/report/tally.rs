@@ -39,6 +39,7 @@ pub(super) enum Sum {
     Micros,
     Input,
     CachedInput,
+    CacheReports,
     Output,
     GoodOutput,
     StreamedTokens,
@@ -133,7 +134,8 @@ impl Tally {
 
         let Some(attempt) = row.attempts.last() else { return };
         self.count(Sum::Input, attempt.input.unwrap_or(0));
-        self.count(Sum::CachedInput, attempt.cached_input);
+        self.count(Sum::CachedInput, attempt.cached_input.unwrap_or(0));
+        self.count(Sum::CacheReports, attempt.cached_input.is_some().into());
         self.count(Sum::Output, attempt.output);
         if let Some([queue, prefill, decode]) = attempt.engine {
             self.note(Time::EngineQueue, queue);
@@ -215,7 +217,7 @@ impl Tally {
             slo_held: self.attainment.held(),
             elapsed_ms: elapsed,
             input_tokens: sum(Sum::Input),
-            cached_input_tokens: sum(Sum::CachedInput),
+            cached_input_tokens: (sum(Sum::CacheReports) > 0).then(|| sum(Sum::CachedInput)),
             output_tokens: sum(Sum::Output),
             requests_per_s: per_second(requests).filter(|_| requests > 0),
             output_tokens_per_s: per_second(sum(Sum::Output)).filter(|_| requests > 0),

@@ -18,7 +18,7 @@ impl Layout for RequestSummary {
         let Timings { first_token, first_answer, last_token, total, tpot, max_gap } = self.timings;
         out.run([self.arrived_at as u64, self.task_tag]);
         out.run(self.columns.map(Name::number));
-        out.run([self.labels, self.route, self.sampling].map(Name::number));
+        out.run([self.labels, self.sampling].map(Name::number));
         out.run([self.streamed.into(), self.answered.into(), self.outcome.code().into(), self.attempts.len() as u64]);
         out.run([first_token, first_answer, last_token, tpot, max_gap, self.caller_wait].map(from_optional));
         out.run([total, self.tag.into()]);
@@ -31,7 +31,7 @@ impl Layout for RequestSummary {
         let [arrived_at, task_tag] = from.run()?;
         (self.arrived_at, self.task_tag) = (arrived_at as i64, task_tag);
         self.columns = from.run()?.map(Name::numbered);
-        [self.labels, self.route, self.sampling] = from.run()?.map(Name::numbered);
+        [self.labels, self.sampling] = from.run()?.map(Name::numbered);
         let [streamed, answered, outcome, attempts] = from.run()?;
         (self.streamed, self.answered, self.outcome) = (streamed != 0, answered != 0, Word::from_code(outcome as u8)?);
         let [first_token, first_answer, last_token, tpot, max_gap, caller_wait] = from.run()?;
@@ -66,7 +66,7 @@ impl Layout for AttemptSummary {
             cost_high,
         ]);
         out.run([self.started, from_optional(self.first_token), self.ended]);
-        out.run([self.concurrency.into(), from_optional(self.input), self.cached_input, self.output]);
+        out.run([self.concurrency.into(), from_optional(self.input), from_optional(self.cached_input), self.output]);
         out.0.extend_from_slice(&cost_low.to_le_bytes());
         if let Some(engine) = self.engine {
             out.run(engine.map(from_optional));
@@ -83,7 +83,7 @@ impl Layout for AttemptSummary {
         (self.started, self.first_token, self.ended) = (started, to_optional(first_token), ended);
         let [concurrency, input, cached_input, output] = from.run()?;
         (self.concurrency, self.input, self.cached_input, self.output) =
-            (concurrency as u32, to_optional(input), cached_input, output);
+            (concurrency as u32, to_optional(input), to_optional(cached_input), output);
         self.cost = to_cost([is_priced, cost_high, u64::from_le_bytes(from.0.split_off(..8)?.try_into().ok()?)]);
         self.engine = if has_engine == 0 { None } else { Some(from.run()?.map(to_optional)) };
         Some(())

@@ -17,7 +17,6 @@ pub struct RequestSummary {
     pub task_tag: u64,
     pub columns: [Name; Column::OF_REQUESTS.len()],
     pub labels: Name,
-    pub route: Name,
     /// The settings other than `max_tokens`, as a line of text.
     pub sampling: Name,
     pub max_tokens: Option<u64>,
@@ -42,7 +41,7 @@ pub struct AttemptSummary {
     pub ended: u64,
     pub outcome: Outcome,
     pub input: Option<u64>,
-    pub cached_input: u64,
+    pub cached_input: Option<u64>,
     pub output: u64,
     pub cost: Option<Usd>,
     pub(super) facts: u8,
@@ -73,7 +72,6 @@ impl RequestSummary {
             task_tag: task_tag(record.tenant.as_deref(), &record.task_id),
             columns: Column::OF_REQUESTS.map(|column| names.add(column.value(record, None).into())),
             labels: names.add_labels(&labels_of(record)),
-            route: names.add(record.route.as_deref().into()),
             sampling: describe(&record.sampling).map_or(Name::MISSING, |text| names.add(Value::One(&text))),
             max_tokens: record.sampling.max_tokens,
             streamed: record.streamed,
@@ -123,7 +121,7 @@ impl Summary for RequestSummary {
     fn names_mut(&mut self) -> impl Iterator<Item = &mut Name> {
         let of_attempts =
             self.attempts.iter_mut().flat_map(|attempt| attempt.columns.iter_mut().chain([&mut attempt.instance]));
-        self.columns.iter_mut().chain([&mut self.labels, &mut self.route, &mut self.sampling]).chain(of_attempts)
+        self.columns.iter_mut().chain([&mut self.labels, &mut self.sampling]).chain(of_attempts)
     }
 }
 
@@ -147,7 +145,7 @@ impl AttemptSummary {
             ended: attempt.ended.micros(),
             outcome: attempt.outcome,
             input: attempt.usage.input,
-            cached_input: attempt.usage.cached_input.unwrap_or(0),
+            cached_input: attempt.usage.cached_input,
             output: attempt.usage.output.unwrap_or(0),
             cost: attempt.cost.usd,
             facts: facts | waste.map_or(0, |cause| cause as u8 + 1) << WASTE_SHIFT,

@@ -69,7 +69,7 @@ pub enum Finding {
     TooFewSamples,
     /// Some cost is unpriced or still to come, so a lower bound would be taken for the cost.
     CostIncomplete,
-    /// Requests or tasks that would bear on it are on neither side.
+    /// Requests or tasks that would bear on it are on neither side, or still open.
     NotComparable,
 }
 
@@ -200,14 +200,14 @@ impl Kind {
         }
     }
 
-    /// Whether what is on neither side could turn the finding.
-    fn is_skewed(self, has_mixed_tasks: bool, unattributed: Unattributed) -> bool {
+    /// Whether what is on neither side, or still open, could turn the finding.
+    fn is_skewed(self, lacks_tasks: bool, unattributed: Unattributed) -> bool {
         match self {
             Self::Latency(..) | Self::ServedTotal(_) | Self::Throughput => false,
             Self::Failing(_) | Self::Passing(_) => unattributed.requests > 0,
-            Self::PassRate => has_mixed_tasks || unattributed.requests > 0,
-            Self::TaskDuration(_) => has_mixed_tasks,
-            Self::Cost => has_mixed_tasks || unattributed.cost > Usd::ZERO,
+            Self::PassRate => lacks_tasks || unattributed.requests > 0,
+            Self::TaskDuration(_) => lacks_tasks,
+            Self::Cost => lacks_tasks || unattributed.cost > Usd::ZERO,
         }
     }
 
@@ -236,7 +236,7 @@ impl Kind {
 
 /// Those that either side has a value for. The same records always give the same intervals.
 pub(super) fn of(sides: [(&Sample, &Group); 2], unattributed: Unattributed) -> Vec<Measure> {
-    let has_mixed_tasks = sides.iter().any(|(sample, _)| sample.mixed.count() > 0);
+    let lacks_tasks = sides.iter().any(|(sample, group)| sample.mixed.count() > 0 || group.tasks.has_many_open());
     let wholes = sides.map(|(sample, _)| sample.whole());
     let measures = MEASURES.iter().filter_map(|&(name, label, kind)| {
         let mut random = fastrand::Rng::with_seed(0);
@@ -257,7 +257,7 @@ pub(super) fn of(sides: [(&Sample, &Group); 2], unattributed: Unattributed) -> V
         if measure.unit == Unit::Usd {
             measure.take_exact_costs(sides.map(|(_, group)| group));
         }
-        if kind.is_skewed(has_mixed_tasks, unattributed) {
+        if kind.is_skewed(lacks_tasks, unattributed) {
             (measure.finding, measure.difference) = (Finding::NotComparable, Estimate::default());
         }
         Some(measure)

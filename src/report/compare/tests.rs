@@ -137,7 +137,7 @@ fn warm_up_requests_are_left_out_and_counted() {
 #[test]
 fn each_kind_of_different_work_is_warned_of() {
     type Change = fn(&mut Record);
-    let cases: [(&str, Change); 9] = [
+    let cases: [(&str, Change); 8] = [
         ("prompt_size", |record| record.attempts[0].usage.input = Some(12)),
         ("output_limit", |record| record.sampling.max_tokens = Some(64)),
         ("output_size", |record| (record.attempts[0].usage.output, record.token_events) = (Some(9), 9)),
@@ -145,7 +145,6 @@ fn each_kind_of_different_work_is_warned_of() {
         ("served_model", |record| record.attempts[0].served_model = Some("m-int4".into())),
         ("streaming", |record| record.streamed = false),
         ("concurrency", |record| record.attempts[0].concurrency = 8),
-        ("cached_share", |record| record.attempts[0].usage.cached_input = Some(5)),
         ("tokens_per_event", |record| record.token_events = 1),
     ];
     for (kind, change) in cases {
@@ -234,4 +233,24 @@ fn a_ratio_needs_ten_on_each_side() {
             assert_eq!(comparison.measure(name).finding, finding, "{name}");
         }
     }
+}
+
+#[test]
+fn tasks_are_not_compared_while_the_failures_may_still_be_open() {
+    let task = |index: u64| if index == 0 { "failing".to_owned() } else { format!("task-{index}") };
+    let with_one_open = |count| {
+        let books = runs(count, |index| served(index).costing("3"), |index| served(index).in_task(&task(index)));
+        compared(&Books { open: vec!["failing"], ..books })
+    };
+    let (few, many) = (with_one_open(20), with_one_open(60));
+    assert_eq!(few.not_comparable(), ["pass_rate", "task_duration_ms.p50", "cost_per_successful_task_usd"]);
+    assert_eq!((kinds(&few.notes), kinds(&many.notes), many.not_comparable()), (vec!["open_tasks"], vec![], vec![]));
+}
+
+#[test]
+fn a_cached_count_that_was_not_reported_is_not_none_cached() {
+    let cached = |count| move |index| served(index).with_attempt(|attempt| attempt.usage.cached_input = count);
+    let unknown = compared(&runs(1, cached(None), cached(Some(5))));
+    assert_eq!((unknown.a.group.cached_input_tokens, kinds(&unknown.warnings)), (None, vec![]));
+    assert_eq!(kinds(&compared(&runs(1, cached(Some(0)), cached(Some(5)))).warnings), ["cached_share"]);
 }

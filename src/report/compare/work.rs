@@ -130,7 +130,7 @@ pub(super) fn differences(by: &Dimension, sides: [(&Sample, &Group); 2]) -> Vec<
     let median_prompts = works.map(|work| work.prompt_sizes.percentile(50.0).map(|tokens| tokens.micros() as f64));
     let prompts = numbers(works.map(|work| work.prompt_size.value()), SIZE_RATIO, " tokens on average")
         .or_else(|| numbers(median_prompts, SIZE_RATIO, " tokens at the median"));
-    let [a, b] = groups.map(|group| ratio(group.cached_input_tokens, group.input_tokens));
+    let [a, b] = groups.map(|group| ratio(group.cached_input_tokens?, group.input_tokens));
     let cached = a.zip(b).filter(|(a, b)| (a - b).abs() > CACHED_SHARE_DISTANCE);
     let cached = cached.map(|(a, b)| format!("{} against {} of input tokens", text::percent(a), text::percent(b)));
 

@@ -58,3 +58,12 @@ fn the_wait_in_the_queue_counts_against_the_slo_but_another_backends_failure_doe
         }
     }
 }
+
+#[test]
+fn the_first_of_a_burst_does_not_claim_the_throughput_of_those_that_missed() {
+    let first = waves(0, 20, 1, 100);
+    let books = Books::of(first.chain(waves(0, 20, 7, 900))).configured("[slo]\nttft = '500ms'");
+    let curve = books.counted("").load.remove(0);
+    assert_eq!((curve.levels[0].slo_attainment, curve.levels[0].slo_held), (Some(1.0), Some(false)));
+    assert_eq!(curve.best_within_slo, None);
+}

@@ -54,7 +54,10 @@ fn the_itl_limit_holds_for_a_requests_gaps_at_the_percentile() {
 fn a_route_may_have_its_own_slo() {
     let config = "[slo]\nttft = '1s'\n[backends.a]\nurl = 'http://127.0.0.1:1'\n[[routes]]\nmodel = 'chat*'\nbackends = ['a']\nslo = { ttft = '50ms' }";
     assert_eq!(judged(config, served(0)), Some(true));
-    assert_eq!(judged(config, served(0).changed(|record| record.route = Some("chat*".into()))), Some(false));
+    for served_by in [Some("chat*"), Some("an older pattern"), None] {
+        let record = served(0).of_model("chat-1").changed(|record| record.route = served_by.map(Into::into));
+        assert_eq!(judged(config, record), Some(false));
+    }
 }
 
 #[test]

@@ -46,10 +46,11 @@ pub fn render(card: &Scorecard) -> Markup {
     }
 }
 
-/// Timings in answers are of exactly the attempts that the proxy timed.
+/// Timings in answers are parts of TTFT, unless many come from answers that were not streamed and so have none.
 fn from_answers(group: &Group) -> Option<Wait> {
     let wait = [&group.engine_queue_ms, &group.engine_prefill_ms, &group.outside_engine_ms].map(mean);
-    wait[1].is_some().then_some(wait)
+    let is_of_streams = group.outside_engine_ms.count * 50 >= group.engine_prefill_ms.count * 49;
+    (wait[1].is_some() && is_of_streams).then_some(wait)
 }
 
 /// An engine's page covers all its traffic, so the rest is unknown where that is plainly not what the proxy timed.

@@ -32,7 +32,8 @@ fn curve_card(curve: &LoadCurve) -> Markup {
         (table)
         (figure::few_samples_note(&table))
         @if curve.levels.iter().any(|level| level.slo_held.is_some()) {
-            (aside("TTFT counts from dispatch, but the SLO is judged with the wait before it."))
+            (aside("TTFT counts from dispatch, but the SLO is judged with the wait before it. It must also hold \
+                for what ran at the same time. In flight is counted by each replica, and tokens by all."))
         }
     };
     widget::card(title, &conclusion(curve), body)
