@@ -31,7 +31,7 @@ pub fn run(shared: &Shared, fleet: &dyn Fleet, started_at: Timestamp) {
             let Mail { mut records, timings, verdicts, samples, loss, dropped_notes, .. } = mail;
 
             let settings = shared.settings.load();
-            records.iter_mut().for_each(|record| settings.pricer.price(record));
+            records.iter_mut().for_each(|record| settings.prices.price(record));
             if !records.is_empty() {
                 shared.observer.ended(&records);
             }

@@ -35,7 +35,7 @@ use crate::{
     engines::Sample,
     ledger::{Ledger, sql::SqlError},
     net,
-    price::Pricer,
+    price::PriceHistory,
     record::{Fleet, Intake},
     task::Rules,
 };
@@ -60,15 +60,15 @@ struct Shared {
 
 /// What a reload can change.
 struct Settings {
-    pricer: Pricer,
+    prices: PriceHistory,
     rules: Rules,
     retention: Retention,
 }
 
 impl Settings {
-    fn new(config: &Config) -> Self {
+    fn new(config: &Config, prices: PriceHistory) -> Self {
         let rules = Rules { idle_timeout: config.tasks.idle_timeout, infer: config.tasks.infer };
-        Self { pricer: Pricer::new(config), rules, retention: config.retention.clone() }
+        Self { prices, rules, retention: config.retention.clone() }
     }
 }
 
@@ -98,7 +98,7 @@ impl Pipeline {
         let shared = Arc::new(Shared {
             inbox: Arc::new(Inbox::new(berth.hash_key)),
             backlog: Backlog::new(spool.with_context(in_spool)?, observer.clone()),
-            settings: ArcSwap::from_pointee(Settings::new(config)),
+            settings: ArcSwap::from_pointee(Settings::new(config, PriceHistory::new(config))),
             observer,
         });
         let writer = Writer::new(shared.clone(), location, &berth, &orphans);
@@ -124,7 +124,8 @@ impl Pipeline {
 
     /// The ledger and the spool's directory stay as they are.
     pub fn reload(&self, config: &Config) {
-        self.shared.settings.store(Arc::new(Settings::new(config)));
+        let prices = self.shared.settings.load().prices.followed_by(config, Timestamp::now());
+        self.shared.settings.store(Arc::new(Settings::new(config, prices)));
         self.shared.backlog.set_spool_size(config.spool.max_size);
     }
 

@@ -3,6 +3,7 @@
 
 mod catalog;
 mod configured;
+mod history;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -12,6 +13,7 @@ use std::collections::{HashMap, HashSet};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
+pub use self::history::PriceHistory;
 use self::{catalog::Catalog, tokens::Tokens};
 use crate::{
     config::{Config, Prices, provider_of_host},

@@ -128,3 +128,25 @@ fn the_last_answer_on_a_connection_reaches_a_slow_client_whole() {
     assert!(gauge.wait_for_exit().success());
     assert_eq!(exported_outcomes(&gauge), ["ok", "ok"]);
 }
+
+#[test]
+fn a_stream_keeps_its_price_when_a_reload_removes_its_backend() {
+    let gate = Gate::default();
+    let backend = Backend::always(Reply::stream().token("Low").after(&gate).finish("stop", 9, 1));
+    let config = |name, terms, price| {
+        format!("[backends.{name}]\nurl = '{}'\n{terms}\n[prices.'*']\ninput = 0\noutput = {price}", backend.url)
+    };
+    let gauge = Gauge::with_config(&config("hourly", "hourly_usd = 3600", 1));
+    let open = [("by-token", 2), ("last", 3)].into_iter().zip(1..).map(|((name, price), turn)| {
+        let mut exchange = gauge.open(Request::chat("m"));
+        exchange.read_until("Low");
+        gauge.reload(&config(name, "", price));
+        wait_until("the reload", || gauge.log().matches("reloaded").count() == turn);
+        exchange
+    });
+    let open: Vec<_> = open.collect();
+    gate.open();
+    let records: Vec<_> = open.into_iter().map(|exchange| gauge.record(&exchange.finish())).collect();
+    assert_eq!((&records[0]["cost_source"], &records[1]["cost_usd"]), (&"hourly".into(), &"0.000002".into()));
+    assert_eq!(gauge.record(&gauge.ask(Request::chat("m")))["cost_usd"], "0.000003");
+}
