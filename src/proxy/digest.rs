@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use super::{headers::KEY_HEADERS, identity::TASK_ID};
 use crate::{
     net,
-    record::{Api, Digest},
+    record::{Api, Digest, Record, TaskSource},
     wire::prompt,
 };
 
@@ -45,12 +45,15 @@ pub struct Content {
 }
 
 impl Content {
-    pub fn new(api: Api, key: [u8; 32], tenant: Option<&str>, head: &http::request::Parts, body: Bytes) -> Self {
+    pub fn new(api: Api, key: [u8; 32], record: &Record, head: &http::request::Parts, body: Bytes) -> Self {
         let mut context = Vec::with_capacity(256);
         let path = head.uri.path_and_query().map_or("", |path| path.as_str());
         let header = |name: &http::HeaderName| head.headers.get(name).map_or(&[][..], |value| value.as_bytes());
         let headers = KEY_HEADERS.iter().map(header).chain([header(&TASK_ID)]);
-        for field in [tenant.unwrap_or("").as_bytes(), path.as_bytes()].into_iter().chain(headers) {
+        // Tasks that send the same body must not be taken for each other's tries, wherever their ids come from.
+        let task = if record.task_source == TaskSource::Own { "" } else { &record.task_id };
+        for field in [record.tenant.as_deref().unwrap_or(""), task, path].map(str::as_bytes).into_iter().chain(headers)
+        {
             context.extend_from_slice(field);
             context.push(b'\n');
         }

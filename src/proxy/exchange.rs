@@ -121,7 +121,7 @@ impl Exchange {
     fn measured_call(&mut self, api: Api, mut head: request::Parts, body: Bytes) -> Call {
         let key = self.worker.shared.hash_key;
         let Some(recording) = &mut self.recording else { return Call::new(outgoing(head), body, None) };
-        let content = Content::new(api, key, recording.record.tenant.as_deref(), &head, body.clone());
+        let content = Content::new(api, key, &recording.record, &head, body.clone());
         recording.digest = Digesting::Waiting(Box::new(content));
         head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         let call = Call::new(outgoing(head), body, None);

@@ -27,6 +27,19 @@ fn a_clients_retries_are_one_task_under_each_of_their_ids() {
 }
 
 #[test]
+fn tasks_that_send_the_same_body_each_get_their_own_retry() {
+    let backend = Backend::sequence([Reply::error(503), Reply::error(503), Reply::chat(&[(0, "Low")])]);
+    let gauge = priced(&backend, "").start();
+    let answers = [("a", 0), ("b", 0), ("b", 1), ("a", 1)].map(|(session, count)| {
+        gauge.ask(Request::chat("m").header("x-session-id", session).header("x-stainless-retry-count", count))
+    });
+    for (first, retry) in [(1, 2), (0, 3)] {
+        let record = gauge.record_when(&answers[retry], |record| record["client_retry"] == 1);
+        assert_eq!(record["call_id"], answers[first].request_id());
+    }
+}
+
+#[test]
 fn a_cheap_model_that_retries_and_fails_is_dearer_for_each_success() {
     let backend = Backend::start(|received| match received.json()["model"].as_str() {
         Some("m") if received.header("x-stainless-retry-count") != Some("2") => Reply::completion(1, 0),
