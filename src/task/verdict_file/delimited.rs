@@ -56,9 +56,12 @@ fn find_header(text: &str) -> Option<Result<Layout, Problem>> {
 }
 
 fn without_header(text: &str) -> Result<Layout, Problem> {
-    let (index, first) = text.lines().enumerate().find(|(_, line)| !line.trim().is_empty()).unwrap_or_default();
+    let is_filled = |line: &str| line.bytes().any(|byte| !byte.is_ascii_whitespace() && !DELIMITERS.contains(&byte));
+    let (index, first) = text.lines().enumerate().find(|(_, line)| is_filled(line)).unwrap_or_default();
     // A third column is not taken on trust: it may be the real verdict, or a tenant.
-    let is_row = |cells: &StringRecord| cells.len() == 2 && parse_verdict(&cells[1]).is_ok();
+    let is_row = |cells: &StringRecord| {
+        cells.iter().skip(2).all(str::is_empty) && cells.get(1).is_some_and(|cell| parse_verdict(cell).is_ok())
+    };
     let (delimiter, _) = splits(first).find(|(_, cells)| is_row(cells)).ok_or_else(|| Problem {
         line: index + 1,
         message: "there is no header with the columns `task_id` and `verdict`".into(),

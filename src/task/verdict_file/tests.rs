@@ -104,6 +104,12 @@ fn what_could_be_misread_is_refused() {
     }
 }
 
+#[test]
+fn empty_rows_and_cells_do_not_hide_two_columns_without_a_header() {
+    let rows = parse(b",,\n007,pass,\n-5,fail,").unwrap();
+    assert_eq!(rows.iter().map(|row| (row.line, &*row.task_id)).collect::<Vec<_>>(), [(2, "007"), (3, "-5")]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
 
