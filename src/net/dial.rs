@@ -77,7 +77,7 @@ impl Dialer {
         let socket = Socket::new(stream);
         let clock = socket.clock();
         let Some((connector, name)) = &self.tls else { return Ok(Http1::new(Transport::Plain(socket), clock)) };
-        let stream = connector.connect(name.clone(), socket).await?;
+        let stream = connector.connect(name.clone(), socket).await.map_err(tls::explain)?;
         Ok(Http1::new(Transport::Tls(Box::new(stream.into())), clock))
     }
 }

@@ -1,6 +1,7 @@
 //! TLS settings for the listener and for backends.
 
 use std::{
+    io,
     path::Path,
     sync::{Arc, OnceLock},
 };
@@ -49,6 +50,14 @@ pub fn client_config(ca_file: Option<&Path>) -> anyhow::Result<ClientConfig> {
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth())
+}
+
+/// `openssl req -x509` makes such a certificate by default, and other clients accept it.
+pub fn explain(error: io::Error) -> io::Error {
+    match error.to_string().contains("CaUsedAsEndEntity") {
+        true => io::Error::other("its certificate is an authority's; issue one with basicConstraints=CA:FALSE"),
+        false => error,
+    }
 }
 
 fn system_roots() -> Arc<RootCertStore> {

@@ -52,6 +52,7 @@ pub enum Cause {
     Broke,
     Status {
         retry_after: Option<Duration>,
+        is_rate_limit: bool,
     },
     /// The first token was late, or the response failed before it.
     NoToken,

@@ -162,6 +162,10 @@ impl Lease {
         self.backends.state.lock().balancer.worked(self.grant.id);
     }
 
+    pub fn rate_limited(&self) {
+        self.backends.state.lock().balancer.rate_limited(self.grant.id);
+    }
+
     pub fn failed(&self, eject_after: u32, plans: &[Arc<Plan>]) {
         let is_ejected = self.backends.state.lock().balancer.failed(self.grant.id, eject_after, plans);
         if is_ejected {

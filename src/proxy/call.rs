@@ -5,6 +5,7 @@ use http::HeaderValue;
 use smallvec::smallvec;
 
 use super::{
+    form,
     identity::{TRACEPARENT, TRACESTATE},
     upstream::{Outgoing, Upstream},
 };
@@ -22,12 +23,16 @@ struct Kept {
     body: Bytes,
     /// `None` for a body that is not a JSON object, which goes on as it is.
     scanned: Option<request::Request>,
-    model_in_path: Option<String>,
+    /// From the path or a form.
+    other_model: Option<String>,
+    is_work: bool,
 }
 
 impl Call {
     pub fn new(outgoing: Outgoing, body: Bytes, model_in_path: Option<String>) -> Self {
-        Self(Some(Box::new(Kept { outgoing, scanned: request::scan(&body), body, model_in_path })))
+        let (scanned, model_in_form) = (request::scan(&body), form::model(&body));
+        let is_work = model_in_form.is_some() || scanned.as_ref().is_some_and(|scanned| scanned.model.is_some());
+        Self(Some(Box::new(Kept { outgoing, scanned, body, other_model: model_in_path.or(model_in_form), is_work })))
     }
 
     /// Frees the request's memory. It cannot be sent after this.
@@ -47,12 +52,12 @@ impl Call {
     }
 
     pub fn model(&self) -> Option<&str> {
-        self.scanned().and_then(|scanned| scanned.model.as_deref()).or(self.0.as_ref()?.model_in_path.as_deref())
+        self.scanned().and_then(|scanned| scanned.model.as_deref()).or(self.0.as_ref()?.other_model.as_deref())
     }
 
     /// Its body names a model, so it is work for an engine even if it is not measured.
     pub fn is_work(&self) -> bool {
-        self.scanned().is_some_and(|scanned| scanned.model.is_some())
+        self.0.as_ref().is_some_and(|kept| kept.is_work)
     }
 
     /// The model that a tier's backends are asked for.

@@ -6,16 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use http::{HeaderValue, StatusCode};
+use http::StatusCode;
 use smallvec::SmallVec;
-use tower::retry::budget::Budget;
 
 use super::{
     attempt::{Cause, Failure, Reply, Terms},
     backends::Lease,
     call::Call,
     exchange::Exchange,
-    headers::SHOULD_RETRY,
     outlet::ClientGone,
     refusal::{Abort, Refusal},
 };
@@ -35,6 +33,8 @@ struct Course {
     /// No instance that has failed is asked again before this.
     asked_to_wait_until: Option<Instant>,
     is_transparent: bool,
+    /// The attempt under way was not taken from the budget.
+    is_free: bool,
 }
 
 /// A lease, and the index of the tier that it is from.
@@ -97,11 +97,15 @@ impl Exchange {
             }
         }
         let skips_queue = self.recording.is_none() && !call.is_work();
-        let wish = |tier: &Arc<Tier>| Wish { tier: tier.clone(), tried: SmallVec::new(), affinity, skips_queue };
+        let wish = |(index, tier): (usize, &Arc<Tier>)| {
+            let has_fallback = index + 1 < plan.tiers.len();
+            Wish { tier: tier.clone(), tried: SmallVec::new(), affinity, skips_queue, has_fallback }
+        };
         Ok(Course {
-            wishes: plan.tiers.iter().map(wish).collect(),
+            wishes: plan.tiers.iter().enumerate().map(wish).collect(),
             attempts: 0,
             repeats: 0,
+            is_free: false,
             asked_to_wait_until: None,
             // A call that is passed through may create something, so it is not safe to repeat.
             is_transparent: plan.is_transparent || self.recording.is_none(),
@@ -161,25 +165,30 @@ impl Exchange {
 
     /// Where to try next, after any pause that is due; `None` if the failure stands.
     async fn place_retry(&self, course: &mut Course, failure: &Failure) -> Result<Option<Placed>, ClientGone> {
-        if let Cause::Status { retry_after: Some(pause) } = failure.cause {
+        if let Cause::Status { retry_after: Some(pause), .. } = failure.cause {
             course.asked_to_wait_until = course.asked_to_wait_until.max(Instant::now().checked_add(pause));
+        }
+        let budget = &self.settings.retry_budget;
+        if std::mem::take(&mut course.is_free) {
+            budget.owe(Instant::now());
         }
         let may_retry = course.attempts < course.plan.max_attempts && failure.cause != Cause::Final;
         let Some((standing, mut tiers)) = self.fittest_tiers(course).filter(|_| may_retry) else { return Ok(None) };
         if course.is_transparent && (failure.cause != Cause::NotSent || standing != Standing::Untried) {
             return Ok(None);
         }
-        let budget = &self.settings.retry_budget;
         if standing == Standing::Untried {
-            // The budget guards backends that struggle. Moving from a dead instance to one that works adds no load.
-            let is_dead = matches!(failure.cause, Cause::NotSent | Cause::Broke);
+            // The budget guards backends that struggle. Leaving one that does no work for a sound one adds no load.
+            let does_no_work =
+                matches!(failure.cause, Cause::NotSent | Cause::Broke | Cause::Status { is_rate_limit: true, .. });
             let placed = self.lease_among(course, tiers).await?;
-            return Ok(placed.filter(|(lease, _)| (is_dead && lease.grant.is_proven) || budget.withdraw()));
+            course.is_free = does_no_work && placed.as_ref().is_some_and(|(lease, _)| lease.grant.is_sound);
+            return Ok(placed.filter(|_| course.is_free || budget.withdraw(Instant::now())));
         }
         course.repeats += 1;
         let asked = course.asked_to_wait_until.map(|until| until.saturating_duration_since(Instant::now()));
         let pause = route::backoff(&self.settings.config.retry, course.repeats, asked, fastrand::f64());
-        let Some(pause): Option<Duration> = pause.filter(|_| budget.withdraw()) else { return Ok(None) };
+        let Some(pause): Option<Duration> = pause.filter(|_| budget.withdraw(Instant::now())) else { return Ok(None) };
         self.outlet.unless_gone(tokio::time::sleep(pause)).await?;
         tiers = self.fittest_tiers(course).map_or(tiers, |(_, tiers)| tiers);
         self.lease_among(course, tiers).await
@@ -189,10 +198,7 @@ impl Exchange {
     fn give_up(&mut self, failure: Failure, has_retried: bool) -> Result<(), Abort> {
         match failure.reply {
             Reply::Own(refusal) => Err(Refusal { is_final: has_retried, ..refusal }.into()),
-            Reply::Held(mut held, end) => {
-                if has_retried {
-                    held.head.headers_mut().insert(SHOULD_RETRY, HeaderValue::from_static("false"));
-                }
+            Reply::Held(held, end) => {
                 self.send_held(*held);
                 self.outlet.end(end);
                 Ok(())

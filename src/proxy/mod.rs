@@ -11,6 +11,7 @@ mod deadline;
 mod digest;
 mod exchange;
 mod feedback;
+mod form;
 mod forward;
 mod headers;
 mod identity;

@@ -38,7 +38,7 @@ const LINGER: Duration = Duration::from_millis(500);
 
 /// A response that the client has seen nothing of.
 pub struct Held {
-    pub head: Response<()>,
+    head: Response<()>,
     body: Vec<u8>,
     /// What it will count as if it is the failure that it may be.
     cause: Cause,
@@ -99,15 +99,16 @@ impl<'a> Relay<'a> {
         prepare_head(&mut head, reader.as_deref());
         terms.lease.upstream.relocate(&mut head.headers);
         let is_retryable = route::is_retryable_status(status);
-        if is_retryable && terms.follows_failure {
+        let retry_after = is_retryable.then(|| route::retry_after(&head.headers, Timestamp::now())).flatten();
+        // A pause that is too long for the proxy is left to the client.
+        if is_retryable && terms.follows_failure && retry_after <= Some(exchange.settings.config.retry.max_backoff) {
             head.headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
         }
         let error_deadline = || Some(Instant::now() + ERROR_BODY_TIME);
         let (hold_as, deadline) = match status {
             400 | 422 if terms.ask_for_usage => (Some(Cause::RefusedUsage), error_deadline()),
             _ if is_retryable && terms.may_retry => {
-                let retry_after = route::retry_after(&head.headers, Timestamp::now());
-                (Some(Cause::Status { retry_after }), error_deadline())
+                (Some(Cause::Status { retry_after, is_rate_limit: status == 429 }), error_deadline())
             }
             200..300 => (first_token_deadline.map(|_| Cause::NoToken), first_token_deadline.filter(|_| is_stream)),
             _ => (None, None),
@@ -299,6 +300,8 @@ impl<'a> Relay<'a> {
         // An engine may well answer 501 to a route that it does not have, and list its models while it cannot generate.
         if has_failed && is_measured {
             self.exchange.blame(self.terms.lease);
+        } else if self.status == 429 {
+            self.terms.lease.rate_limited();
         } else if end == End::Clean && self.status < 300 && self.first_token.is_none() && (is_measured || self.is_work)
         {
             self.terms.lease.worked();

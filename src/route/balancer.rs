@@ -46,6 +46,7 @@ pub struct Wish {
     pub affinity: Option<u64>,
     /// For calls that are no work for a model, and so do not wait for `max_in_flight`.
     pub skips_queue: bool,
+    pub has_fallback: bool,
 }
 
 /// Room for one attempt on an instance, to be given back with `release`.
@@ -56,8 +57,8 @@ pub struct Grant {
     pub address: Option<SocketAddr>,
     /// With this attempt.
     pub in_flight: usize,
-    /// Its latest attempt worked.
-    pub is_proven: bool,
+    /// Its latest attempt, if it has had one, neither failed nor met a rate limit.
+    pub is_sound: bool,
 }
 
 #[derive(Debug)]
@@ -74,7 +75,7 @@ struct Instance {
     address: Option<SocketAddr>,
     in_flight: usize,
     failures_in_a_row: u32,
-    has_worked: bool,
+    is_rate_limited: bool,
     is_ejected: bool,
     /// Its turn among equally loaded instances, as in smooth weighted round robin.
     credit: i64,
@@ -132,7 +133,7 @@ impl<W> Balancer<W> {
             address,
             in_flight: 0,
             failures_in_a_row: 0,
-            has_worked: false,
+            is_rate_limited: false,
             is_ejected: false,
             credit: 0,
         });
@@ -212,9 +213,13 @@ impl<W> Balancer<W> {
 
     pub fn worked(&mut self, id: InstanceId) {
         if let Some(instance) = self.instance(id) {
-            instance.has_worked = true;
+            instance.is_rate_limited = false;
             instance.failures_in_a_row = 0;
         }
+    }
+
+    pub fn rate_limited(&mut self, id: InstanceId) {
+        self.instance(id).into_iter().for_each(|instance| instance.is_rate_limited = true);
     }
 
     /// True if this ejects the instance, which happens only where some plan has a healthy one to take its place.
@@ -233,6 +238,12 @@ impl<W> Balancer<W> {
         let ejects =
             stand_ins.any(|name| self.instances.iter().any(|other| other.backend.name == *name && is_stand_in(other)));
         self.instance(id).into_iter().for_each(|instance| instance.is_ejected = ejects);
+        if ejects {
+            // A waiter that is dropped goes on to its fallback.
+            let mut queue = std::mem::take(&mut self.queue);
+            queue.retain(|(_, wish, _)| !wish.has_fallback || self.standing(wish) != Some(Standing::Ejected));
+            self.queue = queue;
+        }
         ejects
     }
 
@@ -297,7 +308,7 @@ impl Instance {
             backend: self.backend.clone(),
             address: self.address,
             in_flight: self.in_flight,
-            is_proven: self.has_worked && self.failures_in_a_row == 0,
+            is_sound: !self.is_rate_limited && self.failures_in_a_row == 0,
         }
     }
 }

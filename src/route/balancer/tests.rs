@@ -10,7 +10,8 @@ fn balancer(backends: &[Arc<Backend>]) -> (Balancer<&'static str>, Arc<Plan>, Wi
     let mut balancer = Balancer::default();
     balancer.configure(backends);
     let plan = Arc::new(Plan::among(backends.iter().map(|backend| backend.name.clone()).collect()));
-    let wish = Wish { tier: plan.tiers[0].clone(), tried: SmallVec::new(), affinity: None, skips_queue: false };
+    let tier = plan.tiers[0].clone();
+    let wish = Wish { tier, tried: SmallVec::new(), affinity: None, skips_queue: false, has_fallback: false };
     (balancer, plan, wish)
 }
 

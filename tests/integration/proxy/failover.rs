@@ -133,3 +133,33 @@ fn errors_of_calls_that_are_passed_through_eject_nothing() {
     assert!((0..5).all(|_| gauge.ask(Request::post("/v1/rerank", json!({"model": "m"}))).status == 501));
     assert_eq!(gauge.record(&gauge.ask(Request::chat("m")))["backend"], "a");
 }
+
+#[test]
+fn a_fallback_that_was_never_used_takes_over_without_budget_until_it_fails_too() {
+    for failure in [Reply::hang_up(), Reply::error(429)] {
+        let (first, second) = (Backend::always(failure), Backend::sequence([quick(), quick(), Reply::error(429)]));
+        let rest = "[retry]\nbudget = 0\nmin_per_second = 0\n[health]\neject_after = 100";
+        let gauge = Gauge::with_config(&(backends(&[(&first.url, ""), (&second.url, "")]) + FALLBACK + rest));
+        let served = [(); 5].map(|()| gauge.ask(Request::chat("m")).status == 200);
+        assert_eq!((served, second.received().len()), ([true, true, false, false, false], 3));
+    }
+}
+
+#[test]
+fn a_long_retry_after_is_left_to_the_sdk_even_after_a_retry() {
+    let backend = Backend::always(Reply::error(429).header("retry-after", 6));
+    let answer = Gauge::with_config(&backends(&[(backend.url.as_str(), ""); 2])).ask(Request::chat("m"));
+    assert_eq!((answer.status, answer.header("x-should-retry"), backend.received().len()), (429, None, 2));
+}
+
+#[test]
+fn requests_that_wait_for_an_ejected_backend_move_to_the_fallback() {
+    let gate = Gate::default();
+    let (failing, healthy) = (Backend::always(Reply::error(503).head_after(&gate)), Backend::always(quick()));
+    let config = backends(&[(&failing.url, "max_in_flight = 1"), (&healthy.url, "")]) + FALLBACK;
+    let gauge = Gauge::with_config(&(config + "[health]\neject_after = 1"));
+    let open = [(); 5].map(|()| gauge.open(Request::chat("m")));
+    wait_until("the queue", || gauge.get("/metrics").text().contains("streamgauge_requests_queued 4"));
+    gate.open();
+    assert_eq!((open.map(|exchange| exchange.finish().status), failing.received().len()), ([200; 5], 1));
+}

@@ -6,6 +6,16 @@ use super::{backends, quick};
 use crate::support::*;
 
 #[test]
+fn a_form_follows_the_route_of_its_model() {
+    let (chat, audio) = (Backend::always(Reply::error(404)), Backend::always(Reply::completion(1, 1)));
+    let routes = "[[routes]]\nmodel = 'chat*'\nbackends = ['a']\n[[routes]]\nmodel = 'whisper*'\nbackends = ['b']";
+    let gauge = Gauge::with_config(&(backends(&[(&chat.url, ""), (&audio.url, "")]) + routes));
+    let form = "--x\r\nContent-Disposition: form-data; name=\"model\"\r\n\r\nwhisper-1\r\n--x--\r\n";
+    assert_eq!(gauge.ask(Request::new("POST", "/v1/audio/transcriptions").body(form)).status, 200);
+    assert_eq!(audio.received()[0].body, form.as_bytes());
+}
+
+#[test]
 fn models_follow_their_routes_and_an_unknown_one_is_a_404() {
     let backend = Backend::always(quick());
     let routes = "[[routes]]\nmodel = 'chat-big'\nbackends = ['b']\n[[routes]]\nmodel = 'chat*'\nbackends = ['a']";

@@ -1,0 +1,35 @@
+//! The model that a `multipart/form-data` body names, as calls for transcriptions and image edits do.
+
+use memchr::memmem;
+
+use crate::record::text;
+
+/// The longest boundary, with its dashes and the end of its line.
+const MAX_FIRST_LINE: usize = 74;
+
+pub fn model(body: &[u8]) -> Option<String> {
+    let start = body.get(..MAX_FIRST_LINE).unwrap_or(body);
+    let boundary = &start[..memmem::find(start, b"\r\n").filter(|_| start.starts_with(b"--"))?];
+    let (delimiter, mut from) = ([b"\r\n", boundary].concat(), boundary.len());
+    memmem::find_iter(body, &delimiter).find_map(|end| {
+        let part = body.get(std::mem::replace(&mut from, end + delimiter.len())..end)?;
+        let (head, rest) = part.split_at(memmem::find(part, b"\r\n\r\n")?);
+        memmem::find(head, br#" name="model""#)?;
+        text::name(&rest[4..], text::MAX_ID_BYTES)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_model_is_a_field_and_not_the_name_or_content_of_a_file() {
+        let part =
+            |names: &str, value: &str| format!("--b\r\nContent-Disposition: form-data; {names}\r\n\r\n{value}\r\n");
+        let file = part(r#"name="file"; filename="model""#, " name=\"model\"\r\n\r\nother");
+        let read = |parts: &[&str]| model((parts.concat() + "--b--\r\n").as_bytes());
+        assert_eq!(read(&[&file, &part(r#"name="model""#, "whisper-1")]).as_deref(), Some("whisper-1"));
+        assert_eq!([read(&[&file]), read(&[]), model(b"--"), model(br#"{"model": "m"}"#)], [const { None }; 4]);
+    }
+}
