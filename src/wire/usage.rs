@@ -14,6 +14,8 @@ pub struct Report {
     counts: Usage,
     /// Anthropic's `input_tokens`, which leaves out what was read from the cache or written to it.
     fresh_input: Option<u64>,
+    /// What Anthropic spent on summarising the context, which is billed beside its other counts.
+    compaction: Option<Box<Usage>>,
     pub cost: Option<Usd>,
     pub engine: EngineTimings,
     /// A figure was negative, too large or not a number, and was left out.
@@ -65,14 +67,22 @@ impl Report {
 
     /// True if it has an output count.
     pub fn read_anthropic(&mut self, usage: Json) -> bool {
-        let [input, cached, written, written_split, output, output_details] = usage.pick([
+        let [input, cached, written, written_split, output, output_details, iterations] = usage.pick([
             "input_tokens",
             "cache_read_input_tokens",
             "cache_creation_input_tokens",
             "cache_creation",
             "output_tokens",
             "output_tokens_details",
+            "iterations",
         ]);
+        let compactions = iterations.elements().filter(|one| &*one.get("type").text().decode() == b"compaction");
+        let counts_of = |one| {
+            let mut report = Self::default();
+            report.read_anthropic(one);
+            report.counts()
+        };
+        self.compaction = compactions.map(counts_of).reduce(sum).map(Box::new).or(self.compaction.take());
         self.fresh_input = self.count(input).or(self.fresh_input);
         let counts = Usage {
             input: None,
@@ -106,7 +116,13 @@ impl Report {
 
     pub fn counts(&self) -> Usage {
         let in_cache = self.counts.cached_input.unwrap_or(0) + self.counts.cache_write.unwrap_or(0);
-        Usage { input: self.fresh_input.map(|fresh| fresh + in_cache).or(self.counts.input), ..self.counts }
+        let own = Usage { input: self.fresh_input.map(|fresh| fresh + in_cache).or(self.counts.input), ..self.counts };
+        // Like hidden reasoning, a summary is output that no token event carried.
+        self.compaction.as_deref().map_or(own, |&more| sum(own, Usage { reasoning: more.output, ..more }))
+    }
+
+    pub fn has_compaction(&self) -> bool {
+        self.compaction.is_some()
     }
 
     fn count(&mut self, value: Json) -> Option<u64> {
@@ -146,6 +162,20 @@ impl Report {
             prefill: prefill.or(old.prefill),
             decode: decode.or(old.decode),
         };
+    }
+}
+
+fn sum(one: Usage, other: Usage) -> Usage {
+    let add = |field: fn(Usage) -> Option<u64>| {
+        [one, other].into_iter().filter_map(field).reduce(|sum, more| (sum + more).min(MAX_TOKENS.into()))
+    };
+    Usage {
+        input: add(|usage| usage.input),
+        cached_input: add(|usage| usage.cached_input),
+        cache_write: add(|usage| usage.cache_write),
+        cache_write_1h: add(|usage| usage.cache_write_1h),
+        output: add(|usage| usage.output),
+        reasoning: add(|usage| usage.reasoning),
     }
 }
 

@@ -79,8 +79,10 @@ fn read_block(block: Json, is_whole: bool, tally: &mut Tally) {
 }
 
 fn read_usage(usage: Json, tally: &mut Tally) {
-    tally.identify(Json::default(), Json::default(), usage.get("service_tier"));
+    let [tier, speed] = usage.pick(["service_tier", "speed"]);
+    tally.identify(Json::default(), Json::default(), if &*speed.text().decode() == b"fast" { speed } else { tier });
     if tally.report.read_anthropic(usage) {
         tally.counted(tally.all_seen_are_finished());
     }
+    tally.reasoning_withheld |= tally.report.has_compaction();
 }
