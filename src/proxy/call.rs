@@ -1,5 +1,7 @@
 //! A client's request, kept for as long as it may have to be sent again.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use http::HeaderValue;
 use smallvec::smallvec;
@@ -11,7 +13,7 @@ use super::{
 };
 use crate::{
     net::WireRequest,
-    record::{Api, Record, TraceParent},
+    record::{Api, Record, TraceParent, text},
     route::Tier,
     wire::request,
 };
@@ -25,14 +27,14 @@ struct Kept {
     scanned: Option<request::Request>,
     /// From the path or a form.
     other_model: Option<String>,
-    is_work: bool,
+    model_in_form: Option<Range<usize>>,
 }
 
 impl Call {
     pub fn new(outgoing: Outgoing, body: Bytes, model_in_path: Option<String>) -> Self {
         let (scanned, model_in_form) = (request::scan(&body), form::model(&body));
-        let is_work = model_in_form.is_some() || scanned.as_ref().is_some_and(|scanned| scanned.model.is_some());
-        Self(Some(Box::new(Kept { outgoing, scanned, body, other_model: model_in_path.or(model_in_form), is_work })))
+        let other_model = model_in_path.or_else(|| text::name(&body[model_in_form.clone()?], text::MAX_ID_BYTES));
+        Self(Some(Box::new(Kept { outgoing, scanned, body, other_model, model_in_form })))
     }
 
     /// Frees the request's memory. It cannot be sent after this.
@@ -57,7 +59,8 @@ impl Call {
 
     /// Its body names a model, so it is work for an engine even if it is not measured.
     pub fn is_work(&self) -> bool {
-        self.0.as_ref().is_some_and(|kept| kept.is_work)
+        self.scanned().is_some_and(|scanned| scanned.model.is_some())
+            || self.0.as_ref().is_some_and(|kept| kept.model_in_form.is_some())
     }
 
     /// The model that a tier's backends are asked for.
@@ -87,7 +90,10 @@ impl Call {
             Some(scanned) => {
                 scanned.edit(&kept.body, tier.model.as_deref().filter(|_| scanned.model.is_some()), ask_for_usage)
             }
-            None => smallvec![kept.body.clone()],
+            None => match kept.model_in_form.as_ref().zip(tier.model.clone()) {
+                Some((old, new)) => smallvec![kept.body.slice(..old.start), new.into(), kept.body.slice(old.end..)],
+                None => smallvec![kept.body.clone()],
+            },
         };
         Some(upstream.request(&kept.outgoing, body, !tier.is_fallback))
     }

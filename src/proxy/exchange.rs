@@ -183,7 +183,7 @@ impl Exchange {
 
 pub fn add_ids(headers: &mut http::HeaderMap, record: &Record) {
     for (name, id) in [(REQUEST_ID, record.id.to_string()), (TASK_ID, record.task_id.clone())] {
-        if let Ok(value) = HeaderValue::try_from(id) {
+        if let Ok(value) = HeaderValue::try_from(id.into_bytes()) {
             headers.insert(name, value);
         }
     }

@@ -1,13 +1,14 @@
 //! The model that a `multipart/form-data` body names, as calls for transcriptions and image edits do.
 
-use memchr::memmem;
+use std::ops::Range;
 
-use crate::record::text;
+use memchr::memmem;
 
 /// The longest boundary, with its dashes and the end of its line.
 const MAX_FIRST_LINE: usize = 74;
 
-pub fn model(body: &[u8]) -> Option<String> {
+/// Where its value stands.
+pub fn model(body: &[u8]) -> Option<Range<usize>> {
     let start = body.get(..MAX_FIRST_LINE).unwrap_or(body);
     let boundary = &start[..memmem::find(start, b"\r\n").filter(|_| start.starts_with(b"--"))?];
     let (delimiter, mut from) = ([b"\r\n", boundary].concat(), boundary.len());
@@ -15,7 +16,7 @@ pub fn model(body: &[u8]) -> Option<String> {
         let part = body.get(std::mem::replace(&mut from, end + delimiter.len())..end)?;
         let (head, rest) = part.split_at(memmem::find(part, b"\r\n\r\n")?);
         memmem::find(head, br#" name="model""#)?;
-        text::name(&rest[4..], text::MAX_ID_BYTES)
+        Some(end - (rest.len() - 4)..end)
     })
 }
 
@@ -28,8 +29,11 @@ mod tests {
         let part =
             |names: &str, value: &str| format!("--b\r\nContent-Disposition: form-data; {names}\r\n\r\n{value}\r\n");
         let file = part(r#"name="file"; filename="model""#, " name=\"model\"\r\n\r\nother");
-        let read = |parts: &[&str]| model((parts.concat() + "--b--\r\n").as_bytes());
+        let read = |parts: &[&str]| {
+            let body = parts.concat() + "--b--\r\n";
+            model(body.as_bytes()).map(|value| body[value].to_owned())
+        };
         assert_eq!(read(&[&file, &part(r#"name="model""#, "whisper-1")]).as_deref(), Some("whisper-1"));
-        assert_eq!([read(&[&file]), read(&[]), model(b"--"), model(br#"{"model": "m"}"#)], [const { None }; 4]);
+        assert_eq!([read(&[&file]), read(&[]), read(&["--"]), read(&[r#"{"model": "m"}"#])], [const { None }; 4]);
     }
 }

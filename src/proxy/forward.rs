@@ -7,7 +7,7 @@ use std::{
 };
 
 use http::StatusCode;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::{
     attempt::{Cause, Failure, Reply, Terms},
@@ -30,11 +30,18 @@ struct Course {
     /// Without those that were only sent again for their usage.
     attempts: u32,
     repeats: u32,
-    /// No instance that has failed is asked again before this.
-    asked_to_wait_until: Option<Instant>,
+    /// One for each tier.
+    rebuffs: SmallVec<[Rebuff; 2]>,
     is_transparent: bool,
     /// The attempt under way was not taken from the budget.
     is_free: bool,
+}
+
+/// What a tier has said to this request about asking again.
+#[derive(Clone, Copy, Default)]
+struct Rebuff {
+    is_rate_limit: bool,
+    not_before: Option<Instant>,
 }
 
 /// A lease, and the index of the tier that it is from.
@@ -48,6 +55,10 @@ impl Exchange {
             course.attempts += 1;
             let Some(failure) = self.try_on(&lease, &course, tier, call).await else { return Ok(()) };
             course.wishes[tier].tried.push(lease.grant.id);
+            if let Cause::Status { retry_after, is_rate_limit } = failure.cause {
+                let asked = retry_after.and_then(|pause| Instant::now().checked_add(pause));
+                course.rebuffs[tier] = Rebuff { is_rate_limit, not_before: course.rebuffs[tier].not_before.max(asked) };
+            }
             drop(lease);
             match Box::pin(self.place_retry(&mut course, &failure)).await? {
                 Some(next) => placed = next,
@@ -106,7 +117,7 @@ impl Exchange {
             attempts: 0,
             repeats: 0,
             is_free: false,
-            asked_to_wait_until: None,
+            rebuffs: smallvec![Rebuff::default(); plan.tiers.len()],
             // A call that is passed through may create something, so it is not safe to repeat.
             is_transparent: plan.is_transparent || self.recording.is_none(),
             plan,
@@ -165,9 +176,6 @@ impl Exchange {
 
     /// Where to try next, after any pause that is due; `None` if the failure stands.
     async fn place_retry(&self, course: &mut Course, failure: &Failure) -> Result<Option<Placed>, ClientGone> {
-        if let Cause::Status { retry_after: Some(pause), .. } = failure.cause {
-            course.asked_to_wait_until = course.asked_to_wait_until.max(Instant::now().checked_add(pause));
-        }
         let budget = &self.settings.retry_budget;
         if std::mem::take(&mut course.is_free) {
             budget.owe(Instant::now());
@@ -181,16 +189,24 @@ impl Exchange {
             // The budget guards backends that struggle. Leaving one that does no work for a sound one adds no load.
             let does_no_work =
                 matches!(failure.cause, Cause::NotSent | Cause::Broke | Cause::Status { is_rate_limit: true, .. });
+            if !does_no_work && !budget.withdraw(Instant::now()) {
+                return Ok(None);
+            }
             let placed = self.lease_among(course, tiers).await?;
             course.is_free = does_no_work && placed.as_ref().is_some_and(|(lease, _)| lease.grant.is_sound);
-            return Ok(placed.filter(|_| course.is_free || budget.withdraw(Instant::now())));
+            return Ok(placed.filter(|_| !does_no_work || course.is_free || budget.withdraw(Instant::now())));
         }
         course.repeats += 1;
-        let asked = course.asked_to_wait_until.map(|until| until.saturating_duration_since(Instant::now()));
+        // A tier that is at its rate limit, or wants a longer pause, is the less likely to answer.
+        let readiness = |&tier: &usize| (course.rebuffs[tier].not_before, course.rebuffs[tier].is_rate_limit);
+        let not_before = tiers.iter().map(readiness).min().and_then(|(not_before, _)| not_before);
+        let asked = not_before.map(|until| until.saturating_duration_since(Instant::now()));
         let pause = route::backoff(&self.settings.config.retry, course.repeats, asked, fastrand::f64());
         let Some(pause): Option<Duration> = pause.filter(|_| budget.withdraw(Instant::now())) else { return Ok(None) };
         self.outlet.unless_gone(tokio::time::sleep(pause)).await?;
         tiers = self.fittest_tiers(course).map_or(tiers, |(_, tiers)| tiers);
+        tiers.retain(|tier| course.rebuffs[*tier].not_before <= Some(Instant::now()));
+        tiers.sort_by_key(readiness);
         self.lease_among(course, tiers).await
     }
 

@@ -1,6 +1,8 @@
 //! The parsers under test. streamgauge has no library, so their source files are compiled here again.
 #![allow(dead_code, unused_imports)]
 
+#[path = "../../../src/proxy/form.rs"]
+pub mod form;
 #[path = "../../../src/record/mod.rs"]
 pub mod record;
 #[path = "../../../src/task/verdict_file/mod.rs"]

@@ -163,3 +163,26 @@ fn requests_that_wait_for_an_ejected_backend_move_to_the_fallback() {
     gate.open();
     assert_eq!((open.map(|exchange| exchange.finish().status), failing.received().len()), ([200; 5], 1));
 }
+
+#[test]
+fn a_fallback_is_asked_again_before_a_backend_at_its_rate_limit() {
+    for limited in [Reply::error(429), Reply::error(429).header("retry-after", 30)] {
+        let (first, second) = (Backend::always(limited), Backend::sequence([Reply::error(500), quick()]));
+        let gauge = Gauge::with_config(&(backends(&[(&first.url, ""), (&second.url, "")]) + FALLBACK));
+        let record = gauge.record(&gauge.ask(Request::chat("m")));
+        assert_eq!((of_attempts(&record, "backend"), &record["outcome"]), (vec!["a", "b", "b"], &json!("ok")));
+    }
+}
+
+#[test]
+fn a_form_gets_the_model_of_its_fallback() {
+    let backend = Backend::always(Reply::completion(1, 1));
+    let full = Backend::always(Reply::silence());
+    let config = backends(&[(&full.url, "max_in_flight = 1\nmax_queue = 0"), (&backend.url, "")]) + FALLBACK;
+    let gauge = Gauge::with_config(&config);
+    let _in_flight = gauge.open(Request::chat("m"));
+    full.wait_for(1);
+    let form = |model| format!("--x\r\nContent-Disposition: form-data; name=\"model\"\r\n\r\n{model}\r\n--x--\r\n");
+    gauge.ask(Request::new("POST", "/v1/audio/transcriptions").body(form("m")));
+    assert_eq!(backend.received()[0].body, form("small").as_bytes());
+}

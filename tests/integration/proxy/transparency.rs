@@ -221,3 +221,9 @@ fn a_stream_to_an_http_1_0_client_has_no_chunk_framing() {
     exchange.socket().read_to_string(&mut wire).unwrap();
     assert_eq!(wire.split_once("\r\n\r\n").unwrap().1.as_bytes(), reply.body());
 }
+
+#[test]
+fn a_task_id_that_is_not_ascii_comes_back() {
+    let backend = Backend::always(quick());
+    assert_eq!(Gauge::in_front_of(&backend).ask(Request::chat("m").header("x-task-id", "é-ü")).task_id(), "é-ü");
+}
