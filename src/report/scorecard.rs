@@ -62,6 +62,7 @@ pub struct Group {
     pub itl_ms: Distribution,
     pub tpot_ms: Distribution,
     pub max_gap_ms: Distribution,
+    pub longest_silence_ms: Distribution,
     pub caller_wait_ms: Distribution,
     pub total_ms: Distribution,
     pub dispatch_ms: Distribution,
@@ -93,6 +94,8 @@ pub struct Group {
     pub pass_rate: Option<f64>,
     pub successes_per_hour: Option<f64>,
     pub reported_verdict_share: Option<f64>,
+    #[serde(skip)]
+    pub reported_success_share: Option<f64>,
     pub tasks_with_slow_request_share: Option<f64>,
 
     pub cost_usd: Option<Usd>,
@@ -192,7 +195,7 @@ impl Group {
     }
 
     /// Each with the name of its field.
-    pub fn distributions(&self) -> [(&'static str, &Distribution); 14] {
+    pub fn distributions(&self) -> [(&'static str, &Distribution); 15] {
         [
             ("ttft_ms", &self.ttft_ms),
             ("no_first_token_ms", &self.no_first_token_ms),
@@ -200,6 +203,7 @@ impl Group {
             ("itl_ms", &self.itl_ms),
             ("tpot_ms", &self.tpot_ms),
             ("max_gap_ms", &self.max_gap_ms),
+            ("longest_silence_ms", &self.longest_silence_ms),
             ("caller_wait_ms", &self.caller_wait_ms),
             ("total_ms", &self.total_ms),
             ("dispatch_ms", &self.dispatch_ms),

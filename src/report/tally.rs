@@ -22,6 +22,7 @@ pub(super) enum Time {
     Itl,
     Tpot,
     MaxGap,
+    LongestSilence,
     CallerWait,
     Total,
     Dispatch,
@@ -116,6 +117,7 @@ impl Tally {
         self.note(Time::FirstAnswer, timings.first_answer);
         self.note(Time::Tpot, timings.tpot);
         self.note(Time::MaxGap, timings.max_gap);
+        self.note(Time::LongestSilence, timings.longest_silence(row.outcome.is_served(request.answered)));
         self.note(Time::Total, Some(timings.total));
         if let Some(gaps) = row.gaps {
             self.times[Time::Itl as usize].add_gaps(gaps, timings.max_gap);
@@ -202,6 +204,7 @@ impl Tally {
             itl_ms: distribution(Time::Itl),
             tpot_ms: distribution(Time::Tpot),
             max_gap_ms: distribution(Time::MaxGap),
+            longest_silence_ms: distribution(Time::LongestSilence),
             caller_wait_ms: distribution(Time::CallerWait),
             total_ms: distribution(Time::Total),
             dispatch_ms: distribution(Time::Dispatch),
@@ -226,6 +229,7 @@ impl Tally {
             pass_rate: ratio(counts.success, counts.judged()),
             successes_per_hour: per_second(counts.success).map(|rate| rate * 3600.0),
             reported_verdict_share: ratio(counts.reported, counts.settled()),
+            reported_success_share: ratio(tasks.reported_successes, counts.success),
             tasks_with_slow_request_share: p99.and_then(|p99| ratio(tasks.slowest.count_above(p99), counts.settled())),
             cost_usd: cost,
             wasted_cost_usd: cost.map(|_| spend.waste.total()),

@@ -33,8 +33,8 @@ groups:
 
       - alert: StreamgaugeStalls
         expr: |
-          1 - sum by (job, backend) (rate(streamgauge_max_token_gap_seconds_bucket{le="2.5"}[10m]))
-          / sum by (job, backend) (rate(streamgauge_max_token_gap_seconds_count[10m])) > 0.05
+          1 - sum by (job, backend) (rate(streamgauge_longest_silence_seconds_bucket{le="2.5"}[10m]))
+          / sum by (job, backend) (rate(streamgauge_longest_silence_seconds_count[10m])) > 0.05
         for: 10m
         labels:
           severity: warning

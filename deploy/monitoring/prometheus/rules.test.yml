@@ -86,10 +86,10 @@ tests:
   - name: each alert fires for the backend in trouble, and not for the one beside it
     interval: 1m
     input_series:
-      - { series: 'streamgauge_max_token_gap_seconds_bucket{backend="bad", le="2.5"}', values: 0+75x20 }
-      - { series: 'streamgauge_max_token_gap_seconds_count{backend="bad"}', values: 0+100x20 }
-      - { series: 'streamgauge_max_token_gap_seconds_bucket{backend="good", le="2.5"}', values: 0+99x20 }
-      - { series: 'streamgauge_max_token_gap_seconds_count{backend="good"}', values: 0+100x20 }
+      - { series: 'streamgauge_longest_silence_seconds_bucket{backend="bad", le="2.5"}', values: 0+75x20 }
+      - { series: 'streamgauge_longest_silence_seconds_count{backend="bad"}', values: 0+100x20 }
+      - { series: 'streamgauge_longest_silence_seconds_bucket{backend="good", le="2.5"}', values: 0+99x20 }
+      - { series: 'streamgauge_longest_silence_seconds_count{backend="good"}', values: 0+100x20 }
       - { series: 'streamgauge_engine_kv_cache_usage_ratio{backend="bad"}', values: 0.95x20 }
       - { series: 'streamgauge_engine_preemptions_total{backend="bad"}', values: 0+1x20 }
       - { series: 'streamgauge_engine_kv_cache_usage_ratio{backend="good"}', values: 0.95x20 }

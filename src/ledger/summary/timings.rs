@@ -25,6 +25,12 @@ impl Timings {
         }
     }
 
+    /// The longest gap, or the wait after the last token if that was longer and ended with no answer served.
+    #[inline]
+    pub fn longest_silence(&self, is_served: bool) -> Option<u64> {
+        self.max_gap.max(self.last_token.filter(|_| !is_served).map(|last| self.total.saturating_sub(last)))
+    }
+
     /// TPOT, or else the time for each of `tokens`, which may be an estimate. A stream that was cut short has no TPOT,
     /// and slow ones are the likeliest to be.
     #[inline]

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::{
+    footing,
     intervals::{self, Resampled},
     sample::Sample,
     sampling::Unattributed,
@@ -69,7 +70,7 @@ pub enum Finding {
     TooFewSamples,
     /// Some cost is unpriced or still to come, so a lower bound would be taken for the cost.
     CostIncomplete,
-    /// Requests or tasks that would bear on it are on neither side, or still open.
+    /// What bears on it is on neither side, still open, judged in another way, or mostly estimated.
     NotComparable,
 }
 
@@ -96,8 +97,8 @@ const MEASURES: &[(&str, &str, Kind)] = &[
     ("itl_ms.p50", "ITL p50", Kind::Latency(Time::Itl, 50.0)),
     ("itl_ms.p99", "ITL p99", Kind::Latency(Time::Itl, 99.0)),
     ("tpot_ms.p50", "TPOT p50", Kind::Latency(Time::Tpot, 50.0)),
-    ("max_gap_ms.p50", "longest gap p50", Kind::Latency(Time::MaxGap, 50.0)),
-    ("max_gap_ms.p95", "longest gap p95", Kind::Latency(Time::MaxGap, 95.0)),
+    ("longest_silence_ms.p50", "longest silence p50", Kind::Latency(Time::LongestSilence, 50.0)),
+    ("longest_silence_ms.p95", "longest silence p95", Kind::Latency(Time::LongestSilence, 95.0)),
     ("total_ms.p50", "served total p50", Kind::ServedTotal(50.0)),
     ("total_ms.p95", "served total p95", Kind::ServedTotal(95.0)),
     ("request_tokens_per_s", "tokens/s a request", Kind::Throughput),
@@ -236,7 +237,9 @@ impl Kind {
 
 /// Those that either side has a value for. The same records always give the same intervals.
 pub(super) fn of(sides: [(&Sample, &Group); 2], unattributed: Unattributed) -> Vec<Measure> {
-    let lacks_tasks = sides.iter().any(|(sample, group)| sample.mixed.count() > 0 || group.tasks.has_many_open());
+    let groups = sides.map(|(_, group)| group);
+    let lacks_tasks =
+        sides.iter().any(|(sample, _)| sample.mixed.count() > 0) || !footing::notes_on_tasks(groups).is_empty();
     let wholes = sides.map(|(sample, _)| sample.whole());
     let measures = MEASURES.iter().filter_map(|&(name, label, kind)| {
         let mut random = fastrand::Rng::with_seed(0);
@@ -255,9 +258,10 @@ pub(super) fn of(sides: [(&Sample, &Group); 2], unattributed: Unattributed) -> V
             finding: both.map_or(Finding::TooFewSamples, |(a, b, difference)| kind.finding(a, b, &difference)),
         };
         if measure.unit == Unit::Usd {
-            measure.take_exact_costs(sides.map(|(_, group)| group));
+            measure.take_exact_costs(groups);
         }
-        if kind.is_skewed(lacks_tasks, unattributed) {
+        let is_guessed = matches!(kind, Kind::Cost | Kind::Throughput) && footing::is_mostly_estimated(groups);
+        if is_guessed || kind.is_skewed(lacks_tasks, unattributed) {
             (measure.finding, measure.difference) = (Finding::NotComparable, Estimate::default());
         }
         Some(measure)

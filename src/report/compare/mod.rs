@@ -1,6 +1,7 @@
 //! Two values of a dimension side by side, with what can and cannot be told from their records.
 
 mod evidence;
+mod footing;
 mod intervals;
 mod measures;
 mod sample;
@@ -169,7 +170,9 @@ impl Comparison {
         let measures = measures::of(sides, unattributed);
         let mut warnings = work::differences(&question.by, sides);
         warnings.extend(warning_of_unattributed(unattributed.requests));
-        notes.extend(note_on_mixed(&samples).into_iter().chain(note_on_open([&a, &b])));
+        notes.extend(note_on_mixed(&samples));
+        notes.extend(footing::notes_on_tasks([&a.group, &b.group]));
+        notes.extend(footing::note_on_estimates([&a.group, &b.group]));
         Self {
             since: question.window.since,
             until: question.window.until,
@@ -213,20 +216,6 @@ fn note_on_mixed(samples: &[Sample; 2]) -> Option<Note> {
             counts.join(" and ")
         );
         Note { kind: "mixed_tasks", message }
-    })
-}
-
-fn note_on_open(sides: [&Side; 2]) -> Option<Note> {
-    let [a, b] = sides.map(|side| side.group.tasks);
-    (a.has_many_open() || b.has_many_open()).then(|| {
-        let message = format!(
-            "Still open: {} of A and {} of B. Failures tend to settle last, so pass rate, task time and cost per \
-             success are not compared. Report their verdicts, let `serve` run until they settle, or end the window \
-             earlier with --until.",
-            text::counted(a.open, "task"),
-            text::count(b.open)
-        );
-        Note { kind: "open_tasks", message }
     })
 }
 

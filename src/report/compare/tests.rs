@@ -1,6 +1,6 @@
 use super::*;
 use crate::{
-    record::{Outcome, Record, Verdict},
+    record::{Outcome, Record, UsageSource, Verdict},
     report::{
         Format, render,
         tests::{Books, DAY, query, served, stream, usd},
@@ -70,7 +70,7 @@ fn a_fast_starter_and_a_late_burster_are_told_apart_at_equal_throughput() {
 fn one_stall_is_told_from_a_smooth_stream_of_the_same_length() {
     let stalling = |seed| paced(seed, |token| 300 + 14 * token + if token < 250 { 0 } else { 499 });
     let comparison = compared(&runs(10, |seed| paced(seed, |token| 300 + 15 * token), stalling));
-    assert_eq!(comparison.measure("max_gap_ms.p50").finding, Finding::ABetter);
+    assert_eq!(comparison.measure("longest_silence_ms.p50").finding, Finding::ABetter);
     for same in ["ttft_ms.p50", "tpot_ms.p50", "total_ms.p50", "request_tokens_per_s"] {
         assert_eq!(comparison.measure(same).finding, Finding::NoClearDifference, "{same}");
     }
@@ -253,4 +253,25 @@ fn a_cached_count_that_was_not_reported_is_not_none_cached() {
     let unknown = compared(&runs(1, cached(None), cached(Some(5))));
     assert_eq!((unknown.a.group.cached_input_tokens, kinds(&unknown.warnings)), (None, vec![]));
     assert_eq!(kinds(&compared(&runs(1, cached(Some(0)), cached(Some(5)))).warnings), ["cached_share"]);
+}
+
+#[test]
+fn a_stream_that_freezes_for_good_is_not_smoother_than_one_that_pauses() {
+    let pauses = |index| stream(index, &[10, 20, 620, 630]);
+    let freezes = |index| stream(index, &[10, 20, 30]).ending(Outcome::Cancelled, 3530);
+    let comparison = compared(&runs(10, pauses, freezes));
+    assert_eq!(comparison.measure("longest_silence_ms.p50").finding, Finding::ABetter);
+    let Group { max_gap_ms, longest_silence_ms, .. } = comparison.b.group;
+    assert_eq!([max_gap_ms.p50, longest_silence_ms.p50].map(|time| time.unwrap().micros()), [10_000, 3_500_000]);
+}
+
+#[test]
+fn reported_verdicts_are_not_compared_with_inferred_ones_nor_counts_with_estimates() {
+    let judged = runs(1, |index| served(index).in_task("t"), served).reporting("t", Verdict::Success);
+    let comparison = compared(&judged);
+    assert_eq!((kinds(&comparison.notes), comparison.not_comparable().len()), (vec!["verdict_sources"], 3));
+    let guessed = |index| served(index).with_attempt(|attempt| attempt.usage_source = UsageSource::Estimated);
+    let comparison = compared(&runs(1, served, guessed));
+    assert_eq!(kinds(&comparison.notes), ["estimated_cost"]);
+    assert_eq!(comparison.not_comparable(), ["request_tokens_per_s", "cost_per_successful_task_usd"]);
 }

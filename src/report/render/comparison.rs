@@ -34,6 +34,10 @@ impl Printable for Comparison {
             Column::of("warm-up left out", counted, &sides, |(_, side)| text::count(side.warmup_requests)),
             Column::of("warm-up left out", "tasks", &sides, |(_, side)| text::count(side.warmup_tasks)),
             Column::of("", "tokens/s", &sides, |(_, side)| known(side.group.output_tokens_per_s, text::number)),
+            Column::of("verdicts", "reported", &sides, |(_, side)| {
+                known(side.group.reported_verdict_share, text::percent)
+            }),
+            Column::of("cost", "estimated", &sides, |(_, side)| known(side.group.estimated_cost_share, text::percent)),
             Column::text("outcomes", &sides, |(_, side)| outcomes(&side.group)),
         ];
         document.table("Sides", keys, figures);

@@ -80,7 +80,7 @@ impl Figures<'_> {
         [
             self.times("answer, ms", |group| &group.first_answer_ms, &[50, 95]),
             self.times("TPOT, ms", |group| &group.tpot_ms, &[50, 95]),
-            self.times("max gap, ms", |group| &group.max_gap_ms, &[50, 95]),
+            self.times("silence, ms", |group| &group.longest_silence_ms, &[50, 95]),
             self.times("total, ms", |group| &group.total_ms, &[50, 95]),
             self.times("caller, ms", |group| &group.caller_wait_ms, &[95]),
         ]
@@ -90,7 +90,7 @@ impl Figures<'_> {
     pub fn reading(&self) -> Vec<Column> {
         [
             self.times("first answer, ms", |group| &group.first_answer_ms, &[50, 95]),
-            self.times("max gap, ms", |group| &group.max_gap_ms, &[50, 95]),
+            self.times("silence, ms", |group| &group.longest_silence_ms, &[50, 95]),
             self.times("total, ms", |group| &group.total_ms, &[50, 95]),
             vec![self.share("", "below reading speed", |group| group.below_reading_speed_share)],
         ]

@@ -152,7 +152,7 @@ fn every_latency(group: &Group) -> Vec<Column> {
         ("caller's wait, with retries", &group.caller_wait_ms),
         ("gap between tokens (ITL)", &group.itl_ms),
         ("time per output token (TPOT)", &group.tpot_ms),
-        ("longest gap of a stream", &group.max_gap_ms),
+        ("longest silence of a stream", &group.longest_silence_ms),
         ("whole request", &group.total_ms),
         ("whole task", &group.task_duration_ms),
     ];

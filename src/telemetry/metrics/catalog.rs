@@ -24,6 +24,8 @@ pub const NO_FIRST_TOKEN: Series =
     series(HISTOGRAM, "no_first_token_seconds", "How long streams lasted that never got a token.");
 pub const GAP: Series = series(HISTOGRAM, "inter_token_latency_seconds", "Every gap between token events.");
 pub const MAX_GAP: Series = series(HISTOGRAM, "max_token_gap_seconds", "The longest gap of each stream.");
+pub const SILENCE: Series =
+    series(HISTOGRAM, "longest_silence_seconds", "Each stream's longest gap, or wait for a token that never came.");
 pub const TPOT: Series =
     series(HISTOGRAM, "time_per_output_token_seconds", "Each stream's mean time for a token after the first.");
 pub const DURATION: Series = series(HISTOGRAM, "request_duration_seconds", "From arrival to the ending.");

@@ -14,7 +14,10 @@ use super::{
     page::{Page, Section},
     roster::{Claim, Roster},
 };
-use crate::record::{Attempt, Outcome, Record, Usd, Word};
+use crate::{
+    ledger::summary::Timings,
+    record::{Attempt, Elapsed, Outcome, Record, Usd, Word},
+};
 
 const OUTCOMES: usize = Outcome::ALL.len();
 const TOKEN_KINDS: [&str; 5] = ["input", "cached_input", "cache_write", "output", "reasoning"];
@@ -39,6 +42,7 @@ struct Lane {
     no_first_token: Histogram,
     gap: Histogram,
     max_gap: Histogram,
+    silence: Histogram,
     tpot: Histogram,
     duration: Histogram,
     proxy_delay: Histogram,
@@ -176,6 +180,7 @@ impl Default for Lane {
             no_first_token: Histogram::new(COARSE_WAITS),
             gap: Histogram::new(GAPS),
             max_gap: Histogram::new(COARSE_GAPS),
+            silence: Histogram::new(COARSE_GAPS),
             tpot: Histogram::new(GAPS),
             duration: Histogram::new(DURATIONS),
             proxy_delay: Histogram::new(DELAYS),
@@ -194,6 +199,7 @@ impl Lane {
         self.no_first_token.observe(record.first_token.is_none().then_some(record.total));
         self.gap.observe_all(&record.gaps);
         self.max_gap.observe(record.max_gap);
+        self.silence.observe(Timings::of(record).longest_silence(record.is_served()).map(Elapsed::from_micros));
         self.tpot.observe(record.tpot);
         self.proxy_delay.observe(record.proxy_delay);
     }
@@ -209,6 +215,7 @@ impl Lane {
         section.histogram(&catalog::NO_FIRST_TOKEN, &self.no_first_token);
         section.histogram(&catalog::GAP, &self.gap);
         section.histogram(&catalog::MAX_GAP, &self.max_gap);
+        section.histogram(&catalog::SILENCE, &self.silence);
         section.histogram(&catalog::TPOT, &self.tpot);
         section.histogram(&catalog::DURATION, &self.duration);
         section.histogram(&catalog::PROXY_DELAY, &self.proxy_delay);

@@ -7,6 +7,13 @@ use serde_json::Value as Json;
 use super::names::OWN_PREFIX;
 use crate::record::Usd;
 
+fn as_numbers(money: Json) -> Json {
+    match money {
+        Json::Object(parts) => parts.into_iter().map(|(name, part)| (name, as_numbers(part))).collect(),
+        _ => money.as_str().and_then(|text| text.parse::<Usd>().ok()).map_or(money, |usd| usd.to_f64().into()),
+    }
+}
+
 #[derive(Default)]
 pub struct Attributes(pub Vec<KeyValue>);
 
@@ -17,8 +24,8 @@ impl Attributes {
         let mut attributes = Self::default();
         if let Ok(Json::Object(fields)) = serde_json::to_value(subject) {
             for (name, field) in fields {
-                let usd = field.as_str().filter(|_| name.ends_with("_usd")).and_then(|text| text.parse::<Usd>().ok());
-                attributes.add_field(OWN_PREFIX, &name, usd.map_or(field, |usd| usd.to_f64().into()));
+                let is_money = name.ends_with("_usd") || name.starts_with("usd_");
+                attributes.add_field(OWN_PREFIX, &name, if is_money { as_numbers(field) } else { field });
             }
         }
         attributes

@@ -98,7 +98,7 @@ fn flatten(prefix: &str, object: &Value, attributes: &mut Map<String, Value>) {
         match field {
             Value::Null | Value::Array(_) => {}
             Value::Object(_) => flatten(&key, field, attributes),
-            _ if name.ends_with("_usd") => drop(attributes.insert(key, number(field).into())),
+            _ if key.contains("usd") => drop(attributes.insert(key, number(field).into())),
             _ => drop(attributes.insert(key, field.clone())),
         }
     }

@@ -34,6 +34,7 @@ fn two_tasks_give_one_cost_per_success_in_the_report_the_metrics_and_the_spans()
     let told =
         tasks.iter().map(|task| (&task.attributes["streamgauge.verdict"], &task.attributes["streamgauge.cost_usd"]));
     assert_eq!(told.collect::<Vec<_>>(), [(&"success".into(), &0.3.into()), (&"failure".into(), &0.6.into())]);
+    assert_eq!(tasks[1].attributes["streamgauge.waste_usd.failed_task"], 0.6);
     let requests = collector.named("POST", 3);
     let linked: Vec<_> = tasks[1].raw.links.iter().map(|link| (&link.trace_id, &link.span_id)).collect();
     assert_eq!(linked, requests[1..].iter().map(|span| (&span.raw.trace_id, &span.raw.span_id)).collect::<Vec<_>>());

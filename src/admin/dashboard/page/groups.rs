@@ -53,11 +53,11 @@ pub fn cost_per_success(group: &Group) -> Markup {
     }
 }
 
-/// How many streams never got a token, and how long they typically lasted.
+/// How many streams never got a token, and how long the longer ones lasted.
 pub fn no_first_token(lengths: &Distribution) -> Markup {
     html! {
         @if lengths.count == 0 { "0" } @else {
-            (text::count(lengths.count)) span.soft { " after " (figure::percentile(lengths, 50)) }
+            (text::count(lengths.count)) span.soft { ", p95 " (figure::percentile(lengths, 95)) }
         }
     }
 }

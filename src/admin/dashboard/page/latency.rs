@@ -63,7 +63,7 @@ fn by_group(view: &View, card: &Scorecard) -> Markup {
         .figure("No first token", |group| groups::no_first_token(&group.no_first_token_ms))
         .figure("Gap p50", |group| percentile(&group.itl_ms, 50))
         .figure("Gap p99", |group| percentile(&group.itl_ms, 99))
-        .figure("Longest gap p95", |group| percentile(&group.max_gap_ms, 95))
+        .figure("Longest silence p95", |group| percentile(&group.longest_silence_ms, 95))
         .figure("TPOT p50", |group| percentile(&group.tpot_ms, 50))
         .figure("Total p50", |group| percentile(&group.total_ms, 50))
         .figure("Tokens/event", |group| figure::number(group.tokens_per_event))

@@ -39,7 +39,7 @@ fn tiles(card: &Scorecard) -> Markup {
         html! { (figure::number(total.requests_per_s)) " a second" },
     ];
     let no_token = html! { (text::counted(total.no_first_token_ms.count, "stream")) " got no token" };
-    let longest = html! { "A stream's longest: p95 " (percentile(&total.max_gap_ms, 95)) };
+    let longest = html! { "Longest silence: p95 " (percentile(&total.longest_silence_ms, 95)) };
     let slo = match total.slo_attainment {
         Some(_) => vec![
             html! { "Of streams, failures included" },
