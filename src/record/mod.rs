@@ -65,7 +65,7 @@ pub struct Record {
     /// In order of delivery. Empty once retention has removed them.
     pub gaps: Vec<Elapsed>,
     pub max_gap: Option<Elapsed>,
-    /// The longest gaps, in order of time.
+    /// The longest waits after a token, in order of time.
     pub stalls: Vec<Stall>,
     pub tpot: Option<Elapsed>,
     pub proxy_delay: Option<Elapsed>,

@@ -85,6 +85,11 @@ impl Timeline {
         } else {
             self.overflowed = true;
         }
+        self.note_stall(before, after);
+    }
+
+    fn note_stall(&mut self, before: Delivery, after: Delivery) {
+        let gap = after.at - before.at;
         if gap < STALL {
             return;
         }
@@ -97,8 +102,13 @@ impl Timeline {
         }
     }
 
-    /// The record's attempts must have their usage already.
-    pub fn write_to(self, record: &mut Record, output: Output) {
+    /// The record must have its ending already, and its attempts their usage.
+    pub fn write_to(mut self, record: &mut Record, output: Output) {
+        // A stream that freezes for good has no token to end its longest wait.
+        let latest = self.latest_of_choice.iter().map(|&(_, delivery)| delivery).max_by_key(|delivery| delivery.at);
+        if let Some(latest) = latest.filter(|_| !record.is_served()) {
+            self.note_stall(latest, Delivery { at: record.total, held: Elapsed::ZERO, blocked: record.client_blocked });
+        }
         record.tpot = self.time_per_output_token(record, output);
         record.first_token = self.first_token;
         record.first_answer = self.first_answer;

@@ -1,5 +1,5 @@
 use super::*;
-use crate::record::{Attempt, Usage};
+use crate::record::{Attempt, Outcome, Usage};
 
 const ANSWER: Token = Token { choice: 0, is_answer: true, same_event: false, end: 0 };
 const REASONING: Token = Token { is_answer: false, ..ANSWER };
@@ -68,4 +68,21 @@ fn a_stall_is_split_among_its_causes_and_the_longest_are_kept() {
     assert_eq!(timeline.stalls.len(), MAX_STALLS);
     assert_eq!(timeline.stalls[0], Stall { at: ms(1000), gap: ms(1000), proxy: ms(100), client: ms(600) });
     assert_eq!(timeline.stalls[0].backend(), ms(300));
+}
+
+#[test]
+fn the_silence_that_ends_an_unserved_stream_is_a_stall_but_no_gap() {
+    let ended = |outcome, total, client_blocked| {
+        let mut timeline = Timeline::default();
+        timeline.deliver(ANSWER, Delivery { at: ms(100), ..Delivery::default() });
+        timeline.deliver(Token { choice: 1, ..ANSWER }, Delivery { at: ms(200), held: ms(0), blocked: ms(50) });
+        let mut record = Record { outcome, total: ms(total), client_blocked: ms(client_blocked), ..Record::default() };
+        timeline.write_to(&mut record, Output::default());
+        assert_eq!((record.gaps, record.max_gap), (vec![], None));
+        record.stalls
+    };
+    let frozen = Stall { at: ms(5200), gap: ms(5000), proxy: ms(0), client: ms(0) };
+    assert_eq!(ended(Outcome::Timeout, 5200, 50), [frozen]);
+    assert_eq!(ended(Outcome::Cancelled, 5200, 4050), [Stall { client: ms(4000), ..frozen }]);
+    assert_eq!([ended(Outcome::Ok, 5200, 50), ended(Outcome::Truncated, 440, 50)], [[]; 2]);
 }

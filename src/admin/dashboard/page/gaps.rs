@@ -30,7 +30,7 @@ pub fn gaps(record: &Record) -> Markup {
     };
     card(
         "Gaps between token events",
-        "As delivered to the client. A stall, of 250 ms or more, is put down to whoever held it up longest.",
+        "As delivered to the client. A silence of 250 ms or more is a stall, put down to whoever caused most of it.",
         body,
     )
 }
