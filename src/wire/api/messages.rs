@@ -80,7 +80,10 @@ fn read_block(block: Json, is_whole: bool, tally: &mut Tally) {
 
 fn read_usage(usage: Json, tally: &mut Tally) {
     let [tier, speed] = usage.pick(["service_tier", "speed"]);
-    tally.identify(Json::default(), Json::default(), if &*speed.text().decode() == b"fast" { speed } else { tier });
+    // Fast mode has a price of its own, and a later event may give the tier again without the speed.
+    if !speed.is_null() || tally.service_tier.as_deref() != Some("fast") {
+        tally.identify(Json::default(), Json::default(), if &*speed.text().decode() == b"fast" { speed } else { tier });
+    }
     if tally.report.read_anthropic(usage) {
         tally.counted(tally.all_seen_are_finished());
     }
