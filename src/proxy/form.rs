@@ -9,8 +9,8 @@ const MAX_FIRST_LINE: usize = 74;
 
 /// Where its value stands.
 pub fn model(body: &[u8]) -> Option<Range<usize>> {
-    let start = body.get(..MAX_FIRST_LINE).unwrap_or(body);
-    let boundary = &start[..memmem::find(start, b"\r\n").filter(|_| start.starts_with(b"--"))?];
+    let start = body.starts_with(b"--").then(|| body.get(..MAX_FIRST_LINE).unwrap_or(body))?;
+    let boundary = &start[..memmem::find(start, b"\r\n")?];
     let (delimiter, mut from) = ([b"\r\n", boundary].concat(), boundary.len());
     memmem::find_iter(body, &delimiter).find_map(|end| {
         let part = body.get(std::mem::replace(&mut from, end + delimiter.len())..end)?;

@@ -16,6 +16,7 @@ use crate::{
     ledger::summary::{Column, Names},
 };
 
+/// The share of output by which sums of floats may fall short of an SLO that held exactly.
 const ROUNDING: f64 = 1e-6;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -120,8 +120,8 @@ fn notes_on(missing: Missing) -> Vec<Note> {
     let dropped = (missing.dropped_requests > 0).then(|| {
         let count = text::counted(missing.dropped_requests, "request");
         let message = format!(
-            "This window is incomplete: the ledger dropped at least {count} during or around it. Counts and spend are too low. \
-             Cost per success may be too low, or too high: idle cost stays while successes are lost."
+            "This window is incomplete: the ledger dropped at least {count} during or around it. Counts and spend are \
+             too low. Cost per success may be too low, or too high: idle cost stays while successes are lost."
         );
         ("dropped", message)
     });

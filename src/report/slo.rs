@@ -33,12 +33,10 @@ pub(super) fn is_met(
     let is_cancelled = outcome == Outcome::Cancelled;
     let passed =
         |limit: Option<Elapsed>, time: Option<u64>| limit.zip(time).is_some_and(|(limit, time)| time > limit.micros());
-    // A client that left may have been waiting in a gap that no token ended.
-    let open_gap = timings.last_token.filter(|_| is_cancelled).map(|last| timings.total.saturating_sub(last));
     let was_late = passed(slo.ttft, timings.first_token.or(Some(timings.total)))
         || passed(slo.first_answer, timings.first_answer.or(Some(timings.total)))
         || passed(slo.tpot, timings.tpot)
-        || passed(slo.max_gap, timings.max_gap.max(open_gap))
+        || passed(slo.max_gap, timings.longest_silence(is_served))
         || slo.itl.zip(gaps).is_some_and(|(limit, gaps)| gaps_passed(limit, slo.percentile, gaps));
     (was_late || !is_cancelled).then_some(is_served && !was_late)
 }
