@@ -17,7 +17,7 @@ use super::upstream::Upstream;
 use crate::{
     config::Backend,
     record::{Fleet, InstanceStatus},
-    route::{Balancer, Choice, Grant, InstanceId, Plan, Standing, Ticket, UsageMemory, Wish},
+    route::{Balancer, Choice, Grant, InstanceId, Plan, Rebuff, Standing, Ticket, UsageMemory, Wish},
 };
 
 /// A backend, and the addresses behind its name.
@@ -64,8 +64,13 @@ impl Backends {
         self.admit_queued(state);
     }
 
-    pub(super) fn standing(&self, wish: &Wish) -> Option<Standing> {
+    pub(super) fn standing(&self, wish: &Wish) -> Option<(Standing, Rebuff)> {
         self.state.lock().balancer.standing(wish)
+    }
+
+    pub(super) fn lease_at_once(self: &Arc<Self>, wish: &Wish) -> Option<Lease> {
+        let mut state = self.state.lock();
+        state.balancer.grant(wish).map(|grant| self.wrap(&state, grant))
     }
 
     /// Waits in the queue if need be; `None` if that is full or too slow.
@@ -158,6 +163,10 @@ pub struct Lease {
 }
 
 impl Lease {
+    pub fn began_answer(&self) {
+        self.backends.state.lock().balancer.began_answer(self.grant.id);
+    }
+
     pub fn worked(&self) {
         self.backends.state.lock().balancer.worked(self.grant.id);
     }

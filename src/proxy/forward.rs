@@ -7,7 +7,7 @@ use std::{
 };
 
 use http::StatusCode;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::{
     attempt::{Cause, Failure, Reply, Terms},
@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     record::TaskSource,
-    route::{self, Plan, Standing, Tier, Wish},
+    route::{self, Plan, Rebuff, Standing, Tier, Wish},
 };
 
 /// How far a request has come through its plan.
@@ -30,18 +30,9 @@ struct Course {
     /// Without those that were only sent again for their usage.
     attempts: u32,
     repeats: u32,
-    /// One for each tier.
-    rebuffs: SmallVec<[Rebuff; 2]>,
     is_transparent: bool,
     /// The attempt under way was not taken from the budget.
     is_free: bool,
-}
-
-/// What a tier has said to this request about asking again.
-#[derive(Clone, Copy, Default)]
-struct Rebuff {
-    is_rate_limit: bool,
-    not_before: Option<Instant>,
 }
 
 /// A lease, and the index of the tier that it is from.
@@ -54,12 +45,16 @@ impl Exchange {
             let (lease, tier) = placed;
             course.attempts += 1;
             let Some(failure) = self.try_on(&lease, &course, tier, call).await else { return Ok(()) };
-            course.wishes[tier].tried.push(lease.grant.id);
-            if let Cause::Status { retry_after, is_rate_limit } = failure.cause {
-                let asked = retry_after.and_then(|pause| Instant::now().checked_add(pause));
-                course.rebuffs[tier] = Rebuff { is_rate_limit, not_before: course.rebuffs[tier].not_before.max(asked) };
-            }
+            let rebuff = match failure.cause {
+                Cause::Status { retry_after, is_rate_limit } => Rebuff {
+                    not_before: retry_after.and_then(|pause| Instant::now().checked_add(pause)),
+                    is_rate_limit,
+                },
+                _ => Rebuff::default(),
+            };
+            course.wishes[tier].tried.push((lease.grant.id, rebuff));
             drop(lease);
+            self.follow_reload(&mut course, call);
             match Box::pin(self.place_retry(&mut course, &failure)).await? {
                 Some(next) => placed = next,
                 None => return self.give_up(*failure, course.attempts > 1),
@@ -67,26 +62,60 @@ impl Exchange {
         }
     }
 
+    /// A request waits once in each queue. A reload or a recovery meanwhile may have brought it others, or room.
     async fn place_first(&mut self, call: &Call) -> Result<(Course, Placed), Abort> {
+        let mut waited_for = Vec::<Arc<Tier>>::new();
         loop {
             let course = self.course(call)?;
             let tiers = self.fittest_tiers(&course).map(|(_, tiers)| tiers).unwrap_or_default();
-            if let Some(placed) = self.lease_among(&course, tiers).await? {
+            let was_waited_for =
+                |&tier: &usize| waited_for.iter().any(|old| old.backends == course.plan.tiers[tier].backends);
+            let (old, new): (SmallVec<[_; 4]>, SmallVec<_>) = tiers.iter().copied().partition(was_waited_for);
+            let at_once =
+                |&tier: &usize| Some((self.worker.shared.backends.lease_at_once(&course.wishes[tier])?, tier));
+            let placed = match old.iter().find_map(at_once) {
+                None => self.lease_among(&course, new.clone()).await?,
+                placed => placed,
+            };
+            if let Some(placed) = placed {
                 if !course.is_transparent {
                     self.settings.retry_budget.deposit();
                 }
                 return Ok((course, placed));
             }
-            // A reload may have removed the backends that this request's settings name.
-            let current = self.worker.shared.settings.load_full();
-            if Arc::ptr_eq(&std::mem::replace(&mut self.settings, current), &self.settings) {
-                return Err(Abort::Refused(match self.fittest_tiers(&course) {
-                    Some(_) => Refusal::overloaded(
+            if !self.take_new_settings() && new.is_empty() {
+                return Err(Abort::Refused(match tiers.is_empty() {
+                    true => Refusal::unreachable("no backend for this model has an address"),
+                    false => Refusal::overloaded(
                         "every backend for this model is at max_in_flight, and its queue is full or too slow",
                     ),
-                    None => Refusal::unreachable("no backend for this model has an address"),
                 }));
             }
+            waited_for.extend(new.iter().map(|&tier| course.plan.tiers[tier].clone()));
+        }
+    }
+
+    /// False if there has been no reload.
+    fn take_new_settings(&mut self) -> bool {
+        let current = self.worker.shared.settings.load_full();
+        !Arc::ptr_eq(&std::mem::replace(&mut self.settings, current), &self.settings)
+    }
+
+    /// A retry follows the routes as they are now: a reload may have removed the backends that the old ones name.
+    fn follow_reload(&mut self, course: &mut Course, call: &Call) {
+        let has_kept_body = !course.is_transparent && course.attempts < course.plan.max_attempts;
+        if has_kept_body
+            && self.take_new_settings()
+            && let Ok(Course { plan, mut wishes, is_transparent, .. }) = self.course(call)
+        {
+            for wish in &mut wishes {
+                let alike = course
+                    .wishes
+                    .iter()
+                    .filter(|old| (&old.tier.model, old.tier.is_fallback) == (&wish.tier.model, wish.tier.is_fallback));
+                wish.tried = alike.flat_map(|old| old.tried.iter().copied()).collect();
+            }
+            *course = Course { plan, wishes, is_transparent, ..*course };
         }
     }
 
@@ -110,14 +139,13 @@ impl Exchange {
         let skips_queue = self.recording.is_none() && !call.is_work();
         let wish = |(index, tier): (usize, &Arc<Tier>)| {
             let has_fallback = index + 1 < plan.tiers.len();
-            Wish { tier: tier.clone(), tried: SmallVec::new(), affinity, skips_queue, has_fallback }
+            Wish { tier: tier.clone(), tried: vec![], affinity, skips_queue, has_fallback }
         };
         Ok(Course {
             wishes: plan.tiers.iter().enumerate().map(wish).collect(),
             attempts: 0,
             repeats: 0,
             is_free: false,
-            rebuffs: smallvec![Rebuff::default(); plan.tiers.len()],
             // A call that is passed through may create something, so it is not safe to repeat.
             is_transparent: plan.is_transparent || self.recording.is_none(),
             plan,
@@ -126,7 +154,7 @@ impl Exchange {
 
     /// The tiers that have the fittest instances, in the order in which to try them.
     fn fittest_tiers(&self, course: &Course) -> Option<(Standing, SmallVec<[usize; 4]>)> {
-        let standing = |wish| self.worker.shared.backends.standing(wish);
+        let standing = |wish| self.worker.shared.backends.standing(wish).map(|(standing, _)| standing);
         let standings: SmallVec<[_; 4]> = course.wishes.iter().map(standing).collect();
         let best = standings.iter().flatten().copied().min()?;
         let mut tiers: SmallVec<[_; 4]> = (0..standings.len()).filter(|tier| standings[*tier] == Some(best)).collect();
@@ -197,16 +225,15 @@ impl Exchange {
             return Ok(placed.filter(|_| !does_no_work || course.is_free || budget.withdraw(Instant::now())));
         }
         course.repeats += 1;
-        // A tier that is at its rate limit, or wants a longer pause, is the less likely to answer.
-        let readiness = |&tier: &usize| (course.rebuffs[tier].not_before, course.rebuffs[tier].is_rate_limit);
-        let not_before = tiers.iter().map(readiness).min().and_then(|(not_before, _)| not_before);
+        let rebuff = |&tier: &usize| self.worker.shared.backends.standing(&course.wishes[tier]).map(|(_, said)| said);
+        let not_before = tiers.iter().filter_map(rebuff).min().and_then(|least| least.not_before);
         let asked = not_before.map(|until| until.saturating_duration_since(Instant::now()));
         let pause = route::backoff(&self.settings.config.retry, course.repeats, asked, fastrand::f64());
         let Some(pause): Option<Duration> = pause.filter(|_| budget.withdraw(Instant::now())) else { return Ok(None) };
         self.outlet.unless_gone(tokio::time::sleep(pause)).await?;
         tiers = self.fittest_tiers(course).map_or(tiers, |(_, tiers)| tiers);
-        tiers.retain(|tier| course.rebuffs[*tier].not_before <= Some(Instant::now()));
-        tiers.sort_by_key(readiness);
+        tiers.retain(|tier| rebuff(tier).is_some_and(|said| said.not_before <= Some(Instant::now())));
+        tiers.sort_by_cached_key(rebuff);
         self.lease_among(course, tiers).await
     }
 

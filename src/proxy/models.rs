@@ -63,7 +63,7 @@ pub async fn merged(worker: &Worker, settings: &Settings, outgoing: &Outgoing) -
 
 async fn ask_backend(worker: &Worker, name: &str, outgoing: &Outgoing, is_meant: bool) -> Option<(StatusCode, Bytes)> {
     let tier = Plan::among(vec![name.into()]).tiers.pop()?;
-    let wish = Wish { tier, tried: SmallVec::new(), affinity: None, skips_queue: true, has_fallback: false };
+    let wish = Wish { tier, tried: vec![], affinity: None, skips_queue: true, has_fallback: false };
     let lease = worker.shared.backends.lease(&wish).await?;
     ask(&lease.upstream, &lease.grant, outgoing, is_meant).await
 }

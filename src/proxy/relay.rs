@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     net::Http1,
-    record::{Outcome, text},
+    record::{Api, Outcome, text},
     route,
     wire::{End, Expect, Progress, Reader, Token},
 };
@@ -215,7 +215,7 @@ impl<'a> Relay<'a> {
         if !tokens.is_empty() && !self.client_is_gone {
             if self.first_token.is_none() {
                 self.first_token = Some(received);
-                self.terms.lease.worked();
+                self.terms.lease.began_answer();
             }
             // The time of arrival may be long past where a slow client has kept the proxy from reading.
             self.deadline.set(self.terms.plan.stall_timeout.and_then(|limit| Instant::now().checked_add(limit)));
@@ -250,9 +250,12 @@ impl<'a> Relay<'a> {
 
     fn deadline_passed(&self) -> End {
         let progress = self.progress();
+        // Without its usage and `[DONE]` a chat answer is still whole, and breaking it would fail it for the client.
+        let ends_at_finish = self.exchange.record().is_some_and(|record| record.api != Api::Messages);
         self.unless_client_left(match () {
             () if progress.terminal => End::Clean,
-            () if progress.finished || progress.failed || Outcome::of_status(self.status).is_some() => End::Broken,
+            () if progress.failed || Outcome::of_status(self.status).is_some() => End::Broken,
+            () if progress.finished && ends_at_finish => End::Clean,
             () => End::TimedOut,
         })
     }
@@ -297,13 +300,14 @@ impl<'a> Relay<'a> {
         let has_broken = end == End::TimedOut || (end == End::Broken && !progress.finished);
         let has_failed =
             matches!(self.status, 408 | 500..) || has_broken || (progress.failed && self.first_token.is_none());
+        let has_answered =
+            self.first_token.is_some() || (end == End::Clean && self.status < 300 && (is_measured || self.is_work));
         // An engine may well answer 501 to a route that it does not have, and list its models while it cannot generate.
         if has_failed && is_measured {
             self.exchange.blame(self.terms.lease);
         } else if self.status == 429 {
             self.terms.lease.rate_limited();
-        } else if end == End::Clean && self.status < 300 && self.first_token.is_none() && (is_measured || self.is_work)
-        {
+        } else if has_answered && !progress.failed {
             self.terms.lease.worked();
         }
     }

@@ -8,7 +8,7 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
     net::SocketAddr,
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use smallvec::SmallVec;
@@ -36,12 +36,19 @@ pub enum Standing {
     Ejected,
 }
 
+/// What an instance has said to a request about asking again. The least is the likeliest to answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rebuff {
+    pub not_before: Option<Instant>,
+    pub is_rate_limit: bool,
+}
+
 /// What a request wants of a tier.
 #[derive(Clone, Debug)]
 pub struct Wish {
     pub tier: Arc<Tier>,
-    /// Instances of this tier that have failed it.
-    pub tried: SmallVec<[InstanceId; 2]>,
+    /// Instances of this tier that have failed it, the latest last.
+    pub tried: Vec<(InstanceId, Rebuff)>,
     /// Requests with the same number prefer the same instance.
     pub affinity: Option<u64>,
     /// For calls that are no work for a model, and so do not wait for `max_in_flight`.
@@ -75,7 +82,7 @@ struct Instance {
     address: Option<SocketAddr>,
     in_flight: usize,
     failures_in_a_row: u32,
-    is_rate_limited: bool,
+    is_sound: bool,
     is_ejected: bool,
     /// Its turn among equally loaded instances, as in smooth weighted round robin.
     credit: i64,
@@ -133,14 +140,14 @@ impl<W> Balancer<W> {
             address,
             in_flight: 0,
             failures_in_a_row: 0,
-            is_rate_limited: false,
+            is_sound: true,
             is_ejected: false,
             credit: 0,
         });
     }
 
     /// The best that a tier has to offer, whether or not it has room; `None` if it has no instances.
-    pub fn standing(&self, wish: &Wish) -> Option<Standing> {
+    pub fn standing(&self, wish: &Wish) -> Option<(Standing, Rebuff)> {
         self.instances.iter().filter_map(|instance| instance.standing(wish)).min()
     }
 
@@ -165,7 +172,8 @@ impl<W> Balancer<W> {
         Choice::Queued(Ticket(self.last_number), patience)
     }
 
-    fn grant(&mut self, wish: &Wish) -> Option<Grant> {
+    /// As `choose`, for a request that will not wait.
+    pub fn grant(&mut self, wish: &Wish) -> Option<Grant> {
         let best = self.standing(wish)?;
         let mut open: SmallVec<[&mut Instance; 8]> = self
             .instances
@@ -211,20 +219,26 @@ impl<W> Balancer<W> {
         self.queue.len()
     }
 
+    /// Its failures still count, as this stream may break too.
+    pub fn began_answer(&mut self, id: InstanceId) {
+        self.instance(id).into_iter().for_each(|instance| instance.is_sound = true);
+    }
+
     pub fn worked(&mut self, id: InstanceId) {
         if let Some(instance) = self.instance(id) {
-            instance.is_rate_limited = false;
+            instance.is_sound = true;
             instance.failures_in_a_row = 0;
         }
     }
 
     pub fn rate_limited(&mut self, id: InstanceId) {
-        self.instance(id).into_iter().for_each(|instance| instance.is_rate_limited = true);
+        self.instance(id).into_iter().for_each(|instance| instance.is_sound = false);
     }
 
     /// True if this ejects the instance, which happens only where some plan has a healthy one to take its place.
     pub fn failed(&mut self, id: InstanceId, eject_after: u32, plans: &[Arc<Plan>]) -> bool {
         let Some(instance) = self.instance(id) else { return false };
+        instance.is_sound = false;
         instance.failures_in_a_row = instance.failures_in_a_row.saturating_add(1);
         if instance.is_ejected || instance.failures_in_a_row < eject_after {
             return false;
@@ -241,7 +255,9 @@ impl<W> Balancer<W> {
         if ejects {
             // A waiter that is dropped goes on to its fallback.
             let mut queue = std::mem::take(&mut self.queue);
-            queue.retain(|(_, wish, _)| !wish.has_fallback || self.standing(wish) != Some(Standing::Ejected));
+            queue.retain(|(_, wish, _)| {
+                !wish.has_fallback || !matches!(self.standing(wish), Some((Standing::Ejected, _)))
+            });
             self.queue = queue;
         }
         ejects
@@ -274,12 +290,14 @@ impl<W> Balancer<W> {
 }
 
 impl Instance {
-    fn standing(&self, wish: &Wish) -> Option<Standing> {
-        wish.tier.backends.contains(&self.backend.name).then(|| match () {
-            () if self.is_ejected => Standing::Ejected,
-            () if wish.tried.contains(&self.id) => Standing::Tried,
-            () => Standing::Untried,
-        })
+    fn standing(&self, wish: &Wish) -> Option<(Standing, Rebuff)> {
+        let rebuff = wish.tried.iter().rfind(|(id, _)| *id == self.id).map(|&(_, rebuff)| rebuff);
+        let standing = match rebuff {
+            _ if self.is_ejected => Standing::Ejected,
+            Some(_) => Standing::Tried,
+            None => Standing::Untried,
+        };
+        wish.tier.backends.contains(&self.backend.name).then(|| (standing, rebuff.unwrap_or_default()))
     }
 
     fn has_room(&self) -> bool {
@@ -308,7 +326,7 @@ impl Instance {
             backend: self.backend.clone(),
             address: self.address,
             in_flight: self.in_flight,
-            is_sound: !self.is_rate_limited && self.failures_in_a_row == 0,
+            is_sound: self.is_sound,
         }
     }
 }

@@ -11,7 +11,7 @@ fn balancer(backends: &[Arc<Backend>]) -> (Balancer<&'static str>, Arc<Plan>, Wi
     balancer.configure(backends);
     let plan = Arc::new(Plan::among(backends.iter().map(|backend| backend.name.clone()).collect()));
     let tier = plan.tiers[0].clone();
-    let wish = Wish { tier, tried: SmallVec::new(), affinity: None, skips_queue: false, has_fallback: false };
+    let wish = Wish { tier, tried: vec![], affinity: None, skips_queue: false, has_fallback: false };
     (balancer, plan, wish)
 }
 

@@ -120,3 +120,19 @@ fn leaving_is_noticed_even_after_stray_bytes() {
     backend.abandoned(0);
     assert_eq!(gauge.records(1)[0]["outcome"], "cancelled");
 }
+
+#[test]
+fn a_stall_after_the_finish_reason_breaks_only_a_stream_that_needs_its_terminal_event() {
+    let chat = Reply::stream().token("Low").event(chunk(json!({}), Some("stop")));
+    let messages = Reply::stream()
+        .event(json!({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "Low"}}))
+        .event(json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}}));
+    let backend = Backend::sequence([chat.hang(), messages.hang()]);
+    let gauge = Gauge::with_config(&(backends(&[(&backend.url, "")]) + "[[routes]]\nstall_timeout = '500ms'"));
+    let ending = |request| {
+        let answer = gauge.ask(request);
+        (answer.ended_cleanly, gauge.record(&answer)["outcome"].clone())
+    };
+    assert_eq!(ending(Request::chat("m")), (true, json!("ok")));
+    assert_eq!(ending(Request::post("/v1/messages", json!({"model": "m", "stream": true}))), (false, json!("timeout")));
+}

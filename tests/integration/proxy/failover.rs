@@ -186,3 +186,44 @@ fn a_form_gets_the_model_of_its_fallback() {
     gauge.ask(Request::new("POST", "/v1/audio/transcriptions").body(form("m")));
     assert_eq!(backend.received()[0].body, form("small").as_bytes());
 }
+
+#[test]
+fn a_backend_whose_streams_all_break_or_stall_is_ejected() {
+    for failing in [Reply::stream().token("Low").reset(), Reply::stream().token("Low").hang()] {
+        let (first, second) = (Backend::sequence([failing.clone(), quick(), failing]), Backend::always(quick()));
+        let rest = "stall_timeout = '500ms'\n[health]\neject_after = 2\nprobe_interval = '1h'";
+        let gauge = Gauge::with_config(&(backends(&[(&first.url, ""), (&second.url, "")]) + FALLBACK + rest));
+        let used = [(); 5].map(|()| gauge.record(&gauge.ask(Request::chat("m")))["backend"].clone());
+        assert_eq!(used, ["a", "a", "a", "a", "b"]);
+    }
+}
+
+#[test]
+fn a_rate_limit_holds_for_the_backend_that_stated_it_alone() {
+    for limited in [Reply::error(429), Reply::error(429).header("retry-after", 60)] {
+        let (first, second) = (Backend::always(limited), Backend::sequence([Reply::error(500), quick()]));
+        let gauge = Gauge::with_config(&backends(&[(&first.url, "weight = 9"), (&second.url, "")]));
+        let record = gauge.record(&gauge.ask(Request::chat("m")));
+        assert_eq!((of_attempts(&record, "backend"), &record["outcome"]), (vec!["a", "b", "b"], &json!("ok")));
+    }
+}
+
+#[test]
+fn a_request_that_waited_in_vain_for_the_fallback_goes_to_a_backend_that_is_back() {
+    let (probe, ready) = (Gate::default(), quick());
+    let gate = probe.clone();
+    let flaky = Backend::start(move |got| match got.path.ends_with("models") {
+        true => Reply::json(200, json!({"data": []})).head_after(&gate),
+        false if got.json()["user"] == "first" => Reply::error(500),
+        false => ready.clone(),
+    });
+    let full = Backend::always(Reply::silence());
+    let config = backends(&[(&flaky.url, ""), (&full.url, "max_in_flight = 1\nqueue_timeout = '2s'")]) + FALLBACK;
+    let gauge = Gauge::with_config(&(config + "[health]\neject_after = 1\nprobe_interval = '50ms'"));
+    let _in_flight = gauge.open(Request::chat("m").with("user", "first"));
+    full.wait_for(1);
+    let queued = gauge.open(Request::chat("m"));
+    gauge.metric_reaches("streamgauge_requests_queued", &[], 1.0);
+    probe.open();
+    assert_eq!(of_attempts(&gauge.record(&queued.finish()), "backend"), ["a"]);
+}

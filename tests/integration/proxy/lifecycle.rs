@@ -5,7 +5,7 @@ use std::io::Read;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use super::{backends, quick, under_load};
+use super::{backends, of_attempts, quick, under_load};
 use crate::support::*;
 
 #[test]
@@ -149,4 +149,35 @@ fn a_stream_keeps_its_price_when_a_reload_removes_its_backend() {
     let records: Vec<_> = open.into_iter().map(|exchange| gauge.record(&exchange.finish())).collect();
     assert_eq!((&records[0]["cost_source"], &records[1]["cost_usd"]), (&"hourly".into(), &"0.000002".into()));
     assert_eq!(gauge.record(&gauge.ask(Request::chat("m")))["cost_usd"], "0.000003");
+}
+
+#[test]
+fn a_reload_does_not_restart_the_wait_in_a_queue() {
+    let backend = Backend::always(Reply::silence());
+    let config = backends(&[(&backend.url, "max_in_flight = 1\nqueue_timeout = '3s'")]);
+    let gauge = Gauge::with_config(&config);
+    let _running = gauge.open(Request::chat("m"));
+    backend.wait_for(1);
+    let queued = gauge.open(Request::chat("m"));
+    gauge.metric_reaches("streamgauge_requests_queued", &[], 1.0);
+    gauge.reload(&config);
+    let record = gauge.record(&queued.finish());
+    assert!(record["outcome"] == "overloaded" && (3000.0..6000.0).contains(&number(&record["total_ms"])), "{record}");
+}
+
+#[test]
+fn a_retry_goes_to_the_backends_that_a_reload_has_brought() {
+    let gate = Gate::default();
+    let (failing, healthy) = (Backend::always(Reply::error(500).head_after(&gate)), Backend::always(quick()));
+    let config = |name: &str| {
+        let route = format!("[backends.{name}]\nurl = '{}'\n[[routes]]\nbackends = ['a']\n", healthy.url);
+        backends(&[(&failing.url, "")]) + &route + &format!("fallbacks = ['{name}']")
+    };
+    let gauge = Gauge::with_config(&config("old"));
+    let exchange = gauge.open(Request::chat("m"));
+    failing.wait_for(1);
+    gauge.reload(&config("new"));
+    gauge.wait_for_log("reloaded");
+    gate.open();
+    assert_eq!(of_attempts(&gauge.record(&exchange.finish()), "backend"), ["a", "new"]);
 }
