@@ -23,6 +23,8 @@ mod linux {
 
     /// Past this many unsent bytes a write waits, so that a large socket buffer cannot hide a slow client.
     const UNSENT_LIMIT: u32 = 16 << 10;
+    /// The kernel counts a connection's ages in ticks of its timer.
+    const LONGEST_TICK: Duration = Duration::from_millis(10);
 
     /// Accepted connections inherit this from their listener. Where it fails, reads simply have no stamp.
     pub fn ask_for_stamps(socket: &SockRef<'_>) {
@@ -59,6 +61,15 @@ mod linux {
     }
 
     pub fn round_trip(socket: &SockRef<'_>) -> Option<Duration> {
+        tcp_info(socket).filter(|info| info.tcpi_rtt > 0).map(|info| Duration::from_micros(info.tcpi_rtt.into()))
+    }
+
+    /// No data has come for at least this long.
+    pub fn age_of_data(socket: &SockRef<'_>) -> Option<Duration> {
+        Duration::from_millis(tcp_info(socket)?.tcpi_last_data_recv.into()).checked_sub(LONGEST_TICK)
+    }
+
+    fn tcp_info(socket: &SockRef<'_>) -> Option<libc::tcp_info> {
         let mut length = mem::size_of::<libc::tcp_info>() as libc::socklen_t;
         // SAFETY: `tcp_info` is plain integers, and the kernel writes at most `length` bytes of it.
         let (result, info) = unsafe {
@@ -66,7 +77,7 @@ mod linux {
             let place = (&raw mut info).cast();
             (libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, place, &raw mut length), info)
         };
-        (result == 0 && info.tcpi_rtt > 0).then(|| Duration::from_micros(info.tcpi_rtt.into()))
+        (result == 0).then_some(info)
     }
 
     /// Keeps the calling thread from taking the core from a stream when it wakes. Its share of the core is unchanged.
@@ -99,6 +110,10 @@ mod portable {
         None
     }
 
+    pub fn age_of_data(_: &SockRef<'_>) -> Option<Duration> {
+        None
+    }
+
     pub fn yield_to_streams() {}
 
     #[test]
@@ -112,7 +127,7 @@ mod portable {
         yield_to_streams();
         io::Write::write_all(&mut client, b"abc").unwrap();
         assert_eq!(receive(&socket, &mut [MaybeUninit::uninit(); 8]).unwrap(), (3, None));
-        assert_eq!(round_trip(&socket), None);
+        assert_eq!((round_trip(&socket), age_of_data(&socket)), (None, None));
     }
 }
 

@@ -62,6 +62,10 @@ impl SocketClock {
         self.burst_began.get()
     }
 
+    pub fn is_between_bursts(&self) -> bool {
+        self.burst_is_over.get()
+    }
+
     pub fn end_burst(&self) {
         self.burst_is_over.set(true);
     }
@@ -132,10 +136,13 @@ impl Socket {
         send: impl Fn(SockRef<'_>) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
         loop {
-            self.clock.written_at.set(Some(Instant::now()));
+            let began = Instant::now();
             match self.stream.try_io(Interest::WRITABLE, || send(SockRef::from(&*self.stream))) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => ready!(self.stream.poll_write_ready(cx))?,
-                result => return Poll::Ready(result),
+                result => {
+                    self.clock.written_at.set(Some(began));
+                    return Poll::Ready(result);
+                }
             }
         }
     }

@@ -16,7 +16,7 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
     time::timeout,
 };
@@ -36,7 +36,7 @@ use crate::{
 };
 
 /// A client is given this long to stop sending and read its answer: closing on unread bytes would reset it.
-const CLOSING_TIME: Duration = Duration::from_secs(5);
+pub const CLOSING_TIME: Duration = Duration::from_secs(5);
 /// A connection past the limit has this long to ask, and be told so.
 const SURPLUS_HEAD_TIME: Duration = Duration::from_secs(1);
 const MAX_H2_STREAMS: u32 = 1000;
@@ -95,7 +95,13 @@ pub async fn serve(worker: Rc<Worker>, stream: TcpStream, surplus_of: Option<usi
     drop(opening);
 
     if service.link.is_h2() {
-        return Box::pin(serve_h2(io, &mut watch, limits.max_head)).await;
+        let stream = service.link.stream();
+        let has_ended = Box::pin(serve_h2(io, &mut watch, limits.max_head)).await;
+        service.link.closed();
+        if let Some(stream) = stream.and_then(Rc::into_inner).filter(|_| has_ended) {
+            let _ = Box::pin(timeout(CLOSING_TIME, close_in_order(stream))).await;
+        }
+        return;
     }
     let mut connection = http1::Builder::new()
         .header_read_timeout(None)
@@ -132,7 +138,8 @@ async fn open(service: &Service, socket: Socket) -> io::Result<ClientIo> {
     Ok(ClientIo::new(transport, service.link.clone(), is_h2))
 }
 
-async fn serve_h2(io: ClientIo, watch: &mut Watch<'_>, max_head: usize) {
+/// False if the connection was cut.
+async fn serve_h2(io: ClientIo, watch: &mut Watch<'_>, max_head: usize) -> bool {
     let service = watch.service;
     let mut connection = pin!(
         http2::Builder::new(OnThisThread)
@@ -146,9 +153,9 @@ async fn serve_h2(io: ClientIo, watch: &mut Watch<'_>, max_head: usize) {
         if wants_closing && !std::mem::replace(&mut is_closing, true) {
             connection.as_mut().graceful_shutdown();
         }
-        if connection.as_mut().poll(cx).is_ready() { Poll::Ready(()) } else { watch.poll_cut(cx) }
+        if connection.as_mut().poll(cx).is_ready() { Poll::Ready(true) } else { watch.poll_cut(cx).map(|()| false) }
     })
-    .await;
+    .await
 }
 
 /// Decides when a connection is dropped without further ado.
@@ -174,6 +181,10 @@ async fn close(service: &Service, mut transport: Transport, unread: bytes::Bytes
         transport.write_all(&refuse_head(service, &unread, max_head)).await?;
     }
     drop(unread);
+    close_in_order(transport).await
+}
+
+async fn close_in_order(mut transport: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
     transport.shutdown().await?;
     let mut ignored = Vec::with_capacity(16 << 10);
     while transport.read_buf(&mut ignored).await? > 0 {

@@ -1,7 +1,11 @@
 //! One request, from its head to its record. It runs as a task of its own, so it ends in good order even when
 //! hyper drops the response.
 
-use std::{rc::Rc, sync::Arc};
+use std::{
+    rc::Rc,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, Version, header, request};
@@ -28,6 +32,9 @@ use crate::{
     net::Link,
     record::{Api, Outcome, Record},
 };
+
+/// How long the body of a request that is shed is waited for.
+const REFUSED_BODY_TIME: Duration = Duration::from_secs(1);
 
 pub struct Exchange {
     pub worker: Rc<Worker>,
@@ -56,7 +63,7 @@ pub fn start(
     let takes_chunks = request.version() == Version::HTTP_11 && !wants_head_only;
     let mut exchange =
         Exchange { worker: worker.clone(), settings, outlet, recording, origin: None, wants_head_only, takes_chunks };
-    let incoming = Box::new((request, refusal.map_or(target, Err)));
+    let incoming = Box::new((request, target, refusal));
     let token = worker.exchange_token();
     tokio::task::spawn_local(async move {
         // The first steps are boxed, so that a stream does not keep their memory.
@@ -74,9 +81,9 @@ impl Exchange {
     /// Admits the request and reads its body. Gives what there is to send on, unless the proxy has answered itself.
     async fn take_in(
         &mut self,
-        incoming: Box<(Request<Incoming>, Result<Target, Refusal>)>,
+        incoming: Box<(Request<Incoming>, Result<Target, Refusal>, Option<Refusal>)>,
     ) -> Result<Option<Call>, Abort> {
-        let (request, target) = *incoming;
+        let (request, target, refusal) = *incoming;
         let (mut head, body) = request.into_parts();
         let settings = self.settings.clone();
         let is_own_route = matches!(target, Ok(Target::Verdict(_) | Target::Timings(_)));
@@ -91,9 +98,14 @@ impl Exchange {
         if let Some(recording) = &mut self.recording {
             recording.admitted(tenant.clone());
         }
+        if let Some(refusal) = refusal {
+            Box::pin(self.describe_refused(head, body)).await;
+            return Err(refusal.into());
+        }
         let (target, limits) = (target?, &settings.config.limits);
         check_h2_head(&head, limits.max_head)?;
-        let body = self.outlet.unless_gone(upload::read(body, limits, &self.worker.shared.buffered)).await??;
+        // A client that gave up on a slow proxy must still count for its model and against the SLO.
+        let body = self.outlet.until_gone(upload::read(body, limits, &self.worker.shared.buffered)).await??;
         self.outlet.request_was_read();
 
         let intake = &*self.worker.shared.intake;
@@ -110,6 +122,15 @@ impl Exchange {
         };
         self.answer(response);
         Ok(None)
+    }
+
+    /// Shed load counts for its model and against the SLO, which takes its body.
+    async fn describe_refused(&mut self, head: request::Parts, body: Incoming) {
+        let Some(api) = self.record().map(|record| record.api) else { return };
+        let reading = upload::read(body, &self.settings.config.limits, &self.worker.shared.buffered);
+        if let Ok(Ok(body)) = tokio::time::timeout(REFUSED_BODY_TIME, reading).await {
+            self.measured_call(api, head, body);
+        }
     }
 
     fn not_admitted(&mut self) {
@@ -149,7 +170,7 @@ impl Exchange {
         let (head, body) = response.into_parts();
         self.begin_response(Response::from_parts(head, ()));
         if !self.wants_head_only {
-            self.outlet.send(body, &[], std::time::Instant::now());
+            self.outlet.send(body, &[], Instant::now());
         }
         self.outlet.end(BodyEnd::Clean);
     }
@@ -172,11 +193,10 @@ impl Exchange {
             }
         };
         let delivered = self.outlet.close(self.settings.config.limits.send_timeout).await;
-        // The backend may have finished, but an answer that the proxy cut short was not served.
         let is_cut_short = delivered.left_bytes_behind && (delivered.was_cut || self.worker.is_interrupting());
-        let outcome = outcome.or(is_cut_short.then(|| self.outcome_of_leaving()));
+        let cut = is_cut_short.then(|| self.outcome_of_leaving());
         if let Some(mut recording) = self.recording.take() {
-            recording.finish(Box::new(delivered), outcome).await;
+            recording.finish(Box::new(delivered), outcome, cut).await;
         }
     }
 }

@@ -1,6 +1,12 @@
 //! The record of a request while it is under way. It is submitted exactly once, when this is dropped.
 
-use std::{cell::LazyCell, ops::Deref, rc::Rc, sync::atomic::Ordering::Relaxed, time::Instant};
+use std::{
+    cell::LazyCell,
+    ops::Deref,
+    rc::Rc,
+    sync::atomic::Ordering::Relaxed,
+    time::{Duration, Instant},
+};
 
 use http::HeaderMap;
 use jiff::Timestamp;
@@ -132,8 +138,9 @@ impl Recording {
         self.worker.shared.probe.first_token(&self.record, backend);
     }
 
-    /// `outcome` is given where the request did not end as its last attempt did.
-    pub async fn finish(&mut self, delivered: Box<Delivered>, outcome: Option<Outcome>) {
+    /// `outcome` is given where the request did not end as its last attempt did. `cut` is given where the proxy dropped
+    /// part of an answer, which was then not served even if the backend had finished.
+    pub async fn finish(&mut self, delivered: Box<Delivered>, outcome: Option<Outcome>, cut: Option<Outcome>) {
         if let (None, Some(at)) = (self.record.first_token, delivered.timeline.first_token()) {
             self.first_token_delivered(at);
         }
@@ -146,10 +153,16 @@ impl Recording {
             self.settle_attempts(&LazyCell::new(|| digested.as_ref().map_or(0, Digested::estimated_tokens)));
         output.undelivered = delivered.left_tokens_behind;
         let record = &mut self.record;
-        record.outcome = outcome.or(record.last_attempt().map(|attempt| attempt.outcome)).unwrap_or(record.outcome);
+        let last = record.last_attempt().map_or(record.outcome, |attempt| attempt.outcome);
+        record.outcome = outcome.or(cut.filter(|_| !last.outranks_leaving())).unwrap_or(last);
         record.status = record.status.filter(|_| delivered.first_byte.is_some());
         record.first_byte = delivered.first_byte;
         record.total = delivered.total;
+        // Its client left before the proxy had read it, so the total is the only time that it has.
+        if record.dispatch.is_none() && record.first_byte.is_none() {
+            record.arrived_at -= Duration::from(delivered.wait_before_stamp);
+            record.total = record.total + delivered.wait_before_stamp;
+        }
         record.client_blocked = delivered.client_blocked;
         record.client_rtt = delivered.client_rtt;
         delivered.timeline.write_to(record, output);

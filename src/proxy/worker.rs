@@ -18,7 +18,13 @@ use tokio::{
     time::sleep,
 };
 
-use super::{Shared, accept::Seat, connection, pool::Pool, pulse::Pulse};
+use super::{
+    Shared,
+    accept::Seat,
+    connection::{self, CLOSING_TIME},
+    pool::Pool,
+    pulse::Pulse,
+};
 use crate::net::Link;
 
 const POOL_SWEEP: Duration = Duration::from_secs(1);
@@ -161,10 +167,17 @@ impl Worker {
     async fn until_idle(&self, deadline: Instant) {
         loop {
             sleep(DRAIN_TICK).await;
-            if !self.is_busy() || Instant::now() >= deadline {
+            let now = Instant::now();
+            if now >= deadline || !(self.is_busy() || self.may_have_late_reader(now)) {
                 return;
             }
         }
+    }
+
+    /// An HTTP/2 client sends while it reads, and that would reset a closed socket with the end of its answer in it.
+    fn may_have_late_reader(&self, now: Instant) -> bool {
+        let was_just_answered = |link: &Link| link.idle_since().is_some_and(|since| now < since + CLOSING_TIME);
+        !self.is_interrupting() && self.links.borrow().values().any(|link| link.is_h2() && was_just_answered(link))
     }
 }
 

@@ -110,6 +110,11 @@ impl Outcome {
         !self.is_served(answered) && !matches!(self, Self::Cancelled | Self::Unmeasured)
     }
 
+    /// It stands whenever the client left.
+    pub fn outranks_leaving(self) -> bool {
+        (Self::Refused..Self::Cancelled).contains(&self)
+    }
+
     /// The outcome that an HTTP status decides alone.
     pub fn of_status(status: u16) -> Option<Self> {
         match status {

@@ -9,9 +9,13 @@ use std::{
 };
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_rustls::TlsStream;
 
 use super::Link;
 use crate::net::Transport;
+
+/// TLS takes one record at a time: a client can read no part of one, and each is timed on its own.
+const TLS_RECORD: usize = 16 << 10;
 
 /// It stands above TLS, so that a finished flush means that the kernel has the bytes.
 pub struct ClientIo {
@@ -20,7 +24,12 @@ pub struct ClientIo {
 }
 
 impl ClientIo {
-    pub fn new(transport: Transport, link: Rc<Link>, is_h2: bool) -> Self {
+    pub fn new(mut transport: Transport, link: Rc<Link>, is_h2: bool) -> Self {
+        if let Transport::Tls(stream) = &mut transport
+            && let TlsStream::Server(stream) = &mut **stream
+        {
+            stream.get_mut().1.set_buffer_limit(Some(TLS_RECORD));
+        }
         link.is_h2.set(is_h2);
         link.is_plain_http1.set(!is_h2 && matches!(transport, Transport::Plain(_)));
         link.clock.restart();
@@ -32,8 +41,9 @@ impl ClientIo {
     }
 
     fn poll_finish_chunk(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut rest = self.link.rest_of_chunk.borrow_mut();
-        while !rest.is_empty() {
+        while self.link.unsent_of_chunk() > 0 {
+            self.link.note_advance();
+            let mut rest = self.link.rest_of_chunk.borrow_mut();
             let Poll::Ready(written) = Pin::new(&mut self.transport).poll_write(cx, &rest)? else {
                 self.link.note_client_wait();
                 return Poll::Pending;
@@ -46,6 +56,16 @@ impl ClientIo {
         Poll::Ready(Ok(()))
     }
 
+    /// Gives the kernel all that has been taken from hyper.
+    fn poll_catch_up(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_finish_chunk(cx))?;
+        let result = Pin::new(&mut self.transport).poll_flush(cx);
+        if result.is_pending() {
+            self.link.note_client_wait();
+        }
+        result
+    }
+
     fn is_bare_refusal(&self, bytes: &[u8]) -> bool {
         self.link.requests.get() == 0
             && !self.link.is_h2()
@@ -56,12 +76,19 @@ impl ClientIo {
 
 impl AsyncRead for ClientIo {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let (before, begins_burst) = (buffer.filled().len(), self.link.clock.is_between_bursts());
         let result = Pin::new(&mut self.transport).poll_read(cx, buffer);
+        let (read, is_idle) = (&buffer.filled()[before..], self.link.requests.get() == 0);
         self.link.is_being_read.set(result.is_pending());
         match (self.link.is_h2(), result.is_ready()) {
             (true, true) => self.link.note_client_wait(),
             // Requests share the connection, so each belongs to the burst that brought its head.
             (true, false) => self.link.clock.end_burst(),
+            (false, true) if read.is_empty() && !is_idle => self.link.note_closing(),
+            // Empty lines between requests are allowed, and begin none.
+            (false, true) if begins_burst && read.iter().all(|byte| b"\r\n".contains(byte)) => {
+                self.link.clock.end_burst()
+            }
             (false, _) => {}
         }
         result
@@ -82,7 +109,11 @@ impl AsyncWrite for ClientIo {
             self.link.head_was_too_large.set(true);
             return Poll::Ready(Err(io::ErrorKind::InvalidData.into()));
         }
-        ready!(self.poll_finish_chunk(cx))?;
+        // HTTP/2 flushes after every few frames by itself.
+        if !self.link.is_h2() {
+            ready!(self.poll_catch_up(cx))?;
+            self.link.note_advance();
+        }
         let result = Pin::new(&mut self.transport).poll_write_vectored(cx, slices);
         if result.is_pending() {
             self.link.note_client_wait();
@@ -98,12 +129,7 @@ impl AsyncWrite for ClientIo {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.poll_finish_chunk(cx))?;
-        let result = Pin::new(&mut self.transport).poll_flush(cx);
-        if result.is_pending() {
-            self.link.note_client_wait();
-        }
-        ready!(result)?;
+        ready!(self.poll_catch_up(cx))?;
         let mut awaiting = self.link.awaiting_flush.borrow_mut();
         let written_at = self.link.clock.take_written_at();
         if !awaiting.is_empty() {

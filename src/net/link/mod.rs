@@ -24,7 +24,10 @@ pub trait AwaitsFlush {
     /// The kernel has accepted all that was written.
     fn flushed(&self, now: Instant);
 
-    /// It never will.
+    /// It has accepted what hyper has let go of, apart from `Link::unsent_of_chunk`. More may wait behind that.
+    fn advanced(&self, now: Instant);
+
+    /// It will accept no more.
     fn connection_closed(&self);
 }
 
@@ -47,6 +50,7 @@ pub struct Link {
     requests: Cell<usize>,
     idle_since: Cell<Instant>,
     round_trip: Cell<Option<(Instant, Duration)>>,
+    had_sent_all_by: Cell<Option<Instant>>,
     head_was_too_large: Cell<bool>,
     is_cut: Cell<bool>,
     is_being_read: Cell<bool>,
@@ -71,6 +75,7 @@ impl Link {
             requests: Cell::new(0),
             idle_since: Cell::new(Instant::now()),
             round_trip: Cell::new(None),
+            had_sent_all_by: Cell::new(None),
             head_was_too_large: Cell::new(false),
             is_cut: Cell::new(false),
             is_being_read: Cell::new(false),
@@ -86,6 +91,16 @@ impl Link {
     /// When the request that has just been parsed began to arrive.
     pub fn arrival(&self) -> Stamp {
         self.clock.burst_began()
+    }
+
+    /// Known of a client that has left with a request under way.
+    pub fn had_sent_all_by(&self) -> Option<Instant> {
+        self.had_sent_all_by.get()
+    }
+
+    /// Keeps the socket open for as long as it is held.
+    pub fn stream(&self) -> Option<Rc<TcpStream>> {
+        self.stream.upgrade()
     }
 
     pub fn request_began(&self) {
@@ -206,6 +221,19 @@ impl Link {
         for response in self.awaiting_flush.take() {
             response.connection_closed();
         }
+    }
+
+    /// A slow client keeps a flush from finishing for long, so what a write got out is timed before the next is tried.
+    fn note_advance(&self) {
+        if let Some(now) = self.clock.take_written_at() {
+            self.awaiting_flush.borrow().iter().for_each(|response| response.advanced(now));
+        }
+    }
+
+    /// A closing takes over the stamp of bytes that wait unread, but not the connection's own note of their age.
+    fn note_closing(&self) {
+        let age = self.stream.upgrade().and_then(|stream| os::age_of_data(&SockRef::from(&*stream)));
+        self.had_sent_all_by.set(age.and_then(|age| Instant::now().checked_sub(age)));
     }
 
     fn note_client_wait(&self) {

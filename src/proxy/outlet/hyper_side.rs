@@ -20,6 +20,10 @@ impl AwaitsFlush for Shared {
         self.state.borrow_mut().flushed(&self.link, now);
     }
 
+    fn advanced(&self, now: Instant) {
+        self.state.borrow_mut().advanced(&self.link, now);
+    }
+
     fn connection_closed(&self) {
         self.close();
     }

@@ -1,7 +1,7 @@
 //! The way from an exchange to its client, and the clock of delivery.
 //!
 //! hyper takes a chunk long before it sends it. A chunk therefore reports when it has been written, and the
-//! connection reports when what was written has been flushed: only then is a token event timed.
+//! connection reports when the kernel has accepted what was written: only then is a token event timed.
 
 mod hyper_side;
 mod state;
@@ -18,7 +18,7 @@ use std::{
 use bytes::Bytes;
 use http::{Response, StatusCode, header};
 
-use self::state::{Offer, State};
+use self::state::State;
 pub use self::{
     hyper_side::{Body, PendingResponse},
     state::BodyEnd,
@@ -45,6 +45,8 @@ pub struct Delivered {
     pub timeline: Timeline,
     pub first_byte: Option<Elapsed>,
     pub total: Elapsed,
+    /// How much earlier than its stamp the request is known to have arrived.
+    pub wait_before_stamp: Elapsed,
     pub client_blocked: Elapsed,
     pub client_rtt: Option<Elapsed>,
     pub left_tokens_behind: bool,
@@ -100,10 +102,10 @@ impl Outlet {
                 (state.taken, state.written) = (state.queued, state.queued);
                 tokens.iter().for_each(|&token| state.deliver(token, received, now));
             }
-            Sent::Part(since) => {
+            Sent::Part(now) => {
                 state.note_queued(bytes.len(), tokens, received);
                 (state.taken, state.written) = (state.queued, state.queued);
-                state.offer = Some(Offer { since, client_waits: link.client_waits() });
+                state.advanced(link, now);
                 drop(state);
                 self.0.await_flush();
             }
@@ -140,6 +142,16 @@ impl Outlet {
         .await
     }
 
+    /// As `unless_gone`, but work that can be finished at once is, even for a client that has left.
+    pub async fn until_gone<T>(&self, work: impl Future<Output = T>) -> Result<T, ClientGone> {
+        let mut work = pin!(work);
+        poll_fn(|cx| match work.as_mut().poll(cx) {
+            Poll::Ready(done) => Poll::Ready(Ok(done)),
+            Poll::Pending => self.poll_closed(cx).map(|_| Err(ClientGone)),
+        })
+        .await
+    }
+
     pub fn is_full(&self) -> bool {
         let state = self.0.state.borrow();
         state.closed_at.is_none() && state.queued - state.written > READ_AHEAD
@@ -161,6 +173,7 @@ impl Outlet {
             timeline: std::mem::take(&mut state.timeline),
             first_byte: state.first_byte,
             total: state.since_arrival(closed_at),
+            wait_before_stamp: self.0.link.had_sent_all_by().map_or(Elapsed::ZERO, |at| state.before_arrival(at)),
             client_blocked: state.blocked.into(),
             client_rtt: self.0.link.round_trip(closed_at).map(Into::into),
             left_tokens_behind: !state.marks.is_empty(),

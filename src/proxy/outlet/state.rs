@@ -99,6 +99,10 @@ impl State {
         at.saturating_duration_since(self.arrival).into()
     }
 
+    pub fn before_arrival(&self, at: Instant) -> Elapsed {
+        self.arrival.saturating_duration_since(at).into()
+    }
+
     pub fn wake_hyper(&mut self) {
         if let Some(hyper) = self.hyper.take() {
             hyper.wake();
@@ -132,8 +136,25 @@ impl State {
         if self.closed_at.is_some() {
             return;
         }
+        self.note_accepted(link, now);
+        match self.end {
+            Some(BodyEnd::Clean) if self.end_is_taken && self.is_delivered() => self.close(link, now),
+            Some(BodyEnd::Broken) => self.wake_hyper(),
+            _ => {}
+        }
+    }
+
+    /// Unlike a flush, this says nothing of the head before the body has begun, or of the framing after it.
+    pub fn advanced(&mut self, link: &Link, now: Instant) {
+        if self.written > 0 && self.closed_at.is_none() {
+            self.note_accepted(link, now);
+        }
+    }
+
+    fn note_accepted(&mut self, link: &Link, now: Instant) {
+        let accepted = self.written.saturating_sub(link.unsent_of_chunk());
         self.count_wait(link, now);
-        self.offer = (self.written < self.taken).then(|| Offer { since: now, client_waits: link.client_waits() });
+        self.offer = (accepted < self.taken).then(|| Offer { since: now, client_waits: link.client_waits() });
         if self.first_byte.is_none() {
             self.first_byte = Some(self.since_arrival(now));
             // The socket is gone at the end if the client hangs up first.
@@ -141,18 +162,11 @@ impl State {
         }
 
         let had_no_token = self.timeline.first_token().is_none();
-        let written = self.written;
-        while let Some(mark) = self.marks.pop_front_if(|mark| mark.end <= written) {
+        while let Some(mark) = self.marks.pop_front_if(|mark| mark.end <= accepted) {
             self.deliver(mark.token, mark.received, now);
         }
         if self.wakes_on_progress || (had_no_token && self.timeline.first_token().is_some()) {
             self.exchange.wake_by_ref();
-        }
-
-        match self.end {
-            Some(BodyEnd::Clean) if self.end_is_taken && self.is_delivered() => self.close(link, now),
-            Some(BodyEnd::Broken) => self.wake_hyper(),
-            _ => {}
         }
     }
 

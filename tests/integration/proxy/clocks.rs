@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 
-use super::{backends, flood, quick};
+use super::{backends, burst, flood, quick};
 use crate::support::*;
 
 #[test]
@@ -46,7 +46,8 @@ fn an_idle_connection_does_not_age_its_next_request() {
     let backend = Backend::always(quick());
     let gauge = Gauge::in_front_of(&backend);
     let mut exchange = Exchange::connect(gauge.proxy);
-    for _ in 0..2 {
+    for stray_bytes in ["", "", "\r\n"] {
+        exchange.write(stray_bytes.as_bytes());
         sleep_ms(300);
         exchange.send(&Request::chat("m"));
         let answer = exchange.read_to_end();
@@ -104,4 +105,41 @@ fn a_client_that_stops_reading_is_blamed_and_trips_no_stall_timeout() {
     let stalls = record["stalls"].as_array().unwrap();
     let longest = stalls.iter().max_by_key(|stall| number(&stall["gap_ms"]) as u64).unwrap();
     assert!(number(&longest["client_ms"]) > 0.8 * number(&longest["gap_ms"]), "{longest}");
+}
+
+#[test]
+fn tokens_that_a_slow_client_was_sent_count_though_others_wait_behind_them() {
+    // With the head, a burst goes through hyper. After it, past hyper.
+    for reply in [burst(), Reply::stream().at(100).write(burst().body())] {
+        let backend = Backend::always(reply.hang());
+        let gauge = Gauge::in_front_of(&backend);
+        let mut exchange = Exchange::connect_with_small_buffer(gauge.proxy);
+        exchange.send(&Request::chat("m"));
+        exchange.read_until(" tide");
+        let answer = exchange.leave();
+        let record = gauge.record(&answer);
+        assert!(
+            record["status"] == 200 && number(&record["first_token_ms"]) <= answer.ms_until("Low") + 1.0,
+            "{record}"
+        );
+        let received = answer.text().matches("\n\n").count() as f64;
+        assert!((received..1000.0).contains(&number(&record["token_events"])), "{received} {record}");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_client_that_gave_up_on_a_stopped_proxy_keeps_its_model_and_its_wait() {
+    let backend = Backend::always(quick());
+    let gauge = Gauge::with_config(&(backends(&[(&backend.url, "")]) + "[slo]\nttft = '200ms'"));
+    gauge.signal(Signal::SIGSTOP);
+    sleep_ms(50);
+    let exchange = gauge.open(Request::chat("m"));
+    sleep_ms(600);
+    exchange.leave();
+    gauge.signal(Signal::SIGCONT);
+    let record = &gauge.records(1)[0];
+    assert!(record["outcome"] == "cancelled" && record["model"] == "m" && record["streamed"] == true, "{record}");
+    assert!(number(&record["total_ms"]) >= 500.0, "{record}");
+    assert_eq!(gauge.get("/api/v1/scorecard").json()["groups"][0]["slo_attainment"], 0.0);
 }

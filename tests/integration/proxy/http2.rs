@@ -1,11 +1,15 @@
 //! Clients that speak HTTP/2.
 
-use std::time::Duration;
+use std::{
+    io::{Read, Write},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::{Response, body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use nix::sys::signal::Signal;
 use serde_json::Value;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -87,4 +91,38 @@ async fn an_oversized_head_is_refused_by_name() {
     let gauge = Gauge::in_front_of(&Backend::always(quick()));
     let (bytes, _, record) = finish(&gauge, Client::to(&gauge).await.chat(70_000).await).await;
     assert!(record["status"] == 431 && String::from_utf8(bytes).unwrap().contains("64 KiB"));
+}
+
+#[test]
+fn sigterm_waits_for_a_client_that_is_behind_and_still_sends() {
+    let frame = |kind: u8, flags: u8, stream: u8, payload: &[u8]| {
+        [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags, 0, 0, 0, stream], payload].concat()
+    };
+    let (headers, data, settings, window_update, last_of_stream) = (1, 0, 4, 8, 1);
+    let reply = flood(5).finish("stop", 9, 5);
+    let backend = Backend::always(reply.clone());
+    let mut gauge = Gauge::in_front_of(&backend);
+    let mut socket = small_buffered(gauge.proxy);
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    // In HPACK: POST, http, and the path.
+    let head = frame(headers, 4, 1, b"\x83\x86\x04\x14/v1/chat/completions");
+    let body = frame(data, last_of_stream, 1, &Request::chat("m").body);
+    socket
+        .write_all(&[&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &frame(settings, 0, 0, &[]), &head, &body].concat())
+        .unwrap();
+    assert_eq!(gauge.records(1)[0]["outcome"], "ok");
+    gauge.signal(Signal::SIGTERM);
+    sleep_ms(1500);
+
+    let (mut received, mut start) = (Vec::new(), [0; 9]);
+    while start[3..5] != [data, last_of_stream] {
+        socket.write_all(&frame(window_update, 0, 0, &1_u32.to_be_bytes())).unwrap();
+        socket.read_exact(&mut start).unwrap();
+        let mut payload = vec![0; u16::from_be_bytes([start[1], start[2]]).into()];
+        socket.read_exact(&mut payload).unwrap();
+        received.extend(payload.into_iter().filter(|_| start[3] == data));
+    }
+    assert!(received == reply.body());
+    drop(socket);
+    assert!(gauge.wait_for_exit().success());
 }

@@ -77,6 +77,15 @@ fn a_client_that_never_reads_is_dropped_with_its_backend() {
 }
 
 #[test]
+fn dropping_a_client_does_not_hide_the_backends_error() {
+    let backend = Backend::always(flood(50).event(r#"{"error": {"message": "engine died"}}"#));
+    let gauge = limited(&backend, "send_timeout = '300ms'");
+    let mut never_read = Exchange::connect_with_small_buffer(gauge.proxy);
+    never_read.send(&Request::chat("m"));
+    assert_eq!(gauge.records(1)[0]["outcome"], "stream_error");
+}
+
+#[test]
 fn large_bodies_share_a_limit_that_leaves_small_ones_alone() {
     let backend = Backend::always(quick());
     let gauge = limited(&backend, "max_body = '1MiB'\nmax_buffered = '1MiB'");
@@ -98,7 +107,9 @@ fn connections_past_the_limit_are_told_so() {
     let idle = [Exchange::connect(gauge.proxy), Exchange::connect(gauge.proxy)];
     let answer = gauge.ask(Request::chat("m"));
     assert!(answer.status == 503 && answer.text().contains("limit of 2 connections"));
-    assert_eq!(gauge.record(&answer)["outcome"], "overloaded");
+    let record = gauge.record(&answer);
+    assert!(record["outcome"] == "overloaded" && record["model"] == "m" && record["streamed"] == true, "{record}");
+    assert_eq!(announce(&gauge, 100).finish().status, 503);
     drop(idle);
     wait_until("room again", || gauge.ask(Request::chat("m")).status == 200);
 }

@@ -42,6 +42,12 @@ fn flood(events: usize) -> Reply {
     (0..events).fold(Reply::stream(), |reply, _| reply.write(format!(":{:2000}\n\n", "")).token(" tide"))
 }
 
+/// More than a client's socket holds, in one write. Only the first token is `Low`.
+fn burst() -> Reply {
+    let tokens = (0..3000).fold(Reply::stream().token("Low"), |reply, _| reply.token(" tide"));
+    Reply::stream().write(tokens.body())
+}
+
 /// The answers of eight clients that keep asking while `meanwhile` runs.
 fn under_load(gauge: &Gauge, meanwhile: impl FnOnce()) -> Vec<Answer> {
     const MAX_REQUESTS_EACH: usize = 2000;

@@ -10,7 +10,7 @@ use std::{
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use super::{backends, http2, quick};
+use super::{backends, burst, http2, quick};
 use crate::support::*;
 
 /// A proxy that listens with a certificate for `localhost`, and the authority behind that.
@@ -77,14 +77,30 @@ fn https_proxy_is_used_unless_no_proxy_names_the_backend() {
     assert!(head.starts_with("CONNECT localhost:") && head.contains("proxy-authorization: Basic dTpw"), "{head}");
 }
 
+fn trusting(ca: &str) -> rustls::ClientConfig {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(ca.as_bytes()).unwrap()).unwrap();
+    #[expect(deprecated, reason = "the program has ring alone")]
+    rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth()
+}
+
+#[test]
+fn tokens_count_once_their_tls_record_is_sent_to_a_slow_client() {
+    let backend = Backend::always(burst().hang());
+    let (secure, ca) = secure_gauge(&backend);
+    let session = rustls::ClientConnection::new(Arc::new(trusting(&ca)), "localhost".try_into().unwrap()).unwrap();
+    let mut stream = BufReader::new(rustls::StreamOwned::new(session, small_buffered(secure.proxy)));
+    stream.get_mut().write_all(&Request::chat("m").bytes(secure.proxy)).unwrap();
+    assert!(stream.lines().any(|line| line.unwrap().contains("tide")));
+    let record = &secure.records(1)[0];
+    assert!(record["status"] == 200 && (2.0..1000.0).contains(&number(&record["token_events"])), "{record}");
+}
+
 #[tokio::test]
 async fn the_listener_offers_h2_and_a_handshake_long_ago_is_not_the_arrival() {
     let backend = Backend::always(quick());
     let (secure, ca) = secure_gauge(&backend);
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_slice(ca.as_bytes()).unwrap()).unwrap();
-    #[expect(deprecated, reason = "the program has ring alone")]
-    let mut config = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let mut config = trusting(&ca);
     config.alpn_protocols = vec![b"h2".to_vec()];
     let stream = tokio::net::TcpStream::connect(secure.proxy).await.unwrap();
     let connector = tokio_rustls::TlsConnector::from(Arc::new(config));

@@ -7,6 +7,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
+use socket2::{Domain, Socket, Type};
 
 use super::{
     PATIENCE,
@@ -136,6 +137,14 @@ impl Answer {
     }
 }
 
+/// A connection whose kernel takes in only a few kilobytes that have not been read.
+pub fn small_buffered(address: SocketAddr) -> TcpStream {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
+    socket.set_recv_buffer_size(4096).unwrap();
+    socket.connect(&address.into()).unwrap();
+    socket.into()
+}
+
 /// One connection. Dropping it is the client's leaving.
 pub struct Exchange {
     /// What has been read so far.
@@ -152,7 +161,15 @@ impl Exchange {
     /// Sends nothing yet.
     #[track_caller]
     pub fn connect(address: SocketAddr) -> Self {
-        let socket = TcpStream::connect(address).unwrap();
+        Self::over(TcpStream::connect(address).unwrap(), address)
+    }
+
+    /// The proxy soon has to wait for such a client.
+    pub fn connect_with_small_buffer(address: SocketAddr) -> Self {
+        Self::over(small_buffered(address), address)
+    }
+
+    fn over(socket: TcpStream, address: SocketAddr) -> Self {
         socket.set_nodelay(true).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.set_write_timeout(Some(PATIENCE)).unwrap();

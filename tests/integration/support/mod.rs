@@ -24,7 +24,7 @@ use serde_json::Value;
 
 pub use self::{
     backend::{Backend, Received},
-    client::{Answer, Exchange, Request},
+    client::{Answer, Exchange, Request, small_buffered},
     gauge::{Gauge, Output, Setup},
     metrics::Metrics,
     reply::{Gate, Reply, chunk},
