@@ -47,6 +47,12 @@ pub struct Exchange {
     takes_chunks: bool,
 }
 
+struct Arrived {
+    request: Request<Incoming>,
+    target: Result<Target, Refusal>,
+    refusal: Option<Refusal>,
+}
+
 /// Starts the exchange of a request that has just been parsed. `refusal` is one that holds for its whole connection.
 pub fn start(
     worker: &Rc<Worker>,
@@ -63,11 +69,11 @@ pub fn start(
     let takes_chunks = request.version() == Version::HTTP_11 && !wants_head_only;
     let mut exchange =
         Exchange { worker: worker.clone(), settings, outlet, recording, origin: None, wants_head_only, takes_chunks };
-    let incoming = Box::new((request, target, refusal));
+    let arrived = Box::new(Arrived { request, target, refusal });
     let token = worker.exchange_token();
     tokio::task::spawn_local(async move {
         // The first steps are boxed, so that a stream does not keep their memory.
-        let ending = match Box::pin(exchange.take_in(incoming)).await {
+        let ending = match Box::pin(exchange.take_in(arrived)).await {
             Ok(Some(mut call)) => exchange.forward(&mut call).await,
             other => other.map(drop),
         };
@@ -79,11 +85,8 @@ pub fn start(
 
 impl Exchange {
     /// Admits the request and reads its body. Gives what there is to send on, unless the proxy has answered itself.
-    async fn take_in(
-        &mut self,
-        incoming: Box<(Request<Incoming>, Result<Target, Refusal>, Option<Refusal>)>,
-    ) -> Result<Option<Call>, Abort> {
-        let (request, target, refusal) = *incoming;
+    async fn take_in(&mut self, arrived: Box<Arrived>) -> Result<Option<Call>, Abort> {
+        let Arrived { request, target, refusal } = *arrived;
         let (mut head, body) = request.into_parts();
         let settings = self.settings.clone();
         let is_own_route = matches!(target, Ok(Target::Verdict(_) | Target::Timings(_)));
