@@ -19,12 +19,27 @@ struct Layout {
     header: Option<StringRecord>,
 }
 
+impl Layout {
+    fn row(&self, line: usize, cells: &StringRecord) -> Result<Row, Problem> {
+        self.columns.row(line, |column| Ok(plain(cells.get(column).unwrap_or_default()).to_owned()))
+    }
+
+    /// For a line that would otherwise be passed over as a title, or as part of a cell.
+    fn is_row(&self, line: &str) -> bool {
+        reader(line, self.delimiter).records().flatten().any(|cells| self.row(0, &cells).is_ok())
+    }
+}
+
 pub fn rows(text: &str) -> Vec<Result<Row, Problem>> {
     if text.trim().is_empty() {
         return vec![];
     }
     match find_header(text).unwrap_or_else(|| without_header(text)) {
-        Ok(layout) => read(text, &layout),
+        Ok(layout) => {
+            let above = text[..layout.start].lines().zip(1..).filter(|(line, _)| layout.is_row(line));
+            let misplaced = |(_, line)| Err(Problem { line, message: "this row stands above the header".into() });
+            above.map(misplaced).chain(read(text, &layout)).collect()
+        }
         Err(problem) => vec![Err(problem)],
     }
 }
@@ -81,14 +96,16 @@ fn read(text: &str, layout: &Layout) -> Vec<Result<Row, Problem>> {
         let problem = |message: &str| Err(Problem { line, message: message.into() });
         if let Err(error) = result {
             rows.push(problem(&error.to_string()));
-        } else if written.trim_end().contains('\n') && written.matches('"').count() % 2 == 1 {
+        } else if written.trim_end().contains('\n')
+            && (written.matches('"').count() % 2 == 1 || written.lines().skip(1).any(|line| layout.is_row(line)))
+        {
             rows.push(problem("a quote is never closed, so the rows below it would be lost"));
         } else if cells.iter().skip(layout.width).any(|cell| !cell.is_empty()) {
             rows.push(problem(
                 "the row has more cells than the first; put quotes around text that holds the delimiter",
             ));
         } else if cells.iter().any(|cell| !cell.is_empty()) && layout.header.as_ref() != Some(&cells) {
-            rows.push(layout.columns.row(line, |column| Ok(plain(cells.get(column).unwrap_or_default()).to_owned())));
+            rows.push(layout.row(line, &cells));
         }
     }
     rows

@@ -91,6 +91,8 @@ fn every_bad_row_is_named_by_its_line() {
 fn what_could_be_misread_is_refused() {
     for (text, cause) in [
         ("task_id,verdict,reason\na,no,\"cut\nb,yes,\nc,yes,\n", "never closed"),
+        ("task_id,verdict,reason\na,no,\"cut\nb,yes,\nc,yes,\"cut\n", "never closed"),
+        ("Title\na,no\ntask_id,verdict\nz,yes\n", "above the header"),
         ("task_id,result,passed\na,success,false", "`result` and `passed`"),
         ("{\"id\":\"a\",\"verdict\":1,\"verdict\":0}", "could be the verdict"),
         ("a,1,failure\n", "no header"),
