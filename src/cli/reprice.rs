@@ -131,6 +131,9 @@ fn show(out: &mut impl Write, run: &Repricing) -> io::Result<()> {
     if run.unpriced_attempts > 0 {
         writeln!(out, "No price is known for {}.", counted(run.unpriced_attempts, "attempt"))?;
     }
+    for backend in run.unnamed_backends.iter().map(|name| for_terminal(name)) {
+        writeln!(out, "The file has no [backends.\"{backend}\"], so it gives that backend no price of its own.")?;
+    }
     Ok(())
 }
 

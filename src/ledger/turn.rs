@@ -40,7 +40,7 @@ pub struct Turn<'a> {
     pub stored_until: Timestamp,
     /// Tasks with a request in flight at that time.
     pub busy: &'a HashSet<Arc<TaskKey>>,
-    /// The start of the oldest attempt in flight on an hourly backend.
+    /// The start of the oldest attempt on an hourly backend whose request is in flight.
     pub oldest_attempt: Option<Timestamp>,
     pub batches: &'a [Arc<Batch>],
     pub verdicts: &'a [VerdictReport],

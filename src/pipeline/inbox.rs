@@ -138,6 +138,7 @@ impl Intake for Inbox {
         if !state.named_requests.is_empty() {
             state.named_requests.remove(&record.id);
         }
+        state.attempts.recorded(record.id);
         if state.mail.weight >= MAX_WEIGHT {
             return Loss::note(&mut state.mail.loss, record.arrived_at);
         }

@@ -24,11 +24,12 @@ const LONGEST_WATCH: i64 = 30 * SECOND;
 pub struct Attempts {
     in_flight: HashMap<(RequestId, usize), Running>,
     ended: Vec<Stretch>,
+    /// The start of each request's first attempt here. It gets no share before its request has ended.
+    unrecorded: HashMap<RequestId, Timestamp>,
 }
 
 struct Running {
     place: Arc<Place>,
-    began_at: Timestamp,
     reported_until: Timestamp,
 }
 
@@ -37,7 +38,8 @@ pub type Stretch = (Arc<Place>, Range<Timestamp>);
 
 impl Attempts {
     pub fn began(&mut self, request: RequestId, attempt: usize, place: Arc<Place>, at: Timestamp) {
-        self.in_flight.insert((request, attempt), Running { place, began_at: at, reported_until: at });
+        self.in_flight.insert((request, attempt), Running { place, reported_until: at });
+        self.unrecorded.entry(request).or_insert(at);
     }
 
     /// Without `has_room` its time is not reported, and is made up for from its record.
@@ -47,8 +49,14 @@ impl Attempts {
         }
     }
 
+    pub fn recorded(&mut self, request: RequestId) {
+        if !self.unrecorded.is_empty() {
+            self.unrecorded.remove(&request);
+        }
+    }
+
     pub fn oldest(&self) -> Option<Timestamp> {
-        self.in_flight.values().map(|running| running.began_at).min()
+        self.unrecorded.values().copied().min()
     }
 
     pub fn take_until(&mut self, now: Timestamp) -> Vec<Stretch> {

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use genai_prices::{Calculator, PriceRequest, Usage, UsageKey};
+use genai_prices::{Calculator, ErrorKind, PriceRequest, Usage, UsageKey};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
@@ -39,8 +39,11 @@ struct Question {
 struct Band {
     smallest: u64,
     largest: u64,
-    card: Option<RateCard>,
+    card: Listing,
 }
+
+/// `None` for a model that the catalog does not know. One that it knows may still have no rates that can be used.
+type Listing = Option<Option<RateCard>>;
 
 impl Catalog {
     /// Decoding takes tens of milliseconds, which the first record should not wait for.
@@ -58,25 +61,25 @@ impl Catalog {
                 period: at.as_second().div_euclid(PERIOD_SECONDS),
             };
             self.card(question, tokens.input().max(1))
-        })?;
+        })??;
         tokens.rates_from(&card)
     }
 
-    fn card(&self, question: Question, prompt: u64) -> Option<RateCard> {
+    fn card(&self, question: Question, prompt: u64) -> Listing {
         let mut cache = self.cache.lock();
         let holds = |band: &&Band| (band.smallest..=band.largest).contains(&prompt);
         if let Some(band) = cache.get(&question).and_then(|bands| bands.iter().find(holds)) {
             return band.card;
         }
-        let card = question.answer(prompt);
+        let card = question.is_listed().then(|| question.answer(prompt));
         if cache.len() >= MAX_CACHED {
             cache.clear();
         }
         // Rates only rise with the prompt, so two sizes with the same rates share them with all sizes between.
         let bands = cache.entry(question).or_default();
-        match bands.iter_mut().find(|band| card.is_some() && band.card == card) {
+        match bands.iter_mut().find(|band| card.flatten().is_some() && band.card == card) {
             Some(band) => (band.smallest, band.largest) = (band.smallest.min(prompt), band.largest.max(prompt)),
-            None if card.is_none() => bands.push(Band { smallest: 0, largest: u64::MAX, card }),
+            None if card.flatten().is_none() => bands.push(Band { smallest: 0, largest: u64::MAX, card }),
             None => bands.push(Band { smallest: prompt, largest: prompt, card }),
         }
         card
@@ -84,6 +87,13 @@ impl Catalog {
 }
 
 impl Question {
+    fn is_listed(&self) -> bool {
+        let usage = Usage::from([(UsageKey::INPUT_TOKENS, 1.0)]);
+        let price =
+            Calculator::bundled().calculate(&PriceRequest::new(&self.model, &usage).with_provider_id(&self.provider));
+        !price.is_err_and(|error| error.kind() == ErrorKind::ModelNotFound)
+    }
+
     fn answer(&self, prompt: u64) -> Option<RateCard> {
         let standard = self.card(prompt, None)?;
         match &self.tier {

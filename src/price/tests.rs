@@ -159,6 +159,8 @@ fn what_the_catalog_does_not_know_is_unpriced() {
     assert_eq!(catalog.told(&gpt("scale")), "unpriced");
     assert_eq!(catalog.told_at(&gpt("flex"), "2026-01-01T00:00:00Z"), "unpriced");
     assert_eq!(catalog.told(&attempt("openai", "no-such-model", 1, 1)), "unpriced");
+    let served_by = |model: &str| catalog.told(&Attempt { served_model: Some(model.into()), ..gpt("flex") });
+    assert_eq!([served_by("no-such-model"), served_by("gpt-4o-mini")], ["catalog 5", "unpriced"]);
 
     let provider = genai_prices::Calculator::bundled().find_provider(Some("openrouter"), None).unwrap().unwrap();
     let listed_free = provider.models().find(|model| model.id().ends_with(":free")).unwrap();

@@ -3,6 +3,8 @@
 mod counting;
 mod json;
 pub mod retry;
+#[cfg(test)]
+mod tests;
 pub mod verdict_file;
 mod waste;
 
@@ -99,9 +101,10 @@ impl Task {
         Self { key, ..Self::default() }
     }
 
-    /// `None` if no cost is known.
+    /// `None` if no cost is known. Free errors beside an answer of unknown price do not make it $0.
     pub fn cost(&self) -> Option<Usd> {
-        (self.priced_attempts > 0).then_some(self.known_cost)
+        let is_whole = !self.cost_is_partial() && self.cost_is_final();
+        (self.priced_attempts > 0 && (is_whole || self.known_cost > Usd::ZERO)).then_some(self.known_cost)
     }
 
     pub fn cost_is_partial(&self) -> bool {
@@ -204,8 +207,9 @@ impl Task {
 
     /// Of several reported verdicts, the last wins.
     pub fn report(&mut self, verdict: Verdict, reason: Option<String>, at: Timestamp) {
-        self.judgement = Some(Judgement { verdict, source: VerdictSource::Reported });
-        (self.reason, self.reported_at) = (reason, Some(at));
+        let judgement = Some(Judgement { verdict, source: VerdictSource::Reported });
+        let earlier_reason = self.reason.take().filter(|_| self.judgement == judgement);
+        (self.judgement, self.reason, self.reported_at) = (judgement, reason.or(earlier_reason), Some(at));
     }
 
     /// Settles it if its time has come, and otherwise sets `due_at`. Every request that ended before `horizon` is

@@ -17,7 +17,7 @@ use crate::{
         Entry, Gaps, Ledger,
         changes::{Changes, Counters},
     },
-    record::{Place, RequestId, Usd},
+    record::{CostSource, Place, RequestId, Usd},
 };
 
 impl Ledger {
@@ -63,6 +63,20 @@ impl Ledger {
             }
             Ok(())
         })
+    }
+
+    /// Makes the minutes of attempts that stop being hourly give up their shares, outside a repriced window too.
+    pub fn release_shares(&mut self, corrections: &[(Entry, Entry)]) -> Result<()> {
+        let mut minutes = Minutes::default();
+        for (before, after) in corrections {
+            let is_released = |index: usize| after.record.attempts[index].cost.source != CostSource::Hourly;
+            for (_, place, span) in hourly_attempts(&before.record).filter(|&(index, ..)| is_released(index)) {
+                for part in parts(span, MINUTE) {
+                    minutes.edit(self, &place, part.start)?.is_stale = true;
+                }
+            }
+        }
+        minutes.save(self)
     }
 
     /// Makes the minutes of attempts that have just become hourly look for them.
@@ -118,8 +132,11 @@ impl Minutes {
                 let Some(slot) = stale.get_mut(&place) else { continue };
                 for part in parts(span, SECOND).filter(|part| floor(part.start, MINUTE) == start) {
                     let second = slot.minute.second_at(part.start);
+                    // A second that was watched has its own price, or has none on purpose.
+                    if second.watched() == 0 {
+                        second.hourly_price = second.hourly_price.or(hourly_price(&entry.record.attempts[index]));
+                    }
                     second.watch(&part);
-                    second.hourly_price = second.hourly_price.or(hourly_price(&entry.record.attempts[index]));
                     spans.entry((place.clone(), floor(part.start, SECOND))).or_default().push(part);
                     has_share = true;
                 }

@@ -1,6 +1,6 @@
 //! What a repricing changed, as it is shown and as the ledger keeps it for ever.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -34,6 +34,8 @@ pub struct Repricing {
     pub attempts: u64,
     /// Those that have no price even now.
     pub unpriced_attempts: u64,
+    /// Those of the window that the file does not name.
+    pub unnamed_backends: BTreeSet<String>,
     pub changes: Vec<Change>,
     pub idle_changes: Vec<IdleChange>,
 }

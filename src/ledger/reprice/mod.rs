@@ -118,6 +118,8 @@ impl Job<'_> {
         ledger.scan_requests(from..slice.end, Gaps::Without, |before| {
             let mut after = before.clone();
             self.pricer.reprice(&mut after.record);
+            let backends = before.record.attempts.iter().map(|attempt| &attempt.backend);
+            self.run.unnamed_backends.extend(backends.filter(|name| self.pricer.hourly_price(name).is_none()).cloned());
             if before.record.arrived_at >= slice.start {
                 self.unfinished.insert(before.record.id, Original { record: before.record.clone(), neighbours_from });
             }
@@ -125,13 +127,14 @@ impl Job<'_> {
             Ok(())
         })?;
 
-        // An attempt that becomes hourly brings its price to all of its seconds, also those beyond the slice.
+        // An attempt that becomes or stops being hourly changes the idle cost of all its seconds, also beyond the slice.
         let last_end = self.unfinished.values().map(|original| end_of_last_second(&original.record)).max();
         let reach =
             last_end.filter(|_| is_last || self.mode == Mode::Apply).map_or(slice.end, |end| end.max(slice.end));
         let now = self.run.started_at;
         let idle_before = ledger.idle_by_backend(slice.start..reach, now)?;
         ledger.correct_costs(&corrections)?;
+        ledger.release_shares(&corrections)?;
         self.reprice_hours(ledger, from..slice.end)?;
         let idle_after = ledger.idle_by_backend(slice.start..reach, now)?;
         let seen_again = ledger.idle_by_backend(if is_last { reach } else { slice.end }..reach, now)?;

@@ -131,3 +131,30 @@ fn an_attempt_that_reaches_into_the_window_pays_the_new_price_for_that_part() {
     assert_eq!(Vec::from_iter(after.entries.iter().filter_map(|entry| entry.record.cost())), [usd("25"), usd("1")]);
     assert_eq!((after.total(), run.totals()), (usd("215"), (usd("30"), usd("45"))));
 }
+
+#[test]
+fn an_hourly_price_is_added_or_removed_for_the_seconds_of_the_window_alone() {
+    let traffic = [lasting(50_000, 20_000), lasting(65_000, 1000)];
+    let (early, late) = (at(0)..at(60_000), at(60_000)..at(SECONDS * 1000));
+    for (from, to) in [("", "hourly_usd = 3600"), ("hourly_usd = 3600", "")] {
+        for [first, second] in [[&early, &late], [&late, &early]] {
+            let sites = [Site::new(), Site::new()];
+            let mut ledger = served(&sites[0], &pricer(from), &traffic);
+            reprice(&mut ledger, &pricer(to), first.clone(), Mode::Apply);
+            let charged = if (*first == early) == from.is_empty() { "60" } else { "140" };
+            assert_eq!(Figures::of(&mut ledger).total(), usd(charged), "to {to:?} in {first:?}");
+            reprice(&mut ledger, &pricer(to), second.clone(), Mode::Apply);
+            let expected = Figures::of(&mut served(&sites[1], &pricer(to), &traffic));
+            assert_eq!(Figures::of(&mut ledger), expected, "to {to:?}, first in {first:?}");
+        }
+    }
+}
+
+#[test]
+fn backends_that_the_file_does_not_name_are_listed() {
+    let site = Site::new();
+    let mut ledger = served(&site, &pricer(""), &[lasting(0, 1000)]);
+    assert!(reprice(&mut ledger, &pricer(""), ALL_TIME, Mode::DryRun).unnamed_backends.is_empty());
+    let run = reprice(&mut ledger, &Pricer::new(&Config::default()), ALL_TIME, Mode::DryRun);
+    assert_eq!(Vec::from_iter(run.unnamed_backends), ["gpu"]);
+}

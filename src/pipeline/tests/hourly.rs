@@ -61,8 +61,10 @@ impl Watcher {
             }
             self.running.push(record);
         }
+        let ends = self.running.iter().map(|record| (record.id, record.attempts[0].ended.after(record.arrived_at)));
+        ends.filter(|&(_, end)| end <= now).for_each(|(id, end)| self.attempts.ended(id, 0, end, true));
         let records: Vec<_> = self.running.extract_if(.., |record| record.ended_at() <= now).collect();
-        records.iter().for_each(|record| self.attempts.ended(record.id, 0, record.ended_at(), true));
+        records.iter().for_each(|record| self.attempts.recorded(record.id));
         let watches = self.meter.read(&[(gpu(), self.price)], &self.attempts.take_until(now), now);
         self.server.oldest_attempt = self.attempts.oldest();
         self.told.push(self.server.send(millis, Batch { records, watches, ..Batch::default() }));
@@ -142,6 +144,15 @@ fn allocated_and_idle_add_up_to_the_price_for_any_overlap_on_any_replicas() {
         let counted_idle: Usd = told().flat_map(|events| &events.idle).map(|&(_, cost)| cost).sum();
         assert!(shares == allocated && (idle - counted_idle).picos().abs() < 1000, "seed {seed}");
     }
+}
+
+#[test]
+fn a_failed_attempt_is_not_idle_cost_while_its_fallback_streams() {
+    let site = Site::new();
+    let mut watcher = Watcher::new(&site, 0, Some(usd("3600")), &[(0, 4000)]);
+    watcher.coming[0].total = Elapsed::from_millis(9000);
+    [2000, 6000].into_iter().for_each(|millis| watcher.tick(millis));
+    assert_eq!(split(&mut site.open(), 6000), ["0", "2", "4"].map(usd));
 }
 
 #[test]
