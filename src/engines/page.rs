@@ -175,10 +175,16 @@ impl Page {
             ..Figures::default()
         };
         if let Some(last) = last {
-            Change::between(last, &self).fill(&mut figures);
-            // A counter that is NaN for a while goes on from where it was.
-            for (key, value) in self.values.iter_mut().filter(|(_, value)| value.is_none()) {
-                *value = last.values.get(key).copied().flatten();
+            let change = Change::between(last, &self);
+            change.fill(&mut figures);
+            let restarted = change.restarted;
+            // A counter that is NaN or missing for a while goes on from where it was.
+            for (&key, &before) in last.values.range((Role::Preemptions, Source::MIN)..) {
+                if self.values.len() < MAX_SERIES || self.values.contains_key(&key) {
+                    let before = if restarted.contains(&key.1) { Some(0.0) } else { before };
+                    let value = self.values.entry(key).or_default();
+                    *value = value.or(before);
+                }
             }
         }
         *last = Some(self);

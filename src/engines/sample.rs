@@ -10,6 +10,8 @@ use crate::record::Place;
 pub struct Sample {
     pub place: Place,
     pub at: Timestamp,
+    /// The last good reading before it, from which its changes count.
+    pub since: Option<Timestamp>,
     /// How often the page is read.
     pub interval: Duration,
     pub figures: Result<Figures, Stale>,

@@ -76,7 +76,7 @@ async fn follow(fleet: Arc<dyn Fleet>, sink: Sink) {
 async fn watch(instance: InstanceStatus, mut target: Target, sink: Sink) {
     let InstanceStatus { place, backend, .. } = instance;
     let interval = backend.metrics_interval;
-    let (mut last_page, mut was_stale) = (None, false);
+    let (mut last_page, mut since, mut was_stale) = (None, None, false);
     loop {
         let at = Timestamp::now();
         let page = target.fetch().await.and_then(|bytes| Page::parse(&bytes));
@@ -88,7 +88,8 @@ async fn watch(instance: InstanceStatus, mut target: Target, sink: Sink) {
             _ => {}
         }
         was_stale = figures.is_err();
-        sink(Sample { place: place.clone(), at, interval, figures });
+        sink(Sample { place: place.clone(), at, since, interval, figures });
+        since = if was_stale { since } else { Some(at) };
         time::sleep(until_next_turn(Timestamp::now(), interval)).await;
     }
 }

@@ -197,6 +197,7 @@ fn impossible_values_are_absent_and_a_counter_goes_on_after_them() {
         assert_eq!(read(&[&page("500"), &page(bad), &page("502")]).preemptions, Some(2.0), "{bad}");
         assert_eq!(read(&[&page(bad), &page("502")]).preemptions, None, "{bad}");
     }
+    assert_eq!(read(&[&page("500"), "vllm:num_requests_running 1", &page("502")]).preemptions, Some(2.0));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Readings of the engines' metrics pages, and what they add up to in a window.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -10,7 +10,7 @@ use super::{
     Ledger,
     sql::{Row, Value},
 };
-use crate::engines::{Mean, Sample};
+use crate::engines::{Figures, Mean, Sample};
 
 #[cfg(test)]
 mod tests;
@@ -42,12 +42,10 @@ CREATE TABLE engine_samples (
 );
 ";
 
-const SUMMARY: &str = "
-SELECT backend, MAX(engine), COUNT(DISTINCT instance), COUNT(*), COUNT(stale), MAX(turn),
-    AVG(kv_cache_usage), MAX(kv_cache_usage), AVG(waiting), MAX(waiting), AVG(running), MAX(running), SUM(preemptions),
-    SUM(prefix_hits), SUM(prefix_queries), SUM(step_tokens), SUM(steps), SUM(queue_seconds), SUM(queue_count),
-    SUM(prefill_seconds), SUM(prefill_count), SUM(decode_seconds), SUM(decode_count)
-FROM engine_samples WHERE turn >= ?1 AND turn < ?2 GROUP BY backend ORDER BY backend";
+const LEVELS: &str = "backend, MAX(engine), COUNT(DISTINCT instance), COUNT(*), COUNT(stale), MAX(turn),
+    AVG(kv_cache_usage), MAX(kv_cache_usage), AVG(waiting), MAX(waiting), AVG(running), MAX(running)";
+const CHANGES: &str = "SUM(preemptions), SUM(prefix_hits), SUM(prefix_queries), SUM(step_tokens), SUM(steps),
+    SUM(queue_seconds), SUM(queue_count), SUM(prefill_seconds), SUM(prefill_count), SUM(decode_seconds), SUM(decode_count)";
 
 const EXPIRY_STEP: i64 = 2000;
 
@@ -87,20 +85,51 @@ pub struct Level {
 pub fn insert(ledger: &mut Ledger, samples: &[Sample]) -> Result<()> {
     let mut rows = BTreeMap::new();
     for sample in samples {
-        let key = (turn_of(sample), &sample.place);
+        let key = (turn_of(sample.at, sample.interval), &sample.place);
         if rows.get(&key).is_none_or(|kept: &&Sample| kept.figures.is_err()) {
             rows.insert(key, sample);
         }
     }
-    let rows: Vec<_> = rows.into_values().map(row_of).collect();
     ledger.write(|ledger| {
         let forget =
             "DELETE FROM engine_samples WHERE turn = ?1 AND backend = ?2 AND instance = ?3 AND stale IS NOT NULL";
-        for row in &rows {
+        for sample in rows.into_values() {
+            let sample = without_what_is_stored(ledger, sample)?;
+            let row = row_of(&sample);
             ledger.sql.execute(forget, &row[..3])?;
+            ledger.sql.insert("engine_samples", "ON CONFLICT DO NOTHING", &[row])?;
         }
-        ledger.sql.insert("engine_samples", "ON CONFLICT DO NOTHING", &rows)
+        Ok(())
     })
+}
+
+/// After failed readings, changes cover turns that another replica may have stored.
+fn without_what_is_stored(ledger: &mut Ledger, sample: &Sample) -> Result<Sample> {
+    let mut rest = sample.clone();
+    let (turn, turn_before) =
+        (turn_of(sample.at, sample.interval), sample.since.map(|at| turn_of(at, sample.interval)));
+    let missed_turns = |&before: &i64| u128::from(turn.abs_diff(before)) > sample.interval.as_micros();
+    let (Ok(figures), Some(turn_before)) = (&mut rest.figures, turn_before.filter(missed_turns)) else {
+        return Ok(rest);
+    };
+    let [_, backend, instance, ..] = row_of(sample);
+    let statement = format!(
+        "SELECT {CHANGES} FROM engine_samples WHERE turn > ?1 AND turn < ?2 AND backend = ?3 AND instance = ?4"
+    );
+    ledger.sql.query(&statement, &[turn_before.into(), turn.into(), backend, instance], |stored| {
+        let less = |own: f64, column| anyhow::Ok((own - stored.optional_real(column)?.unwrap_or(0.0)).max(0.0));
+        figures.preemptions = figures.preemptions.map(|own| less(own, 0)).transpose()?;
+        let Figures { prefix_cache_hits, tokens_per_step, queue_seconds, prefill_seconds, decode_seconds, .. } =
+            figures;
+        let means = [prefix_cache_hits, tokens_per_step, queue_seconds, prefill_seconds, decode_seconds];
+        for (mean, column) in means.into_iter().zip((1..).step_by(2)) {
+            let Some(mean) = mean else { continue };
+            let count = less(mean.count, column + 1)?;
+            *mean = Mean { sum: if count > 0.0 { less(mean.sum, column)? } else { 0.0 }, count };
+        }
+        Ok(())
+    })?;
+    Ok(rest)
 }
 
 /// Removes some of the readings before a time, and says whether there may be more.
@@ -114,8 +143,11 @@ pub fn expire(ledger: &mut Ledger, before: Timestamp) -> Result<bool> {
 
 /// One for each backend whose page was read in the window.
 pub fn summaries(ledger: &mut Ledger, since: Timestamp, until: Timestamp) -> Result<Vec<EngineSummary>> {
+    let statement = format!(
+        "SELECT {LEVELS}, {CHANGES} FROM engine_samples WHERE turn >= ?1 AND turn < ?2 GROUP BY backend ORDER BY backend"
+    );
     let summaries =
-        ledger.sql.rows(SUMMARY, &[since.into(), until.into()], |row| Ok((summary_of(row)?, row.int(5)?)))?;
+        ledger.sql.rows(&statement, &[since.into(), until.into()], |row| Ok((summary_of(row)?, row.int(5)?)))?;
     let with_last_state = summaries.into_iter().map(|(summary, last_turn)| {
         let stale_reason = ledger.sql.row(
             "SELECT stale FROM engine_samples WHERE turn = ?1 AND backend = ?2 AND stale IS NOT NULL LIMIT 1",
@@ -127,8 +159,8 @@ pub fn summaries(ledger: &mut Ledger, since: Timestamp, until: Timestamp) -> Res
     with_last_state.collect()
 }
 
-fn turn_of(sample: &Sample) -> i64 {
-    let (at, interval) = (sample.at.as_microsecond(), i64::try_from(sample.interval.as_micros()).unwrap_or(i64::MAX));
+fn turn_of(at: Timestamp, interval: Duration) -> i64 {
+    let (at, interval) = (at.as_microsecond(), i64::try_from(interval.as_micros()).unwrap_or(i64::MAX));
     at - at % interval.max(1)
 }
 
@@ -137,7 +169,7 @@ fn row_of(sample: &Sample) -> [Value<'_>; 19] {
     let sum = |mean: Option<Mean>| mean.map(|mean| mean.sum).into();
     let count = |mean: Option<Mean>| mean.map(|mean| mean.count).into();
     [
-        turn_of(sample).into(),
+        turn_of(sample.at, sample.interval).into(),
         sample.place.backend.as_str().into(),
         sample.place.instance.as_deref().unwrap_or_default().into(),
         sample.figures.as_ref().ok().map(|figures| figures.engine.as_str()).into(),

@@ -15,7 +15,7 @@ fn at(seconds: i64) -> Timestamp {
 
 fn sample(seconds: i64, instance: &str, figures: Result<Figures, Stale>) -> Sample {
     let place = Place { backend: "gpu".into(), instance: Some(instance.into()) };
-    Sample { place, at: at(seconds), interval: Duration::from_secs(5), figures }
+    Sample { place, at: at(seconds), since: None, interval: Duration::from_secs(5), figures }
 }
 
 fn figures(waiting: f64, queue_seconds: f64, requests: f64) -> Result<Figures, Stale> {
@@ -75,4 +75,15 @@ fn old_readings_go_in_steps() {
     assert!(expire(&mut ledger, at(2990 * 5)).unwrap());
     assert!(!expire(&mut ledger, at(2990 * 5)).unwrap());
     assert_eq!(summaries(&mut ledger, at(0), at(99_999)).unwrap()[0].samples, 10);
+}
+
+#[test]
+fn a_reading_after_failed_ones_leaves_out_what_another_replica_stored_meanwhile() {
+    let catching_up = Figures { preemptions: Some(3.0), ..figures(0.0, 9.0, 6.0).unwrap() };
+    let (mut ledger, _site) = ledger_with(&[
+        &[sample(0, "a", figures(0.0, 1.0, 2.0)), sample(5, "a", figures(0.0, 1.0, 2.0))],
+        &[sample(10, "a", Err(Stale::TimedOut)), Sample { since: Some(at(0)), ..sample(15, "a", Ok(catching_up)) }],
+    ]);
+    let summary = summaries(&mut ledger, at(0), at(20)).unwrap().remove(0);
+    assert_eq!((summary.preemptions, summary.queue_ms), (Some(4), Some(1250.0)));
 }

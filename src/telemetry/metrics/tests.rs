@@ -257,7 +257,7 @@ fn a_revision_moves_a_task_and_no_counter_falls() {
 fn a_stale_engine_has_no_figures() {
     let metrics = metrics();
     let read = |instance, figures| {
-        let sample = Sample { place: place(instance), at: ARRIVAL, interval: ms(5000).into(), figures };
+        let sample = Sample { place: place(instance), at: ARRIVAL, since: None, interval: ms(5000).into(), figures };
         metrics.backends.engine_sample(&sample);
         let page = metrics.render(None, ARRIVAL);
         ["stale", "requests_waiting", "kv_cache_usage_ratio"]
