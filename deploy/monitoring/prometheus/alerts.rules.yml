@@ -31,6 +31,14 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of requests fail"
 
+      - alert: StreamgaugeBackendFailing
+        expr: job_backend:streamgauge_attempt_failures:ratio5m > 0.2
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of attempts on {{ $labels.backend }} fail"
+
       - alert: StreamgaugeStalls
         expr: |
           1 - sum by (job, backend) (rate(streamgauge_longest_silence_seconds_bucket{le="2.5"}[10m]))

@@ -58,6 +58,13 @@ groups:
         expr: |
           sum by (job) (rate(streamgauge_request_errors_total[5m]))
           / (sum by (job) (rate(streamgauge_requests_total[5m])) > 0)
+      # A request that a fallback saved is no error, so a failing backend shows only in its attempts.
+      - record: job_backend:streamgauge_attempt_failures:ratio5m
+        expr: |
+          sum by (job, backend) (rate(streamgauge_attempts_total{
+            outcome=~"unreachable|timeout|rate_limited|upstream_error|stream_error|truncated"
+          }[5m]))
+          / (sum by (job, backend) (rate(streamgauge_attempts_total[5m])) > 0)
 
   - name: streamgauge-slo
     rules:

@@ -86,6 +86,10 @@ tests:
   - name: each alert fires for the backend in trouble, and not for the one beside it
     interval: 1m
     input_series:
+      - { series: 'streamgauge_attempts_total{backend="bad", outcome="timeout"}', values: 0+30x20 }
+      - { series: 'streamgauge_attempts_total{backend="bad", outcome="ok"}', values: 0+30x20 }
+      - { series: 'streamgauge_attempts_total{backend="good", outcome="timeout"}', values: 0+1x20 }
+      - { series: 'streamgauge_attempts_total{backend="good", outcome="cancelled"}', values: 0+59x20 }
       - { series: 'streamgauge_longest_silence_seconds_bucket{backend="bad", le="2.5"}', values: 0+75x20 }
       - { series: 'streamgauge_longest_silence_seconds_count{backend="bad"}', values: 0+100x20 }
       - { series: 'streamgauge_longest_silence_seconds_bucket{backend="good", le="2.5"}', values: 0+99x20 }
@@ -105,6 +109,11 @@ tests:
       - { series: 'streamgauge_dropped_total{sink="spans"}', values: 0x15 7x4 }
       - { series: 'streamgauge_dropped_total{sink="ledger"}', values: 0x20 }
     alert_rule_test:
+      - alertname: StreamgaugeBackendFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { backend: bad, severity: warning }
+            exp_annotations: { summary: 50% of attempts on bad fail }
       - alertname: StreamgaugeStalls
         eval_time: 20m
         exp_alerts:
