@@ -77,6 +77,7 @@ impl<'a> Sorter<'a> {
         names: &Names,
         request: &RequestSummary,
         gaps: &[u8],
+        bears_idle_cost: bool,
         mut visit: impl FnMut(&Row<'_>, Option<usize>, Fate),
     ) {
         let (slo, fate) = (self.slo(names, request), self.fates.of(request.task_tag));
@@ -86,7 +87,11 @@ impl<'a> Sorter<'a> {
             let row =
                 if attempts == 0 { Row::whole(request, gaps, slo) } else { Row::attempt(request, index, gaps, slo) };
             let group = self.grouping.of_row(names, &row);
-            self.idle.add(names, &row, group, fate);
+            if bears_idle_cost {
+                self.idle.add(names, &row, group, fate)
+            } else {
+                self.idle.free(names, &row)
+            }
             visit(&row, group, fate);
         }
     }
@@ -135,7 +140,7 @@ impl<'a> Counting<'a> {
 
     pub fn request(&mut self, names: &Names, request: &RequestSummary, gaps: &[u8]) {
         let slo = self.sorter.slo(names, request);
-        self.sorter.request(names, request, gaps, |row, group, fate| {
+        self.sorter.request(names, request, gaps, true, |row, group, fate| {
             match &mut self.load {
                 Some(load) if row.is_whole => (0..row.attempts.len())
                     .for_each(|index| load.add(names, &Row::attempt(request, index, gaps, None), slo, group.is_some())),

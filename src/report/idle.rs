@@ -34,13 +34,16 @@ pub(super) struct IdleShares {
     recent: (i64, i64),
     backends: Numbering,
     weights: BTreeMap<(usize, i64), Weights>,
+    /// What was allocated to attempts that count as never made.
+    freed: BTreeMap<(usize, i64), Usd>,
 }
 
 impl IdleShares {
     pub fn new(query: &Query) -> Self {
         let period =
             [Dimension::Day, Dimension::Month].into_iter().find(|time| query.dimensions().any(|used| used == time));
-        Self { period, recent: (i64::MIN, 0), backends: Numbering::default(), weights: BTreeMap::new() }
+        let (backends, weights, freed) = Default::default();
+        Self { period, recent: (i64::MIN, 0), backends, weights, freed }
     }
 
     fn period_of(&mut self, at: i64) -> i64 {
@@ -71,12 +74,23 @@ impl IdleShares {
         }
     }
 
+    /// Had the row never been sent, its backends would have been idle instead.
+    pub fn free(&mut self, names: &Names, row: &Row<'_>) {
+        for attempt in row.attempts.iter().filter(|attempt| attempt.is_hourly()) {
+            let key = (self.backends.number(names, attempt.backend()), self.period_of(row.request.arrived_at));
+            *self.freed.entry(key).or_default() += attempt.cost.unwrap_or_default();
+        }
+    }
+
     /// Gives each group the part that follows its attempts and the part that follows its tasks. Each adds up exactly.
     pub fn share_out(&mut self, stretches: &[IdleStretch], grouping: &mut Grouping) -> Vec<(usize, GroupIdle)> {
         let mut totals = BTreeMap::<_, Usd>::new();
         for stretch in stretches.iter().filter(|stretch| stretch.cost > Usd::ZERO) {
             *totals.entry((stretch.backend.as_str(), self.period_of(stretch.during.start))).or_default() +=
                 stretch.cost;
+        }
+        for (&(backend, period), &cost) in self.freed.iter().filter(|(_, cost)| **cost > Usd::ZERO) {
+            *totals.entry((&self.backends.texts[backend], period)).or_default() += cost;
         }
         let mut parts = Vec::new();
         for ((backend, period), idle) in totals {

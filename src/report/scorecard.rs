@@ -86,6 +86,7 @@ pub struct Group {
     pub input_tokens: u64,
     pub cached_input_tokens: Option<u64>,
     pub output_tokens: u64,
+    pub estimated_output_share: Option<f64>,
     pub requests_per_s: Option<f64>,
     pub output_tokens_per_s: Option<f64>,
     pub goodput_tokens_per_s: Option<f64>,

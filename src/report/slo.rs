@@ -1,9 +1,9 @@
 //! Whether a request kept to its service level objective. Reports and metrics both ask here.
 
-use super::histogram::nearest_rank;
+use super::{Dimension, Filter, histogram::nearest_rank};
 use crate::{
     config::{Config, Slo},
-    ledger::summary::{GapCounts, Timings, bucket_of, gap_counts, pace_of},
+    ledger::summary::{Column, GapCounts, Timings, bucket_of, gap_counts, pace_of},
     record::{Elapsed, Outcome, Record},
 };
 
@@ -19,6 +19,17 @@ pub fn judge(config: &Config, record: &Record) -> Option<bool> {
 pub(super) fn of_model<'a>(config: &'a Config, model: Option<&str>) -> Option<&'a Slo> {
     let route = config.routes.iter().find(|route| route.model.matches(model.unwrap_or_default()));
     route.and_then(|route| route.slo.as_ref()).or(config.slo.as_ref())
+}
+
+/// The SLO of every request that `filter` lets in, unless routes may give them different ones.
+pub fn common_to<'a>(config: &'a Config, filter: &Filter) -> Option<&'a Slo> {
+    let models = filter.conditions.iter().find(|(dimension, _)| *dimension == Dimension::Column(Column::Model));
+    let slos: Vec<_> = match models {
+        Some((_, models)) => models.iter().map(|model| of_model(config, Some(model))).collect(),
+        None => config.routes.iter().map(|route| route.slo.as_ref().or(config.slo.as_ref())).collect(),
+    };
+    let first = slos.first().copied().unwrap_or(config.slo.as_ref());
+    first.filter(|_| slos.iter().all(|slo| *slo == first))
 }
 
 /// `timings.tpot` is the pace, so that a limit is not met merely because TPOT is unknown.

@@ -57,7 +57,7 @@ impl Spend {
             is_unpriced |= attempt.is_unpriced();
             is_pending |= attempt.is_pending();
             let Some(cost) = attempt.cost else { continue };
-            if attempt.is_estimated() {
+            if attempt.has_estimated_cost() {
                 self.estimated += cost;
             }
             if let Some(cause) = attempt.waste().or(task_failed.then_some(WasteCause::FailedTask)) {

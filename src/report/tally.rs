@@ -36,12 +36,15 @@ pub(super) enum Time {
 #[derive(Clone, Copy)]
 pub(super) enum Sum {
     Requests,
+    /// Those of `Requests` that are single attempts.
+    Attempts,
     Errors,
     Micros,
     Input,
     CachedInput,
     CacheReports,
     Output,
+    EstimatedOutput,
     GoodOutput,
     StreamedTokens,
     TokenEvents,
@@ -106,6 +109,7 @@ impl Tally {
     pub fn add(&mut self, row: &Row<'_>, task_failed: bool) {
         let (request, timings) = (row.request, &row.timings);
         self.count(Sum::Requests, 1);
+        self.count(Sum::Attempts, (!row.is_whole).into());
         self.count(Sum::Errors, row.is_error().into());
         self.count(Sum::Micros, timings.total);
         self.outcomes[usize::from(row.outcome.code())] += 1;
@@ -139,6 +143,7 @@ impl Tally {
         self.count(Sum::CachedInput, attempt.cached_input.unwrap_or(0));
         self.count(Sum::CacheReports, attempt.cached_input.is_some().into());
         self.count(Sum::Output, attempt.output);
+        self.count(Sum::EstimatedOutput, if attempt.has_estimated_counts() { attempt.output } else { 0 });
         if let Some([queue, prefill, decode]) = attempt.engine {
             self.note(Time::EngineQueue, queue);
             self.note(Time::EnginePrefill, prefill);
@@ -175,10 +180,12 @@ impl Tally {
         self.idle.merge(&other.idle);
     }
 
-    /// Of total time. With too few requests it would be the longest, which nothing can be slower than.
+    /// Of total time. With too few requests it would be the longest, which nothing can be slower than. That of attempts
+    /// is no measure for a task's requests, whose times take in the queue.
     pub fn p99(&self) -> Option<Elapsed> {
         let totals = self.time(Time::Total);
-        totals.percentile(99.0).filter(|_| nearest_rank(99.0, totals.count()) < totals.count())
+        let has_enough = nearest_rank(99.0, totals.count()) < totals.count();
+        totals.percentile(99.0).filter(|_| has_enough && self.sum(Sum::Attempts) == 0)
     }
 
     /// A group that has tasks but no requests, as `(mixed)` does, measures them against `overall_p99` of total time.
@@ -222,6 +229,7 @@ impl Tally {
             input_tokens: sum(Sum::Input),
             cached_input_tokens: (sum(Sum::CacheReports) > 0).then(|| sum(Sum::CachedInput)),
             output_tokens: sum(Sum::Output),
+            estimated_output_share: ratio(sum(Sum::EstimatedOutput), sum(Sum::Output)),
             requests_per_s: per_second(requests).filter(|_| requests > 0),
             output_tokens_per_s: per_second(sum(Sum::Output)).filter(|_| requests > 0),
             goodput_tokens_per_s: per_second(sum(Sum::GoodOutput)).filter(|_| self.attainment.judged > 0),

@@ -76,10 +76,12 @@ impl TopTally {
     pub fn add(&mut self, row: &Row<'_>) {
         let (at, tag) = (row.request.arrived_at, row.request.tag);
         let [slowest, slowest_starts, failed, dearest] = &mut self.requests;
-        slowest.offer(Some(row.timings.total), at, tag);
-        slowest_starts.offer(row.timings.first_token.or(row.time_without_token()), at, tag);
+        // The lists show whole requests, also where an attempt let them in.
+        let whole = Row::whole(row.request, &[], None);
+        slowest.offer(Some(whole.timings.total), at, tag);
+        slowest_starts.offer(whole.timings.first_token.or(whole.time_without_token()), at, tag);
         failed.offer(row.is_error().then_some(at), at, tag);
-        dearest.offer(dearness(row.cost()), at, tag);
+        dearest.offer(dearness(whole.cost()), at, tag);
     }
 
     pub fn add_task(&mut self, task: &TaskSummary) {

@@ -26,7 +26,7 @@ use self::{
 };
 use super::{Shared, api, failure::Failure, listing::Listing, parameters::Parameters};
 use crate::{
-    config::Config,
+    config::{Config, Slo},
     ledger::{Gaps, Ledger},
     report::{self, Dimension, Extras, Query, Scorecard},
 };
@@ -47,6 +47,12 @@ struct Context {
     query: Query,
     config: Arc<Config>,
     shared: Arc<Shared>,
+}
+
+impl Context {
+    fn slo(&self) -> Option<&Slo> {
+        report::slo::common_to(&self.config, &self.query.filter)
+    }
 }
 
 pub fn routes() -> Router<Arc<Shared>> {

@@ -52,8 +52,9 @@ pub struct AttemptSummary {
 const HOURLY: u8 = 1;
 const PENDING: u8 = 1 << 1;
 const UNPRICED: u8 = 1 << 2;
-const ESTIMATED: u8 = 1 << 3;
-const WASTE_SHIFT: u32 = 4;
+const ESTIMATED_COST: u8 = 1 << 3;
+const ESTIMATED_COUNTS: u8 = 1 << 4;
+const WASTE_SHIFT: u32 = 5;
 
 pub(super) fn request_tag(record: &Record) -> u32 {
     u128::from_be_bytes(*record.id.as_bytes()) as u32
@@ -132,7 +133,8 @@ impl AttemptSummary {
             (HOURLY, attempt.cost.source == CostSource::Hourly),
             (PENDING, attempt.cost.pending),
             (UNPRICED, attempt.is_unpriced()),
-            (ESTIMATED, is_by_token && attempt.usage_source == UsageSource::Estimated),
+            (ESTIMATED_COST, is_by_token && attempt.usage_source == UsageSource::Estimated),
+            (ESTIMATED_COUNTS, attempt.usage_source == UsageSource::Estimated),
         ];
         let facts: u8 = facts.into_iter().map(|(bit, is_so)| bit * u8::from(is_so)).sum();
         let engine = [attempt.engine.queue, attempt.engine.prefill, attempt.engine.decode];
@@ -173,9 +175,12 @@ impl AttemptSummary {
         self.facts & UNPRICED != 0
     }
 
-    /// Its cost rests on estimated token counts.
-    pub fn is_estimated(&self) -> bool {
-        self.facts & ESTIMATED != 0
+    pub fn has_estimated_cost(&self) -> bool {
+        self.facts & ESTIMATED_COST != 0
+    }
+
+    pub fn has_estimated_counts(&self) -> bool {
+        self.facts & ESTIMATED_COUNTS != 0
     }
 
     /// Why it is waste whatever becomes of its task.

@@ -34,19 +34,29 @@ pub(super) fn notes_on_tasks(groups: [&Group; 2]) -> Vec<Note> {
     open.into_iter().chain(verdicts).collect()
 }
 
-pub(super) fn is_mostly_estimated(groups: [&Group; 2]) -> bool {
+pub(super) fn has_guessed_cost(groups: [&Group; 2]) -> bool {
     groups.iter().any(|group| group.estimated_cost_share > Some(DECISIVE_ESTIMATED_SHARE))
 }
 
-pub(super) fn note_on_estimates(groups: [&Group; 2]) -> Option<Note> {
-    let [a, b] = groups.map(|group| group.estimated_cost_share.unwrap_or(0.0));
-    (a.max(b) > NOTABLE_ESTIMATED_SHARE).then(|| {
-        let withheld = if is_mostly_estimated(groups) { " Cost and tokens a second are not compared." } else { "" };
-        let message = format!(
-            "{} of A's cost and {} of B's rest on estimated token counts, which leave out hidden reasoning.{withheld}",
-            text::percent(a),
-            text::percent(b)
-        );
-        Note { kind: "estimated_cost", message }
-    })
+pub(super) fn has_guessed_output(groups: [&Group; 2]) -> bool {
+    groups.iter().any(|group| group.estimated_output_share > Some(DECISIVE_ESTIMATED_SHARE))
+}
+
+pub(super) fn notes_on_estimates(groups: [&Group; 2]) -> Vec<Note> {
+    let note = |kind, shares: [Option<f64>; 2], what: &str, withheld: &str| {
+        let [a, b] = shares.map(|share| share.unwrap_or(0.0));
+        (a.max(b) > NOTABLE_ESTIMATED_SHARE).then(|| {
+            let withheld = if a.max(b) > DECISIVE_ESTIMATED_SHARE { withheld } else { "" };
+            let message = format!(
+                "{} of A's {what} and {} of B's rest on estimated token counts, which leave out hidden reasoning.{withheld}",
+                text::percent(a),
+                text::percent(b)
+            );
+            Note { kind, message }
+        })
+    };
+    let (costs, outputs) =
+        (groups.map(|group| group.estimated_cost_share), groups.map(|group| group.estimated_output_share));
+    let cost = note("estimated_cost", costs, "cost", " Cost per success is not compared.");
+    cost.into_iter().chain(note("estimated_output", outputs, "output", " Tokens a second are not compared.")).collect()
 }

@@ -260,7 +260,11 @@ pub(super) fn of(sides: [(&Sample, &Group); 2], unattributed: Unattributed) -> V
         if measure.unit == Unit::Usd {
             measure.take_exact_costs(groups);
         }
-        let is_guessed = matches!(kind, Kind::Cost | Kind::Throughput) && footing::is_mostly_estimated(groups);
+        let is_guessed = match kind {
+            Kind::Cost => footing::has_guessed_cost(groups),
+            Kind::Throughput => footing::has_guessed_output(groups),
+            _ => false,
+        };
         if is_guessed || kind.is_skewed(lacks_tasks, unattributed) {
             (measure.finding, measure.difference) = (Finding::NotComparable, Estimate::default());
         }

@@ -56,7 +56,7 @@ pub struct Comparison {
     pub warnings: Vec<Note>,
     /// What is missing from the window, or from the sides.
     pub notes: Vec<Note>,
-    /// They were not served, and so lack the served model or prompt size that would put them on a side.
+    /// They were not served, and so lack the backend, served model or prompt size that would put them on a side.
     pub unattributed_requests: u64,
     pub measures: Vec<Measure>,
     pub a: Side,
@@ -172,7 +172,7 @@ impl Comparison {
         warnings.extend(warning_of_unattributed(unattributed.requests));
         notes.extend(note_on_mixed(&samples));
         notes.extend(footing::notes_on_tasks([&a.group, &b.group]));
-        notes.extend(footing::note_on_estimates([&a.group, &b.group]));
+        notes.extend(footing::notes_on_estimates([&a.group, &b.group]));
         Self {
             since: question.window.since,
             until: question.window.until,
@@ -196,9 +196,9 @@ impl Comparison {
 fn warning_of_unattributed(requests: u64) -> Option<Note> {
     (requests > 0).then(|| {
         let message = format!(
-            "{} failed or ended without the served model or prompt size that would give a side, and fell under \
-             {NONE}. The sides hold only what survived, so errors, no first token, SLO and pass rate are not compared. \
-             Compare by model, backend or a label instead.",
+            "{} failed or ended without the backend, concurrency, served model or prompt size that would give a side, \
+             and fell under {NONE}. The sides hold only what survived, so errors, no first token, SLO and pass rate are \
+             not compared. Compare and filter by model or a label instead.",
             text::counted(requests, "request")
         );
         Note { kind: "unattributed_requests", message }
@@ -256,6 +256,7 @@ fn conclusions(measures: &[Measure], [a, b]: [&Side; 2]) -> Vec<Note> {
             Some(format!("{} and {} tokens a second{of}", text::number(a), text::number(b)))
         },
     );
+    let equal = equal.filter(|_| !footing::has_guessed_output([&a.group, &b.group]));
     let latency_differs = won(Finding::ABetter).chain(won(Finding::BBetter)).any(Measure::is_latency_of_streams);
     if let Some(figures) = equal.filter(|_| latency_differs) {
         let message = format!("Throughput is about equal ({figures}), but latency is not.");

@@ -6,7 +6,7 @@ use super::{Question, WARMUP_LABEL, is_warmup, sample::Sample};
 use crate::{
     config::Config,
     ledger::summary::{Column, Memo, Name, Names, RequestSummary, TaskSummary, Value},
-    record::Usd,
+    record::{Outcome, Usd},
     report::{
         Dimension, NONE, counting::Sorter, fates::ByTag, grouping::Grouping, grown, idle::IdleStretch, mixed::Mixing,
         row::Row,
@@ -24,10 +24,10 @@ pub(super) struct Sampling<'a> {
     /// Tasks whose requests differ in the warm-up label, with their groups. Only the requests tell if one was `true`.
     undecided: Vec<(usize, TaskSummary)>,
     has_warmup: ByTag<bool>,
-    /// Those of the question's dimensions that only an answer gives a value.
-    answer_columns: Vec<Column>,
+    /// Those of the question's dimensions that only an attempt or its answer gives a value.
+    late_columns: Vec<Column>,
     /// Lets in what the question would, had it a value in those.
-    but_for_answer: Grouping,
+    but_for_late: Grouping,
     unattributed: Unattributed,
 }
 
@@ -50,12 +50,12 @@ impl<'a> Sampling<'a> {
         let mut query = question.query();
         let mut sorter = Sorter::new(config, &query, has_idle_cost);
         sorter.mixing = Mixing::on(query.filter.conditions.iter().map(|(dimension, _)| dimension));
-        let mut answer_columns = Vec::new();
+        let mut late_columns = Vec::new();
         for (dimension, values) in &mut query.filter.conditions {
             if let Dimension::Column(column) = dimension
-                && column.comes_with_answer()
+                && column.among_attempts().is_some()
             {
-                answer_columns.push(*column);
+                late_columns.push(*column);
                 values.push(NONE.to_owned());
             }
         }
@@ -67,8 +67,8 @@ impl<'a> Sampling<'a> {
             warmup_labels: Memo::default(),
             undecided: Vec::new(),
             has_warmup: ByTag::default(),
-            answer_columns,
-            but_for_answer: Grouping::new(&query),
+            late_columns,
+            but_for_late: Grouping::new(&query),
             unattributed: Unattributed::default(),
         }
     }
@@ -116,16 +116,21 @@ impl<'a> Sampling<'a> {
     }
 
     pub fn request(&mut self, names: &Names, request: &RequestSummary, gaps: &[u8]) {
-        let may_be_unattributed = !self.answer_columns.is_empty() && !self.is_warmup(names, request);
-        let lacks_answer = |row: &Row<'_>| {
-            !row.outcome.is_served(request.answered)
-                && self.answer_columns.iter().any(|&column| row.name(column) == Name::MISSING)
+        let is_measured = !self.is_warmup(names, request);
+        let lacks_value = |row: &Row<'_>, column: Column| {
+            // A bad key or a client that left is no fault of any backend, but a full queue is.
+            let has_failed = match column.comes_with_answer() {
+                true => !row.outcome.is_served(request.answered),
+                false => row.outcome == Outcome::Overloaded,
+            };
+            has_failed && row.name(column) == Name::MISSING
         };
-        self.sorter.request(names, request, gaps, |row, group, fate| {
+        self.sorter.request(names, request, gaps, is_measured, |row, group, fate| {
             if let Some(group) = group {
                 grown(&mut self.samples, group).add(names, row, fate);
             }
-            if may_be_unattributed && lacks_answer(row) && self.but_for_answer.of_row(names, row).is_some() {
+            let is_lost = is_measured && self.late_columns.iter().any(|&column| lacks_value(row, column));
+            if is_lost && self.but_for_late.of_row(names, row).is_some() {
                 self.unattributed.requests += 1;
                 self.unattributed.cost += row.cost().unwrap_or_default();
             }

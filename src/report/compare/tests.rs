@@ -3,7 +3,7 @@ use crate::{
     record::{Outcome, Record, UsageSource, Verdict},
     report::{
         Format, render,
-        tests::{Books, DAY, query, served, stream, usd},
+        tests::{Books, DAY, ms, query, served, stream, usd},
     },
 };
 
@@ -156,14 +156,14 @@ fn each_kind_of_different_work_is_warned_of() {
 fn a_task_with_one_warm_up_request_is_left_out_with_its_idle_cost() {
     let call = |at, task: &str| served(at).in_task(task).labelled("run", "a").hourly("1");
     let books = Books::of([
-        call(0, "warm").labelled("warmup", "true"),
+        call(0, "warm").labelled("warmup", "true").hourly("3"),
         call(DAY, "warm"),
         call(DAY, "real").labelled("warmup", "false"),
         call(DAY + 1, "real"),
         served(DAY).labelled("run", "b"),
     ]);
     let books = books.idling("a", DAY, "12");
-    for (window, warmup_requests, cost) in [("", 1, "8"), ("since=2026-03-02", 0, "10")] {
+    for (window, warmup_requests, cost) in [("", 1, "12"), ("since=2026-03-02", 0, "10")] {
         let Comparison { a, notes, .. } = compared_by(&books, "label.run", window);
         assert_eq!((a.warmup_requests, a.warmup_tasks, a.mixed_tasks), (warmup_requests, 1, 0));
         assert_eq!((a.group.requests, a.group.tasks.success, notes.len()), (3, 1, 0));
@@ -272,6 +272,35 @@ fn reported_verdicts_are_not_compared_with_inferred_ones_nor_counts_with_estimat
     assert_eq!((kinds(&comparison.notes), comparison.not_comparable().len()), (vec!["verdict_sources"], 3));
     let guessed = |index| served(index).with_attempt(|attempt| attempt.usage_source = UsageSource::Estimated);
     let comparison = compared(&runs(1, served, guessed));
-    assert_eq!(kinds(&comparison.notes), ["estimated_cost"]);
+    assert_eq!(kinds(&comparison.notes), ["estimated_cost", "estimated_output"]);
     assert_eq!(comparison.not_comparable(), ["request_tokens_per_s", "cost_per_successful_task_usd"]);
+
+    let hourly = |index| guessed(index).hourly("1").with_attempt(|attempt| attempt.usage.output = Some(9));
+    let comparison = compared(&runs(1, served, hourly));
+    assert_eq!((kinds(&comparison.notes), kinds(&comparison.warnings)), (vec!["estimated_output"], vec![]));
+    assert_eq!(comparison.not_comparable(), ["request_tokens_per_s"]);
+}
+
+#[test]
+fn a_slow_warm_up_does_not_make_an_hourly_backend_cheaper() {
+    let on =
+        |backend: &str, cost| served(0).of_model(backend).with_attempt(|it| it.backend = backend.into()).hourly(cost);
+    let warm_ups = [on("a", "30"), on("b", "1")].map(|record| record.labelled("warmup", "true"));
+    let books = Books::of((0..10).flat_map(|_| [on("a", "1"), on("b", "1")]).chain(warm_ups));
+    let Comparison { a, b, .. } = compared_by(&books.idling("a", 0, "60").idling("b", 0, "89"), "model", "");
+    assert_eq!([a, b].map(|side| side.group.cost_per_successful_task_usd), [Some(usd("10")); 2]);
+}
+
+#[test]
+fn naming_a_backend_hides_neither_a_full_queue_nor_the_wait_in_it() {
+    let turned_away = |outcome| Record { attempts: vec![], ..stream(0, &[]).ending(outcome, 1) }.labelled("run", "a");
+    let mut books = runs(5, |index| served(index).with_attempt(|attempt| attempt.started = ms(90)), served);
+    books.records.push(turned_away(Outcome::Refused));
+    assert_eq!(kinds(&compared_by(&books, "label.run", "where=backend=a").warnings), ["wait_before_dispatch"]);
+    assert!(compared(&books).warnings.is_empty());
+    books.records.push(turned_away(Outcome::Overloaded));
+    for filter in ["where=backend=a", "where=concurrency=1"] {
+        let comparison = compared_by(&books, "label.run", filter);
+        assert!(comparison.unattributed_requests == 1 && comparison.not_comparable().contains(&"error_rate"));
+    }
 }

@@ -13,6 +13,8 @@ const MAX_VALUES: usize = 64;
 const MIX_DISTANCE: f64 = 0.1;
 const SIZE_RATIO: f64 = 1.1;
 const CONCURRENCY_RATIO: f64 = 1.25;
+const WAIT_RATIO: f64 = 1.25;
+const WAIT_DISTANCE_MS: f64 = 10.0;
 const CACHED_SHARE_DISTANCE: f64 = 0.05;
 
 /// How many requests had each value.
@@ -32,6 +34,8 @@ pub(super) struct Work {
     prompt_size: Mean,
     answer_size: Mean,
     concurrency: Mean,
+    /// What the times of attempts leave out.
+    wait: Mean,
     output_limits: Mix,
     sampling: Mix,
     served_models: Mix,
@@ -92,6 +96,10 @@ impl Work {
         if let Some(model) = text(row.name(Column::ServedModel)) {
             self.served_models.add(model, 1);
         }
+        self.wait.add(row.waited, 1);
+        if attempt.has_estimated_counts() {
+            return;
+        }
         if let Some(tokens) = attempt.input {
             self.prompt_sizes.add(tokens);
             self.prompt_size.add(tokens, 1);
@@ -103,8 +111,9 @@ impl Work {
 
     pub fn merge(&mut self, other: Self) {
         self.prompt_sizes.merge(&other.prompt_sizes);
-        let means = [&mut self.prompt_size, &mut self.answer_size, &mut self.concurrency];
-        for (own, added) in means.into_iter().zip([other.prompt_size, other.answer_size, other.concurrency]) {
+        let means = [&mut self.prompt_size, &mut self.answer_size, &mut self.concurrency, &mut self.wait];
+        for (own, added) in means.into_iter().zip([other.prompt_size, other.answer_size, other.concurrency, other.wait])
+        {
             own.add(added.sum, added.count);
         }
         let mixes = [&mut self.output_limits, &mut self.sampling, &mut self.served_models, &mut self.streaming];
@@ -133,6 +142,9 @@ pub(super) fn differences(by: &Dimension, sides: [(&Sample, &Group); 2]) -> Vec<
     let [a, b] = groups.map(|group| ratio(group.cached_input_tokens?, group.input_tokens));
     let cached = a.zip(b).filter(|(a, b)| (a - b).abs() > CACHED_SHARE_DISTANCE);
     let cached = cached.map(|(a, b)| format!("{} against {} of input tokens", text::percent(a), text::percent(b)));
+    let waits = works.map(|work| work.wait.value().map(|micros| micros / 1e3));
+    let waits = numbers(waits, WAIT_RATIO, " ms on average, which the times of attempts leave out")
+        .filter(|_| waits[0].zip(waits[1]).is_some_and(|(a, b)| (a - b).abs() > WAIT_DISTANCE_MS));
 
     let found = [
         ("prompt_size", "prompt sizes", prompts),
@@ -150,6 +162,7 @@ pub(super) fn differences(by: &Dimension, sides: [(&Sample, &Group); 2]) -> Vec<
             "concurrency",
             numbers(works.map(|work| work.concurrency.value()), CONCURRENCY_RATIO, " on average"),
         ),
+        ("wait_before_dispatch", "waits before dispatch", waits),
         ("cached_share", "cached share", cached),
         ("tokens_per_event", "tokens per event", numbers(groups.map(|group| group.tokens_per_event), SIZE_RATIO, "")),
     ];

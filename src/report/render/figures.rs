@@ -27,6 +27,10 @@ pub fn percentiles<T>(over: &'static str, rows: &[T], of: impl Fn(&T) -> &Distri
     which.iter().map(|&p| Column::of(over, &format!("p{p}"), rows, |row| percentile(of(row), p, show))).collect()
 }
 
+fn bound(group: &Group, cost: Usd) -> String {
+    if group.cost_is_lower_bound() { format!("at least {}", text::usd(cost)) } else { text::usd(cost) }
+}
+
 pub struct Figures<'a> {
     pub groups: &'a [&'a Group],
     /// `requests` or `attempts`.
@@ -49,10 +53,9 @@ impl Figures<'_> {
     /// A cost that says when it is only a lower bound, and why it is unknown.
     fn cost(&self, name: &str, of: impl Fn(&Group) -> Option<Usd>, is_due: impl Fn(&Group) -> bool) -> Column {
         Column::of("", name, self.groups, |group| match of(group) {
-            Some(cost) if group.cost_is_lower_bound() => format!("at least {}", text::usd(cost)),
             None if is_due(group) && group.cost_is_partial => "unpriced".to_owned(),
             None if is_due(group) && !group.cost_is_final => "pending".to_owned(),
-            cost => known(cost, text::usd),
+            cost => known(cost, |cost| bound(group, cost)),
         })
     }
 
@@ -173,10 +176,13 @@ impl Figures<'_> {
         if self.groups.iter().any(|group| group.idle_cost_usd > Usd::ZERO) {
             columns.push(Column::of("", "idle", self.groups, |group| text::usd(group.idle_cost_usd)));
         }
-        columns.push(Column::of("wasted", "in all", self.groups, |group| known(group.wasted_cost_usd, text::usd)));
+        let wasted = Column::of("wasted", "in all", self.groups, |group| {
+            known(group.wasted_cost_usd, |cost| bound(group, cost))
+        });
+        columns.push(wasted);
         columns.extend(WasteCause::ALL.map(|cause| {
             let name = cause.as_str().replace('_', " ");
-            Column::of("wasted", &name, self.groups, |group| known(group.waste_usd, |waste| text::usd(waste[cause])))
+            Column::of("wasted", &name, self.groups, |group| known(group.waste_usd, |waste| bound(group, waste[cause])))
         }));
         columns
     }

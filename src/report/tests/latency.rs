@@ -133,6 +133,7 @@ fn no_task_is_measured_against_a_p99_of_too_few_requests() {
     let books = Books::of(calls(100).chain([served(0).of_model("z")]));
     let shares = books.each("by=model", |group| format!("{:?}", group.tasks_with_slow_request_share));
     assert_eq!(shares, ["m: Some(0.01)", "z: None"]);
+    assert_eq!(books.group("by=backend").tasks_with_slow_request_share, None);
 }
 
 #[test]

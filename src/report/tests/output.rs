@@ -40,6 +40,7 @@ fn tables_fit_in_100_columns_and_lose_no_text() {
             let table = printed(&books, &format!("by={by}&profile={profile}"), Format::Table);
             assert!(table.lines().all(|line| line.width() <= 100), "{table}");
             assert!(table.contains("at least $") && table.contains("errors"), "{table}");
+            assert!(!by.is_empty() || !profile.is_empty() || table.matches("at least $0").count() == 3, "{table}");
             assert_eq!(table.matches('模').count(), 30 * table.matches('ß').count());
             assert_eq!(table.contains('ß'), !by.is_empty());
         }

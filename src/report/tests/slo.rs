@@ -82,3 +82,15 @@ fn without_a_tpot_the_pace_is_judged() {
     assert_eq!(judged(LIMITS, uncounted(&[0, 300, 600], Some(3)).ending(Outcome::Cancelled, 610)), Some(false));
     assert_eq!(judged(LIMITS, uncounted(&[0, 100, 200], Some(3)).ending(Outcome::Cancelled, 210)), None);
 }
+
+#[test]
+fn charts_get_an_slo_only_where_one_holds_for_all_that_they_show() {
+    let ttft = |config: &str, filter: &str| {
+        let config = format!("[backends.a]\nurl = 'http://a'\n[slo]\nttft = '80ms'\n{config}");
+        crate::report::slo::common_to(&Books::default().configured(&config).config, &query(filter).filter)
+            .and_then(|slo| slo.ttft)
+    };
+    let routes = "[[routes]]\nmodel = 'fast'\nslo = { ttft = '30ms' }\n[[routes]]";
+    assert_eq!([ttft("", ""), ttft(routes, "where=model=m")], [Some(ms(80)); 2]);
+    assert_eq!([ttft(routes, "where=model=fast"), ttft(routes, "")], [Some(ms(30)), None]);
+}

@@ -72,11 +72,16 @@ fn per_reported_success(group: &Group) -> Markup {
     group.cost_per_reported_success_usd.map_or(figure::usd(None), |amount| groups::cost(group, Some(amount)))
 }
 
+/// A group of tasks alone has no spend of its own, whatever is known of their prices.
+fn spent(group: &Group, amount: Option<Usd>) -> Markup {
+    if group.requests == 0 { figure::usd(None) } else { groups::cost(group, amount) }
+}
+
 fn by_group(view: &View, card: &Scorecard) -> Markup {
     let table = groups::table(view, card, &groups::shown(card))
         .figure("Tasks passed", |group| passed(group))
         .figure("Verdicts reported", |group| figure::percent(group.reported_verdict_share))
-        .figure("Spend", |group| groups::cost(group, group.cost_usd))
+        .figure("Spend", |group| spent(group, group.cost_usd))
         .figure("Estimated", |group| figure::percent(group.estimated_cost_share))
         .figure("Unpriced", |group| figure::count(group.unpriced_requests))
         .figure("Idle", |group| figure::usd(group.idle_cost_usd))
@@ -88,13 +93,13 @@ fn by_group(view: &View, card: &Scorecard) -> Markup {
 }
 
 fn waste_by_group(view: &View, card: &Scorecard) -> Markup {
-    let cause = |of: fn(Waste) -> Usd| move |group: &&Group| figure::usd(group.waste_usd.map(of));
+    let cause = |of: fn(Waste) -> Usd| move |group: &&Group| spent(group, group.waste_usd.map(of));
     let table = groups::table(view, card, &groups::shown(card))
         .figure("Retried", cause(|waste| waste.retried))
         .figure("Cancelled", cause(|waste| waste.cancelled))
         .figure("Failed request", cause(|waste| waste.failed_request))
         .figure("Failed task", cause(|waste| waste.failed_task))
-        .figure("Wasted", |group| html! { b { (groups::cost(group, group.wasted_cost_usd)) } })
+        .figure("Wasted", |group| html! { b { (spent(group, group.wasted_cost_usd)) } })
         .draw();
     widget::card("Waste by cause", "", table)
 }

@@ -17,8 +17,8 @@ use crate::{
 
 const BINS: usize = 48;
 
-pub fn render(Context { view, config, .. }: &Context, card: &Scorecard) -> Markup {
-    let (total, slo) = (&card.total, config.slo.as_ref());
+pub fn render(context: &Context, card: &Scorecard) -> Markup {
+    let (total, slo) = (&card.total, context.slo());
     let distributions = [
         (
             "Time to first token",
@@ -46,7 +46,7 @@ pub fn render(Context { view, config, .. }: &Context, card: &Scorecard) -> Marku
         ("Task duration", "From a task's first arrival to its last ending.", &total.task_duration_ms, None),
     ];
     html! {
-        (by_group(view, card))
+        (by_group(&context.view, card))
         div.columns.three {
             @for (title, explanation, distribution, limit) in distributions {
                 (widget::card(title, explanation, histogram(title, distribution, limit)))

@@ -15,7 +15,7 @@ use crate::{
 };
 
 pub fn render(context: &Context, card: &Scorecard) -> Markup {
-    let (ttft_limit, itl_limit) = context.config.slo.map(|slo| (slo.ttft, slo.itl)).unwrap_or_default();
+    let (ttft_limit, itl_limit) = context.slo().map(|slo| (slo.ttft, slo.itl)).unwrap_or_default();
     html! {
         (tiles(card))
         (scorecard(&context.view, card))
