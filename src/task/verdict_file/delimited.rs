@@ -24,7 +24,7 @@ impl Layout {
         self.columns.row(line, |column| Ok(plain(cells.get(column).unwrap_or_default()).to_owned()))
     }
 
-    /// For a line that would otherwise be passed over as a title, or as part of a cell.
+    /// For a line that would otherwise be passed over as a title.
     fn is_row(&self, line: &str) -> bool {
         reader(line, self.delimiter).records().flatten().any(|cells| self.row(0, &cells).is_ok())
     }
@@ -37,7 +37,8 @@ pub fn rows(text: &str) -> Vec<Result<Row, Problem>> {
     match find_header(text).unwrap_or_else(|| without_header(text)) {
         Ok(layout) => {
             let above = text[..layout.start].lines().zip(1..).filter(|(line, _)| layout.is_row(line));
-            let misplaced = |(_, line)| Err(Problem { line, message: "this row stands above the header".into() });
+            let misplaced =
+                |(_, line)| Err(Problem { line, message: "this reads as a row, but stands above the header".into() });
             above.map(misplaced).chain(read(text, &layout)).collect()
         }
         Err(problem) => vec![Err(problem)],
@@ -96,9 +97,7 @@ fn read(text: &str, layout: &Layout) -> Vec<Result<Row, Problem>> {
         let problem = |message: &str| Err(Problem { line, message: message.into() });
         if let Err(error) = result {
             rows.push(problem(&error.to_string()));
-        } else if written.trim_end().contains('\n')
-            && (written.matches('"').count() % 2 == 1 || written.lines().skip(1).any(|line| layout.is_row(line)))
-        {
+        } else if written.trim_end().contains('\n') && has_unclosed_quote(written, layout.delimiter) {
             rows.push(problem("a quote is never closed, so the rows below it would be lost"));
         } else if cells.iter().skip(layout.width).any(|cell| !cell.is_empty()) {
             rows.push(problem(
@@ -109,6 +108,13 @@ fn read(text: &str, layout: &Layout) -> Vec<Result<Row, Problem>> {
         }
     }
     rows
+}
+
+/// With two of them, the second passes for the end of the first, but in the middle of a cell.
+fn has_unclosed_quote(row: &str, delimiter: u8) -> bool {
+    let ends_cell =
+        |after: &str| after.bytes().find(|&byte| byte != b' ').is_none_or(|byte| [delimiter, b'\n'].contains(&byte));
+    row.matches('"').count() % 2 == 1 || !row.split('"').skip(2).step_by(2).all(ends_cell)
 }
 
 /// Undoes the apostrophe that keeps a formula as text, as in our own exports, and the quotes that the CSV reader

@@ -67,6 +67,14 @@ fn a_row_keeps_its_line_tenant_and_reason() {
 }
 
 #[test]
+fn a_quoted_reason_may_hold_lines_that_look_like_rows() {
+    assert_eq!(
+        verdicts("task_id,verdict,reason\na,no,\"Checks:\ncompiles, yes\ntests, no\"\n"),
+        [("a".into(), Failure)]
+    );
+}
+
+#[test]
 fn ids_stay_as_they_are_written() {
     assert_eq!(verdicts("{\"id\":123456789012345678901234567890,\"pass\":1}")[0].0, "123456789012345678901234567890");
     let ids: Vec<_> = verdicts("id,pass\n007,1\n'=1+1,1\n'quoted,1\nid,1").into_iter().map(|(id, _)| id).collect();
