@@ -44,8 +44,8 @@ struct Job<'a> {
     mode: Mode,
     /// An hourly share is known only once every slice that its request overlaps has been done.
     unfinished: BTreeMap<RequestId, Original>,
-    /// Requests from before the window that reach into it.
-    early: BTreeSet<RequestId>,
+    /// Requests from outside the window that have a share in its seconds.
+    outside: BTreeSet<RequestId>,
 }
 
 struct Original {
@@ -58,7 +58,7 @@ impl Ledger {
     /// Fills in `run`, which names the window.
     pub fn reprice(&mut self, pricer: &Pricer, run: &mut Repricing, mode: Mode) -> Result<()> {
         let Range { mut start, end } = self.occupied_part(run.since..run.until)?;
-        let mut job = Job { pricer, run, mode, unfinished: BTreeMap::new(), early: BTreeSet::new() };
+        let mut job = Job { pricer, run, mode, unfinished: BTreeMap::new(), outside: BTreeSet::new() };
         while start < end {
             let (slice, began) = (start..self.end_of_slice(start)?.min(end), Instant::now());
             let step = |ledger: &mut Self| job.step(ledger, &slice, slice.end == end);
@@ -145,9 +145,9 @@ impl Job<'_> {
     }
 
     fn reprice_hours(&mut self, ledger: &mut Ledger, window: Range<Timestamp>) -> Result<()> {
-        let since = self.run.since;
+        let (since, until) = (self.run.since, self.run.until);
         ledger.reprice_hours(window, &|backend| self.pricer.hourly_price(backend), |Entry { record, .. }, _| {
-            if record.arrived_at < since && self.early.insert(record.id) {
+            if !(since..until).contains(&record.arrived_at) && self.outside.insert(record.id) {
                 self.unfinished.insert(record.id, Original { record: record.clone(), neighbours_from: since });
             }
         })

@@ -158,3 +158,11 @@ fn backends_that_the_file_does_not_name_are_listed() {
     let run = reprice(&mut ledger, &Pricer::new(&Config::default()), ALL_TIME, Mode::DryRun);
     assert_eq!(Vec::from_iter(run.unnamed_backends), ["gpu"]);
 }
+
+#[test]
+fn an_attempt_just_after_the_window_is_listed_if_it_shares_the_last_second() {
+    let site = Site::new();
+    let mut ledger = served(&site, &pricer("hourly_usd = 3600"), &[lasting(10_500, 1000)]);
+    let run = reprice(&mut ledger, &pricer("hourly_usd = 7200"), at(9000)..at(10_200), Mode::Apply);
+    assert_eq!((run.attempts, run.totals().1 - run.totals().0), (1, usd("2")));
+}
