@@ -55,11 +55,6 @@ impl Fates {
         }
     }
 
-    /// No group's cost per success is to bear its idle cost.
-    pub fn leave_out(&mut self, task_tag: u64) {
-        self.by_tag.entry(task_tag).or_default().bearer = Bearer::TasksGroup(None);
-    }
-
     #[inline]
     pub fn of(&self, task_tag: u64) -> Fate {
         self.by_tag.get(&task_tag).copied().unwrap_or_default()

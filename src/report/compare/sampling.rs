@@ -100,7 +100,6 @@ impl<'a> Sampling<'a> {
             let sample = grown(&mut self.samples, group);
             if self.has_warmup[&task.tag] {
                 sample.warmup_tasks += 1;
-                self.sorter.fates.leave_out(task.tag);
             } else {
                 sample.add_task(&task);
             }
@@ -117,6 +116,7 @@ impl<'a> Sampling<'a> {
 
     pub fn request(&mut self, names: &Names, request: &RequestSummary, gaps: &[u8]) {
         let is_measured = !self.is_warmup(names, request);
+        let bears_idle_cost = is_measured && self.has_warmup.get(&request.task_tag) != Some(&true);
         let lacks_value = |row: &Row<'_>, column: Column| {
             // A bad key or a client that left is no fault of any backend, but a full queue is.
             let has_failed = match column.comes_with_answer() {
@@ -125,7 +125,7 @@ impl<'a> Sampling<'a> {
             };
             has_failed && row.name(column) == Name::MISSING
         };
-        self.sorter.request(names, request, gaps, is_measured, |row, group, fate| {
+        self.sorter.request(names, request, gaps, bears_idle_cost, |row, group, fate| {
             if let Some(group) = group {
                 grown(&mut self.samples, group).add(names, row, fate);
             }

@@ -153,7 +153,7 @@ fn each_kind_of_different_work_is_warned_of() {
 }
 
 #[test]
-fn a_task_with_one_warm_up_request_is_left_out_with_its_idle_cost() {
+fn a_task_with_one_warm_up_request_is_left_out_and_its_time_is_idle() {
     let call = |at, task: &str| served(at).in_task(task).labelled("run", "a").hourly("1");
     let books = Books::of([
         call(0, "warm").labelled("warmup", "true").hourly("3"),
@@ -163,7 +163,7 @@ fn a_task_with_one_warm_up_request_is_left_out_with_its_idle_cost() {
         served(DAY).labelled("run", "b"),
     ]);
     let books = books.idling("a", DAY, "12");
-    for (window, warmup_requests, cost) in [("", 1, "12"), ("since=2026-03-02", 0, "10")] {
+    for (window, warmup_requests, cost) in [("", 1, "18"), ("since=2026-03-02", 0, "15")] {
         let Comparison { a, notes, .. } = compared_by(&books, "label.run", window);
         assert_eq!((a.warmup_requests, a.warmup_tasks, a.mixed_tasks), (warmup_requests, 1, 0));
         assert_eq!((a.group.requests, a.group.tasks.success, notes.len()), (3, 1, 0));
