@@ -18,6 +18,16 @@ pub struct Batch {
     pub watches: Vec<Watch>,
 }
 
+impl Batch {
+    /// Even without a request it may hold hourly cost.
+    pub fn note_as_lost(&self, loss: &mut Option<Loss>) {
+        self.records.iter().for_each(|record| Loss::note(loss, record.arrived_at));
+        for watch in self.watches.iter().filter(|watch| watch.hourly_price.is_some()) {
+            Loss::merge(loss, Loss { id: fastrand::i64(..), first_at: watch.from, last_at: watch.from, requests: 0 });
+        }
+    }
+}
+
 /// A client's own time to its first token.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Timing {
@@ -39,7 +49,7 @@ pub struct Watch {
     pub attempt_time: Elapsed,
 }
 
-/// Requests that were dropped. Storing it again with the same `id` replaces it.
+/// A spell in which requests, or the use of hourly backends, were dropped. Storing it again with the same `id` replaces it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Loss {
     pub id: i64,

@@ -15,27 +15,30 @@ use super::{
 };
 use crate::{
     record::{Digest, Elapsed, Record, RequestId, TaskKey, TaskSource},
-    task::{self, retry},
+    task::{
+        self,
+        retry::{self, Doubt},
+    },
 };
 
-/// How long a request with a count waits for an unserved try before it. A try that its client gave up on is recorded
+/// How long a request with a count waits for a likely try before it. A try that its client gave up on is recorded
 /// only when the proxy has noticed.
 const PATIENCE: Elapsed = Elapsed::from_millis(2000);
 
 /// A task of its own that has drawn more requests than this before it is decided stays apart.
 const MAX_REQUESTS_TO_MOVE: usize = 100;
 
-const BY_COUNT: &str = "SELECT id, served, call_began_at FROM tries \
-    WHERE fingerprint = ?1 AND try = ?2 AND served = ?5 AND ended_at >= ?3 AND arrived_at < ?4 \
+const BY_COUNT: &str = "SELECT id, doubt, call_began_at FROM tries \
+    WHERE fingerprint = ?1 AND try = ?2 AND doubt = ?5 AND ended_at >= ?3 AND arrived_at < ?4 \
     ORDER BY ended_at LIMIT 1";
 
-const BY_FAILURE: &str = "SELECT id, served, call_began_at FROM tries \
+const BY_FAILURE: &str = "SELECT id, doubt, call_began_at FROM tries \
     WHERE fingerprint = ?1 AND invites_retry = 1 AND ended_at >= ?2 AND arrived_at < ?3 AND answered_at <= ?3 \
     ORDER BY ended_at LIMIT 1";
 
 struct Candidate {
     id: RequestId,
-    served: bool,
+    is_doubtful: bool,
     call_began_at: Timestamp,
 }
 
@@ -51,7 +54,7 @@ impl Ledger {
                 (&record.id).into(),
                 fingerprint(record),
                 i64::from(record.declared_retry.unwrap_or(0)).into(),
-                i64::from(record.is_served()).into(),
+                (Doubt::of(record) as i64).into(),
                 i64::from(retry::invites_retry(record)).into(),
                 record.arrived_at.into(),
                 record.arrived_at.into(),
@@ -108,7 +111,7 @@ impl Ledger {
         for Entry { mut record, .. } in entries {
             let candidate = if may_have_candidate(&record, &failed) { self.candidate(&record)? } else { None };
             let may_find_better = record.declared_retry.is_some()
-                && candidate.as_ref().is_none_or(|candidate| candidate.served)
+                && candidate.as_ref().is_none_or(|candidate| candidate.is_doubtful)
                 && PATIENCE.after(record.arrived_at) > horizon;
             if may_find_better || candidate.as_ref().is_some_and(|candidate| waiting.contains(&candidate.id)) {
                 waiting.insert(record.id);
@@ -127,21 +130,27 @@ impl Ledger {
         Ok(decided)
     }
 
-    /// Unserved first, then oldest.
+    /// The least doubtful, then the oldest.
     fn candidate(&mut self, record: &Record) -> Result<Option<Candidate>> {
         let (since, arrived_at) = (super::earlier(record.arrived_at, retry::WINDOW), record.arrived_at);
         let mut find = |statement, parameters: &[Value]| {
             self.sql.row(statement, parameters, |row| {
-                Ok(Candidate { id: row.request_id(0)?, served: row.int(1)? != 0, call_began_at: row.time(2)? })
+                Ok(Candidate {
+                    id: row.request_id(0)?,
+                    is_doubtful: row.int(1)? != Doubt::None as i64,
+                    call_began_at: row.time(2)?,
+                })
             })
         };
         let Some(count) = record.declared_retry.map(i64::from) else {
             return find(BY_FAILURE, &[fingerprint(record), since.into(), arrived_at.into()]);
         };
-        let mut with = |served: i64| {
-            find(BY_COUNT, &[fingerprint(record), (count - 1).into(), since.into(), arrived_at.into(), served.into()])
+        let with = |doubt: Doubt| {
+            let parameters =
+                [fingerprint(record), (count - 1).into(), since.into(), arrived_at.into(), (doubt as i64).into()];
+            find(BY_COUNT, &parameters).transpose()
         };
-        with(0)?.map_or_else(|| with(1), |unserved| Ok(Some(unserved)))
+        [Doubt::None, Doubt::Discouraged, Doubt::Served].into_iter().find_map(with).transpose()
     }
 
     fn join(&mut self, changes: &mut Changes, record: &mut Record, candidate: &Candidate) -> Result<()> {

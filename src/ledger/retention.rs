@@ -20,8 +20,9 @@ const SERVED_TRY_LIFE: Elapsed = Elapsed::from_millis(15 * MINUTE);
 /// Why a window may be incomplete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Missing {
-    /// Dropped during spells that overlap the window, so some may have arrived outside it.
-    pub dropped_requests: u64,
+    /// Dropped during spells that overlap the window, so some may have arrived outside it. It is 0 where only the use of
+    /// hourly backends was.
+    pub dropped_requests: Option<u64>,
     /// Set where retention has removed requests, tasks or hourly use of the window: the time before which it did.
     pub records_from: Option<Timestamp>,
     /// The same for single gaps.
@@ -31,7 +32,8 @@ pub struct Missing {
 impl Ledger {
     pub fn missing(&mut self, window: Range<Timestamp>) -> Result<Missing> {
         let dropped = "SELECT CAST(SUM(requests) AS BIGINT) FROM losses WHERE last_at >= ?1 AND first_at < ?2";
-        let dropped_requests = self.sql.int(dropped, &[window.start.into(), window.end.into()])?.unwrap_or(0) as u64;
+        let dropped_requests =
+            self.sql.int(dropped, &[window.start.into(), window.end.into()])?.map(|count| count as u64);
         let mut kept_from = |name: &str| {
             let statement = "SELECT kept_from FROM expiries WHERE name = ?1 AND kept_from > ?2";
             self.sql.row(statement, &[name.into(), window.start.into()], |row| row.time(0))
@@ -86,8 +88,8 @@ impl Ledger {
             let horizon = ledger.sql.row(live, &[earlier(now, REPLICA_TIMEOUT).into()], |row| row.optional_time(0))?;
             let horizon = horizon.flatten().map_or(now, |horizon| horizon.min(now));
             for (table, key, time, condition, before) in [
-                ("tries", "id", "ended_at", "served = 0 AND", earlier(horizon, UNSERVED_TRY_LIFE)),
-                ("tries", "id", "ended_at", "served = 1 AND", earlier(horizon, SERVED_TRY_LIFE)),
+                ("tries", "id", "ended_at", "doubt IN (0, 1) AND", earlier(horizon, UNSERVED_TRY_LIFE)),
+                ("tries", "id", "ended_at", "doubt = 2 AND", earlier(horizon, SERVED_TRY_LIFE)),
                 ("held_verdicts", "id, tenant", "reported_at", "", earlier(horizon, DAY)),
                 ("held_timings", "id, tenant", "reported_at", "", earlier(horizon, DAY)),
                 ("replicas", "id", "seen_at", "", earlier(now, DAY)),

@@ -42,12 +42,12 @@ const TABLES: &str = "
 
     -- Requests that a retry may join, and requests that may be retries.
     CREATE TABLE tries (
-        id BYTEA NOT NULL PRIMARY KEY, fingerprint BYTEA NOT NULL, try BIGINT NOT NULL, served BIGINT NOT NULL,
+        id BYTEA NOT NULL PRIMARY KEY, fingerprint BYTEA NOT NULL, try BIGINT NOT NULL, doubt BIGINT NOT NULL,
         invites_retry BIGINT NOT NULL, call_began_at BIGINT NOT NULL, arrived_at BIGINT NOT NULL,
         answered_at BIGINT NOT NULL, ended_at BIGINT NOT NULL);
-    CREATE INDEX tries_by_count ON tries (fingerprint, try, served, ended_at);
+    CREATE INDEX tries_by_count ON tries (fingerprint, try, doubt, ended_at);
     CREATE INDEX tries_inviting ON tries (fingerprint, ended_at) WHERE invites_retry = 1;
-    CREATE INDEX tries_by_age ON tries (served, ended_at);
+    CREATE INDEX tries_by_age ON tries (doubt, ended_at);
     CREATE TABLE undecided (id BYTEA NOT NULL PRIMARY KEY, due_at BIGINT NOT NULL);
     CREATE INDEX undecided_by_time ON undecided (due_at);
 

@@ -121,7 +121,8 @@ impl Backlog {
 
     fn note_loss(&self, state: &mut State, loss: Option<Loss>, cause: &str) {
         let Some(loss) = loss else { return };
-        self.observer.dropped("ledger", loss.requests);
+        // Hourly cost that is lost without any request counts as one.
+        self.observer.dropped("ledger", loss.requests.max(1));
         Loss::merge(&mut state.loss, loss);
         state.spool.set_loss(state.loss);
         if state.is_closed || state.warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
@@ -150,7 +151,9 @@ impl Backlog {
             let (mut loss, in_hand) = (None, state.in_hand.filter(|_| !age.is_zero()));
             state.memory.retain(|(since, batch)| {
                 let is_kept = !is_overdue(since) || Some(batch.number) <= in_hand;
-                batch.records.iter().filter(|_| !is_kept).for_each(|record| Loss::note(&mut loss, record.arrived_at));
+                if !is_kept {
+                    batch.note_as_lost(&mut loss);
+                }
                 is_kept
             });
             self.note_loss(state, loss, &format!("the ledger is not taking them, and {error:#}"));

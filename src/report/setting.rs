@@ -49,7 +49,7 @@ impl Setting {
         Ok(Self {
             hourly_backends: backends.iter().map(|(backend, hours)| hours.finish(backend, length)).collect(),
             idle: backends.into_values().flat_map(|hours| hours.idle).collect(),
-            is_incomplete: missing.dropped_requests > 0 || missing.records_from.is_some(),
+            is_incomplete: missing.dropped_requests.is_some() || missing.records_from.is_some(),
             notes: notes_on(missing).into_iter().chain(unstored).collect(),
         })
     }
@@ -117,11 +117,14 @@ fn note_on_unstored(ledger: &mut Ledger, end: Timestamp) -> Result<Option<Note>>
 }
 
 fn notes_on(missing: Missing) -> Vec<Note> {
-    let dropped = (missing.dropped_requests > 0).then(|| {
-        let count = text::counted(missing.dropped_requests, "request");
+    let dropped = missing.dropped_requests.map(|count| {
+        let what = match count {
+            0 => "some hourly cost".to_owned(),
+            _ => format!("at least {}", text::counted(count, "request")),
+        };
         let message = format!(
-            "This window is incomplete: the ledger dropped at least {count} during or around it. Counts and spend are \
-             too low. Cost per success may be too low, or too high: idle cost stays while successes are lost."
+            "This window is incomplete: the ledger dropped {what} during or around it. Counts and spend may be too low. \
+             Cost per success may be too low, or too high: successes and idle cost are not lost in proportion."
         );
         ("dropped", message)
     });

@@ -7,6 +7,26 @@ use crate::record::{Elapsed, Outcome, Record};
 /// How long after a request's end its retry may arrive.
 pub const WINDOW: Elapsed = Elapsed::from_millis(150_000);
 
+/// Why an SDK may not have retried a request. The ledger stores the number.
+#[derive(Clone, Copy)]
+pub enum Doubt {
+    None,
+    /// SDKs retry no stream whose head they have had, and are mostly told not to add to the proxy's own retries.
+    Discouraged,
+    Served,
+}
+
+impl Doubt {
+    pub fn of(record: &Record) -> Self {
+        match record.status {
+            _ if record.is_served() => Self::Served,
+            Some(..300) if record.streamed => Self::Discouraged,
+            Some(400..) if record.attempts.len() > 1 => Self::Discouraged,
+            _ => Self::None,
+        }
+    }
+}
+
 /// It ended in a 429, a 5xx or a time-out, so even a request with no count may be its retry.
 pub fn invites_retry(record: &Record) -> bool {
     record.outcome == Outcome::Timeout || matches!(record.status, Some(429 | 500..))

@@ -54,6 +54,14 @@ fn a_count_joins_the_try_before_it_unserved_first_then_oldest() {
 }
 
 #[test]
+fn a_retry_joins_a_stream_that_was_stopped_only_if_nothing_failed_before_its_head() {
+    let stopped = Record { streamed: true, ..request(10).counted(0).ended_as(Outcome::Cancelled) };
+    let firsts = [request(0).counted(0), stopped, request(5000).counted(0).failing(503)];
+    let retries = [5500, 5600].map(|millis| request(millis).counted(1));
+    assert_eq!(calls(&[firsts.as_slice(), &retries].concat()), [0, 1, 2, 2, 1]);
+}
+
+#[test]
 fn no_count_joins_only_after_a_429_a_5xx_or_a_time_out() {
     let after = |first: Record| calls(&[first, request(500)])[1];
     assert_eq!([429, 502, 400].map(|status| after(request(0).failing(status))), [0, 0, 1]);

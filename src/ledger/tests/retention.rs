@@ -62,7 +62,7 @@ fn drops_are_known_to_the_windows_that_they_touch() {
         ledger.put_loss(Loss { id: 1, first_at: at(100), last_at: at(200), requests }).unwrap();
     }
     let windows = [at(0)..at(100), at(0)..at(101), at(200)..at(300), at(201)..at(300)];
-    assert_eq!(windows.map(|window| ledger.missing(window).unwrap().dropped_requests), [0, 5, 5, 0]);
+    assert_eq!(windows.map(|window| ledger.missing(window).unwrap().dropped_requests), [None, Some(5), Some(5), None]);
 }
 
 #[test]

@@ -12,10 +12,13 @@ use std::{
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{Observer, Pipeline};
+use super::{Backlog, Observer, Pipeline, Spool};
 use crate::{
     config::{Config, Secret},
-    ledger::tests::{ALL_TIME, Site, Vary, report, request},
+    ledger::{
+        Batch, Watch,
+        tests::{ALL_TIME, Site, Vary, report, request},
+    },
     record::{Attempt, Fleet, InstanceStatus, Record, Usd, Verdict, VerdictError, VerdictReceipt},
     task::{Judgement, Task, WasteCause},
 };
@@ -181,8 +184,25 @@ fn the_spool_survives_a_restart_and_what_it_cannot_hold_is_counted() {
     ledger.run_script("ALTER TABLE away RENAME TO runs");
     rig.start().stop();
     let Counts { ended, joined, dropped, .. } = rig.counts();
-    assert_eq!((ledger.all_entries().len(), ledger.missing(ALL_TIME).unwrap().dropped_requests), (joined, dropped));
+    assert_eq!(
+        (ledger.all_entries().len(), ledger.missing(ALL_TIME).unwrap().dropped_requests),
+        (joined, Some(dropped))
+    );
     assert!(joined >= 20 && joined + dropped as usize == ended, "{:?}", rig.counts());
+}
+
+#[test]
+fn hourly_cost_that_the_spool_cannot_hold_is_a_loss_though_no_request_is() {
+    let rig = Rig::new();
+    let backlog = Backlog::new(Spool::open(rig.site.folder.path().into(), &[], 0).unwrap(), rig.counter.clone());
+    let lost_with = |hourly_price| {
+        let batch = Batch { watches: vec![Watch { hourly_price, ..Watch::default() }], ..Batch::default() };
+        backlog.push(batch, Default::default(), vec![], vec![]);
+        backlog.spool_all();
+        backlog.take().unwrap().loss.map(|loss| loss.requests)
+    };
+    assert_eq!([None, Some(Usd::ZERO)].map(lost_with), [None, Some(0)]);
+    assert_eq!(rig.counts().dropped, 1);
 }
 
 #[test]
@@ -199,7 +219,7 @@ fn a_record_that_the_ledger_refuses_costs_only_itself() {
         .for_each(|one| pipeline.intake().submit(one));
     pipeline.stop();
     assert_eq!(rig.counts(), Counts { ended: 4, joined: 2, settled: 2, dropped: 1 });
-    assert_eq!((ledger.all_entries().len(), ledger.missing(ALL_TIME).unwrap().dropped_requests), (3, 1));
+    assert_eq!((ledger.all_entries().len(), ledger.missing(ALL_TIME).unwrap().dropped_requests), (3, Some(1)));
 }
 
 #[test]
