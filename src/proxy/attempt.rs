@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     net::{self, Http1},
-    route::{Plan, Tier},
+    route::{Fault, Plan, Tier},
 };
 
 pub struct Terms<'a> {
@@ -148,7 +148,7 @@ impl Exchange {
             Miss::Released => Some((Cause::Final, Refusal::unreachable("the request cannot be sent again"))),
         };
         if failure.as_ref().is_some_and(|(cause, _)| *cause != Cause::Final) {
-            self.blame(terms.lease);
+            self.blame(terms.lease, Fault::AtStart);
         }
         let outcome = failure.as_ref().map_or(self.outcome_of_leaving(), |(_, refusal)| refusal.outcome);
         if let Some(recording) = &mut self.recording {
@@ -158,8 +158,8 @@ impl Exchange {
     }
 
     /// Counts a failure against an instance's health.
-    pub fn blame(&self, lease: &Lease) {
-        lease.failed(self.settings.config.health.eject_after, self.settings.plans.all());
+    pub fn blame(&self, lease: &Lease, fault: Fault) {
+        lease.failed(fault, self.settings.config.health.eject_after, self.settings.plans.all());
     }
 }
 

@@ -17,7 +17,7 @@ use super::upstream::Upstream;
 use crate::{
     config::Backend,
     record::{Fleet, InstanceStatus},
-    route::{Balancer, Choice, Grant, InstanceId, Plan, Rebuff, Standing, Ticket, UsageMemory, Wish},
+    route::{Balancer, Choice, Fault, Grant, InstanceId, Plan, Rebuff, Standing, Ticket, UsageMemory, Wish},
 };
 
 /// A backend, and the addresses behind its name.
@@ -175,8 +175,8 @@ impl Lease {
         self.backends.state.lock().balancer.rate_limited(self.grant.id);
     }
 
-    pub fn failed(&self, eject_after: u32, plans: &[Arc<Plan>]) {
-        let is_ejected = self.backends.state.lock().balancer.failed(self.grant.id, eject_after, plans);
+    pub fn failed(&self, fault: Fault, eject_after: u32, plans: &[Arc<Plan>]) {
+        let is_ejected = self.backends.state.lock().balancer.failed(self.grant.id, fault, eject_after, plans);
         if is_ejected {
             let place = self.grant.place();
             tracing::warn!(backend = place.backend, instance = place.instance, "ejected until it answers a probe");

@@ -9,11 +9,12 @@ use smallvec::smallvec;
 use super::{
     form,
     identity::{TRACEPARENT, TRACESTATE},
+    recording::Recording,
     upstream::{Outgoing, Upstream},
 };
 use crate::{
     net::WireRequest,
-    record::{Api, Record, TraceParent, text},
+    record::{Api, TraceParent, text},
     route::Tier,
     wire::request,
 };
@@ -46,8 +47,9 @@ impl Call {
         self.0.as_ref()?.scanned.as_ref()
     }
 
-    pub fn describe(&self, record: &mut Record) {
+    pub fn describe(&self, Recording { record, choices, .. }: &mut Recording) {
         if let Some(scanned) = self.scanned() {
+            *choices = scanned.choices(record.api);
             (record.model, record.sampling) = (scanned.model.clone(), scanned.sampling.clone());
             record.streamed = scanned.stream && record.api != Api::Embeddings;
         }

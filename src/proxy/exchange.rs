@@ -29,12 +29,15 @@ use super::{
     worker::Worker,
 };
 use crate::{
+    config::Limits,
     net::Link,
     record::{Api, Outcome, Record},
 };
 
 /// How long the body of a request that is shed is waited for.
 const REFUSED_BODY_TIME: Duration = Duration::from_secs(1);
+/// Such bodies have room of their own, so that they take none from requests that were let in.
+const MAX_SHED_BUFFERED: usize = 16 << 20;
 
 pub struct Exchange {
     pub worker: Rc<Worker>,
@@ -130,7 +133,11 @@ impl Exchange {
     /// Shed load counts for its model and against the SLO, which takes its body.
     async fn describe_refused(&mut self, head: request::Parts, body: Incoming) {
         let Some(api) = self.record().map(|record| record.api) else { return };
-        let reading = upload::read(body, &self.settings.config.limits, &self.worker.shared.buffered);
+        if head.headers.contains_key(header::EXPECT) {
+            return;
+        }
+        let limits = Limits { max_buffered: MAX_SHED_BUFFERED, ..self.settings.config.limits.clone() };
+        let reading = upload::read(body, &limits, &self.worker.shared.shed_buffered);
         if let Ok(Ok(body)) = tokio::time::timeout(REFUSED_BODY_TIME, reading).await {
             self.measured_call(api, head, body);
         }
@@ -149,7 +156,7 @@ impl Exchange {
         recording.digest = Digesting::Waiting(Box::new(content));
         head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         let call = Call::new(outgoing(head), body, None);
-        call.describe(&mut recording.record);
+        call.describe(recording);
         call
     }
 

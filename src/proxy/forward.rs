@@ -54,8 +54,7 @@ impl Exchange {
             };
             course.wishes[tier].tried.push((lease.grant.id, rebuff));
             drop(lease);
-            self.follow_reload(&mut course, call);
-            match Box::pin(self.place_retry(&mut course, &failure)).await? {
+            match Box::pin(self.place_retry(&mut course, &failure, call)).await? {
                 Some(next) => placed = next,
                 None => return self.give_up(*failure, course.attempts > 1),
             }
@@ -109,10 +108,9 @@ impl Exchange {
             && let Ok(Course { plan, mut wishes, is_transparent, .. }) = self.course(call)
         {
             for wish in &mut wishes {
-                let alike = course
-                    .wishes
-                    .iter()
-                    .filter(|old| (&old.tier.model, old.tier.is_fallback) == (&wish.tier.model, wish.tier.is_fallback));
+                let shares_a_backend = |old: &Tier| old.backends.iter().any(|name| wish.tier.backends.contains(name));
+                let alike =
+                    course.wishes.iter().filter(|old| old.tier.model == wish.tier.model && shares_a_backend(&old.tier));
                 wish.tried = alike.flat_map(|old| old.tried.iter().copied()).collect();
             }
             *course = Course { plan, wishes, is_transparent, ..*course };
@@ -203,13 +201,19 @@ impl Exchange {
     }
 
     /// Where to try next, after any pause that is due; `None` if the failure stands.
-    async fn place_retry(&self, course: &mut Course, failure: &Failure) -> Result<Option<Placed>, ClientGone> {
+    async fn place_retry(
+        &mut self,
+        course: &mut Course,
+        failure: &Failure,
+        call: &Call,
+    ) -> Result<Option<Placed>, ClientGone> {
+        self.follow_reload(course, call);
         let budget = &self.settings.retry_budget;
         if std::mem::take(&mut course.is_free) {
             budget.owe(Instant::now());
         }
         let may_retry = course.attempts < course.plan.max_attempts && failure.cause != Cause::Final;
-        let Some((standing, mut tiers)) = self.fittest_tiers(course).filter(|_| may_retry) else { return Ok(None) };
+        let Some((standing, tiers)) = self.fittest_tiers(course).filter(|_| may_retry) else { return Ok(None) };
         if course.is_transparent && (failure.cause != Cause::NotSent || standing != Standing::Untried) {
             return Ok(None);
         }
@@ -225,16 +229,22 @@ impl Exchange {
             return Ok(placed.filter(|_| !does_no_work || course.is_free || budget.withdraw(Instant::now())));
         }
         course.repeats += 1;
-        let rebuff = |&tier: &usize| self.worker.shared.backends.standing(&course.wishes[tier]).map(|(_, said)| said);
-        let not_before = tiers.iter().filter_map(rebuff).min().and_then(|least| least.not_before);
+        let not_before =
+            tiers.iter().filter_map(|&tier| self.rebuff(course, tier)).min().and_then(|least| least.not_before);
         let asked = not_before.map(|until| until.saturating_duration_since(Instant::now()));
         let pause = route::backoff(&self.settings.config.retry, course.repeats, asked, fastrand::f64());
         let Some(pause): Option<Duration> = pause.filter(|_| budget.withdraw(Instant::now())) else { return Ok(None) };
         self.outlet.unless_gone(tokio::time::sleep(pause)).await?;
-        tiers = self.fittest_tiers(course).map_or(tiers, |(_, tiers)| tiers);
-        tiers.retain(|tier| rebuff(tier).is_some_and(|said| said.not_before <= Some(Instant::now())));
-        tiers.sort_by_cached_key(rebuff);
+        self.follow_reload(course, call);
+        let mut tiers = self.fittest_tiers(course).map(|(_, tiers)| tiers).unwrap_or_default();
+        tiers.retain(|tier| self.rebuff(course, *tier).is_some_and(|said| said.not_before <= Some(Instant::now())));
+        tiers.sort_by_cached_key(|&tier| self.rebuff(course, tier));
         self.lease_among(course, tiers).await
+    }
+
+    /// That of the tier's fittest instance.
+    fn rebuff(&self, course: &Course, tier: usize) -> Option<Rebuff> {
+        self.worker.shared.backends.standing(&course.wishes[tier]).map(|(_, said)| said)
     }
 
     /// Passes on the last failure. After retries of ours, SDKs are told not to add their own.

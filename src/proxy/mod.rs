@@ -56,6 +56,7 @@ struct Shared {
     digester: Digester,
     /// The bytes of large request bodies that are in memory.
     buffered: Arc<AtomicUsize>,
+    shed_buffered: Arc<AtomicUsize>,
 }
 
 pub struct Proxy {
@@ -90,6 +91,7 @@ impl Proxy {
             probe,
             digester: Digester::start()?,
             buffered: Arc::default(),
+            shed_buffered: Arc::default(),
         });
         upkeep::keep_discovering(Arc::downgrade(&shared))?;
 

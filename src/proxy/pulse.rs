@@ -18,7 +18,6 @@ const SLACK: Duration = Duration::from_millis(3);
 pub struct Pulse {
     /// `None` while there is nothing to relay.
     due: Cell<Option<Instant>>,
-    /// From when until when the worker last ran late.
     lapse: Cell<Option<(Instant, Instant)>>,
     is_wanted: Notify,
 }
@@ -48,11 +47,15 @@ impl Pulse {
         }
     }
 
+    /// From when until when the worker last ran late, which may be until now.
+    pub fn latest_lapse(&self, now: Instant) -> Option<(Instant, Instant)> {
+        self.due.get().filter(|due| now > *due + SLACK).map(|due| (due, now)).or(self.lapse.get())
+    }
+
     /// Since when a read of several events, stamped `received`, may have waited for this worker.
     pub fn waiting_since(&self, received: Instant, now: Instant) -> Instant {
-        let going_on = self.due.get().filter(|due| now > *due + SLACK);
-        let just_over = || self.lapse.get().filter(|(_, until)| received <= *until + SLACK).map(|(from, _)| from);
-        going_on.or_else(just_over).map_or(received, |from| from.min(received))
+        let lapse = self.latest_lapse(now).filter(|(_, until)| received <= *until + SLACK);
+        lapse.map_or(received, |(from, _)| from.min(received))
     }
 }
 

@@ -50,6 +50,8 @@ impl Answer {
 pub struct Recording {
     pub record: Record,
     pub digest: Digesting,
+    /// How many a whole answer has.
+    pub choices: u32,
     worker: Rc<Worker>,
     arrival: Instant,
     answers: Vec<Answer>,
@@ -77,7 +79,7 @@ impl Recording {
         identity::identify(&mut record, headers, &config.tasks);
         worker.shared.backends.requests_in_flight.fetch_add(1, Relaxed);
         let (digest, answers) = (Digesting::Nothing, Vec::with_capacity(1));
-        Box::new(Self { record, digest, worker, arrival: arrival.at, answers, hourly_attempt: None })
+        Box::new(Self { record, digest, choices: 1, worker, arrival: arrival.at, answers, hourly_attempt: None })
     }
 
     pub fn admitted(&mut self, tenant: Option<String>) {
@@ -140,10 +142,12 @@ impl Recording {
 
     /// `outcome` is given where the request did not end as its last attempt did. `cut` is given where the proxy dropped
     /// part of an answer, which was then not served even if the backend had finished.
-    pub async fn finish(&mut self, delivered: Box<Delivered>, outcome: Option<Outcome>, cut: Option<Outcome>) {
+    pub async fn finish(&mut self, mut delivered: Box<Delivered>, outcome: Option<Outcome>, cut: Option<Outcome>) {
         if let (None, Some(at)) = (self.record.first_token, delivered.timeline.first_token()) {
             self.first_token_delivered(at);
         }
+        let lapse = self.worker.pulse.latest_lapse(Instant::now());
+        let lapse = lapse.map(|(from, until)| self.since_arrival(from)..self.since_arrival(until)).unwrap_or_default();
         let digested = self.digest.finish(&self.worker.shared.digester).await;
         let record = &mut self.record;
         record.fingerprint = digested.as_ref().map(|digested| digested.fingerprint);
@@ -165,6 +169,7 @@ impl Recording {
         }
         record.client_blocked = delivered.client_blocked;
         record.client_rtt = delivered.client_rtt;
+        delivered.timeline.note_last_silence(record, lapse);
         delivered.timeline.write_to(record, output);
         record.caller_wait = record.first_token;
     }

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     net::Http1,
     record::{Api, Outcome, text},
-    route,
+    route::{self, Fault},
     wire::{End, Expect, Progress, Reader, Token},
 };
 
@@ -88,7 +88,7 @@ impl<'a> Relay<'a> {
             let expect = Expect {
                 api: record.api,
                 streamed: record.streamed,
-                choices: record.sampling.choices.unwrap_or(1),
+                choices: recording.choices,
                 require_finish_reason: backend.require_finish_reason,
                 strip_usage: terms.ask_for_usage,
             };
@@ -197,6 +197,10 @@ impl<'a> Relay<'a> {
         match self.reader.take() {
             Some(mut reader) => {
                 reader.feed(bytes, &mut |bytes, tokens| self.emit(bytes, tokens, received));
+                if reader.is_blind() && !self.client_is_gone {
+                    self.stop_holding();
+                    self.await_next_token();
+                }
                 self.reader = Some(reader);
             }
             None => self.emit(bytes, &[], received),
@@ -217,8 +221,7 @@ impl<'a> Relay<'a> {
                 self.first_token = Some(received);
                 self.terms.lease.began_answer();
             }
-            // The time of arrival may be long past where a slow client has kept the proxy from reading.
-            self.deadline.set(self.terms.plan.stall_timeout.and_then(|limit| Instant::now().checked_add(limit)));
+            self.await_next_token();
         }
         if let Some(held) = &mut self.held {
             if tokens.is_empty() && held.body.len() + bytes.len() <= MAX_HELD {
@@ -232,6 +235,11 @@ impl<'a> Relay<'a> {
         // The last bytes go in one write with the body's end: a client that stops at `[DONE]` can keep its connection.
         let send = if self.connection.has_ended() { Outlet::send } else { Outlet::send_at_once };
         send(&self.exchange.outlet, bytes, tokens, waiting_since);
+    }
+
+    /// From now: the time of arrival may be long past where a slow client has kept the proxy from reading.
+    fn await_next_token(&mut self) {
+        self.deadline.set(self.terms.plan.stall_timeout.and_then(|limit| Instant::now().checked_add(limit)));
     }
 
     fn stop_holding(&mut self) {
@@ -297,14 +305,18 @@ impl<'a> Relay<'a> {
 
     fn judge_health(&self, end: End) {
         let (progress, is_measured) = (self.progress(), self.reader.is_some());
-        let has_broken = end == End::TimedOut || (end == End::Broken && !progress.finished);
+        let has_begun = self.first_token.is_some();
+        let is_unfinished = match end {
+            End::Broken => !progress.finished,
+            End::Clean => !progress.finished && has_begun && self.terms.lease.grant.backend.require_finish_reason,
+            _ => end == End::TimedOut,
+        };
         let has_failed =
-            matches!(self.status, 408 | 500..) || has_broken || (progress.failed && self.first_token.is_none());
-        let has_answered =
-            self.first_token.is_some() || (end == End::Clean && self.status < 300 && (is_measured || self.is_work));
+            matches!(self.status, 408 | 500..) || ((is_unfinished || progress.failed) && !progress.blames_request);
+        let has_answered = has_begun || (end == End::Clean && self.status < 300 && (is_measured || self.is_work));
         // An engine may well answer 501 to a route that it does not have, and list its models while it cannot generate.
         if has_failed && is_measured {
-            self.exchange.blame(self.terms.lease);
+            self.exchange.blame(self.terms.lease, if has_begun { Fault::MidStream } else { Fault::AtStart });
         } else if self.status == 429 {
             self.terms.lease.rate_limited();
         } else if has_answered && !progress.failed {

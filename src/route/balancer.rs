@@ -36,6 +36,13 @@ pub enum Standing {
     Ejected,
 }
 
+/// When an attempt failed.
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    AtStart,
+    MidStream,
+}
+
 /// What an instance has said to a request about asking again. The least is the likeliest to answer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rebuff {
@@ -81,7 +88,8 @@ struct Instance {
     backend: Arc<Backend>,
     address: Option<SocketAddr>,
     in_flight: usize,
-    failures_in_a_row: u32,
+    /// By `Fault`. A first token ends a row of failed starts, but only a good ending ends one of broken streams.
+    failures_in_a_row: [u32; 2],
     is_sound: bool,
     is_ejected: bool,
     /// Its turn among equally loaded instances, as in smooth weighted round robin.
@@ -139,7 +147,7 @@ impl<W> Balancer<W> {
             backend: backend.clone(),
             address,
             in_flight: 0,
-            failures_in_a_row: 0,
+            failures_in_a_row: [0; 2],
             is_sound: true,
             is_ejected: false,
             credit: 0,
@@ -219,15 +227,17 @@ impl<W> Balancer<W> {
         self.queue.len()
     }
 
-    /// Its failures still count, as this stream may break too.
     pub fn began_answer(&mut self, id: InstanceId) {
-        self.instance(id).into_iter().for_each(|instance| instance.is_sound = true);
+        if let Some(instance) = self.instance(id) {
+            instance.is_sound = true;
+            instance.failures_in_a_row[Fault::AtStart as usize] = 0;
+        }
     }
 
     pub fn worked(&mut self, id: InstanceId) {
         if let Some(instance) = self.instance(id) {
             instance.is_sound = true;
-            instance.failures_in_a_row = 0;
+            instance.failures_in_a_row = [0; 2];
         }
     }
 
@@ -236,11 +246,12 @@ impl<W> Balancer<W> {
     }
 
     /// True if this ejects the instance, which happens only where some plan has a healthy one to take its place.
-    pub fn failed(&mut self, id: InstanceId, eject_after: u32, plans: &[Arc<Plan>]) -> bool {
+    pub fn failed(&mut self, id: InstanceId, fault: Fault, eject_after: u32, plans: &[Arc<Plan>]) -> bool {
         let Some(instance) = self.instance(id) else { return false };
         instance.is_sound = false;
-        instance.failures_in_a_row = instance.failures_in_a_row.saturating_add(1);
-        if instance.is_ejected || instance.failures_in_a_row < eject_after {
+        let row = &mut instance.failures_in_a_row;
+        row[fault as usize] = row[fault as usize].saturating_add(1);
+        if instance.is_ejected || row[0].saturating_add(row[1]) < eject_after {
             return false;
         }
         let backend = instance.backend.clone();

@@ -7,7 +7,7 @@ mod retry;
 mod usage_memory;
 
 pub use self::{
-    balancer::{Balancer, Choice, Grant, InstanceId, Rebuff, Standing, Ticket, Wish},
+    balancer::{Balancer, Choice, Fault, Grant, InstanceId, Rebuff, Standing, Ticket, Wish},
     budget::Budget,
     plan::{Plan, Plans, Tier},
     retry::{backoff, is_retryable_status, retry_after},

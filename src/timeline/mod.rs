@@ -3,6 +3,8 @@
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use crate::{
@@ -102,13 +104,17 @@ impl Timeline {
         }
     }
 
-    /// The record must have its ending already, and its attempts their usage.
-    pub fn write_to(mut self, record: &mut Record, output: Output) {
-        // A stream that freezes for good has no token to end its longest wait.
+    /// A stream that freezes for good has no token to end its longest wait. The proxy could not run during `lapse`.
+    pub fn note_last_silence(&mut self, record: &Record, lapse: Range<Elapsed>) {
         let latest = self.latest_of_choice.iter().map(|&(_, delivery)| delivery).max_by_key(|delivery| delivery.at);
         if let Some(latest) = latest.filter(|_| !record.is_served()) {
-            self.note_stall(latest, Delivery { at: record.total, held: Elapsed::ZERO, blocked: record.client_blocked });
+            let held = lapse.end.min(record.total) - lapse.start.max(latest.at);
+            self.note_stall(latest, Delivery { at: record.total, held, blocked: record.client_blocked });
         }
+    }
+
+    /// The record's attempts must have their usage already.
+    pub fn write_to(self, record: &mut Record, output: Output) {
         record.tpot = self.time_per_output_token(record, output);
         record.first_token = self.first_token;
         record.first_answer = self.first_answer;

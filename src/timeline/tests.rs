@@ -72,17 +72,19 @@ fn a_stall_is_split_among_its_causes_and_the_longest_are_kept() {
 
 #[test]
 fn the_silence_that_ends_an_unserved_stream_is_a_stall_but_no_gap() {
-    let ended = |outcome, total, client_blocked| {
+    let ended = |outcome, total, client_blocked, lapse_until| {
         let mut timeline = Timeline::default();
         timeline.deliver(ANSWER, Delivery { at: ms(100), ..Delivery::default() });
         timeline.deliver(Token { choice: 1, ..ANSWER }, Delivery { at: ms(200), held: ms(0), blocked: ms(50) });
         let mut record = Record { outcome, total: ms(total), client_blocked: ms(client_blocked), ..Record::default() };
+        timeline.note_last_silence(&record, ms(0)..ms(lapse_until));
         timeline.write_to(&mut record, Output::default());
         assert_eq!((record.gaps, record.max_gap), (vec![], None));
         record.stalls
     };
     let frozen = Stall { at: ms(5200), gap: ms(5000), proxy: ms(0), client: ms(0) };
-    assert_eq!(ended(Outcome::Timeout, 5200, 50), [frozen]);
-    assert_eq!(ended(Outcome::Cancelled, 5200, 4050), [Stall { client: ms(4000), ..frozen }]);
-    assert_eq!([ended(Outcome::Ok, 5200, 50), ended(Outcome::Truncated, 440, 50)], [[]; 2]);
+    assert_eq!(ended(Outcome::Timeout, 5200, 50, 0), [frozen]);
+    assert_eq!(ended(Outcome::Cancelled, 5200, 4050, 0), [Stall { client: ms(4000), ..frozen }]);
+    assert_eq!(ended(Outcome::Cancelled, 5200, 50, 3200), [Stall { proxy: ms(3000), ..frozen }]);
+    assert_eq!([ended(Outcome::Ok, 5200, 50, 0), ended(Outcome::Truncated, 440, 50, 0)], [[]; 2]);
 }

@@ -164,9 +164,8 @@ fn is_reasoning_hidden(tally: &Tally, api: Api, usage: Usage) -> bool {
         Some(0) => false,
         _ if tally.reasoning_withheld => true,
         Some(billed) => shown == 0 || far_exceeds(billed, shown),
+        None if shown == 0 => tally.reasoning_was_begun,
         // Anthropic does not mark a summary, and does not always count thinking apart.
-        None => {
-            api == Api::Messages && shown > 0 && far_exceeds(usage.output.unwrap_or(0), shown + tally.answer.tokens())
-        }
+        None => api == Api::Messages && far_exceeds(usage.output.unwrap_or(0), shown + tally.answer.tokens()),
     }
 }

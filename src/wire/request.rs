@@ -6,7 +6,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::json::{Json, has_valid_escapes, span};
-use crate::record::Sampling;
+use crate::record::{Api, Sampling};
 
 /// In a longer body the escapes inside strings go unchecked, since every request waits for the scan.
 const MAX_FULLY_CHECKED: usize = 4 << 10;
@@ -18,6 +18,8 @@ pub struct Request {
     pub stream: bool,
     pub has_stream_options: bool,
     pub sampling: Sampling,
+    /// How many texts or lists of tokens `prompt` holds, where it is a batch.
+    batch: u32,
     model_value: Option<Range<usize>>,
     closing_brace: usize,
     is_empty: bool,
@@ -29,10 +31,10 @@ pub fn scan(body: &[u8]) -> Option<Request> {
     #[rustfmt::skip]
     let [
         model, stream, stream_options, max_tokens, max_completion_tokens, max_output_tokens,
-        temperature, top_p, n, n_cmpl, reasoning_effort, reasoning, output_config,
+        temperature, top_p, n, n_cmpl, reasoning_effort, reasoning, output_config, prompt,
     ] = members.pick([
         "model", "stream", "stream_options", "max_tokens", "max_completion_tokens", "max_output_tokens",
-        "temperature", "top_p", "n", "n_cmpl", "reasoning_effort", "reasoning", "output_config",
+        "temperature", "top_p", "n", "n_cmpl", "reasoning_effort", "reasoning", "output_config", "prompt",
     ]);
     let closing_brace = span(body, members.closing()?).start;
     if body.len() <= MAX_FULLY_CHECKED && !has_valid_escapes(body) {
@@ -49,6 +51,7 @@ pub fn scan(body: &[u8]) -> Option<Request> {
             choices: n.or(n_cmpl).whole(),
             reasoning_effort: reasoning_effort.or(reasoning.get("effort")).or(output_config.get("effort")).label(),
         },
+        batch: prompt.elements().take_while(|one| one.number().is_none()).count().try_into().unwrap_or(u32::MAX),
         model_value: model.is_present().then(|| span(body, model.raw())),
         closing_brace,
         is_empty: body[..closing_brace].trim_ascii_end().ends_with(b"{"),
@@ -56,6 +59,12 @@ pub fn scan(body: &[u8]) -> Option<Request> {
 }
 
 impl Request {
+    /// How many a whole answer has.
+    pub fn choices(&self, api: Api) -> u32 {
+        let prompts = if api == Api::Completions { self.batch.max(1) } else { 1 };
+        self.sampling.choices.unwrap_or(1).saturating_mul(prompts)
+    }
+
     /// The pieces of the scanned `body` with another model, or asking for usage. Every other byte stays as it was.
     pub fn edit(&self, body: &Bytes, model: Option<&str>, ask_for_usage: bool) -> SmallVec<[Bytes; 5]> {
         let (mut pieces, mut done) = (SmallVec::new(), 0);

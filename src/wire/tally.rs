@@ -45,6 +45,7 @@ pub struct Progress {
     /// The last event, such as `[DONE]`, came.
     pub terminal: bool,
     pub failed: bool,
+    pub blames_request: bool,
 }
 
 /// What a piece of generated text is.
@@ -77,6 +78,8 @@ pub struct Tally {
     pub answered: bool,
     /// Reasoning came as a summary, or encrypted.
     pub reasoning_withheld: bool,
+    /// A block or item of reasoning was opened, with or without text.
+    pub reasoning_was_begun: bool,
     pub tool_calls: ToolCalls,
 
     pub choices: SmallVec<[Choice; 1]>,
@@ -87,6 +90,8 @@ pub struct Tally {
     pub ending: Option<(Outcome, String)>,
     pub terminal: bool,
     pub failed: bool,
+    /// Its error is the like of a 400.
+    pub blames_request: bool,
     /// The work goes on in the background, where the proxy cannot see it.
     pub deferred: bool,
 
@@ -218,7 +223,8 @@ impl Tally {
 
     pub fn progress(&self, expect: &Expect) -> Progress {
         let all_are_finished = self.all_seen_are_finished() && self.seen_choices >= expect.choices;
-        Progress { finished: self.terminal || all_are_finished, terminal: self.terminal, failed: self.failed }
+        let &Self { terminal, failed, blames_request, .. } = self;
+        Progress { finished: terminal || all_are_finished, terminal, failed, blames_request }
     }
 }
 

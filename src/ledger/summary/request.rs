@@ -88,14 +88,16 @@ impl RequestSummary {
     /// The time for each output token, also where there is no TPOT.
     #[inline]
     pub fn pace(&self) -> Option<u64> {
-        let output = || self.attempts.last().map_or(0, |attempt| attempt.output);
-        self.timings.pace(self.token_events, || self.streamed_tokens.unwrap_or_else(output))
+        let estimate =
+            || self.attempts.last().filter(|attempt| attempt.has_estimated_counts()).map(|attempt| attempt.output);
+        self.timings.pace(self.token_events, || self.streamed_tokens.or_else(estimate))
     }
 }
 
 /// What `RequestSummary::pace` will give for it.
 pub fn pace_of(record: &Record) -> Option<u64> {
-    Timings::of(record).pace(record.token_events, || streamed_tokens(record).or(record.usage().output).unwrap_or(0))
+    let estimate = || (record.usage_source() == UsageSource::Estimated).then(|| record.usage().output.unwrap_or(0));
+    Timings::of(record).pace(record.token_events, || streamed_tokens(record).or_else(estimate))
 }
 
 impl Summary for RequestSummary {
@@ -203,6 +205,10 @@ fn describe(sampling: &Sampling) -> Option<String> {
 fn streamed_tokens(record: &Record) -> Option<u64> {
     let usage = record.usage();
     let output = usage.output.filter(|_| record.token_events > 0 && record.usage_source() == UsageSource::Reported)?;
+    // One choice with reported counts lacks a TPOT only where they hold more than its events did, by an unknown amount.
+    if record.tpot.is_none() && record.token_events > 1 && record.sampling.choices <= Some(1) {
+        return None;
+    }
     let reasoning = usage.reasoning.unwrap_or(0);
     if reasoning == 0 || record.first_answer == record.first_token {
         return Some(output.saturating_sub(reasoning));

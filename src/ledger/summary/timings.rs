@@ -34,10 +34,11 @@ impl Timings {
     /// TPOT, or else the time for each of `tokens`, which may be an estimate. A stream that was cut short has no TPOT,
     /// and slow ones are the likeliest to be.
     #[inline]
-    pub(super) fn pace(&self, token_events: u32, tokens: impl FnOnce() -> u64) -> Option<u64> {
+    pub(super) fn pace(&self, token_events: u32, tokens: impl FnOnce() -> Option<u64>) -> Option<u64> {
         self.tpot.or_else(|| {
             let length = self.last_token?.saturating_sub(self.first_token?);
-            (token_events > 1).then(|| length / (tokens().max(token_events.into()) - 1))
+            let tokens = tokens().filter(|_| token_events > 1)?;
+            Some(length / (tokens.max(token_events.into()) - 1))
         })
     }
 }

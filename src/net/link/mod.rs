@@ -48,6 +48,8 @@ pub struct Link {
     awaiting_flush: RefCell<Vec<Rc<dyn AwaitsFlush>>>,
     client_waits: Cell<u64>,
     requests: Cell<usize>,
+    awaits_body: Cell<bool>,
+    has_skipped_look: Cell<bool>,
     idle_since: Cell<Instant>,
     round_trip: Cell<Option<(Instant, Duration)>>,
     had_sent_all_by: Cell<Option<Instant>>,
@@ -73,6 +75,8 @@ impl Link {
             awaiting_flush: RefCell::default(),
             client_waits: Cell::new(0),
             requests: Cell::new(0),
+            awaits_body: Cell::new(false),
+            has_skipped_look: Cell::new(false),
             idle_since: Cell::new(Instant::now()),
             round_trip: Cell::new(None),
             had_sent_all_by: Cell::new(None),
@@ -105,10 +109,15 @@ impl Link {
 
     pub fn request_began(&self) {
         self.requests.set(self.requests.get() + 1);
+        self.awaits_body.set(true);
     }
 
     /// On HTTP/1.1, what is read from now on belongs to the next request, even before this one is answered.
     pub fn request_was_read(&self) {
+        self.awaits_body.set(false);
+        if self.has_skipped_look.replace(false) {
+            self.wake();
+        }
         if !self.is_h2() {
             self.clock.end_burst();
         }
@@ -196,10 +205,18 @@ impl Link {
         if self.is_being_read.replace(false) || self.is_h2() || self.requests.get() == 0 {
             return Poll::Pending;
         }
+        // What hyper holds may be the rest of the body, without which the record has no model.
+        if self.awaits_body.get() {
+            self.has_skipped_look.set(true);
+            return Poll::Pending;
+        }
         let Some(stream) = self.stream.upgrade() else { return Poll::Ready(()) };
         match ready!(stream.poll_peek(cx, &mut ReadBuf::new(&mut [0]))) {
             Ok(1..) => Poll::Pending,
-            Ok(0) | Err(_) => Poll::Ready(()),
+            Ok(0) | Err(_) => {
+                self.note_closing();
+                Poll::Ready(())
+            }
         }
     }
 

@@ -113,9 +113,17 @@ fn tokens_per_event_leaves_out_hidden_reasoning_and_estimates() {
 #[test]
 fn streams_below_ten_tokens_a_second_are_too_slow_to_read_even_if_cancelled() {
     let cancelled = stream(0, &[0, 300]).ending(Outcome::Cancelled, 400).changed(|record| record.tpot = None);
+    let cancelled = cancelled.with_attempt(|attempt| attempt.usage_source = UsageSource::Estimated);
     let books =
         Books::of([stream(0, &[0, 100]), stream(0, &[0, 50]), stream(0, &[0, 101]), cancelled, stream(0, &[9])]);
     assert_eq!(books.group("").below_reading_speed_share, Some(0.5));
+}
+
+#[test]
+fn hidden_reasoning_of_unknown_length_does_not_make_a_stream_fast() {
+    let thinking = stream(0, &[0, 900]).with_attempt(|attempt| attempt.usage.output = Some(1002));
+    let group = Books::of([Record { tpot: None, ..thinking }]).group("");
+    assert_eq!((group.tokens_per_event, group.below_reading_speed_share), (None, None));
 }
 
 #[test]

@@ -78,14 +78,14 @@ fn failures_in_a_row_eject_but_never_the_last_instance() {
     let (mut balancer, plan, wish) = balancer(&[backend("a", |_| ()), backend("b", |_| ())]);
     let [a, b] = [0, 1].map(|index| balancer.instances[index].id);
     let plans = [plan];
-    assert!(!balancer.failed(a, 2, &plans));
+    assert!(!balancer.failed(a, Fault::AtStart, 2, &plans));
     balancer.worked(a);
-    assert!(!balancer.failed(a, 2, &plans));
-    assert!(balancer.failed(a, 2, &plans));
-    assert!((0..5).all(|_| !balancer.failed(b, 2, &plans)));
+    assert!(!balancer.failed(a, Fault::AtStart, 2, &plans));
+    assert!(balancer.failed(a, Fault::AtStart, 2, &plans));
+    assert!((0..5).all(|_| !balancer.failed(b, Fault::AtStart, 2, &plans)));
     assert_eq!((0..3).map(|_| visit(&mut balancer, &wish)).collect::<String>(), "bbb");
     balancer.reinstate(a);
-    assert!(balancer.failed(b, 2, &plans));
+    assert!(balancer.failed(b, Fault::AtStart, 2, &plans));
     assert_eq!(visit(&mut balancer, &wish), "a");
 }
 
@@ -103,4 +103,15 @@ fn discovery_and_reloads_keep_the_load_of_what_stays() {
     balancer.release(on_one.id);
     let loads: Vec<_> = balancer.statuses().iter().map(|status| (status.address.unwrap(), status.in_flight)).collect();
     assert_eq!(loads, [(two, 1), (three, 0)]);
+}
+
+#[test]
+fn a_first_token_ends_a_row_of_failed_starts_but_not_one_of_broken_streams() {
+    for (fault, is_ejected) in [(Fault::AtStart, false), (Fault::MidStream, true)] {
+        let (mut balancer, plan, _) = balancer(&[backend("a", |_| ()), backend("b", |_| ())]);
+        let (a, plans) = (balancer.instances[0].id, [plan]);
+        balancer.failed(a, fault, 2, &plans);
+        balancer.began_answer(a);
+        assert_eq!(balancer.failed(a, fault, 2, &plans), is_ejected);
+    }
 }

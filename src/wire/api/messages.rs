@@ -66,7 +66,10 @@ fn read_block(block: Json, is_whole: bool, tally: &mut Tally) {
     let [kind, text, thinking, name, input] = block.pick(["type", "text", "thinking", "name", "input"]);
     match &*kind.text().decode() {
         b"text" => tally.output(0, Part::Content, text.text()),
-        b"thinking" => tally.output(0, Part::Reasoning, thinking.text()),
+        b"thinking" => {
+            tally.reasoning_was_begun = true;
+            tally.output(0, Part::Reasoning, thinking.text());
+        }
         b"redacted_thinking" => tally.reasoning_withheld = true,
         b"tool_use" | b"server_tool_use" | b"mcp_tool_use" => {
             tally.output(0, Part::Answer, name.text());

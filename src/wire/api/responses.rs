@@ -49,7 +49,11 @@ pub fn read_event<'a>(event: Json<'a>, tally: &mut Tally) -> Event<'a> {
 fn read_other(kind: &[u8], [delta, item, response, timings]: [Json; 4], tally: &mut Tally) {
     match kind {
         b"audio.delta" => tally.media(0, delta),
-        b"output_item.added" => tally.output(0, Part::Answer, item.get("name").text()),
+        b"output_item.added" => {
+            let [kind, name] = item.pick(["type", "name"]);
+            tally.reasoning_was_begun |= *kind.text().decode() == *b"reasoning";
+            tally.output(0, Part::Answer, name.text());
+        }
         b"created" | b"queued" | b"in_progress" => {
             let [id, model, service_tier] = response.pick(["id", "model", "service_tier"]);
             tally.identify(id, model, service_tier);

@@ -58,6 +58,11 @@ impl Reader {
         self.parser.framer.is_some()
     }
 
+    /// It is a stream in which no token can be seen.
+    pub fn is_blind(&self) -> bool {
+        matches!(self.route, Route::Unreadable) && self.is_stream()
+    }
+
     /// The body's length may change.
     pub fn strips(&self) -> bool {
         matches!(self.route, Route::Stripped(_))

@@ -1,5 +1,7 @@
 //! Turns the decoded bytes of a response into a tally.
 
+use memchr::memmem;
+
 use crate::{
     record::Api,
     wire::{
@@ -11,6 +13,9 @@ use crate::{
         template::Template,
     },
 };
+
+/// The types and codes of errors that are the client's fault.
+const BAD_REQUEST: [&str; 3] = ["invalid_request_error", "context_length_exceeded", "BadRequestError"];
 
 #[derive(Debug)]
 pub struct Parser {
@@ -109,7 +114,10 @@ fn read_frame(api: Api, frame: &Frame, tally: &mut Tally, template: &mut Templat
         return false;
     };
     tally.has_bad_encoding |= str::from_utf8(data).is_err();
-    match api::read_event(api, event, tally) {
+    let event = api::read_event(api, event, tally);
+    tally.blames_request |=
+        tally.failed && BAD_REQUEST.iter().any(|name| memmem::find(data, name.as_bytes()).is_some());
+    match event {
         Event::Plain(plain) if !plain.text.text().is_empty() => template.learn(data, plain),
         Event::UsageOnly => return frame.kind == Kind::Message,
         _ => {}

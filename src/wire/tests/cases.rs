@@ -9,10 +9,11 @@ use crate::{
 
 pub fn expect(case: &Case) -> Expect {
     let request = request::scan(case.request.body.to_string().as_bytes()).unwrap();
+    let api = *Api::ALL.iter().find(|api| case.request.path.starts_with(&format!("/v1/{api}"))).unwrap();
     Expect {
-        api: *Api::ALL.iter().find(|api| case.request.path.starts_with(&format!("/v1/{api}"))).unwrap(),
+        api,
         streamed: request.stream,
-        choices: request.sampling.choices.unwrap_or(1),
+        choices: request.choices(api),
         require_finish_reason: true,
         strip_usage: case.lacks_stream_options(),
     }

@@ -101,8 +101,11 @@ fn the_response_chooses_the_parser() {
 fn progress_follows_the_finish_reason_and_then_the_end_marker() {
     let progress = |body: String| read(setting(Api::Chat, End::Clean), body).progress;
     assert_eq!(progress(token("Low")), Progress::default());
-    assert_eq!(progress(finish("stop")), Progress { finished: true, terminal: false, failed: false });
-    assert_eq!(progress(finish("abort") + DONE), Progress { finished: true, terminal: true, failed: true });
+    assert_eq!(progress(finish("stop")), Progress { finished: true, ..Progress::default() });
+    assert_eq!(
+        progress(finish("abort") + DONE),
+        Progress { finished: true, terminal: true, failed: true, blames_request: false }
+    );
 }
 
 #[test]

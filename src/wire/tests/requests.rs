@@ -133,3 +133,10 @@ fn a_long_text_weighs_about_what_its_parts_do() {
     let ratio = tokens(parts.concat().into()) / tokens(parts.into());
     assert!((0.96..1.04).contains(&ratio), "{ratio}");
 }
+
+#[test]
+fn each_prompt_of_a_batch_has_its_choices() {
+    let choices =
+        |prompt| scan(format!(r#"{{"n": 2, "prompt": {prompt}}}"#).as_bytes()).unwrap().choices(Api::Completions);
+    assert_eq!([r#""a""#, "[7, 8, 9]", r#"["a", "b", "c"]"#, "[[7], [8]]", "[]"].map(choices), [2, 2, 6, 4, 2]);
+}

@@ -134,12 +134,15 @@ fn a_client_that_gave_up_on_a_stopped_proxy_keeps_its_model_and_its_wait() {
     let gauge = Gauge::with_config(&(backends(&[(&backend.url, "")]) + "[slo]\nttft = '200ms'"));
     gauge.signal(Signal::SIGSTOP);
     sleep_ms(50);
-    let exchange = gauge.open(Request::chat("m"));
+    let (sized, mut chunked) = (gauge.open(Request::chat("m")), Exchange::connect(gauge.proxy));
+    chunked.write(b"POST /v1/chat/completions HTTP/1.1\r\nhost: h\r\ntransfer-encoding: chunked\r\n\r\n");
+    chunked.write(b"d\r\n{\"model\":\"m\",\r\ne\r\n\"stream\":true}\r\n0\r\n\r\n");
     sleep_ms(600);
-    exchange.leave();
+    drop((sized, chunked));
     gauge.signal(Signal::SIGCONT);
-    let record = &gauge.records(1)[0];
-    assert!(record["outcome"] == "cancelled" && record["model"] == "m" && record["streamed"] == true, "{record}");
-    assert!(number(&record["total_ms"]) >= 500.0, "{record}");
+    for record in gauge.records(2) {
+        assert!(record["outcome"] == "cancelled" && record["model"] == "m" && record["streamed"] == true, "{record}");
+        assert!(number(&record["total_ms"]) >= 500.0, "{record}");
+    }
     assert_eq!(gauge.get("/api/v1/scorecard").json()["groups"][0]["slo_attainment"], 0.0);
 }

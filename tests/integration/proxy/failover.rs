@@ -189,7 +189,8 @@ fn a_form_gets_the_model_of_its_fallback() {
 
 #[test]
 fn a_backend_whose_streams_all_break_or_stall_is_ejected() {
-    for failing in [Reply::stream().token("Low").reset(), Reply::stream().token("Low").hang()] {
+    let begun = || Reply::stream().token("Low");
+    for failing in [begun().reset(), begun().hang(), begun().event(json!({"error": "engine died"})), begun()] {
         let (first, second) = (Backend::sequence([failing.clone(), quick(), failing]), Backend::always(quick()));
         let rest = "stall_timeout = '500ms'\n[health]\neject_after = 2\nprobe_interval = '1h'";
         let gauge = Gauge::with_config(&(backends(&[(&first.url, ""), (&second.url, "")]) + FALLBACK + rest));
@@ -226,4 +227,22 @@ fn a_request_that_waited_in_vain_for_the_fallback_goes_to_a_backend_that_is_back
     gauge.metric_reaches("streamgauge_requests_queued", &[], 1.0);
     probe.open();
     assert_eq!(of_attempts(&gauge.record(&queued.finish()), "backend"), ["a"]);
+}
+
+#[test]
+fn token_deadlines_spare_a_stream_that_cannot_be_decoded() {
+    let reply =
+        (0..15).fold(Reply::stream().header("content-encoding", "br"), |reply, step| reply.at(step * 100).write("?"));
+    let backend = Backend::always(reply.clone());
+    let route = "[[routes]]\nfirst_token_timeout = '1s'\nstall_timeout = '1s'";
+    let gauge = Gauge::with_config(&(backends(&[(&backend.url, "")]) + route));
+    let answer = gauge.ask(Request::chat("m"));
+    assert_eq!((&answer.body, of_attempts(&gauge.record(&answer), "outcome")), (&reply.body(), vec!["unmeasured"]));
+}
+
+#[test]
+fn an_error_inside_a_200_that_blames_the_request_ejects_nothing() {
+    let backend = Backend::always(Reply::stream().event(json!({"error": {"type": "invalid_request_error"}})));
+    let gauge = Gauge::with_config(&(backends(&[(backend.url.as_str(), ""); 2]) + FALLBACK));
+    assert!((0..5).all(|_| gauge.record(&gauge.ask(Request::chat("m")))["backend"] == "a"));
 }

@@ -181,3 +181,15 @@ fn a_retry_goes_to_the_backends_that_a_reload_has_brought() {
     gate.open();
     assert_eq!(of_attempts(&gauge.record(&exchange.finish()), "backend"), ["a", "new"]);
 }
+
+#[test]
+fn a_reload_during_a_pause_is_followed() {
+    let (limited, healthy) = (Backend::always(Reply::error(429).header("retry-after", 3)), Backend::always(quick()));
+    let config = |route| backends(&[(&limited.url, ""), (&healthy.url, "")]) + "[[routes]]\n" + route;
+    let gauge = Gauge::with_config(&config("backends = ['a']"));
+    let exchange = gauge.open(Request::chat("m"));
+    limited.wait_for(1);
+    sleep_ms(200);
+    gauge.reload(&config("backends = ['a']\nfallbacks = ['b']"));
+    assert_eq!(of_attempts(&gauge.record(&exchange.finish()), "backend"), ["a", "b"]);
+}
