@@ -108,10 +108,9 @@ impl Exchange {
             && let Ok(Course { plan, mut wishes, is_transparent, .. }) = self.course(call)
         {
             for wish in &mut wishes {
-                let shares_a_backend = |old: &Tier| old.backends.iter().any(|name| wish.tier.backends.contains(name));
-                let alike =
-                    course.wishes.iter().filter(|old| old.tier.model == wish.tier.model && shares_a_backend(&old.tier));
-                wish.tried = alike.flat_map(|old| old.tried.iter().copied()).collect();
+                let is_alike =
+                    |old: &&Wish| old.tier.model == wish.tier.model && old.tier.shares_a_backend_with(&wish.tier);
+                wish.tried = course.wishes.iter().filter(is_alike).flat_map(|old| old.tried.iter().copied()).collect();
             }
             *course = Course { plan, wishes, is_transparent, ..*course };
         }

@@ -171,8 +171,7 @@ impl<W> Balancer<W> {
                 patience = patience.max(backend.queue_timeout);
             }
         }
-        let shares_a_backend = |other: &Wish| other.tier.backends.iter().any(|name| wish.tier.backends.contains(name));
-        if self.queue.iter().filter(|(_, other, _)| shares_a_backend(other)).count() >= room {
+        if self.queue.iter().filter(|(_, other, _)| other.tier.shares_a_backend_with(&wish.tier)).count() >= room {
             return Choice::Full;
         }
         self.last_number += 1;

@@ -18,6 +18,12 @@ pub struct Tier {
     pub is_fallback: bool,
 }
 
+impl Tier {
+    pub fn shares_a_backend_with(&self, other: &Self) -> bool {
+        self.backends.iter().any(|name| other.backends.contains(name))
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Plan {
     pub pattern: Option<WildMatch>,
