@@ -34,29 +34,44 @@ pub(super) fn notes_on_tasks(groups: [&Group; 2]) -> Vec<Note> {
     open.into_iter().chain(verdicts).collect()
 }
 
-pub(super) fn has_guessed_cost(groups: [&Group; 2]) -> bool {
-    groups.iter().any(|group| group.estimated_cost_share > Some(DECISIVE_ESTIMATED_SHARE))
+/// A figure that may rest on estimated token counts.
+pub(super) struct Guessable {
+    kind: &'static str,
+    what: &'static str,
+    estimated_share: fn(&Group) -> Option<f64>,
+    withheld: &'static str,
 }
 
-pub(super) fn has_guessed_output(groups: [&Group; 2]) -> bool {
-    groups.iter().any(|group| group.estimated_output_share > Some(DECISIVE_ESTIMATED_SHARE))
-}
+pub(super) const COST: Guessable = Guessable {
+    kind: "estimated_cost",
+    what: "cost",
+    estimated_share: |group| group.estimated_cost_share,
+    withheld: " Cost per success is not compared.",
+};
 
-pub(super) fn notes_on_estimates(groups: [&Group; 2]) -> Vec<Note> {
-    let note = |kind, shares: [Option<f64>; 2], what: &str, withheld: &str| {
-        let [a, b] = shares.map(|share| share.unwrap_or(0.0));
+pub(super) const OUTPUT: Guessable = Guessable {
+    kind: "estimated_output",
+    what: "output",
+    estimated_share: |group| group.estimated_output_share,
+    withheld: " Tokens a second are not compared.",
+};
+
+impl Guessable {
+    pub fn is_mostly_estimated(&self, groups: [&Group; 2]) -> bool {
+        groups.into_iter().any(|group| (self.estimated_share)(group) > Some(DECISIVE_ESTIMATED_SHARE))
+    }
+
+    pub fn note(&self, groups: [&Group; 2]) -> Option<Note> {
+        let [a, b] = groups.map(|group| (self.estimated_share)(group).unwrap_or(0.0));
         (a.max(b) > NOTABLE_ESTIMATED_SHARE).then(|| {
-            let withheld = if a.max(b) > DECISIVE_ESTIMATED_SHARE { withheld } else { "" };
+            let withheld = if self.is_mostly_estimated(groups) { self.withheld } else { "" };
             let message = format!(
-                "{} of A's {what} and {} of B's rest on estimated token counts, which leave out hidden reasoning.{withheld}",
+                "{} of A's {} and {} of B's rest on estimated token counts, which leave out hidden reasoning.{withheld}",
                 text::percent(a),
+                self.what,
                 text::percent(b)
             );
-            Note { kind, message }
+            Note { kind: self.kind, message }
         })
-    };
-    let (costs, outputs) =
-        (groups.map(|group| group.estimated_cost_share), groups.map(|group| group.estimated_output_share));
-    let cost = note("estimated_cost", costs, "cost", " Cost per success is not compared.");
-    cost.into_iter().chain(note("estimated_output", outputs, "output", " Tokens a second are not compared.")).collect()
+    }
 }

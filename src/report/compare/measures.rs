@@ -261,8 +261,8 @@ pub(super) fn of(sides: [(&Sample, &Group); 2], unattributed: Unattributed) -> V
             measure.take_exact_costs(groups);
         }
         let is_guessed = match kind {
-            Kind::Cost => footing::has_guessed_cost(groups),
-            Kind::Throughput => footing::has_guessed_output(groups),
+            Kind::Cost => footing::COST.is_mostly_estimated(groups),
+            Kind::Throughput => footing::OUTPUT.is_mostly_estimated(groups),
             _ => false,
         };
         if is_guessed || kind.is_skewed(lacks_tasks, unattributed) {

@@ -172,7 +172,7 @@ impl Comparison {
         warnings.extend(warning_of_unattributed(unattributed.requests));
         notes.extend(note_on_mixed(&samples));
         notes.extend(footing::notes_on_tasks([&a.group, &b.group]));
-        notes.extend(footing::notes_on_estimates([&a.group, &b.group]));
+        notes.extend([footing::COST, footing::OUTPUT].iter().filter_map(|figure| figure.note([&a.group, &b.group])));
         Self {
             since: question.window.since,
             until: question.window.until,
@@ -256,7 +256,7 @@ fn conclusions(measures: &[Measure], [a, b]: [&Side; 2]) -> Vec<Note> {
             Some(format!("{} and {} tokens a second{of}", text::number(a), text::number(b)))
         },
     );
-    let equal = equal.filter(|_| !footing::has_guessed_output([&a.group, &b.group]));
+    let equal = equal.filter(|_| !footing::OUTPUT.is_mostly_estimated([&a.group, &b.group]));
     let latency_differs = won(Finding::ABetter).chain(won(Finding::BBetter)).any(Measure::is_latency_of_streams);
     if let Some(figures) = equal.filter(|_| latency_differs) {
         let message = format!("Throughput is about equal ({figures}), but latency is not.");
