@@ -34,6 +34,7 @@ def start_gauge(cleanup: ExitStack) -> Callable[..., Gauge]:
 
 @pytest.fixture(scope="session")
 def engine() -> Iterator[Engine]:
-    """One llama.cpp with two slots, shared by all tests."""
-    with Engine() as running:
+    """One llama.cpp with two slots, shared by all tests. Every answer runs to its token limit."""
+    # Set for the server, because its Messages route drops a request's own `ignore_eos`.
+    with Engine("--ignore-eos", "--temp", "0") as running:
         yield running

@@ -1,7 +1,7 @@
 """The official SDKs, through the proxy, to a real llama.cpp."""
 
+import itertools
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ from harness import Engine, Gauge, wait_for
 
 # A busy machine gets more tries, not more slack. The first try also pays for what an SDK sets up lazily.
 SLACK_MS, TRIES = 20, 6
-TO_THE_LIMIT = {"temperature": 0, "ignore_eos": True}
+PROMPT_NUMBERS = itertools.count()
 
 # The completions API is deprecated, and still in use.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
@@ -84,8 +84,8 @@ class Caller:
 
     def stream(self, limit: int) -> Any:
         """The engine has no cache for this prompt."""
-        prompt = f"{uuid.uuid4().hex[:8]}. Count from one to a thousand: one, two, three,"
-        return self.api.call(self.client, prompt, limit, model="smol", stream=True, extra_body=TO_THE_LIMIT)
+        prompt = f"{next(PROMPT_NUMBERS)}. Count from one to a thousand: one, two, three,"
+        return self.api.call(self.client, prompt, limit, model="smol", stream=True)
 
     def timed(self, stream: Any) -> Iterator[tuple[float, Any]]:
         return (((time.monotonic() - self.started) * 1000, event) for event in stream)
@@ -144,7 +144,7 @@ def test_a_cancel_stops_the_engine_and_is_charged_on_an_estimate(gauge: Gauge, e
 def test_usage_is_known_although_the_client_never_sees_it(gauge: Gauge, engine: Engine, choices: int) -> None:
     generated = engine.metric("tokens_predicted_total")
     stream = Caller(gauge, APIS["chat"]).client.chat.completions.create(
-        model="smol", messages=user("Tell a long story."), max_tokens=5, n=choices, temperature=0, stream=True
+        model="smol", messages=user("Tell a long story."), max_tokens=5, n=choices, stream=True
     )
     assert all(event.choices and event.usage is None for event in list(stream))
     record = gauge.record(request_id(stream))
@@ -156,7 +156,7 @@ def test_usage_is_known_although_the_client_never_sees_it(gauge: Gauge, engine: 
 def test_an_answer_that_is_not_streamed_has_counts_and_no_ttft(gauge: Gauge, name: str) -> None:
     api = APIS[name]
     client = Caller(gauge, api).client.with_raw_response
-    answer = api.call(client, "Tell a long story.", 3, model="smol", extra_body=TO_THE_LIMIT)
+    answer = api.call(client, "Tell a long story.", 3, model="smol")
     record = gauge.record(answer.headers["x-streamgauge-request-id"])
     assert (record["streamed"], record["first_token_ms"], record["partial"]) == (False, None, False)
     assert (record["output_tokens"], record["usage_source"]) == (3, "reported")

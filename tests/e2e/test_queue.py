@@ -11,7 +11,7 @@ SLOTS = 2
 def test_more_requests_than_slots_show_as_a_queue(engine, start_gauge):
     config = f'[backends.llama]\nurl = "{engine.url}"\nmetrics_url = "{engine.url}/metrics"\nmetrics_interval = "100ms"'
     gauge = start_gauge(config=config)
-    request = chat_request("smol", max_tokens=16, ignore_eos=True)
+    request = chat_request("smol", max_tokens=16)
     with ThreadPoolExecutor(SLOTS + 3) as clients:
         answers = list(clients.map(lambda _: gauge.ask(request, patience=120), range(SLOTS + 3)))
     attempts = [gauge.record(answer)["attempts"][0] for answer in answers]
