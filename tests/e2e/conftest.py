@@ -1,11 +1,31 @@
 """Fixtures that start things on loopback and end them when a test is over."""
 
+import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
 import pytest
 
-from harness import Backend, Engine, Gauge
+from harness import Backend, Engine, Gauge, Home, offline
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "offline: the test runs in a network namespace that has only loopback")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
+    """Hands an `offline` test to a second pytest in a namespace. Both make its fixtures, so those start no server."""
+    if not pyfuncitem.get_closest_marker("offline") or offline.is_inside():
+        return None
+    done = offline.run(
+        [sys.executable, "-m", "pytest", "-q", "--color=no", pyfuncitem.nodeid], pyfuncitem.config.rootpath
+    )
+    # A skipped test also ends with the code 0.
+    if done.returncode != 0 or not re.search(r"^1 passed", done.stdout, re.MULTILINE):
+        pytest.fail(done.stdout, pytrace=False)
+    return True
 
 
 @pytest.fixture
@@ -17,7 +37,7 @@ def cleanup() -> Iterator[ExitStack]:
 @pytest.fixture
 def start_backend(cleanup: ExitStack) -> Callable[..., Backend]:
     """Takes the arguments of `Backend`."""
-    return lambda *script: cleanup.enter_context(Backend(*script))
+    return lambda *script, **options: cleanup.enter_context(Backend(*script, **options))
 
 
 @pytest.fixture
@@ -30,6 +50,11 @@ def start_gauge(cleanup: ExitStack) -> Callable[..., Gauge]:
         return gauge
 
     return start
+
+
+@pytest.fixture
+def home(cleanup: ExitStack) -> Home:
+    return cleanup.enter_context(Home())
 
 
 @pytest.fixture(scope="session")

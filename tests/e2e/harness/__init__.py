@@ -4,6 +4,8 @@ from .backend import Backend, Received, chat_stream, json_reply
 from .client import Answer, ask, chat_request
 from .engine import Engine
 from .gauge import Gauge, binary
+from .home import Home
+from .tap import Tap
 from .tools import ROOT, Process, free_port, get, wait_for
 
 __all__ = [
@@ -12,8 +14,10 @@ __all__ = [
     "Backend",
     "Engine",
     "Gauge",
+    "Home",
     "Process",
     "Received",
+    "Tap",
     "ask",
     "binary",
     "chat_request",

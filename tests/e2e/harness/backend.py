@@ -56,10 +56,10 @@ class Received:
 class Backend:
     """Plays a `response` in the form of tests/wire/README.md. A function may choose one for each request."""
 
-    def __init__(self, script: dict | Callable[[Received], dict]) -> None:
+    def __init__(self, script: dict | Callable[[Received], dict], port: int = 0) -> None:
         self.script = script if callable(script) else lambda _: script
         self.received: list[Received] = []
-        self.listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self.listener = socket.create_server(("127.0.0.1", port), backlog=1024)
         self.port = self.listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         threading.Thread(target=self.accept, daemon=True).start()

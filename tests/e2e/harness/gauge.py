@@ -22,7 +22,9 @@ def binary() -> Path:
 class Gauge:
     """It runs inside a `with` block. It inherits no variable, since those of proxies and OpenTelemetry would count."""
 
-    def __init__(self, *flags: str, config: str = "", ledger: str = "", env: dict[str, str] | None = None) -> None:
+    def __init__(
+        self, *flags: str, config: str = "", ledger: str = "", env: dict[str, str] | None = None, port: int = 0
+    ) -> None:
         self.scratch = tempfile.TemporaryDirectory()
         self.folder, self.flags = Path(self.scratch.name), flags
         self.ledger = ledger or str(self.folder / "ledger.db")
@@ -30,7 +32,8 @@ class Gauge:
         if config:
             (self.folder / "streamgauge.toml").write_text(config)
             self.env["STREAMGAUGE_CONFIG"] = "streamgauge.toml"
-        self.port = self.admin_port = 0
+        self.port = port
+        self.admin_port = 0
 
     def __enter__(self) -> Self:
         return self.start()
@@ -98,6 +101,14 @@ class Gauge:
     def records(self, count: int) -> list[dict]:
         """Waits for that many records, and gives the latest page of them, oldest first."""
         return self.get_when("/api/v1/requests", lambda page: len(page["requests"]) >= count)["requests"][::-1]
+
+    def joined(self, count: int) -> list[dict]:
+        """Waits until that many records are one call, as retries are joined some time after their responses."""
+
+        def are_one_call(page: dict) -> bool:
+            return len(page["requests"]) >= count and len({record["call_id"] for record in page["requests"]}) == 1
+
+        return self.get_when("/api/v1/requests", are_one_call)["requests"][::-1]
 
     def task(self, task_id: str, holds: Callable[[dict], object] = lambda task: task["settled"]) -> dict:
         return self.get_when(f"/api/v1/tasks/{task_id}", holds)
