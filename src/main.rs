@@ -1,22 +1,29 @@
 //! streamgauge: a reverse proxy that measures LLM streams.
 
 mod admin;
+mod background;
 mod cli;
 mod config;
+mod credentials;
 mod demo;
+mod descriptors;
 mod engines;
 mod ledger;
+mod logging;
 mod net;
 mod pipeline;
+mod ports;
 mod price;
 mod proxy;
 mod record;
 mod report;
 mod route;
 mod server;
+mod slo;
 mod task;
 mod telemetry;
 mod timeline;
+mod tls;
 mod wire;
 
 #[global_allocator]

@@ -42,11 +42,13 @@ impl Server {
         let backends = Backends::new(&settings);
         let telemetry = Telemetry::start(&config, backends.clone())?;
         let pipeline = Pipeline::start(&config, backends.clone(), telemetry.clone())?;
-        let (store_sample, gauges, page) = (pipeline.engine_sink(), telemetry.clone(), telemetry.clone());
+        let store_sample = pipeline.engine_sink();
+        let gauges = telemetry.clone();
         let scraper = Scraper::start(backends.clone(), move |sample| {
             gauges.engine_sample(&sample);
             store_sample(sample);
         })?;
+        let page = telemetry.clone();
         let metrics = Arc::new(move |scraper: Option<&str>| page.render(scraper));
         let as_bound = Config { listen: proxy_address, ..config.clone() };
         let admin = Admin::start(admin_listener, Parts { config: as_bound, metrics, fleet: backends.clone() })?;
@@ -56,15 +58,23 @@ impl Server {
         Ok(Self { proxy_address, admin_address, started_with: config, proxy, scraper, pipeline, telemetry, admin })
     }
 
-    /// On an error nothing has changed.
-    pub fn reload(&self, mut config: Config) -> Result<()> {
+    /// Takes the result of reading the configuration again. On an error nothing has changed.
+    pub fn reload(&self, config: Result<Config>) -> Result<()> {
+        let result = config.and_then(|config| self.apply(config));
+        self.telemetry.reload_ended(result.is_ok());
+        result
+    }
+
+    fn apply(&self, mut config: Config) -> Result<()> {
         let old = &self.started_with;
         // The checks for listening beyond loopback have judged the new addresses, which are not the ones in use.
         let has_moved = (config.listen, config.admin_listen) != (old.listen, old.admin_listen);
         anyhow::ensure!(!has_moved, "a change of listen or admin_listen needs a restart");
         if (&config.ledger, &config.spool, config.workers) != (&old.ledger, &old.spool, old.workers) {
             tracing::warn!("ledger, spool and workers stay as they are until a restart");
-            (config.ledger, config.spool, config.workers) = (old.ledger.clone(), old.spool.clone(), old.workers);
+            config.ledger = old.ledger.clone();
+            config.spool = old.spool.clone();
+            config.workers = old.workers;
         }
         let settings = Settings::new(&config)?;
         self.pipeline.reload(&config);

@@ -1,6 +1,6 @@
 //! The admin listener's thread and connections.
 
-use std::{io, net::IpAddr, sync::Arc, thread, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use axum::{Extension, Router};
 use hyper::server::conn::http1;
@@ -16,6 +16,8 @@ use tokio::{
 };
 use tower::Layer;
 
+use crate::background::{self, Priority, Thread};
+
 const MAX_CONNECTIONS: usize = 512;
 const MAX_HEAD: usize = 64 << 10;
 /// For a request's head, and so for an idle connection.
@@ -25,18 +27,14 @@ const CONNECTION_AGE: Duration = Duration::from_mins(2);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 /// Serves `routes` until the sender of `stopped` is dropped.
-pub fn spawn(
-    socket: std::net::TcpListener,
-    routes: Router,
-    stopped: oneshot::Receiver<()>,
-) -> io::Result<thread::JoinHandle<()>> {
+pub fn spawn(socket: std::net::TcpListener, routes: Router, stopped: oneshot::Receiver<()>) -> anyhow::Result<Thread> {
     let runtime = runtime::Builder::new_current_thread().enable_all().thread_name("admin-reader").build()?;
     socket.set_nonblocking(true)?;
     let socket = {
         let _inside = runtime.enter();
         TcpListener::from_std(socket)?
     };
-    thread::Builder::new().name("admin".into()).spawn(move || {
+    background::spawn("admin", Priority::Normal, move || {
         runtime.spawn(accept(socket, routes));
         let _ = runtime.block_on(stopped);
         runtime.shutdown_background();

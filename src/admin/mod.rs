@@ -15,7 +15,6 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    thread::JoinHandle,
 };
 
 use anyhow::Context;
@@ -35,7 +34,11 @@ use tokio::sync::{Mutex, oneshot};
 use tower_http::compression::{CompressionLayer, CompressionLevel};
 
 use self::{failure::Failure, readers::Readers};
-use crate::{config::Config, record::Fleet};
+use crate::{
+    background::{self, Thread},
+    config::Config,
+    ports::Fleet,
+};
 
 /// Renders the Prometheus page. Where a Prometheus server asks, the argument tells it apart from others.
 pub type MetricsPage = Arc<dyn Fn(Option<&str>) -> String + Send + Sync>;
@@ -52,7 +55,7 @@ pub struct Parts {
 pub struct Admin {
     shared: Arc<Shared>,
     stop: oneshot::Sender<()>,
-    thread: JoinHandle<()>,
+    thread: Thread,
 }
 
 struct Shared {
@@ -109,18 +112,32 @@ fn routes(shared: &Arc<Shared>) -> Router {
         })
         .fallback(async || Failure::not_found("there is no such route"))
         .layer(middleware::from_fn_with_state(shared.clone(), guard::admit))
-        .route("/healthz", get(async || "ok\n"))
+        .route("/healthz", get(async || health(&background::dead())))
         .route("/readyz", get(readiness))
         .layer(middleware::map_response(guard::protect))
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
         .with_state(shared.clone())
 }
 
-async fn readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
-    if shared.ready.load(Ordering::Relaxed) {
-        (StatusCode::OK, "ready\n")
+/// A dead thread fails the liveness probe too, so that whatever supervises the process restarts it.
+fn health(dead_threads: &[&str]) -> (StatusCode, String) {
+    if dead_threads.is_empty() {
+        return (StatusCode::OK, "ok\n".into());
+    }
+    (StatusCode::SERVICE_UNAVAILABLE, format!("background threads have died: {}\n", dead_threads.join(", ")))
+}
+
+async fn readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
+    readiness_of(shared.ready.load(Ordering::Relaxed), &background::dead())
+}
+
+fn readiness_of(is_serving: bool, dead_threads: &[&str]) -> (StatusCode, String) {
+    if !dead_threads.is_empty() {
+        health(dead_threads)
+    } else if is_serving {
+        (StatusCode::OK, "ready\n".into())
     } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "not ready: starting or draining\n")
+        (StatusCode::SERVICE_UNAVAILABLE, "not ready: starting or draining\n".into())
     }
 }
 
@@ -140,4 +157,16 @@ async fn metrics(
         (shared.metrics)(scraper.as_deref())
     });
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.await?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dead_thread_fails_both_probes_and_is_named() {
+        assert_eq!((health(&[]).0, readiness_of(true, &[]).0), (StatusCode::OK, StatusCode::OK));
+        let failure = (StatusCode::SERVICE_UNAVAILABLE, "background threads have died: collector\n".to_owned());
+        assert_eq!([health(&["collector"]), readiness_of(true, &["collector"])], [failure.clone(), failure]);
+    }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use crate::{config::Config, ledger::Ledger, net, report::text::counted};
+use crate::{config::Config, ledger::Ledger, report::text::counted};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,10 +37,14 @@ pub fn run(args: Args) -> Result<()> {
 
 /// Loads what the file points to, and connects to nothing.
 fn what_serve_would_refuse(config: &Config) -> Vec<anyhow::Error> {
-    let listener = config.tls.iter().map(|tls| net::acceptor(tls).map(drop).context("tls"));
+    let listener = config.tls.iter().map(|tls| crate::tls::acceptor(tls).map(drop).context("tls"));
     let backends = config.backends.iter().filter_map(|backend| {
         let ca_file = backend.ca_file.as_deref()?;
-        Some(net::client_config(Some(ca_file)).map(drop).with_context(|| format!("backends.{}.ca_file", backend.name)))
+        Some(
+            crate::tls::client_config(Some(ca_file))
+                .map(drop)
+                .with_context(|| format!("backends.{}.ca_file", backend.name)),
+        )
     });
     let ledger = Ledger::name_of(&config.ledger.0).map(drop).context("ledger");
     listener.chain(backends).chain([ledger]).filter_map(Result::err).collect()

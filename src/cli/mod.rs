@@ -12,9 +12,11 @@ mod verdict;
 use std::{io, path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
-use crate::config::{Config, Sources};
+use crate::{
+    config::{Config, Sources},
+    logging,
+};
 
 #[derive(Parser)]
 #[command(name = "streamgauge", version, about)]
@@ -59,18 +61,8 @@ impl Common {
 }
 
 pub fn run() -> ExitCode {
-    let command = Command::parse();
-    start_logging();
-    let result = match command {
-        Command::Demo(args) => demo::run(args),
-        Command::Serve(args) => serve::run(args),
-        Command::Check(args) => check::run(args),
-        Command::Report(args) => report::run(args),
-        Command::Compare(args) => compare::run(args),
-        Command::Export(args) => export::run(args),
-        Command::Verdict(args) => verdict::run(args),
-        Command::Reprice(args) => reprice::run(args),
-    };
+    let result = run_command(Command::parse());
+    logging::flush();
     match result {
         Err(error) if !is_closed_pipe(&error) => {
             let _ = io::Write::write_all(&mut io::stderr(), format!("error: {error:#}\n").as_bytes());
@@ -80,15 +72,21 @@ pub fn run() -> ExitCode {
     }
 }
 
-/// Only our own messages are shown: at their lower levels, libraries log headers and query parameters.
-fn start_logging() {
-    let level = std::env::var("STREAMGAUGE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::INFO);
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(format!("streamgauge={level}")))
-        .with_target(false)
-        .log_internal_errors(false)
-        .with_writer(io::stderr)
-        .init();
+fn run_command(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Demo(_) | Command::Serve(_) => logging::start_queued()?,
+        _ => logging::start_direct(),
+    }
+    match command {
+        Command::Demo(args) => demo::run(args),
+        Command::Serve(args) => serve::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Compare(args) => compare::run(args),
+        Command::Export(args) => export::run(args),
+        Command::Verdict(args) => verdict::run(args),
+        Command::Reprice(args) => reprice::run(args),
+    }
 }
 
 /// Whoever read our output has seen enough, as `head` does.

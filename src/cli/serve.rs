@@ -1,6 +1,6 @@
 //! `streamgauge serve`: runs the proxy until it is told to stop, and reloads when it is told to.
 
-use std::{io, thread};
+use std::io;
 
 use tokio::{
     runtime::{Builder, Runtime},
@@ -8,6 +8,7 @@ use tokio::{
 };
 
 use crate::{
+    background::{self, Priority},
     config::{Config, Sources},
     server::Server,
 };
@@ -40,16 +41,16 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
     tracing::info!("stopping once the streams under way have ended; Ctrl-C interrupts them");
     let interrupter = server.interrupter();
-    thread::spawn(move || {
+    let watcher = background::spawn("signals", Priority::Normal, move || {
         while signals.next() != SignalKind::interrupt() {}
         interrupter();
     });
     server.stop();
-    Ok(())
+    watcher.map(drop)
 }
 
 fn reload(server: &Server, sources: &Sources) {
-    match Config::load_for_serving(sources).and_then(|config| server.reload(config)) {
+    match server.reload(Config::load_for_serving(sources)) {
         Ok(()) => tracing::info!("reloaded the configuration"),
         Err(error) => tracing::error!("keeping the old configuration: {error:#}"),
     }

@@ -1,5 +1,7 @@
 //! `[backends.NAME]`.
 
+use std::sync::Arc;
+
 use http::{HeaderName, HeaderValue, Uri};
 
 use super::{
@@ -10,6 +12,11 @@ use super::{
     url::{parse_backend_url, parse_http_url},
     values::check_name,
 };
+use crate::record::{Family, Outcome, Word};
+
+/// The outcomes that a finish reason can stand for.
+const ENDINGS: [Outcome; 5] =
+    [Outcome::Ok, Outcome::Length, Outcome::ContentFilter, Outcome::MalformedToolCall, Outcome::StreamError];
 
 /// The proxy frames messages itself.
 const RESERVED_HEADERS: [&str; 8] =
@@ -42,6 +49,7 @@ fn read_backend(name: &str, table: &Table) -> Backend {
     let url = table.required("url", EXAMPLE).and_then(|url| url.parsed(EXAMPLE, parse_backend_url));
     let mut backend = Backend::new(name.into(), url.unwrap_or_default());
     backend.provider = table.read("provider", provider::read).unwrap_or_else(|| provider::infer(&backend.url));
+    backend.apis = table.read("apis", read_apis);
     backend.hourly_usd = table.read("hourly_usd", Value::usd);
 
     table.set("weight", &mut backend.weight, |value| value.count(1..=1_000_000));
@@ -55,11 +63,27 @@ fn read_backend(name: &str, table: &Table) -> Backend {
 
     table.set("ask_for_usage", &mut backend.ask_for_usage, Value::flag);
     table.set("require_finish_reason", &mut backend.require_finish_reason, Value::flag);
+    backend.finish_reasons = table.get("finish_reasons").map(|reasons| read_finish_reasons(&reasons));
     backend.metrics_url = table.read("metrics_url", |url| url.parsed("http://127.0.0.1:8000/metrics", parse_http_url));
     table.set("metrics_interval", &mut backend.metrics_interval, Value::duration);
 
     backend.has_key = read_credentials(table, &mut backend) || has_key_in_query(&backend.url);
     backend
+}
+
+fn read_apis(list: &Value) -> Option<Vec<Family>> {
+    let items = list.items();
+    if items.is_empty() {
+        list.error("is empty; name a family, or remove the key to serve them all");
+    }
+    let names: Vec<_> = Family::ALL.iter().map(|family| family.as_str()).collect();
+    Some(items.iter().filter_map(|item| item.one_of(&names)?.parse().ok()).collect())
+}
+
+fn read_finish_reasons(table: &Value) -> Arc<[(String, Outcome)]> {
+    let names = ENDINGS.map(Outcome::as_str);
+    let entry = |(reason, outcome): (&str, Value)| Some((reason.to_owned(), outcome.one_of(&names)?.parse().ok()?));
+    table.named().into_iter().filter_map(entry).collect()
 }
 
 /// Says whether any of it is secret.

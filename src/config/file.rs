@@ -14,6 +14,7 @@ use super::{
     url::parse_origin,
     values::parse_address,
 };
+use crate::credentials;
 
 /// TOML puts a key that is added at the end of a file into the last table, which surprises people.
 pub const TOP_LEVEL_VALUES: [&str; 10] = [
@@ -162,6 +163,7 @@ fn read_resilience(table: &Table, config: &mut Config) {
         table.set("min_per_second", &mut retry.min_per_second, |value| value.count(0..=100_000));
         table.set("backoff", &mut retry.backoff, Value::duration_or_zero);
         table.set("max_backoff", &mut retry.max_backoff, Value::duration_or_zero);
+        table.set("stop_client_retries", &mut retry.stop_client_retries, Value::flag);
     });
     table.section("health", |table| {
         table.set("eject_after", &mut config.health.eject_after, |value| value.count(1..=1_000_000));
@@ -203,7 +205,7 @@ fn parse_id_source(text: &str) -> Result<IdSource, String> {
         None => IdSource::Header(header_name(text)?),
     };
     match source {
-        IdSource::Header(name) if ["authorization", "x-api-key", "api-key", "cookie"].contains(&name.as_str()) => {
+        IdSource::Header(name) | IdSource::JsonField(name, _) if credentials::is_secret(&name) => {
             Err(format!("`{name}` carries a key, and task ids are stored; use [tenants] to tell callers apart"))
         }
         source => Ok(source),

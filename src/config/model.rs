@@ -6,7 +6,7 @@ use http::{HeaderName, HeaderValue, Uri};
 use wildmatch::WildMatch;
 
 use super::Prices;
-use crate::record::{Elapsed, Usd};
+use crate::record::{Elapsed, Family, Outcome, Usd};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -82,6 +82,8 @@ pub struct Retry {
     pub backoff: Duration,
     /// A longer `Retry-After` is not waited for.
     pub max_backoff: Duration,
+    /// True if a failure that the proxy has already retried should tell the client not to retry it again.
+    pub stop_client_retries: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -100,6 +102,8 @@ pub struct Backend {
     pub hourly_usd: Option<Usd>,
     /// The catalog's name for whoever runs it.
     pub provider: Option<String>,
+    /// The families of APIs that it serves; all of them if `None`.
+    pub apis: Option<Vec<Family>>,
     /// For each instance, and each replica of the proxy.
     pub max_in_flight: Option<usize>,
     pub max_queue: usize,
@@ -107,8 +111,7 @@ pub struct Backend {
     pub connect_timeout: Duration,
     /// From `api_key_env` or `api_key_file`; a valid header value.
     pub api_key: Option<Secret>,
-    /// `authorization` carries `Bearer KEY`, any other the key alone. By default `x-api-key` for the Messages API
-    /// and `authorization` for the rest.
+    /// `authorization` carries `Bearer KEY`, any other the key alone. `None` leaves the choice to the proxy.
     pub api_key_header: Option<HeaderName>,
     /// Values are marked sensitive.
     pub headers: Vec<(HeaderName, HeaderValue)>,
@@ -120,6 +123,8 @@ pub struct Backend {
     pub discover_interval: Duration,
     pub ask_for_usage: bool,
     pub require_finish_reason: bool,
+    /// Its own finish reasons, with the outcome that each stands for.
+    pub finish_reasons: Option<Arc<[(String, Outcome)]>>,
     pub metrics_url: Option<Uri>,
     pub metrics_interval: Duration,
 }
@@ -131,6 +136,8 @@ pub struct Route {
     pub fallbacks: Vec<Fallback>,
     pub max_attempts: u32,
     pub first_token_timeout: Option<Duration>,
+    /// How long a client may be kept without a response for the sake of `first_token_timeout`.
+    pub max_hold: Option<Duration>,
     pub stall_timeout: Option<Duration>,
     /// `affinity = "task"`.
     pub task_affinity: bool,
@@ -231,6 +238,7 @@ impl Default for Config {
                 min_per_second: 10,
                 backoff: Duration::from_millis(100),
                 max_backoff: Duration::from_secs(5),
+                stop_client_retries: false,
             },
             health: Health { eject_after: 3, probe_interval: Duration::from_secs(2) },
             backends: vec![],
@@ -244,6 +252,21 @@ impl Default for Config {
             metrics: Metrics { max_label_values: 50 },
         }
     }
+}
+
+impl Config {
+    /// The SLO that a request for `model` is judged by: that of its route, or else the general one.
+    pub fn slo_for(&self, model: Option<&str>) -> Option<&Slo> {
+        let route = route_index(&self.routes, model).map(|index| &self.routes[index]);
+        route.and_then(|route| route.slo.as_ref()).or(self.slo.as_ref())
+    }
+}
+
+/// The first route that matches `model`. A request that names no model takes the route that matches everything, or else
+/// the first one, since it is for a backend to refuse it.
+pub fn route_index(routes: &[Route], model: Option<&str>) -> Option<usize> {
+    let matching = routes.iter().position(|route| route.model.matches(model.unwrap_or_default()));
+    if model.is_none() && !routes.is_empty() { matching.or(Some(0)) } else { matching }
 }
 
 impl Default for Tasks {
@@ -271,6 +294,10 @@ impl Default for Tasks {
 }
 
 impl Backend {
+    pub fn serves(&self, family: Family) -> bool {
+        self.apis.as_ref().is_none_or(|apis| apis.contains(&family))
+    }
+
     pub fn new(name: String, url: Uri) -> Self {
         Self {
             name,
@@ -278,6 +305,7 @@ impl Backend {
             weight: 1,
             hourly_usd: None,
             provider: None,
+            apis: None,
             max_in_flight: None,
             max_queue: 100,
             queue_timeout: Duration::from_secs(30),
@@ -291,6 +319,7 @@ impl Backend {
             discover_interval: Duration::from_secs(5),
             ask_for_usage: true,
             require_finish_reason: true,
+            finish_reasons: None,
             metrics_url: None,
             metrics_interval: Duration::from_secs(5),
         }

@@ -46,6 +46,7 @@ fn read_route(table: &Table, names: Names, slo: Slo) -> Route {
         fallbacks: fallbacks.iter().filter_map(|item| read_fallback(item, names)).collect(),
         max_attempts: table.read("max_attempts", |value| value.count(1..=20)).unwrap_or(3),
         first_token_timeout: table.read("first_token_timeout", Value::duration),
+        max_hold: table.read("max_hold", Value::duration_or_zero),
         stall_timeout: table.read("stall_timeout", Value::duration),
         task_affinity: table.read("affinity", |value| value.one_of(&["task", "none"])) == Some("task"),
         slo: table.read("slo", |value| read_slo(value, slo)).filter(has_limits),

@@ -1,6 +1,11 @@
 //! Settings that are allowed, but seldom what was meant.
 
+use std::time::Duration;
+
 use super::{Backend, Config, Route, safety::is_loopback};
+
+/// Load balancers commonly close a connection that has been silent for this long.
+const USUAL_IDLE_TIMEOUT: Duration = Duration::from_mins(1);
 
 impl Config {
     pub fn warnings(&self) -> Vec<String> {
@@ -16,6 +21,7 @@ impl Config {
                     "the route for {model:?} is never reached, as the one for {earlier:?} matches first"
                 ));
             }
+            warnings.extend(hold_warning(route));
         }
         for price in &self.prices.0 {
             let model = price.model.to_string();
@@ -56,6 +62,18 @@ impl Config {
         ];
         checks.into_iter().filter_map(|(applies, warning)| applies.then_some(warning))
     }
+}
+
+fn hold_warning(route: &Route) -> Option<String> {
+    let longest_hold = route.first_token_timeout?.saturating_mul(route.max_attempts);
+    if route.max_hold.is_some() || longest_hold < USUAL_IDLE_TIMEOUT {
+        return None;
+    }
+    Some(format!(
+        "the route for {:?} may keep a client without a byte for {longest_hold:?} (`first_token_timeout` for each \
+         attempt), and a load balancer in front may close such a connection; set `max_hold`",
+        route.model.to_string()
+    ))
 }
 
 /// A `?` matches the character `*`, but not all that `*` stands for.

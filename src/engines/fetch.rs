@@ -20,7 +20,7 @@ use tokio::{
 use tokio_rustls::TlsConnector;
 
 use super::Stale;
-use crate::{config::Backend, net, record::InstanceStatus};
+use crate::{config::Backend, ports::InstanceStatus};
 
 pub const MAX_PAGE_BYTES: usize = 8 << 20;
 /// An engine under load is slow to answer, and that is when its figures matter.
@@ -65,7 +65,7 @@ impl Target {
         }
         let tls = match self.tls.take() {
             Some(tls) => tls,
-            None => Arc::new(net::client_config(self.ca_file.as_deref())?).into(),
+            None => Arc::new(crate::tls::client_config(self.ca_file.as_deref())?).into(),
         };
         let stream = self.tls.insert(tls).connect(ServerName::try_from(host(&self.url).to_owned())?, stream).await?;
         self.get(stream).await

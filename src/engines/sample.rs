@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::record::Place;
+use crate::record::Endpoint;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sample {
-    pub place: Place,
+    pub endpoint: Endpoint,
     pub at: Timestamp,
     /// The last good reading before it, from which its changes count.
     pub since: Option<Timestamp>,

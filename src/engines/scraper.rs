@@ -1,16 +1,16 @@
 //! Reads the page of every instance that has one, on a thread of its own.
 
-use std::{collections::HashMap, sync::Arc, thread, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use anyhow::Context;
 use jiff::Timestamp;
 use tokio::{sync::oneshot, task::JoinHandle, time};
 
 use super::{Sample, fetch::Target, page::Page};
 use crate::{
+    background::{self, Priority, Thread, Vital},
     config::Backend,
-    net,
-    record::{Fleet, InstanceStatus, Place},
+    ports::{Fleet, InstanceStatus},
+    record::Endpoint,
 };
 
 /// How soon a reload or a discovered instance is noticed.
@@ -20,7 +20,7 @@ type Sink = Arc<dyn Fn(Sample) + Send + Sync>;
 
 pub struct Scraper {
     stop: oneshot::Sender<()>,
-    thread: thread::JoinHandle<()>,
+    thread: Thread,
 }
 
 impl Scraper {
@@ -28,14 +28,13 @@ impl Scraper {
     pub fn start(fleet: Arc<dyn Fleet>, sink: impl Fn(Sample) + Send + Sync + 'static) -> anyhow::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (stop, stopped) = oneshot::channel();
-        let thread = thread::Builder::new().name("engines".into()).spawn(move || {
-            net::yield_to_streams();
+        let thread = background::spawn("engines", Priority::Low, move || {
             runtime.spawn(follow(fleet, Arc::new(sink)));
             let _ = runtime.block_on(stopped);
             // A name look-up that hangs must not hold up the exit.
             runtime.shutdown_background();
         });
-        Ok(Self { stop, thread: thread.context("cannot start the thread that reads engine metrics")? })
+        Ok(Self { stop, thread: thread? })
     }
 
     pub fn stop(self) {
@@ -57,16 +56,19 @@ impl Drop for Watch {
 
 /// Keeps one task running for each instance, so that a page that hangs delays no other.
 async fn follow(fleet: Arc<dyn Fleet>, sink: Sink) {
-    let mut watches = HashMap::<Place, Watch>::new();
+    let _vital = Vital("engines");
+    let mut watches = HashMap::<Endpoint, Watch>::new();
     loop {
         let mut former = std::mem::take(&mut watches);
         for instance in fleet.instances() {
             let Some(target) = Target::of(&instance) else { continue };
-            let place = instance.place.clone();
-            let watch = former.remove(&place).filter(|watch| watch.backend == instance.backend).unwrap_or_else(|| {
-                Watch { backend: instance.backend.clone(), task: tokio::spawn(watch(instance, target, sink.clone())) }
-            });
-            watches.insert(place, watch);
+            let endpoint = instance.endpoint.clone();
+            let watch =
+                former.remove(&endpoint).filter(|watch| watch.backend == instance.backend).unwrap_or_else(|| Watch {
+                    backend: instance.backend.clone(),
+                    task: tokio::spawn(watch(instance, target, sink.clone())),
+                });
+            watches.insert(endpoint, watch);
         }
         drop(former);
         time::sleep(FOLLOW_INTERVAL).await;
@@ -74,21 +76,21 @@ async fn follow(fleet: Arc<dyn Fleet>, sink: Sink) {
 }
 
 async fn watch(instance: InstanceStatus, mut target: Target, sink: Sink) {
-    let InstanceStatus { place, backend, .. } = instance;
+    let InstanceStatus { endpoint, backend, .. } = instance;
     let interval = backend.metrics_interval;
     let (mut last_page, mut since, mut was_stale) = (None, None, false);
     loop {
         let at = Timestamp::now();
         let page = target.fetch().await.and_then(|bytes| Page::parse(&bytes));
         let figures = page.map(|page| page.figures(&mut last_page));
-        let (backend, instance) = (place.backend.as_str(), place.instance.as_deref());
+        let (backend, instance) = (endpoint.backend.as_str(), endpoint.instance.as_deref());
         match &figures {
             Err(stale) if !was_stale => tracing::warn!(backend, instance, "engine metrics are stale: {stale}"),
             Ok(_) if was_stale => tracing::info!(backend, instance, "engine metrics are back"),
             _ => {}
         }
         was_stale = figures.is_err();
-        sink(Sample { place: place.clone(), at, since, interval, figures });
+        sink(Sample { endpoint: endpoint.clone(), at, since, interval, figures });
         since = if was_stale { since } else { Some(at) };
         time::sleep(until_next_turn(Timestamp::now(), interval)).await;
     }

@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{
     config::{Backend, Secret},
-    net,
-    record::{InstanceStatus, Place},
+    ports::InstanceStatus,
+    record::Endpoint,
 };
 
 /// The figures of the last of some pages that were read in turn.
@@ -256,8 +256,8 @@ fn backend(url: &str, metrics_url: &str) -> Backend {
 }
 
 async fn fetch_from(backend: Backend, address: Option<SocketAddr>) -> Result<bytes::Bytes, Stale> {
-    let place = Place { backend: "b".into(), instance: None };
-    let instance = InstanceStatus { place, backend: Arc::new(backend), address, healthy: true, in_flight: 0 };
+    let endpoint = Endpoint { backend: "b".into(), instance: None };
+    let instance = InstanceStatus { endpoint, backend: Arc::new(backend), address, healthy: true, in_flight: 0 };
     Target::of(&instance).unwrap().fetch().await
 }
 
@@ -295,7 +295,8 @@ async fn a_private_authority_is_trusted_for_the_backends_own_host_alone() {
     let ca_file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&ca_file, identity.cert.pem()).unwrap();
     let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
-    let config = ServerConfig::builder_with_provider(net::crypto_provider()).with_safe_default_protocol_versions();
+    let config =
+        ServerConfig::builder_with_provider(crate::tls::crypto_provider()).with_safe_default_protocol_versions();
     let config = config.unwrap().with_no_client_auth().with_single_cert(vec![identity.cert.der().clone()], key.into());
     let (config, listener) = (Arc::new(config.unwrap()), TcpListener::bind("127.0.0.1:0").unwrap());
     let address = listener.local_addr().unwrap();

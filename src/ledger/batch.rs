@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::record::{Elapsed, Place, Record, RequestId, Usd};
+use crate::record::{Elapsed, Endpoint, Record, RequestId, Usd};
 
 /// A batch is stored once however often it is offered, provided that the batches of a run are offered in order.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -39,7 +39,7 @@ pub struct Timing {
 /// What one replica saw of a place during a part of one second.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Watch {
-    pub place: Place,
+    pub endpoint: Endpoint,
     pub hourly_price: Option<Usd>,
     pub from: Timestamp,
     pub length: Elapsed,

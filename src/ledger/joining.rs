@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::{
     Entry, Gaps, Ledger,
     changes::{Changes, Counters},
-    sql::Value,
+    sql::{Row, Value},
 };
 use crate::{
     record::{Digest, Elapsed, Record, RequestId, TaskKey, TaskSource},
@@ -40,6 +40,12 @@ struct Candidate {
     id: RequestId,
     is_doubtful: bool,
     call_began_at: Timestamp,
+}
+
+impl Candidate {
+    fn read(row: Row) -> Result<Self> {
+        Ok(Self { id: row.request_id(0)?, is_doubtful: row.int(1)? != Doubt::None as i64, call_began_at: row.time(2)? })
+    }
 }
 
 fn fingerprint(record: &Record) -> Value<'_> {
@@ -72,11 +78,11 @@ impl Ledger {
         Ok(undecided.iter().map(|record| record.id).collect())
     }
 
-    /// Those fingerprints of requests with no count under which some request invites a retry.
+    /// Those fingerprints of `records` under which some stored request invites a retry.
     fn failed_fingerprints(&mut self, records: &[&Record]) -> Result<HashSet<Digest>> {
         let mut failed = HashSet::new();
-        let uncounted = records.iter().filter(|record| record.declared_retry.is_none());
-        let wanted: HashSet<_> = uncounted.filter_map(|record| record.fingerprint).collect();
+        let followers = records.iter().filter(|record| retry::may_follow_failure(record));
+        let wanted: HashSet<_> = followers.filter_map(|record| record.fingerprint).collect();
         if wanted.is_empty() || self.sql.int("SELECT 1 FROM tries WHERE invites_retry = 1 LIMIT 1", &[])?.is_none() {
             return Ok(failed);
         }
@@ -110,7 +116,7 @@ impl Ledger {
         let (mut decided, mut waiting) = (Vec::new(), HashSet::new());
         for Entry { mut record, .. } in entries {
             let candidate = if may_have_candidate(&record, &failed) { self.candidate(&record)? } else { None };
-            let may_find_better = record.declared_retry.is_some()
+            let may_find_better = retry::declared_count(&record).is_some()
                 && candidate.as_ref().is_none_or(|candidate| candidate.is_doubtful)
                 && PATIENCE.after(record.arrived_at) > horizon;
             if may_find_better || candidate.as_ref().is_some_and(|candidate| waiting.contains(&candidate.id)) {
@@ -130,27 +136,35 @@ impl Ledger {
         Ok(decided)
     }
 
-    /// The least doubtful, then the oldest.
+    /// The request that `record` is likeliest to be a retry of. Among equally likely ones it is the oldest.
     fn candidate(&mut self, record: &Record) -> Result<Option<Candidate>> {
-        let (since, arrived_at) = (super::earlier(record.arrived_at, retry::WINDOW), record.arrived_at);
-        let mut find = |statement, parameters: &[Value]| {
-            self.sql.row(statement, parameters, |row| {
-                Ok(Candidate {
-                    id: row.request_id(0)?,
-                    is_doubtful: row.int(1)? != Doubt::None as i64,
-                    call_began_at: row.time(2)?,
-                })
-            })
-        };
-        let Some(count) = record.declared_retry.map(i64::from) else {
-            return find(BY_FAILURE, &[fingerprint(record), since.into(), arrived_at.into()]);
-        };
-        let with = |doubt: Doubt| {
-            let parameters =
-                [fingerprint(record), (count - 1).into(), since.into(), arrived_at.into(), (doubt as i64).into()];
-            find(BY_COUNT, &parameters).transpose()
-        };
-        [Doubt::None, Doubt::Discouraged, Doubt::Served].into_iter().find_map(with).transpose()
+        for doubt in [Doubt::None, Doubt::Discouraged] {
+            if let Some(found) = self.candidate_by_count(record, doubt)? {
+                return Ok(Some(found));
+            }
+        }
+        if retry::may_follow_failure(record) {
+            let since = super::earlier(record.arrived_at, retry::WINDOW);
+            let parameters = [fingerprint(record), since.into(), record.arrived_at.into()];
+            if let Some(found) = self.sql.row(BY_FAILURE, &parameters, Candidate::read)? {
+                return Ok(Some(found));
+            }
+        }
+        self.candidate_by_count(record, Doubt::Served)
+    }
+
+    /// The oldest request whose retry count is one less than that of `record`.
+    fn candidate_by_count(&mut self, record: &Record, doubt: Doubt) -> Result<Option<Candidate>> {
+        let Some(count) = retry::declared_count(record) else { return Ok(None) };
+        let since = super::earlier(record.arrived_at, retry::WINDOW);
+        let parameters = [
+            fingerprint(record),
+            i64::from(count - 1).into(),
+            since.into(),
+            record.arrived_at.into(),
+            (doubt as i64).into(),
+        ];
+        self.sql.row(BY_COUNT, &parameters, Candidate::read)
     }
 
     fn join(&mut self, changes: &mut Changes, record: &mut Record, candidate: &Candidate) -> Result<()> {
@@ -213,5 +227,5 @@ impl Ledger {
 }
 
 fn may_have_candidate(record: &Record, failed: &HashSet<Digest>) -> bool {
-    record.declared_retry.is_some() || record.fingerprint.is_some_and(|digest| failed.contains(&digest))
+    retry::declared_count(record).is_some() || record.fingerprint.is_some_and(|digest| failed.contains(&digest))
 }

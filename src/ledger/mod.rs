@@ -12,6 +12,7 @@ mod requests;
 mod retention;
 mod schema;
 pub mod sql;
+mod stored_responses;
 pub mod summary;
 mod tasks;
 #[cfg(test)]

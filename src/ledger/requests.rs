@@ -8,9 +8,11 @@ use jiff::Timestamp;
 use super::{
     Ledger, Page, codec,
     sql::{Row, Value},
-    summary::gap_counts,
 };
-use crate::record::{Record, RequestId, TaskKey, TaskSource};
+use crate::{
+    record::{Record, RequestId, TaskKey, TaskSource},
+    slo::gap_counts,
+};
 
 const COLUMNS: &str = "requests.id, requests.arrived_at, call_id, task_id, superseded, itl, requests.body";
 

@@ -94,6 +94,7 @@ impl Ledger {
                 ("held_timings", "id, tenant", "reported_at", "", earlier(horizon, DAY)),
                 ("replicas", "id", "seen_at", "", earlier(now, DAY)),
                 ("runs", "id", "seen_at", "", records_from.min(earlier(now, DAY))),
+                ("stored_responses", "id", "arrived_at", "", records_from),
                 ("losses", "id", "last_at", "", records_from),
             ] {
                 most = most.max(ledger.remove(table, key, time, condition, before)?.len());

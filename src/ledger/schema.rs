@@ -8,7 +8,10 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{Ledger, sql::SqlError};
 
 /// Each entry takes a ledger from the format before it to its own, counting from 1. Entries never change.
-const FORMATS: &[&[&str]] = &[&[TABLES, super::summary::SCHEMA, super::engine::SCHEMA, super::reprice::SCHEMA]];
+const FORMATS: &[&[&str]] = &[
+    &[TABLES, super::summary::SCHEMA, super::engine::SCHEMA, super::reprice::SCHEMA],
+    &[super::stored_responses::SCHEMA],
+];
 
 pub const FORMAT: i64 = FORMATS.len() as i64;
 

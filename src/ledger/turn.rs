@@ -171,8 +171,17 @@ impl Ledger {
         let update = "ON CONFLICT (id) DO UPDATE SET turn = excluded.turn, seen_at = excluded.seen_at, \
             stored_until = excluded.stored_until, oldest_attempt = excluded.oldest_attempt";
         self.sql.insert("replicas", update, &[row])?;
+        self.stored_until_by_others(turn.replica, turn.alive_after)
+    }
+
+    /// The time up to which all live replicas but `replica` have stored everything, if there are any.
+    pub fn others_stored_until(&mut self, replica: i64, now: Timestamp) -> Result<Option<Timestamp>> {
+        self.stored_until_by_others(replica, super::earlier(now, super::REPLICA_TIMEOUT))
+    }
+
+    fn stored_until_by_others(&mut self, replica: i64, alive_after: Timestamp) -> Result<Option<Timestamp>> {
         let others = "SELECT MIN(stored_until) FROM replicas WHERE id <> ?1 AND seen_at > ?2";
-        let parameters = [turn.replica.into(), turn.alive_after.into()];
+        let parameters = [replica.into(), alive_after.into()];
         Ok(self.sql.row(others, &parameters, |row| row.optional_time(0))?.flatten())
     }
 
@@ -203,6 +212,7 @@ impl Ledger {
         let records: Vec<&Record> = renamed.iter().map(AsRef::as_ref).collect();
 
         self.insert_requests(&records)?;
+        self.index_stored_responses(&records)?;
         self.await_shares(&records)?;
         let undecided = self.await_joins(&records, horizon)?;
         changes.load(self, records.iter().map(|record| task::key_of(record)))?;

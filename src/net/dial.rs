@@ -20,8 +20,8 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-use super::{Http1, Socket, Transport, os, tls};
-use crate::config::Backend;
+use super::{Http1, Socket, Transport, os};
+use crate::{config::Backend, descriptors, tls};
 
 /// How long one of a name's addresses has to itself before the next is tried beside it.
 const NEXT_ADDRESS_AFTER: Duration = Duration::from_millis(250);
@@ -106,7 +106,7 @@ async fn connect_to_any(url: &Uri) -> io::Result<TcpStream> {
 }
 
 async fn open_tunnel(tunnel: &Intercept, target: &str) -> io::Result<TcpStream> {
-    let blame = |error: io::Error| match os::is_out_of_descriptors(&error) {
+    let blame = |error: io::Error| match descriptors::are_exhausted(&error) {
         true => error,
         false => io::Error::new(error.kind(), format!("HTTPS_PROXY: {error}")),
     };

@@ -6,7 +6,6 @@ mod link;
 mod listener;
 mod os;
 mod socket;
-mod tls;
 mod transport;
 
 pub use self::{
@@ -14,8 +13,6 @@ pub use self::{
     http1::{Http1, WireRequest},
     link::{AwaitsFlush, ClientIo, Link, Sent},
     listener::bind,
-    os::{is_out_of_descriptors, raise_descriptor_limit, yield_to_streams},
     socket::{Socket, SocketClock, Stamp},
-    tls::{acceptor, client_config, crypto_provider},
     transport::Transport,
 };

@@ -1,9 +1,5 @@
 //! What the kernel knows about a connection. Linux tells the most; elsewhere the answers are `None`.
 
-use std::io;
-
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-
 #[cfg(target_os = "linux")]
 pub use self::linux::*;
 #[cfg(not(target_os = "linux"))]
@@ -79,12 +75,6 @@ mod linux {
         };
         (result == 0).then_some(info)
     }
-
-    /// Keeps the calling thread from taking the core from a stream when it wakes. Its share of the core is unchanged.
-    pub fn yield_to_streams() {
-        // SAFETY: all zeroes is a valid `sched_param`, and the call only reads it.
-        unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &mem::zeroed()) };
-    }
 }
 
 /// Compiled for tests on Linux too, so that it is known to work.
@@ -114,8 +104,6 @@ mod portable {
         None
     }
 
-    pub fn yield_to_streams() {}
-
     #[test]
     fn without_kernel_help_reads_work_and_nothing_is_made_up() {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
@@ -124,22 +112,8 @@ mod portable {
         let socket = SockRef::from(&server);
         ask_for_stamps(&socket);
         limit_unsent(&socket);
-        yield_to_streams();
         io::Write::write_all(&mut client, b"abc").unwrap();
         assert_eq!(receive(&socket, &mut [MaybeUninit::uninit(); 8]).unwrap(), (3, None));
         assert_eq!((round_trip(&socket), age_of_data(&socket)), (None, None));
     }
-}
-
-/// Raises the soft limit on open files as far as it goes, and returns it.
-pub fn raise_descriptor_limit() -> usize {
-    // macOS reports no hard limit, yet refuses more than its `OPEN_MAX`.
-    const MACOS_OPEN_MAX: libc::rlim_t = 10_240;
-    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return usize::MAX };
-    let raise = |limit: &libc::rlim_t| *limit > soft && setrlimit(Resource::RLIMIT_NOFILE, *limit, hard).is_ok();
-    [hard, MACOS_OPEN_MAX].into_iter().find(raise).unwrap_or(soft).try_into().unwrap_or(usize::MAX)
-}
-
-pub fn is_out_of_descriptors(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }

@@ -13,13 +13,13 @@ use parking_lot::{Condvar, Mutex};
 use tracing::{error, warn};
 
 use super::{
-    Observer,
     inbox::{MAX_NOTES, PendingVerdict},
     spool::Spool,
 };
 use crate::{
     engines::Sample,
     ledger::{Batch, Loss},
+    ports::Observer,
     record::TaskKey,
 };
 

@@ -13,7 +13,7 @@ use super::{
     inbox::{Delivery, Mail},
     meter::Meter,
 };
-use crate::{ledger::Batch, record::Fleet};
+use crate::{background, ledger::Batch, ports::Fleet};
 
 const TICK: Duration = Duration::from_millis(200);
 
@@ -31,12 +31,16 @@ pub fn run(shared: &Shared, fleet: &dyn Fleet, started_at: Timestamp) {
             let Mail { mut records, timings, verdicts, samples, loss, dropped_notes, .. } = mail;
 
             let settings = shared.settings.load();
-            records.iter_mut().for_each(|record| settings.prices.price(record));
-            if !records.is_empty() {
-                shared.observer.ended(&records);
+            // A fault in pricing or in a metric must not keep any record from the ledger.
+            for record in &mut records {
+                background::survive(|| settings.prices.price(record));
             }
-            let places = fleet.instances().into_iter().map(|instance| (instance.place, instance.backend.hourly_usd));
-            let watches = meter.read(&places.collect::<Vec<_>>(), &stretches, at);
+            if !records.is_empty() && background::survive(|| shared.observer.ended(&records)).is_none() {
+                shared.observer.dropped("pipeline", records.len() as u64);
+            }
+            let endpoints =
+                fleet.instances().into_iter().map(|instance| (instance.endpoint, instance.backend.hourly_usd));
+            let watches = meter.read(&endpoints.collect::<Vec<_>>(), &stretches, at);
 
             number += 1;
             let batch = Batch { run, number, cut_at: at, records, timings, watches };

@@ -15,7 +15,8 @@ use super::meter::{Attempts, Stretch};
 use crate::{
     engines::Sample,
     ledger::{Loss, Timing},
-    record::{Elapsed, Intake, Place, Record, RequestId, TaskKey, VerdictError, VerdictReceipt, VerdictReport},
+    ports::{Intake, VerdictError, VerdictReceipt},
+    record::{Elapsed, Endpoint, Record, RequestId, TaskKey, VerdictReport},
 };
 
 /// Records weigh 1, and 1 more for each hundred gaps: about a kilobyte.
@@ -123,8 +124,8 @@ impl Intake for Inbox {
         self.state.lock().named_requests.insert(request, Arc::new(task));
     }
 
-    fn hourly_attempt_began(&self, request: RequestId, attempt: usize, place: Place, at: Timestamp) {
-        self.state.lock().attempts.began(request, attempt, Arc::new(place), at);
+    fn hourly_attempt_began(&self, request: RequestId, attempt: usize, endpoint: Endpoint, at: Timestamp) {
+        self.state.lock().attempts.began(request, attempt, Arc::new(endpoint), at);
     }
 
     fn hourly_attempt_ended(&self, request: RequestId, attempt: usize, at: Timestamp) {

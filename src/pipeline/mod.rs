@@ -11,6 +11,7 @@ mod collector;
 mod inbox;
 mod meter;
 mod observer;
+mod response_index;
 mod spool;
 #[cfg(test)]
 mod tests;
@@ -18,9 +19,8 @@ mod writer;
 
 use std::{
     path::PathBuf,
-    sync::{Arc, mpsc},
-    thread::{self, JoinHandle},
-    time::Duration,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -28,15 +28,15 @@ use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use tracing::warn;
 
-pub use self::observer::Observer;
-use self::{backlog::Backlog, berth::Berth, inbox::Inbox, spool::Spool, writer::Writer};
+use self::{backlog::Backlog, berth::Berth, inbox::Inbox, response_index::LedgerIndex, spool::Spool, writer::Writer};
 use crate::{
+    background::{self, Priority, Thread},
     config::{Config, Retention},
     engines::Sample,
     ledger::{Ledger, sql::SqlError},
-    net,
+    ports::{Fleet, Intake},
+    ports::{Observer, ResponseIndex},
     price::PriceHistory,
-    record::{Fleet, Intake},
     task::Rules,
 };
 
@@ -45,9 +45,10 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Pipeline {
     shared: Arc<Shared>,
-    collector: JoinHandle<()>,
-    /// Disconnects when the writer has ended.
-    writer_ended: mpsc::Receiver<()>,
+    fleet: Arc<dyn Fleet>,
+    collector: Thread,
+    writer: Thread,
+    response_index: Arc<LedgerIndex>,
     _berth: Berth,
 }
 
@@ -101,15 +102,21 @@ impl Pipeline {
             settings: ArcSwap::from_pointee(Settings::new(config, PriceHistory::new(config))),
             observer,
         });
+        let response_index = Arc::new(LedgerIndex::start(location.clone(), berth.replica)?);
         let writer = Writer::new(shared.clone(), location, &berth, &orphans);
-        let (writer_runs, writer_ended) = mpsc::channel();
-        spawn("ledger", move || {
-            writer.run(opened.ok().map(|(ledger, _)| ledger));
-            drop(writer_runs);
+        let ledger = opened.ok().map(|(ledger, _)| ledger);
+        let writer = background::spawn("ledger", Priority::Low, move || writer.run(ledger))?;
+        let collector = background::spawn("collector", Priority::Low, {
+            let shared = shared.clone();
+            let fleet = fleet.clone();
+            let started_at = Timestamp::now();
+            move || collector::run(&shared, &*fleet, started_at)
         })?;
-        let (for_collector, started_at) = (shared.clone(), Timestamp::now());
-        let collector = spawn("collector", move || collector::run(&for_collector, &*fleet, started_at))?;
-        Ok(Self { shared, collector, writer_ended, _berth: berth })
+        Ok(Self { shared, fleet, collector, writer, response_index, _berth: berth })
+    }
+
+    pub fn response_index(&self) -> Arc<dyn ResponseIndex> {
+        self.response_index.clone()
     }
 
     pub fn intake(&self) -> Arc<dyn Intake> {
@@ -133,10 +140,11 @@ impl Pipeline {
     pub fn stop(self) {
         self.shared.inbox.close();
         if self.collector.join().is_err() {
-            warn!("the collector had failed");
+            // What has waited in the inbox since the collector died is stored now, or counted as lost.
+            background::survive(|| collector::run(&self.shared, &*self.fleet, Timestamp::now()));
         }
         self.shared.backlog.close();
-        let has_ended = |time| self.writer_ended.recv_timeout(time) != Err(mpsc::RecvTimeoutError::Timeout);
+        let has_ended = |time| self.writer.ends_by(Instant::now() + time);
         // Whoever is stopping us may not wait long, so what is slow to be stored is made safe first.
         let is_quick = has_ended(backlog::TIME_IN_MEMORY);
         self.shared.backlog.spool_overdue();
@@ -150,12 +158,4 @@ impl Pipeline {
 fn spool_directory(config: &Config) -> PathBuf {
     let beside_ledger = || Ledger::file_of(&config.ledger.0).map(|file| file.with_added_extension("spool"));
     config.spool.dir.clone().or_else(beside_ledger).unwrap_or_else(|| "streamgauge.spool".into())
-}
-
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    let thread = thread::Builder::new().name(name.into()).spawn(|| {
-        net::yield_to_streams();
-        work();
-    });
-    thread.with_context(|| format!("cannot start the {name} thread"))
 }

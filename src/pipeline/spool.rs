@@ -15,8 +15,8 @@ use jiff::Timestamp;
 use tracing::{error, warn};
 
 use crate::{
+    descriptors,
     ledger::{Batch, Loss, codec, earlier},
-    net,
     record::Elapsed,
 };
 
@@ -191,7 +191,7 @@ impl Spool {
     }
 
     fn gives_up_after(&mut self, error: &io::Error) -> bool {
-        self.failed_reads += u32::from(!net::is_out_of_descriptors(error));
+        self.failed_reads += u32::from(!descriptors::are_exhausted(error));
         self.failed_reads >= MAX_FAILED_READS || error.kind() == io::ErrorKind::NotFound
     }
 

@@ -18,7 +18,8 @@ use super::{
 };
 use crate::{
     ledger::{Batch, Events, Ledger, Loss, Phase, REPLICA_TIMEOUT, Turn, earlier, engine, sql::SqlError, summary},
-    record::{Elapsed, VerdictReceipt},
+    ports::VerdictReceipt,
+    record::Elapsed,
 };
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);

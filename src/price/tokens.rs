@@ -23,7 +23,7 @@ impl Tokens {
     pub fn of(attempt: &Attempt) -> Option<Self> {
         if attempt.usage_source == UsageSource::None {
             let may_have_output = matches!(attempt.outcome, Outcome::Ok | Outcome::Length | Outcome::Unmeasured);
-            return (!may_have_output).then(Self::default);
+            return (!may_have_output && !attempt.has_unknown_usage).then(Self::default);
         }
         let usage = attempt.usage;
         let (input, output) = (usage.input.unwrap_or(0), usage.output.unwrap_or(0));

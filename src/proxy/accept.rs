@@ -15,7 +15,6 @@ use super::{
     throttle::Throttle,
     worker::{Order, Worker},
 };
-use crate::net;
 
 /// Past the limit, this many connections at a time are taken to be told so. The rest wait in the backlog.
 const MAX_SURPLUS: usize = 32;
@@ -49,7 +48,7 @@ pub async fn run(worker: Rc<Worker>, listener: std::net::TcpListener, inboxes: V
         Ok(listener) => listener,
         Err(error) => return tracing::error!(%error, "cannot accept connections"),
     };
-    let descriptors = net::raise_descriptor_limit();
+    let descriptors = crate::descriptors::raise_limit();
     // A stream takes two descriptors.
     let affordable = (descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2)) / 2;
     let complaints = Throttle::default();

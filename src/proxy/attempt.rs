@@ -21,7 +21,7 @@ use super::{
     relay::{Held, Relay},
 };
 use crate::{
-    net::{self, Http1},
+    net::Http1,
     route::{Fault, Plan, Tier},
 };
 
@@ -139,7 +139,7 @@ impl Exchange {
         let failure = match miss {
             Miss::ClientGone => None,
             Miss::Late => Some((Cause::NoToken, late(terms))),
-            Miss::Connect(error) if net::is_out_of_descriptors(&error) => {
+            Miss::Connect(error) if crate::descriptors::are_exhausted(&error) => {
                 self.worker.pool.close_all();
                 Some((Cause::Final, Refusal::overloaded("the proxy is at its limit of open files (ulimit -n)")))
             }

@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 use super::upstream::Upstream;
 use crate::{
     config::Backend,
-    record::{Fleet, InstanceStatus},
+    ports::{Fleet, InstanceStatus},
     route::{Balancer, Choice, Fault, Grant, InstanceId, Plan, Rebuff, Standing, Ticket, UsageMemory, Wish},
 };
 
@@ -178,8 +178,12 @@ impl Lease {
     pub fn failed(&self, fault: Fault, eject_after: u32, plans: &[Arc<Plan>]) {
         let is_ejected = self.backends.state.lock().balancer.failed(self.grant.id, fault, eject_after, plans);
         if is_ejected {
-            let place = self.grant.place();
-            tracing::warn!(backend = place.backend, instance = place.instance, "ejected until it answers a probe");
+            let endpoint = self.grant.endpoint();
+            tracing::warn!(
+                backend = endpoint.backend,
+                instance = endpoint.instance,
+                "ejected until it answers a probe"
+            );
         }
     }
 }

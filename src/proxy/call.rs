@@ -7,7 +7,6 @@ use http::HeaderValue;
 use smallvec::smallvec;
 
 use super::{
-    form,
     identity::{TRACEPARENT, TRACESTATE},
     recording::Recording,
     upstream::{Outgoing, Upstream},
@@ -32,8 +31,8 @@ struct Kept {
 }
 
 impl Call {
-    pub fn new(outgoing: Outgoing, body: Bytes, model_in_path: Option<String>) -> Self {
-        let (scanned, model_in_form) = (request::scan(&body), form::model(&body));
+    pub fn new(api: Api, outgoing: Outgoing, body: Bytes, model_in_path: Option<String>) -> Self {
+        let (scanned, model_in_form) = (request::scan(api, &body), crate::wire::multipart::model(&body));
         let other_model = model_in_path.or_else(|| text::name(&body[model_in_form.clone()?], text::MAX_ID_BYTES));
         Self(Some(Box::new(Kept { outgoing, scanned, body, other_model, model_in_form })))
     }
@@ -49,7 +48,7 @@ impl Call {
 
     pub fn describe(&self, Recording { record, choices, .. }: &mut Recording) {
         if let Some(scanned) = self.scanned() {
-            *choices = scanned.choices(record.api);
+            *choices = scanned.choices();
             (record.model, record.sampling) = (scanned.model.clone(), scanned.sampling.clone());
             record.streamed = scanned.stream && record.api != Api::Embeddings;
         }

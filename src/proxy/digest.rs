@@ -7,7 +7,6 @@ use tokio::sync::oneshot;
 
 use super::{headers::KEY_HEADERS, identity::TASK_ID};
 use crate::{
-    net,
     record::{Api, Digest, Record, TaskSource},
     wire::prompt,
 };
@@ -77,7 +76,6 @@ impl Digester {
     pub fn start() -> io::Result<Self> {
         let (sender, jobs) = mpsc::channel::<(Box<Content>, oneshot::Sender<Digested>)>();
         thread::Builder::new().name("digest".into()).spawn(move || {
-            net::yield_to_streams();
             for (content, result) in jobs {
                 let _ = result.send(content.digest());
             }

@@ -110,6 +110,10 @@ impl Exchange {
         }
         let (target, limits) = (target?, &settings.config.limits);
         check_h2_head(&head, limits.max_head)?;
+        if head.headers.get(header::UPGRADE).is_some_and(|name| name.as_bytes().eq_ignore_ascii_case(b"websocket")) {
+            let message = "WebSockets are not proxied; send this request over HTTP";
+            return Err(Refusal::new(http::StatusCode::UPGRADE_REQUIRED, "websocket_not_supported", message).into());
+        }
         // A client that gave up on a slow proxy must still count for its model and against the SLO.
         let body = self.outlet.until_gone(upload::read(body, limits, &self.worker.shared.buffered)).await??;
         self.outlet.request_was_read();
@@ -122,8 +126,8 @@ impl Exchange {
                 let outgoing = outgoing(head);
                 self.outlet.unless_gone(Box::pin(models::merged(&self.worker, &settings, &outgoing))).await??
             }
-            Target::ModelList => return Ok(Some(Call::new(outgoing(head), body, None))),
-            Target::PassThrough(model) => return Ok(Some(Call::new(outgoing(head), body, model))),
+            Target::ModelList => return Ok(Some(Call::new(Api::Other, outgoing(head), body, None))),
+            Target::PassThrough(model) => return Ok(Some(Call::new(Api::Other, outgoing(head), body, model))),
             Target::Measured(api) => return Ok(Some(self.measured_call(api, head, body))),
         };
         self.answer(response);
@@ -151,11 +155,11 @@ impl Exchange {
 
     fn measured_call(&mut self, api: Api, mut head: request::Parts, body: Bytes) -> Call {
         let key = self.worker.shared.hash_key;
-        let Some(recording) = &mut self.recording else { return Call::new(outgoing(head), body, None) };
+        let Some(recording) = &mut self.recording else { return Call::new(Api::Other, outgoing(head), body, None) };
         let content = Content::new(api, key, &recording.record, &head, body.clone());
         recording.digest = Digesting::Waiting(Box::new(content));
         head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        let call = Call::new(outgoing(head), body, None);
+        let call = Call::new(api, outgoing(head), body, None);
         call.describe(recording);
         call
     }

@@ -5,7 +5,10 @@ use http::{Response, StatusCode};
 use serde_json::{Value, json};
 
 use super::refusal::{self, Refusal};
-use crate::record::{Elapsed, Intake, TaskKey, Verdict, VerdictReport, text};
+use crate::{
+    ports::Intake,
+    record::{Elapsed, TaskKey, Verdict, VerdictReport, text},
+};
 
 const MAX_BODY: usize = 64 << 10;
 

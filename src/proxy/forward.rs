@@ -249,7 +249,10 @@ impl Exchange {
     /// Passes on the last failure. After retries of ours, SDKs are told not to add their own.
     fn give_up(&mut self, failure: Failure, has_retried: bool) -> Result<(), Abort> {
         match failure.reply {
-            Reply::Own(refusal) => Err(Refusal { is_final: has_retried, ..refusal }.into()),
+            Reply::Own(refusal) => {
+                let is_final = has_retried && self.settings.config.retry.stop_client_retries;
+                Err(Refusal { is_final, ..refusal }.into())
+            }
             Reply::Held(held, end) => {
                 self.send_held(*held);
                 self.outlet.end(end);

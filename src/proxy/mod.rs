@@ -11,7 +11,6 @@ mod deadline;
 mod digest;
 mod exchange;
 mod feedback;
-mod form;
 mod forward;
 mod headers;
 mod identity;
@@ -44,7 +43,7 @@ use tokio::sync::mpsc;
 
 use self::{accept::Inbox, digest::Digester, worker::Order};
 pub use self::{backends::Backends, settings::Settings};
-use crate::record::{Intake, Probe};
+use crate::ports::{Intake, Probe};
 
 /// What all workers have in common.
 struct Shared {

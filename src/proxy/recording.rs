@@ -103,17 +103,17 @@ impl Recording {
     }
 
     pub fn attempt_began(&mut self, grant: &Grant, model: Option<&str>, now: Instant) {
-        let (started, place, index) = (self.since_arrival(now), grant.place(), self.record.attempts.len());
+        let (started, endpoint, index) = (self.since_arrival(now), grant.endpoint(), self.record.attempts.len());
         self.record.dispatch.get_or_insert(started);
         if grant.backend.hourly_usd.is_some() {
             let at = started.after(self.record.arrived_at);
-            self.worker.shared.intake.hourly_attempt_began(self.record.id, index, place.clone(), at);
+            self.worker.shared.intake.hourly_attempt_began(self.record.id, index, endpoint.clone(), at);
             self.hourly_attempt = Some(index);
         }
         self.record.attempts.reserve_exact(1);
         self.record.attempts.push(Attempt {
-            backend: place.backend,
-            instance: place.instance,
+            backend: endpoint.backend,
+            instance: endpoint.instance,
             model: model.map(Into::into),
             concurrency: grant.in_flight.try_into().unwrap_or(u32::MAX),
             started,

@@ -91,6 +91,7 @@ impl<'a> Relay<'a> {
                 choices: recording.choices,
                 require_finish_reason: backend.require_finish_reason,
                 strip_usage: terms.ask_for_usage,
+                is_prewarm: false,
             };
             Box::new(Reader::new(expect, status, &head.headers))
         });
@@ -101,7 +102,9 @@ impl<'a> Relay<'a> {
         let is_retryable = route::is_retryable_status(status);
         let retry_after = is_retryable.then(|| route::retry_after(&head.headers, Timestamp::now())).flatten();
         // A pause that is too long for the proxy is left to the client.
-        if is_retryable && terms.follows_failure && retry_after <= Some(exchange.settings.config.retry.max_backoff) {
+        let retry = &exchange.settings.config.retry;
+        if retry.stop_client_retries && is_retryable && terms.follows_failure && retry_after <= Some(retry.max_backoff)
+        {
             head.headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
         }
         let error_deadline = || Some(Instant::now() + ERROR_BODY_TIME);

@@ -8,7 +8,6 @@ use tokio_rustls::TlsAcceptor;
 use super::upstream::Upstream;
 use crate::{
     config::{Backend, Config},
-    net,
     route::{Budget, Plans},
 };
 
@@ -32,7 +31,7 @@ impl Settings {
         Ok(Self {
             config: config.clone(),
             plans: Plans::new(config),
-            tls: config.tls.as_ref().map(net::acceptor).transpose()?,
+            tls: config.tls.as_ref().map(crate::tls::acceptor).transpose()?,
             retry_budget: Arc::new(Budget::new(&config.retry)),
             lends_keys: config.tenants.is_empty() && config.backends.iter().any(|backend| backend.has_key),
             upstreams,

@@ -16,7 +16,7 @@ use super::{Shared, backends::Found, models, worker::Worker};
 use crate::{
     config::{Backend, Config},
     net,
-    record::Fleet,
+    ports::Fleet,
 };
 
 const DISCOVERY_TICK: Duration = Duration::from_millis(250);
@@ -29,8 +29,12 @@ pub async fn probe_ejected(worker: Rc<Worker>) {
         tokio::time::sleep(interval).await;
         let probes = backends.ejected().into_iter().map(async |(grant, upstream)| {
             if models::is_alive(&upstream, &grant).await {
-                let place = grant.place();
-                tracing::info!(backend = place.backend, instance = place.instance, "answered a probe, and is back");
+                let endpoint = grant.endpoint();
+                tracing::info!(
+                    backend = endpoint.backend,
+                    instance = endpoint.instance,
+                    "answered a probe, and is back"
+                );
                 backends.reinstate(grant.id);
             }
         });
@@ -70,7 +74,7 @@ pub fn keep_discovering(shared: Weak<Shared>) -> io::Result<()> {
 }
 
 fn rediscover(shared: &Shared, backend: &Arc<Backend>) {
-    let known = shared.backends.instances().into_iter().filter(|instance| instance.place.backend == backend.name);
+    let known = shared.backends.instances().into_iter().filter(|instance| instance.endpoint.backend == backend.name);
     let mut known: Vec<_> = known.filter_map(|instance| instance.address).collect();
     known.sort();
     // A failed look-up may be a fault of DNS or a scale to zero. The instances themselves can tell which.

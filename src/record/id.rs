@@ -43,6 +43,20 @@ impl Serialize for RequestId {
     }
 }
 
+/// Task ids belong to a tenant.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TaskKey {
+    pub tenant: Option<String>,
+    pub id: String,
+}
+
+/// What is charged by the hour: a backend, or one of its discovered instances.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Endpoint {
+    pub backend: String,
+    pub instance: Option<String>,
+}
+
 /// A keyed hash, cut to 128 bits; hexadecimal as text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(pub [u8; 16]);

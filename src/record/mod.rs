@@ -1,13 +1,11 @@
 //! The request record, which every metric, span and report is derived from, and the words that it is made of.
 
 mod elapsed;
-mod fleet;
+mod enums;
 mod id;
-mod intake;
 mod json;
 mod money;
 pub mod text;
-mod words;
 
 use std::collections::BTreeMap;
 
@@ -16,11 +14,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     elapsed::Elapsed,
-    fleet::{Fleet, InstanceStatus},
-    id::{Digest, RequestId, Trace, TraceParent},
-    intake::{Intake, Place, Probe, TaskKey, VerdictError, VerdictReceipt, VerdictReport},
+    enums::{Api, ArrivalClock, CostSource, Family, Outcome, TaskSource, UsageSource, Verdict, VerdictSource, Word},
+    id::{Digest, Endpoint, RequestId, TaskKey, Trace, TraceParent},
     money::Usd,
-    words::{Api, ArrivalClock, CostSource, Outcome, TaskSource, UsageSource, Verdict, VerdictSource, Word},
 };
 
 pub type Labels = BTreeMap<String, String>;
@@ -102,6 +98,8 @@ pub struct Attempt {
     /// The id in the answer.
     pub response_id: Option<String>,
     pub finish_reason: Option<String>,
+    /// The finish reason is on no list, so the outcome is `unmeasured`.
+    pub has_unknown_finish_reason: bool,
     /// Attempts that this replica had on the instance at dispatch, this one included.
     pub concurrency: u32,
 
@@ -115,6 +113,8 @@ pub struct Attempt {
 
     pub usage: Usage,
     pub usage_source: UsageSource,
+    /// It may have been billed, but nothing was reported and nothing can be estimated.
+    pub has_unknown_usage: bool,
     /// What the backend said that it charged.
     pub backend_cost: Option<Usd>,
     pub cost: Cost,
@@ -156,6 +156,14 @@ pub struct Rates {
     pub cache_write: Usd,
     pub cache_write_1h: Usd,
     pub output: Usd,
+}
+
+/// A verdict that a client or a file gave for a task.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VerdictReport {
+    pub task: TaskKey,
+    pub verdict: Verdict,
+    pub reason: Option<String>,
 }
 
 /// The settings that decide how much work a request is.
@@ -209,6 +217,11 @@ impl Record {
         self.outcome.is_error(self.answered)
     }
 
+    /// True for a stream whose client waited for tokens, so that it counts in latency figures and against the SLO.
+    pub fn awaited_tokens(&self) -> bool {
+        self.streamed && !self.outcome.needed_no_token(self.answered, self.first_token.is_some())
+    }
+
     /// The token counts of the last attempt.
     pub fn usage(&self) -> Usage {
         self.last_attempt().map(|attempt| attempt.usage).unwrap_or_default()
@@ -240,8 +253,8 @@ impl Record {
 }
 
 impl Attempt {
-    /// It used tokens that have no known price. An HTTP error uses none.
+    /// True if it may have been billed and has no known price. An HTTP error is not billed.
     pub fn is_unpriced(&self) -> bool {
-        self.cost.source == CostSource::Unpriced && self.usage_source != UsageSource::None
+        self.cost.source == CostSource::Unpriced && (self.usage_source != UsageSource::None || self.has_unknown_usage)
     }
 }

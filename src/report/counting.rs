@@ -10,9 +10,9 @@ use super::{
     mixed::{MixedTasks, Mixing},
     row::Row,
     series::SeriesTally,
-    slo,
     tally::Tally,
     top::TopTally,
+    unread::Unread,
 };
 use crate::{
     config::{Config, Slo},
@@ -66,7 +66,7 @@ impl<'a> Sorter<'a> {
     fn slo(&mut self, names: &Names, request: &RequestSummary) -> Option<&'a Slo> {
         let model = request.columns[Column::Model as usize];
         self.slos.get(names, model, || {
-            slo::of_model(self.config, if let Value::One(model) = names.value(model) { Some(model) } else { None })
+            self.config.slo_for(if let Value::One(model) = names.value(model) { Some(model) } else { None })
         })
     }
 
@@ -105,6 +105,7 @@ pub(super) struct Counting<'a> {
     series_until: Option<i64>,
     pub series: Option<SeriesTally>,
     pub top: Option<TopTally>,
+    pub unread: Unread,
     load: Option<Load>,
 }
 
@@ -125,6 +126,7 @@ impl<'a> Counting<'a> {
             tallies: Vec::new(),
             mixed: MixedTasks::default(),
             series: None,
+            unread: Unread::default(),
             top: (extras.top > 0).then(|| TopTally::new(extras.top)),
             load: extras.load.then(Load::default),
         }
@@ -149,6 +151,7 @@ impl<'a> Counting<'a> {
             }
             let Some(group) = group else { return };
             grown(&mut self.tallies, group).add(row, fate.is_failed);
+            self.unread.add(names, row);
             if fate.is_mixed {
                 self.mixed.add(request.task_tag, fate.is_failed);
             }

@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use crate::{
-    ledger::summary::{GapCounts, STRIP, bucket_of, middle_of},
     record::Elapsed,
+    slo::{GapCounts, STRIP, bucket_of, middle_of, nearest_rank},
 };
 
 /// Up to this many samples are kept as they are.
@@ -149,13 +149,6 @@ impl Histogram {
         }
         bins
     }
-}
-
-/// From 1.
-pub(super) fn nearest_rank(percentile: f64, count: u64) -> u64 {
-    // In whole numbers, since 99.9% of 1,000 comes out above 999 in floating point.
-    let millionths = (percentile * 1e4).round() as u128;
-    ((millionths * u128::from(count)).div_ceil(1_000_000) as u64).max(1)
 }
 
 /// From rising values with their counts.

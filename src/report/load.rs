@@ -10,7 +10,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::{Distribution, Histogram, grouping::Numbering, ratio, row::Row, slo::Attainment};
+use super::{Distribution, Histogram, attainment::Attainment, grouping::Numbering, ratio, row::Row};
 use crate::{
     config::Slo,
     ledger::summary::{Column, Names},

@@ -1,5 +1,6 @@
 //! The scorecard, and comparisons made from it.
 
+mod attainment;
 mod compare;
 mod counting;
 mod dimension;
@@ -16,19 +17,20 @@ mod row;
 mod scorecard;
 mod series;
 mod setting;
-pub mod slo;
 mod spend;
 mod tally;
 #[cfg(test)]
 mod tests;
 pub mod text;
 mod top;
+mod unread;
 mod window;
 
 use anyhow::Result;
 use jiff::Timestamp;
 
 pub use self::{
+    attainment::common_slo,
     compare::{Evidence, Question, compare},
     dimension::{Dimension, MIXED, NONE},
     filter::Filter,
@@ -81,6 +83,7 @@ pub fn scorecard_with(ledger: &mut Ledger, config: &Config, query: &Query, extra
         let top = counting.top.take().map(|top| top.fetch(ledger)).transpose()?.unwrap_or_default();
 
         setting.notes.extend(notes_on(query, &total, counting.sorter.grouping.has_overflowed()));
+        setting.notes.extend(counting.unread.notes(&total, query.counts_attempts()));
         setting.notes.extend(mixed.note(!query.filter.conditions.is_empty()));
         let is_shown = |backend: &str| query.filter.allows(&Dimension::BACKEND, backend);
         setting.hourly_backends.retain(|hourly| is_shown(&hourly.backend));

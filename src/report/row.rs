@@ -1,10 +1,11 @@
 //! What a scorecard counts as one: a whole request, or one of its attempts.
 
-use super::slo;
 use crate::{
     config::Slo,
-    ledger::summary::{AttemptSummary, Column, GapCounts, Name, RequestSummary, Timings},
+    ledger::summary::{AttemptSummary, Column, Name, RequestSummary},
     record::{Outcome, Usd},
+    slo,
+    slo::{GapCounts, Timings},
 };
 
 pub(super) struct Row<'a> {
@@ -85,7 +86,7 @@ impl<'a> Row<'a> {
     /// As if its times counted from `wait` before it began.
     #[inline]
     pub fn judge(&self, slo: Option<&'a Slo>, wait: u64) -> Option<(&'a Slo, bool)> {
-        let slo = slo.filter(|_| self.request.streamed)?;
+        let slo = slo.filter(|_| self.awaited_tokens())?;
         let later = |time: Option<u64>| time.map(|time| time.saturating_add(wait));
         let timings = Timings {
             first_token: later(self.timings.first_token),
@@ -107,6 +108,12 @@ impl<'a> Row<'a> {
         }
     }
 
+    #[inline]
+    fn awaited_tokens(&self) -> bool {
+        self.request.streamed
+            && !self.outcome.needed_no_token(self.request.answered, self.timings.first_token.is_some())
+    }
+
     pub fn is_error(&self) -> bool {
         self.outcome.is_error(self.request.answered)
     }
@@ -125,6 +132,6 @@ impl<'a> Row<'a> {
 
     /// How long it lasted, if it was a stream that never got a token.
     pub fn time_without_token(&self) -> Option<u64> {
-        (self.request.streamed && self.timings.first_token.is_none()).then_some(self.timings.total)
+        (self.awaited_tokens() && self.timings.first_token.is_none()).then_some(self.timings.total)
     }
 }

@@ -41,7 +41,7 @@ impl Setting {
         let (range, end) = (window.since..window.until, window.until.min(now));
         let mut backends = BTreeMap::<String, Hours>::new();
         ledger.hourly_use(range.clone(), now, |used| {
-            backends.entry(used.place.backend.clone()).or_default().add(used, end.as_microsecond() - BY_THE_MINUTE);
+            backends.entry(used.endpoint.backend.clone()).or_default().add(used, end.as_microsecond() - BY_THE_MINUTE);
         })?;
         let missing = ledger.missing(range)?;
         let unstored = note_on_unstored(ledger, end)?;
@@ -77,7 +77,7 @@ impl Hours {
         match self.idle.last_mut().filter(|last| last.during.start == at) {
             Some(last) => last.cost += used.idle,
             None => {
-                self.idle.push(IdleStretch { backend: used.place.backend, during: at..at + length, cost: used.idle })
+                self.idle.push(IdleStretch { backend: used.endpoint.backend, during: at..at + length, cost: used.idle })
             }
         }
     }

@@ -2,13 +2,15 @@
 
 use super::{
     Dimension, Distribution, Group, Histogram,
-    histogram::nearest_rank,
+    attainment::Attainment,
     ratio,
     row::Row,
-    slo::Attainment,
     spend::{GroupIdle, Spend, TaskTally},
 };
-use crate::record::{Elapsed, Outcome, Usd, Word};
+use crate::{
+    record::{Elapsed, Outcome, Usd, Word},
+    slo::nearest_rank,
+};
 
 /// Ten tokens a second.
 const READING_MICROS_A_TOKEN: u64 = 100_000;

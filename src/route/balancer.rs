@@ -14,10 +14,7 @@ use std::{
 use smallvec::SmallVec;
 
 use super::{Plan, Tier};
-use crate::{
-    config::Backend,
-    record::{InstanceStatus, Place},
-};
+use crate::{config::Backend, ports::InstanceStatus, record::Endpoint};
 
 /// Names an instance for as long as its backend's name and URL, and its address, stay the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -212,8 +209,8 @@ impl<W> Balancer<W> {
     /// The longest-waiting request that has room now. To be drained after every change.
     pub fn admit_next(&mut self) -> Option<(W, Grant)> {
         let mut queue = std::mem::take(&mut self.queue);
-        let found = queue.iter().enumerate().find_map(|(place, (_, wish, _))| Some((place, self.grant(wish)?)));
-        let admitted = found.and_then(|(place, grant)| Some((queue.remove(place)?.2, grant)));
+        let found = queue.iter().enumerate().find_map(|(endpoint, (_, wish, _))| Some((endpoint, self.grant(wish)?)));
+        let admitted = found.and_then(|(endpoint, grant)| Some((queue.remove(endpoint)?.2, grant)));
         self.queue = queue;
         admitted
     }
@@ -285,7 +282,7 @@ impl<W> Balancer<W> {
 
     pub fn statuses(&self) -> Vec<InstanceStatus> {
         let status = |instance: &Instance| InstanceStatus {
-            place: instance.as_grant().place(),
+            endpoint: instance.as_grant().endpoint(),
             backend: instance.backend.clone(),
             address: instance.address,
             healthy: !instance.is_ejected,
@@ -342,7 +339,7 @@ impl Instance {
 }
 
 impl Grant {
-    pub fn place(&self) -> Place {
-        Place { backend: self.backend.name.clone(), instance: self.address.map(|address| address.to_string()) }
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint { backend: self.backend.name.clone(), instance: self.address.map(|address| address.to_string()) }
     }
 }

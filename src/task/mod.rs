@@ -16,7 +16,9 @@ pub use self::{
     counting::{Counted, News},
     waste::{Waste, WasteCause, is_failed},
 };
-use crate::record::{Elapsed, Labels, Outcome, Record, RequestId, TaskKey, TaskSource, Usd, Verdict, VerdictSource};
+use crate::record::{
+    Api, Elapsed, Labels, Outcome, Record, RequestId, TaskKey, TaskSource, Usd, Verdict, VerdictSource,
+};
 
 const MAX_LABELS: usize = 32;
 const MAX_LINKS: usize = 128;
@@ -84,6 +86,10 @@ pub struct Task {
 
 /// The verdict of a task whose last call ended with this request.
 pub fn infer(record: &Record) -> Verdict {
+    // An image or a transcription alone is not known to be a task, and would dilute the cost per success.
+    if record.api == Api::Other && record.task_source == TaskSource::Own {
+        return Verdict::Unknown;
+    }
     match record.outcome {
         _ if record.is_served() => Verdict::Success,
         Outcome::Cancelled => Verdict::Abandoned,

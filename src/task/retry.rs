@@ -2,16 +2,19 @@
 
 use jiff::Timestamp;
 
-use crate::record::{Elapsed, Outcome, Record};
+use crate::record::{Elapsed, Outcome, Record, TaskSource};
 
 /// How long after a request's end its retry may arrive.
 pub const WINDOW: Elapsed = Elapsed::from_millis(150_000);
+
+/// A client that gives up on a request may send it again before the proxy has noticed the first one's closed socket.
+const TIME_TO_NOTICE_LEAVING: Elapsed = Elapsed::from_millis(50);
 
 /// Why an SDK may not have retried a request. The ledger stores the number.
 #[derive(Clone, Copy)]
 pub enum Doubt {
     None,
-    /// SDKs retry no stream whose head they have had, and are mostly told not to add to the proxy's own retries.
+    /// The official SDKs do not retry a stream once they have received its head.
     Discouraged,
     Served,
 }
@@ -21,14 +24,23 @@ impl Doubt {
         match record.status {
             _ if record.is_served() => Self::Served,
             Some(..300) if record.streamed => Self::Discouraged,
-            Some(400..) if record.attempts.len() > 1 => Self::Discouraged,
             _ => Self::None,
         }
     }
 }
 
-/// It ended in a 429, a 5xx or a time-out, so even a request with no count may be its retry.
+fn is_in_named_task(record: &Record) -> bool {
+    record.task_source != TaskSource::Own
+}
+
+/// True if the next identical request is a retry of this one, even without a retry count that says so.
+///
+/// Within a named task that holds for every request that is known not to have been served. Elsewhere identical requests
+/// may come from unrelated callers, so only the failures that every client retries count: a 429, a 5xx or a time-out.
 pub fn invites_retry(record: &Record) -> bool {
+    if is_in_named_task(record) {
+        return !record.is_served() && record.outcome != Outcome::Unmeasured;
+    }
     record.outcome == Outcome::Timeout || matches!(record.status, Some(429 | 500..))
 }
 
@@ -36,8 +48,19 @@ pub fn can_be_retried(record: &Record) -> bool {
     record.fingerprint.is_some() && (record.declared_retry.is_some() || invites_retry(record))
 }
 
+/// The request's retry count, if that says that it is a retry.
+pub fn declared_count(record: &Record) -> Option<u32> {
+    record.declared_retry.filter(|&count| count > 0)
+}
+
+/// True if the request may be a retry of one that `invites_retry`. A count is not believed within a named task,
+/// because Claude Code sends a count of 0 on every try.
+pub fn may_follow_failure(record: &Record) -> bool {
+    record.declared_retry.is_none() || is_in_named_task(record)
+}
+
 pub fn may_be_a_retry(record: &Record) -> bool {
-    record.fingerprint.is_some() && record.declared_retry != Some(0)
+    record.fingerprint.is_some() && (declared_count(record).is_some() || may_follow_failure(record))
 }
 
 /// The earliest that its client can have known how it ended. The record's own end is stamped after the last write,
@@ -45,7 +68,11 @@ pub fn may_be_a_retry(record: &Record) -> bool {
 pub fn answered_at(record: &Record) -> Timestamp {
     let refused_at = record.first_byte.filter(|_| matches!(record.status, Some(400..)));
     let ends = [record.last_attempt().map(|attempt| attempt.ended), refused_at];
-    ends.into_iter().flatten().fold(record.total, Ord::min).after(record.arrived_at)
+    let mut earliest = ends.into_iter().flatten().fold(record.total, Ord::min);
+    if record.outcome == Outcome::Cancelled {
+        earliest = earliest - TIME_TO_NOTICE_LEAVING;
+    }
+    earliest.after(record.arrived_at)
 }
 
 /// Makes `retry` the next try of the call that `earlier` belongs to, whose first try arrived at `call_began`.

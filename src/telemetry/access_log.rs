@@ -12,11 +12,11 @@ use std::{
 use anyhow::Context;
 use serde_json::Value;
 
-use super::{
-    drops::{self, Drops},
-    worker::Worker,
+use super::drops::{self, Drops};
+use crate::{
+    background::{self, Priority, Thread},
+    record::Record,
 };
-use crate::record::Record;
 
 const QUEUE_SIZE: usize = 16_384;
 const LINES_PER_WRITE: usize = 64;
@@ -24,7 +24,7 @@ const LINES_PER_WRITE: usize = 64;
 pub struct AccessLog {
     queue: mpsc::SyncSender<Box<Record>>,
     drops: Arc<Drops>,
-    worker: Worker,
+    worker: Thread,
 }
 
 impl AccessLog {
@@ -40,7 +40,7 @@ impl AccessLog {
     pub(super) fn start(output: impl Write + Send + 'static, drops: Arc<Drops>) -> anyhow::Result<Self> {
         let (queue, records) = mpsc::sync_channel(QUEUE_SIZE);
         let lost = drops.clone();
-        let worker = Worker::spawn("access-log", move || write_lines(&records, output, &lost))?;
+        let worker = background::spawn("access-log", Priority::Low, move || write_lines(&records, output, &lost))?;
         Ok(Self { queue, drops, worker })
     }
 
@@ -53,7 +53,7 @@ impl AccessLog {
 
     pub fn stop(self, deadline: Instant) {
         drop(self.queue);
-        if !self.worker.finishes_by(deadline) {
+        if !self.worker.ends_by(deadline) {
             tracing::warn!("the access log did not take its last lines in time; they are lost");
         }
     }

@@ -22,6 +22,8 @@ impl Drops {
     }
 
     pub fn counts(&self) -> BTreeMap<&'static str, u64> {
-        self.0.lock().clone()
+        let mut counts = self.0.lock().clone();
+        counts.insert("log", crate::logging::dropped_lines());
+        counts
     }
 }

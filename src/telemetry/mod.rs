@@ -7,7 +7,6 @@ mod observer;
 mod spans;
 #[cfg(test)]
 mod tests;
-mod worker;
 
 use std::{
     sync::Arc,
@@ -22,7 +21,8 @@ use self::{access_log::AccessLog, drops::Drops, metrics::Metrics, spans::Spans};
 use crate::{
     config::Config,
     engines::Sample,
-    record::{Fleet, Probe, Record, Trace, TraceParent},
+    ports::{Fleet, Probe},
+    record::{Record, Trace, TraceParent},
 };
 
 pub struct Telemetry {
@@ -54,6 +54,11 @@ impl Telemetry {
 
     pub fn engine_sample(&self, sample: &Sample) {
         self.metrics.backends.engine_sample(sample);
+    }
+
+    /// Counts a reload of the configuration, whether it was applied or refused.
+    pub fn reload_ended(&self, was_applied: bool) {
+        self.metrics.count_reload(was_applied);
     }
 
     /// Also opens the access log anew, which is what log rotation needs.
@@ -90,5 +95,9 @@ impl Probe for Telemetry {
 
     fn first_token(&self, record: &Record, backend: &str) {
         self.metrics.requests.first_token(record, backend);
+    }
+
+    fn passed_through(&self) {
+        self.metrics.count_passthrough();
     }
 }

@@ -4,9 +4,9 @@ use std::time::SystemTime;
 
 use super::{Telemetry, spans::Subject};
 use crate::{
-    pipeline::Observer,
+    ports::Observer,
     record::{Attempt, Record, Usd},
-    report::slo,
+    slo,
     task::{Judgement, Task, WasteCause},
 };
 

@@ -162,12 +162,12 @@ impl std::iter::Sum for Weight {
 
 /// The output of one kind that a response has shown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Seen {
+pub struct SeenOutput {
     pieces: u64,
     weight: Weight,
 }
 
-impl Seen {
+impl SeenOutput {
     pub fn add(&mut self, text: Text) {
         self.pieces += 1;
         self.weight += Weight::of(text);

@@ -1,24 +1,27 @@
 //! What requests and responses look like on the wire. Nothing here does I/O or knows the time.
 //!
-//! A response goes through `reader`, which cuts a stream into events (`sse`), has the file of its API (`api`) say what
-//! each one means, and keeps count in a `tally`. At the end the tally becomes a `reading`.
+//! A response goes through a `Reader`. It cuts a stream into events (`framing`), asks the file of the response's API
+//! (`dialect`) what each one means, and adds that to a `StreamState`. When the response ends, the state becomes a
+//! `Reading`: an outcome and token counts.
 
 // `cargo fuzz` sets `fuzzing`.
 #![allow(unexpected_cfgs)]
 
-mod api;
-mod error;
+pub mod backend_error;
+pub mod dialect;
 mod estimate;
+mod finish_reason;
+mod framing;
 mod gzip;
 mod json;
+pub mod multipart;
 #[cfg(any(test, fuzzing))]
-pub mod laws;
+pub mod oracles;
 pub mod prompt;
 mod reader;
 mod reading;
 pub mod request;
-mod sse;
-mod tally;
+mod state;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -27,8 +30,8 @@ mod tool_calls;
 mod usage;
 
 pub use self::{
-    error::error_body,
+    dialect::error_body,
     reader::Reader,
-    reading::{End, Reading},
-    tally::{Expect, Progress, Token},
+    reading::Reading,
+    state::{End, Expect, Progress, Token},
 };

@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{
+    dialect,
     estimate::Weight,
     json::{Json, Text, span},
 };
@@ -16,25 +17,22 @@ const MAX_DEPTH: u8 = 8;
 /// How much of a string is looked at to tell base64 from text.
 const MEDIA_SAMPLE: usize = 128;
 
-/// The turns, what comes before them, and the tools in both their spellings.
-fn parts(api: Api, body: &[u8]) -> [Json<'_>; 4] {
-    let (turns, preamble) = match api {
-        Api::Chat | Api::Messages => ("messages", "system"),
-        Api::Responses => ("input", "instructions"),
-        Api::Completions => ("prompt", "suffix"),
-        Api::Embeddings => ("input", "instruction"),
-    };
-    Json::unchecked(body).pick([turns, preamble, "tools", "functions"]).map(|part| part.or(Json::default()))
+/// The turns, what comes before them, and the tools in both their spellings; and last the client's own bookkeeping.
+fn parts(api: Api, body: &[u8]) -> [Json<'_>; 5] {
+    let fields = &dialect::of(api).prompt;
+    let keys = [fields.turns, fields.preamble, "tools", "functions", "client_metadata"];
+    Json::unchecked(body).pick(keys).map(|part| part.or(Json::default()))
 }
 
 /// A hash of the messages, instructions and tools as they were written, if there are any; and a hash of the whole body
-/// with `context`. Each byte is hashed once.
+/// with `context`. Each byte is hashed once. `client_metadata` is left out, because Codex writes it anew for each retry.
 pub fn hashes(api: Api, body: &[u8], key: &[u8; 32], context: &[u8]) -> (Option<Digest>, Digest) {
     let finish = |hasher: &blake3::Hasher| {
         let hash = hasher.finalize();
         Digest(std::array::from_fn(|index| hash.as_bytes()[index]))
     };
-    let (parts, mut hasher) = (parts(api, body), blake3::Hasher::new_keyed(key));
+    let [parts @ .., metadata] = parts(api, body);
+    let mut hasher = blake3::Hasher::new_keyed(key);
     let mut spans = SmallVec::<[_; 4]>::new();
     for (part, tag) in parts.iter().zip(0_u8..).filter(|(part, _)| part.is_present()) {
         // No JSON holds the bytes 0 to 3.
@@ -42,6 +40,9 @@ pub fn hashes(api: Api, body: &[u8], key: &[u8; 32], context: &[u8]) -> (Option<
         spans.push(span(body, part.raw()));
     }
     let prompt = (!spans.is_empty()).then(|| finish(&hasher));
+    if metadata.is_present() {
+        spans.push(span(body, metadata.raw()));
+    }
 
     let mut head = SmallVec::<[u8; 256]>::from_slice(&prompt.map_or([0; 16], |prompt| prompt.0));
     head.extend_from_slice(&(context.len() as u64).to_le_bytes());
@@ -58,9 +59,9 @@ pub fn hashes(api: Api, body: &[u8], key: &[u8; 32], context: &[u8]) -> (Option<
 
 /// The tokens of the prompt's text. Images, audio and files count as nothing.
 pub fn estimate(api: Api, body: &[u8]) -> u64 {
-    let [turns, preamble, tools, functions] = parts(api, body);
+    let [turns, preamble, tools, functions, _] = parts(api, body);
     let mut weight = Weight::of(Text(tools.or(functions).raw()));
-    if matches!(api, Api::Completions | Api::Embeddings) {
+    if !dialect::of(api).prompt.is_chat {
         weight += weigh(turns, true, 0) + weigh(preamble, true, 0);
     } else if turns.or(preamble).is_present() {
         let single = [preamble, if turns.is_array() { Json::default() } else { turns }];

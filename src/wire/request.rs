@@ -5,20 +5,28 @@ use std::ops::Range;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::json::{Json, has_valid_escapes, span};
+use super::{
+    dialect,
+    json::{Json, has_valid_escapes, span},
+};
 use crate::record::{Api, Sampling};
 
 /// In a longer body the escapes inside strings go unchecked, since every request waits for the scan.
 const MAX_FULLY_CHECKED: usize = 4 << 10;
 const ASK_FOR_USAGE: &[u8] = br#","stream_options":{"include_usage":true}"#;
 
+/// What a request's JSON body says, and where in the body an edit would go.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
     pub model: Option<String>,
     pub stream: bool,
     pub has_stream_options: bool,
     pub sampling: Sampling,
-    /// How many texts or lists of tokens `prompt` holds, where it is a batch.
+    /// True if the request only writes its prompt to the cache, and wants no output.
+    pub is_prewarm: bool,
+    /// The id of the stored response or conversation that it continues.
+    pub continues: Option<String>,
+    /// How many texts or lists of tokens the request holds, where it is a batch of prompts.
     batch: u32,
     model_value: Option<Range<usize>>,
     closing_brace: usize,
@@ -26,53 +34,57 @@ pub struct Request {
 }
 
 /// `None` if the body is not a JSON object.
-pub fn scan(body: &[u8]) -> Option<Request> {
+pub fn scan(api: Api, body: &[u8]) -> Option<Request> {
     let mut members = Json::unchecked(body).members();
-    #[rustfmt::skip]
-    let [
-        model, stream, stream_options, max_tokens, max_completion_tokens, max_output_tokens,
-        temperature, top_p, n, n_cmpl, reasoning_effort, reasoning, output_config, prompt,
-    ] = members.pick([
-        "model", "stream", "stream_options", "max_tokens", "max_completion_tokens", "max_output_tokens",
-        "temperature", "top_p", "n", "n_cmpl", "reasoning_effort", "reasoning", "output_config", "prompt",
-    ]);
+    let fields = (dialect::of(api).read_request)(&mut members);
     let closing_brace = span(body, members.closing()?).start;
     if body.len() <= MAX_FULLY_CHECKED && !has_valid_escapes(body) {
         return None;
     }
+    let max_tokens = fields.max_tokens.whole();
+    // A list of numbers is one prompt, given as token ids.
+    let batch = fields.batch.elements().take_while(|prompt| prompt.number().is_none()).count();
     Some(Request {
-        model: model.label(),
-        stream: stream.is_true(),
-        has_stream_options: stream_options.is_present(),
+        model: fields.model.label(),
+        stream: fields.stream.is_true(),
+        has_stream_options: fields.stream_options.is_present(),
         sampling: Sampling {
-            max_tokens: max_completion_tokens.or(max_output_tokens).or(max_tokens).whole().map(u64::from),
-            temperature: temperature.number(),
-            top_p: top_p.number(),
-            choices: n.or(n_cmpl).whole(),
-            reasoning_effort: reasoning_effort.or(reasoning.get("effort")).or(output_config.get("effort")).label(),
+            max_tokens: max_tokens.map(u64::from),
+            temperature: fields.temperature.number(),
+            top_p: fields.top_p.number(),
+            choices: fields.choices.whole(),
+            reasoning_effort: fields.reasoning_effort.label(),
         },
-        batch: prompt.elements().take_while(|one| one.number().is_none()).count().try_into().unwrap_or(u32::MAX),
-        model_value: model.is_present().then(|| span(body, model.raw())),
+        is_prewarm: fields.prewarm.is_true() || max_tokens == Some(0),
+        continues: fields.continues.label(),
+        batch: batch.try_into().unwrap_or(u32::MAX),
+        model_value: fields.model.is_present().then(|| span(body, fields.model.raw())),
         closing_brace,
         is_empty: body[..closing_brace].trim_ascii_end().ends_with(b"{"),
     })
 }
 
+/// An id from a path, cut to the length at which ids from bodies are, so that the two can be compared.
+pub fn id_from_path(id: &str) -> String {
+    id[..id.floor_char_boundary(super::json::MAX_LABEL)].to_owned()
+}
+
 impl Request {
-    /// How many a whole answer has.
-    pub fn choices(&self, api: Api) -> u32 {
-        let prompts = if api == Api::Completions { self.batch.max(1) } else { 1 };
-        self.sampling.choices.unwrap_or(1).saturating_mul(prompts)
+    /// How many choices a whole answer has.
+    pub fn choices(&self) -> u32 {
+        self.sampling.choices.unwrap_or(1).saturating_mul(self.batch.max(1))
     }
 
     /// The pieces of the scanned `body` with another model, or asking for usage. Every other byte stays as it was.
     pub fn edit(&self, body: &Bytes, model: Option<&str>, ask_for_usage: bool) -> SmallVec<[Bytes; 5]> {
-        let (mut pieces, mut done) = (SmallVec::new(), 0);
+        let mut pieces = SmallVec::new();
+        let mut done = 0;
         let mut replace = |range: Range<usize>, text: Bytes| {
             pieces.extend([body.slice(done..range.start), text].into_iter().filter(|piece| !piece.is_empty()));
             done = range.end;
         };
-        let (end, mut is_empty) = (self.closing_brace..self.closing_brace, self.is_empty);
+        let end = self.closing_brace..self.closing_brace;
+        let mut is_empty = self.is_empty;
         match (model.map(serde_json::Value::from), &self.model_value) {
             (Some(model), Some(value)) => replace(value.clone(), model.to_string().into()),
             (Some(model), None) => {

@@ -4,14 +4,14 @@ use smallvec::SmallVec;
 
 use super::{
     json::{Json, Text, span, unescape},
-    tally::Part,
+    state::Part,
 };
 
 const MAX_EVENT: usize = 1 << 10;
 
 /// An event that does nothing but carry one piece of text.
 #[derive(Clone, Copy, Debug)]
-pub struct Plain<'a> {
+pub struct TextEvent<'a> {
     pub choice: u32,
     pub part: Part,
     pub text: Json<'a>,
@@ -43,12 +43,12 @@ impl Template {
     }
 
     /// `plain` points into `event`, which is a JSON object.
-    pub fn learn(&mut self, event: &[u8], plain: Plain) {
+    pub fn learn(&mut self, event: &[u8], text_event: TextEvent) {
         let Some(inside) = event.strip_suffix(b"}").filter(|_| event.len() <= MAX_EVENT) else { return };
         let mut holes = SmallVec::<[_; 4]>::new();
-        holes.push((span(event, plain.text.text().0), Hole::Text));
+        holes.push((span(event, text_event.text.text().0), Hole::Text));
         holes.push((inside.trim_ascii_end().len()..inside.len(), Hole::Spaces));
-        for noise in plain.noise {
+        for noise in text_event.noise {
             match noise.raw() {
                 [b'"', inside @ .., _] => holes.push((span(event, inside), Hole::NoiseString)),
                 digits @ [_, ..] if digits.iter().all(u8::is_ascii_digit) => {
@@ -67,7 +67,7 @@ impl Template {
             self.holes.push(((range.start - done) as u16, hole));
             done = range.end;
         }
-        self.meaning = Some((plain.choice, plain.part));
+        self.meaning = Some((text_event.choice, text_event.part));
     }
 
     /// The event's text, if it is valid JSON that differs from the learnt event in its holes alone.

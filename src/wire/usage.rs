@@ -10,7 +10,7 @@ const PICOS_PER_XAI_TICK: i128 = 100;
 
 /// The latest that the backend said. Its figures are running totals, so each one replaces the one before it.
 #[derive(Debug, Default, PartialEq)]
-pub struct Report {
+pub struct UsageReport {
     counts: Usage,
     /// Anthropic's `input_tokens`, which leaves out what was read from the cache or written to it.
     fresh_input: Option<u64>,
@@ -22,7 +22,7 @@ pub struct Report {
     pub had_bad_figure: bool,
 }
 
-impl Report {
+impl UsageReport {
     /// The usage of chat, completions, embeddings and Responses. True if it has counts.
     pub fn read_openai(&mut self, usage: Json) -> bool {
         if !usage.is_object() {
@@ -107,8 +107,8 @@ impl Report {
         self.update(Usage { input, cached_input, output, ..Usage::default() })
     }
 
-    /// Embeddings have no output, and some backends give only their total.
-    pub fn read_embeddings(&mut self, usage: Json) {
+    /// The usage of a call that has no output, such as embeddings. Some backends give only its total.
+    pub fn read_input_only(&mut self, usage: Json) {
         self.read_openai(usage);
         let input = self.counts.input.or_else(|| self.count(usage.get("total_tokens")));
         self.counts = Usage { input, output: Some(0), reasoning: None, ..self.counts };

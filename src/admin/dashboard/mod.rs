@@ -51,7 +51,7 @@ struct Context {
 
 impl Context {
     fn slo(&self) -> Option<&Slo> {
-        report::slo::common_to(&self.config, &self.query.filter)
+        report::common_slo(&self.config, &self.query.filter)
     }
 }
 

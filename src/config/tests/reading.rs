@@ -1,10 +1,12 @@
 //! What good settings come to.
 
-use crate::config::{url::parse_backend_url, values::parse_duration};
 use std::time::Duration;
 
 use super::*;
-use crate::record::Elapsed;
+use crate::{
+    config::{url::parse_backend_url, values::parse_duration},
+    record::Elapsed,
+};
 
 fn with_flags(text: &str, backends: &[&str]) -> Config {
     let sources = Sources { backends: backends.iter().map(|url| url.to_string()).collect(), ..Sources::default() };

@@ -7,7 +7,7 @@ use crate::{
         minute::{Minute, Second, Seconds, Totals},
     },
     record::{
-        Api, AppliedPrice, ArrivalClock, Attempt, Cost, CostSource, EngineTimings, Outcome, Place, Rates, Record,
+        Api, AppliedPrice, ArrivalClock, Attempt, Cost, CostSource, Endpoint, EngineTimings, Outcome, Rates, Record,
         Sampling, Stall, TaskKey, TaskSource, Trace, Usage, UsageSource, Usd, Verdict, VerdictSource, Word,
     },
     task::{Counted, Judgement, Task, Waste},
@@ -80,6 +80,8 @@ layout!(Attempt {
     usage_source,
     backend_cost,
     cost,
+    has_unknown_finish_reason,
+    has_unknown_usage,
 });
 
 layout!(Usage { input, output, cached_input, cache_write, cache_write_1h, reasoning });
@@ -89,7 +91,7 @@ layout!(Sampling { max_tokens, temperature, top_p, choices, reasoning_effort });
 layout!(EngineTimings { queue, prefill, decode });
 layout!(Stall { at, gap, proxy, client });
 layout!(Trace { trace_id, span_id, parent_span_id, sampled, state });
-layout!(Place { backend, instance });
+layout!(Endpoint { backend, instance });
 layout!(TaskKey { tenant, id });
 
 layout!(Task {
@@ -120,7 +122,7 @@ impl Stored for AppliedPrice {
 }
 
 layout!(Timing { request, tenant, first_token });
-layout!(Watch { place, hourly_price, from, length, busy, attempt_time });
+layout!(Watch { endpoint, hourly_price, from, length, busy, attempt_time });
 layout!(Loss { id, first_at, last_at, requests });
 layout!(Second { hourly_price, watched_from, watched_to, busy, attempt_time, shared_time, allocated });
 layout!(Minute { seconds, uncounted, is_stale, earliest_arrival });

@@ -85,7 +85,7 @@ pub struct Level {
 pub fn insert(ledger: &mut Ledger, samples: &[Sample]) -> Result<()> {
     let mut rows = BTreeMap::new();
     for sample in samples {
-        let key = (turn_of(sample.at, sample.interval), &sample.place);
+        let key = (turn_of(sample.at, sample.interval), &sample.endpoint);
         if rows.get(&key).is_none_or(|kept: &&Sample| kept.figures.is_err()) {
             rows.insert(key, sample);
         }
@@ -170,8 +170,8 @@ fn row_of(sample: &Sample) -> [Value<'_>; 19] {
     let count = |mean: Option<Mean>| mean.map(|mean| mean.count).into();
     [
         turn_of(sample.at, sample.interval).into(),
-        sample.place.backend.as_str().into(),
-        sample.place.instance.as_deref().unwrap_or_default().into(),
+        sample.endpoint.backend.as_str().into(),
+        sample.endpoint.instance.as_deref().unwrap_or_default().into(),
         sample.figures.as_ref().ok().map(|figures| figures.engine.as_str()).into(),
         sample.figures.as_ref().err().map_or(Value::Null, |stale| Value::Text(stale.to_string().into())),
         figures.kv_cache_usage.into(),

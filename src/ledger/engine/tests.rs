@@ -6,7 +6,7 @@ use super::{EngineSummary, Level, expire, insert, summaries};
 use crate::{
     engines::{Figures, Mean, Sample, Stale},
     ledger::{Ledger, tests::Site},
-    record::Place,
+    record::Endpoint,
 };
 
 fn at(seconds: i64) -> Timestamp {
@@ -14,8 +14,8 @@ fn at(seconds: i64) -> Timestamp {
 }
 
 fn sample(seconds: i64, instance: &str, figures: Result<Figures, Stale>) -> Sample {
-    let place = Place { backend: "gpu".into(), instance: Some(instance.into()) };
-    Sample { place, at: at(seconds), since: None, interval: Duration::from_secs(5), figures }
+    let endpoint = Endpoint { backend: "gpu".into(), instance: Some(instance.into()) };
+    Sample { endpoint, at: at(seconds), since: None, interval: Duration::from_secs(5), figures }
 }
 
 fn figures(waiting: f64, queue_seconds: f64, requests: f64) -> Result<Figures, Stale> {

@@ -23,7 +23,7 @@ use super::{
     codec,
     sql::{Row, Value},
 };
-use crate::record::{AppliedPrice, Attempt, CostSource, Place, Record, Usd};
+use crate::record::{AppliedPrice, Attempt, CostSource, Endpoint, Record, Usd};
 
 /// A replica learns of an attempt's start a moment after it, so a second is complete only this long after its end.
 const GRACE: i64 = SECOND / 4;
@@ -38,7 +38,7 @@ pub struct Share {
 
 /// The minutes that one transaction works on, by their start.
 #[derive(Default)]
-pub(super) struct Minutes(BTreeMap<i64, BTreeMap<Place, Slot>>);
+pub(super) struct Minutes(BTreeMap<i64, BTreeMap<Endpoint, Slot>>);
 
 #[derive(Default)]
 struct Slot {
@@ -46,11 +46,15 @@ struct Slot {
     is_changed: bool,
 }
 
-fn hourly_attempts(record: &Record) -> impl Iterator<Item = (usize, Place, Range<i64>)> {
+fn hourly_attempts(record: &Record) -> impl Iterator<Item = (usize, Endpoint, Range<i64>)> {
     let attempts = record.attempts.iter().enumerate().filter(|(_, attempt)| attempt.cost.source == CostSource::Hourly);
     attempts.map(|(index, attempt)| {
         let [start, end] = [attempt.started, attempt.ended].map(|time| time.after(record.arrived_at).as_microsecond());
-        (index, Place { backend: attempt.backend.clone(), instance: attempt.instance.clone() }, start..end.max(start))
+        (
+            index,
+            Endpoint { backend: attempt.backend.clone(), instance: attempt.instance.clone() },
+            start..end.max(start),
+        )
     })
 }
 
@@ -59,9 +63,9 @@ fn hourly_price(attempt: &Attempt) -> Option<Usd> {
 }
 
 /// From the second and third columns of a row.
-fn place(row: Row) -> Result<Place> {
+fn endpoint(row: Row) -> Result<Endpoint> {
     let instance = Some(row.text(2)?).filter(|instance| !instance.is_empty());
-    Ok(Place { backend: row.text(1)?.to_owned(), instance: instance.map(str::to_owned) })
+    Ok(Endpoint { backend: row.text(1)?.to_owned(), instance: instance.map(str::to_owned) })
 }
 
 impl Ledger {
@@ -76,21 +80,21 @@ impl Ledger {
 
 impl Minutes {
     /// All places of the minute that holds `time`.
-    fn places(&mut self, ledger: &mut Ledger, time: i64) -> Result<&mut BTreeMap<Place, Slot>> {
+    fn endpoints(&mut self, ledger: &mut Ledger, time: i64) -> Result<&mut BTreeMap<Endpoint, Slot>> {
         Ok(match self.0.entry(floor(time, MINUTE)) {
             btree_map::Entry::Occupied(known) => known.into_mut(),
             btree_map::Entry::Vacant(unread) => {
                 let statement = "SELECT body, backend, instance FROM minutes WHERE minute = ?1";
-                let places = ledger.sql.rows(statement, &[(*unread.key()).into()], |row| {
-                    Ok((place(row)?, Slot { minute: codec::decode(row.blob(0)?)?, is_changed: false }))
+                let endpoints = ledger.sql.rows(statement, &[(*unread.key()).into()], |row| {
+                    Ok((endpoint(row)?, Slot { minute: codec::decode(row.blob(0)?)?, is_changed: false }))
                 })?;
-                unread.insert(places.into_iter().collect())
+                unread.insert(endpoints.into_iter().collect())
             }
         })
     }
 
-    fn edit(&mut self, ledger: &mut Ledger, place: &Place, time: i64) -> Result<&mut Minute> {
-        let slot = self.places(ledger, time)?.entry(place.clone()).or_default();
+    fn edit(&mut self, ledger: &mut Ledger, endpoint: &Endpoint, time: i64) -> Result<&mut Minute> {
+        let slot = self.endpoints(ledger, time)?.entry(endpoint.clone()).or_default();
         slot.is_changed = true;
         Ok(&mut slot.minute)
     }
@@ -98,7 +102,7 @@ impl Minutes {
     pub fn watch(&mut self, ledger: &mut Ledger, watches: &[&Watch]) -> Result<()> {
         for watch in watches {
             let from = watch.from.as_microsecond();
-            let minute = self.edit(ledger, &watch.place, from)?;
+            let minute = self.edit(ledger, &watch.endpoint, from)?;
             let second = minute.second_at(from);
             let before = *second;
             second.watch(&(from..from + watch.length.micros() as i64));
@@ -126,9 +130,9 @@ impl Minutes {
         ledger.sql.query_keys("DELETE FROM unshared WHERE id = ?*", &keys, |_| Ok(()))?;
         let entries = ledger.entries(&ids, Gaps::Without)?;
         for record in entries.iter().map(|entry| &entry.record) {
-            for (index, place, span) in hourly_attempts(record) {
+            for (index, endpoint, span) in hourly_attempts(record) {
                 for part in parts(span, SECOND) {
-                    let minute = self.edit(ledger, &place, part.start)?;
+                    let minute = self.edit(ledger, &endpoint, part.start)?;
                     minute.note_arrival(record.arrived_at);
                     let (second, length) = (minute.second_at(part.start), (part.end - part.start) as u64);
                     second.hourly_price = second.hourly_price.or(hourly_price(&record.attempts[index]));
@@ -155,11 +159,11 @@ impl Minutes {
         let mut pairs = Vec::new();
         for before in entries {
             let mut after = before.clone();
-            for (index, place, span) in hourly_attempts(&before.record) {
+            for (index, endpoint, span) in hourly_attempts(&before.record) {
                 let cost = &mut after.record.attempts[index].cost;
                 let mut sum = Usd::ZERO;
                 for part in parts(span, SECOND) {
-                    let Some(slot) = self.places(ledger, part.start)?.get_mut(&place) else { continue };
+                    let Some(slot) = self.endpoints(ledger, part.start)?.get_mut(&endpoint) else { continue };
                     let second = slot.minute.second_at(part.start);
                     sum += second.share((part.end - part.start) as u64);
                     cost.price = second.hourly_price.map(AppliedPrice::Hourly).or(cost.price);
@@ -177,7 +181,7 @@ impl Minutes {
     fn needing_work(&mut self, ledger: &mut Ledger) -> Result<Vec<i64>> {
         let statement = "SELECT DISTINCT minute FROM minutes WHERE needs_work = 1 ORDER BY minute LIMIT 16";
         for start in ledger.sql.rows(statement, &[], |row| row.int(0))? {
-            self.places(ledger, start)?;
+            self.endpoints(ledger, start)?;
         }
         Ok(self.0.keys().copied().collect())
     }
@@ -186,14 +190,14 @@ impl Minutes {
     pub fn count_idle(&mut self, ledger: &mut Ledger, horizon: Timestamp) -> Result<Vec<(String, Usd)>> {
         self.needing_work(ledger)?;
         let mut idle = BTreeMap::<String, Usd>::new();
-        for (&start, places) in &mut self.0 {
-            for (place, slot) in places.iter_mut().filter(|(_, slot)| slot.minute.uncounted != 0) {
+        for (&start, endpoints) in &mut self.0 {
+            for (endpoint, slot) in endpoints.iter_mut().filter(|(_, slot)| slot.minute.uncounted != 0) {
                 let mut uncounted = slot.minute.uncounted;
                 for (start, second) in slot.minute.seconds_from(start) {
                     let bit = 1 << index_of(start);
                     if uncounted & bit != 0 && start + SECOND + GRACE <= horizon.as_microsecond() {
                         uncounted &= !bit;
-                        *idle.entry(place.backend.clone()).or_default() += second.cost(start) - second.busy_cost();
+                        *idle.entry(endpoint.backend.clone()).or_default() += second.cost(start) - second.busy_cost();
                     }
                 }
                 slot.is_changed |= uncounted != slot.minute.uncounted;
@@ -205,12 +209,12 @@ impl Minutes {
 
     pub fn save(self, ledger: &mut Ledger) -> Result<()> {
         let mut rows = Vec::new();
-        for (&start, places) in &self.0 {
-            for (place, Slot { minute, .. }) in places.iter().filter(|(_, slot)| slot.is_changed) {
+        for (&start, endpoints) in &self.0 {
+            for (endpoint, Slot { minute, .. }) in endpoints.iter().filter(|(_, slot)| slot.is_changed) {
                 rows.push([
                     start.into(),
-                    place.backend.as_str().into(),
-                    place.instance.as_deref().unwrap_or_default().into(),
+                    endpoint.backend.as_str().into(),
+                    endpoint.instance.as_deref().unwrap_or_default().into(),
                     i64::from(minute.needs_work()).into(),
                     Totals::of(minute.seconds_from(start)).map(|totals| codec::encode(&totals)).into(),
                     codec::encode(minute).into(),

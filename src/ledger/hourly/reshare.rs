@@ -17,7 +17,7 @@ use crate::{
         Entry, Gaps, Ledger,
         changes::{Changes, Counters},
     },
-    record::{CostSource, Place, RequestId, Usd},
+    record::{CostSource, Endpoint, RequestId, Usd},
 };
 
 impl Ledger {
@@ -37,8 +37,8 @@ impl Ledger {
             let statement = "SELECT DISTINCT minute FROM minutes WHERE minute >= ?1 AND minute < ?2";
             for start in ledger.sql.rows(statement, &[floor(from, MINUTE).into(), to.into()], |row| row.int(0))? {
                 let mut minutes = Minutes::default();
-                for (place, slot) in minutes.places(ledger, start)? {
-                    let Some(price) = price_of(&place.backend) else { continue };
+                for (endpoint, slot) in minutes.endpoints(ledger, start)? {
+                    let Some(price) = price_of(&endpoint.backend) else { continue };
                     for time in
                         (start..start + MINUTE).step_by(SECOND as usize).filter(|time| (from..to).contains(time))
                     {
@@ -70,9 +70,9 @@ impl Ledger {
         let mut minutes = Minutes::default();
         for (before, after) in corrections {
             let is_released = |index: usize| after.record.attempts[index].cost.source != CostSource::Hourly;
-            for (_, place, span) in hourly_attempts(&before.record).filter(|&(index, ..)| is_released(index)) {
+            for (_, endpoint, span) in hourly_attempts(&before.record).filter(|&(index, ..)| is_released(index)) {
                 for part in parts(span, MINUTE) {
-                    minutes.edit(self, &place, part.start)?.is_stale = true;
+                    minutes.edit(self, &endpoint, part.start)?.is_stale = true;
                 }
             }
         }
@@ -82,20 +82,20 @@ impl Ledger {
     /// Makes the minutes of attempts that have just become hourly look for them.
     fn enlist_newly_hourly(&mut self, window: Range<Timestamp>) -> Result<()> {
         let waiting = self.unshared()?;
-        let mut wanted = BTreeMap::<(i64, Place), Timestamp>::new();
+        let mut wanted = BTreeMap::<(i64, Endpoint), Timestamp>::new();
         self.scan_requests(window, Gaps::Without, |Entry { record, .. }| {
             if !record.cost_is_final() && !waiting.contains(&record.id) {
-                for (_, place, span) in hourly_attempts(&record) {
+                for (_, endpoint, span) in hourly_attempts(&record) {
                     for part in parts(span, MINUTE) {
-                        wanted.entry((floor(part.start, MINUTE), place.clone())).or_insert(record.arrived_at);
+                        wanted.entry((floor(part.start, MINUTE), endpoint.clone())).or_insert(record.arrived_at);
                     }
                 }
             }
             Ok(())
         })?;
-        for ((start, place), arrived_at) in wanted {
+        for ((start, endpoint), arrived_at) in wanted {
             let mut minutes = Minutes::default();
-            let minute = minutes.edit(self, &place, start)?;
+            let minute = minutes.edit(self, &endpoint, start)?;
             minute.note_arrival(arrived_at);
             minute.is_stale = true;
             minutes.save(self)?;
@@ -119,17 +119,19 @@ impl Minutes {
         counters: Counters,
     ) -> Result<Vec<(Entry, Entry)>> {
         let waiting = ledger.unshared()?;
-        let places = self.places(ledger, start)?;
-        let mut stale: BTreeMap<_, _> = places.iter_mut().filter(|(_, slot)| slot.minute.is_stale).collect();
+        let endpoints = self.endpoints(ledger, start)?;
+        let mut stale: BTreeMap<_, _> = endpoints.iter_mut().filter(|(_, slot)| slot.minute.is_stale).collect();
         let end = Timestamp::from_microsecond(start + MINUTE)?;
         let earliest = stale.values().filter_map(|slot| slot.minute.earliest_arrival).min().unwrap_or(end);
 
         let mut entries = Vec::new();
-        let mut spans = BTreeMap::<(Place, i64), Vec<Range<i64>>>::new();
+        let mut spans = BTreeMap::<(Endpoint, i64), Vec<Range<i64>>>::new();
         ledger.scan_requests(earliest..end, Gaps::Without, |entry| {
             let mut has_share = false;
-            for (index, place, span) in hourly_attempts(&entry.record).filter(|_| !waiting.contains(&entry.record.id)) {
-                let Some(slot) = stale.get_mut(&place) else { continue };
+            for (index, endpoint, span) in
+                hourly_attempts(&entry.record).filter(|_| !waiting.contains(&entry.record.id))
+            {
+                let Some(slot) = stale.get_mut(&endpoint) else { continue };
                 for part in parts(span, SECOND).filter(|part| floor(part.start, MINUTE) == start) {
                     let second = slot.minute.second_at(part.start);
                     // A second that was watched has its own price, or has none on purpose.
@@ -137,7 +139,7 @@ impl Minutes {
                         second.hourly_price = second.hourly_price.or(hourly_price(&entry.record.attempts[index]));
                     }
                     second.watch(&part);
-                    spans.entry((place.clone(), floor(part.start, SECOND))).or_default().push(part);
+                    spans.entry((endpoint.clone(), floor(part.start, SECOND))).or_default().push(part);
                     has_share = true;
                 }
             }
@@ -145,10 +147,10 @@ impl Minutes {
             Ok(())
         })?;
 
-        for (place, slot) in stale {
+        for (endpoint, slot) in stale {
             (slot.minute.is_stale, slot.is_changed) = (false, true);
             for time in (start..start + MINUTE).step_by(SECOND as usize) {
-                let mut spans = spans.remove(&(place.clone(), time)).unwrap_or_default();
+                let mut spans = spans.remove(&(endpoint.clone(), time)).unwrap_or_default();
                 let second = slot.minute.second_at(time);
                 second.busy = second.busy.max(covered(&mut spans));
                 let lengths = spans.iter().map(|span| (span.end - span.start) as u64);

@@ -6,19 +6,19 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::{
+    endpoint,
     minute::{MINUTE, Minute, SECOND, Totals, floor},
-    place,
 };
 use crate::{
     ledger::{Ledger, REPLICA_TIMEOUT, codec, earlier},
-    record::{Elapsed, Place, Usd},
+    record::{Elapsed, Endpoint, Usd},
 };
 
 /// One place during one minute. `allocated + idle + unshared` is its price times `watched`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HourlyUse {
     pub minute: Timestamp,
-    pub place: Place,
+    pub endpoint: Endpoint,
     pub watched: Elapsed,
     /// Time with at least one attempt in flight.
     pub busy: Elapsed,
@@ -62,8 +62,8 @@ impl Ledger {
             };
             if let Some(Totals { watched, busy, attempt_time, cost, allocated }) = totals {
                 let [watched, busy, attempt_time] = [watched, busy, attempt_time].map(Elapsed::from_micros);
-                let (minute, place, idle) = (row.time(0)?, place(row)?, cost - allocated - unshared);
-                visit(HourlyUse { minute, place, watched, busy, attempt_time, allocated, idle, unshared });
+                let (minute, endpoint, idle) = (row.time(0)?, endpoint(row)?, cost - allocated - unshared);
+                visit(HourlyUse { minute, endpoint, watched, busy, attempt_time, allocated, idle, unshared });
             }
             Ok(())
         })

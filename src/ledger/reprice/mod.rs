@@ -99,7 +99,7 @@ impl Ledger {
         let mut idle = Idle::new();
         if !window.is_empty() {
             self.hourly_use(window, now, |used| {
-                *idle.entry(used.place.backend).or_default() += used.idle + used.unshared
+                *idle.entry(used.endpoint.backend).or_default() += used.idle + used.unshared
             })?;
         }
         Ok(idle)

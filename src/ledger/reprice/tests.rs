@@ -10,7 +10,7 @@ use crate::{
         minute::covered,
         tests::{ALL_TIME, Site, at, request, usd},
     },
-    record::{Outcome, Place, Usage, Usd},
+    record::{Endpoint, Outcome, Usage, Usd},
 };
 
 const SECONDS: u64 = 200;
@@ -49,7 +49,7 @@ fn served(site: &Site, pricer: &Pricer, traffic: &[Record]) -> Ledger {
         let mut spans: Vec<_> =
             traffic.iter().map(within).filter(|span| hourly_price.is_some() && !span.is_empty()).collect();
         Watch {
-            place: Place { backend: "gpu".into(), instance: None },
+            endpoint: Endpoint { backend: "gpu".into(), instance: None },
             hourly_price,
             from: at(second * 1000),
             length: Elapsed::from_millis(1000),

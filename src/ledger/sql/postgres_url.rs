@@ -94,7 +94,7 @@ impl PostgresUrl {
     }
 
     pub(super) fn tls(&self) -> Result<MakeRustlsConnect> {
-        let provider = crate::net::crypto_provider();
+        let provider = crate::tls::crypto_provider();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(match self.root_cert.as_deref() {
             _ if self.verify == Verify::Nothing => vec![],

@@ -1,10 +1,14 @@
 //! Where each field of a summary stands in its bytes. This is part of the ledger's format.
 
 use super::{
-    AttemptSummary, Name, RequestSummary, TaskSummary, Timings,
+    AttemptSummary, Name, RequestSummary, TaskSummary,
     numbers::{Reader, Writer, from_cost, from_optional, to_cost, to_optional},
 };
-use crate::record::Word;
+use crate::{record::Word, slo::Timings};
+
+/// The bits that say which optional parts follow an attempt.
+const HAS_ENGINE: u64 = 1;
+const HAS_UNKNOWN_FINISH_REASON: u64 = 2;
 
 pub trait Layout: Default {
     fn write(&self, out: &mut Writer<'_>);
@@ -56,12 +60,15 @@ impl Layout for RequestSummary {
 impl Layout for AttemptSummary {
     fn write(&self, out: &mut Writer<'_>) {
         let [is_priced, cost_high, cost_low] = from_cost(self.cost);
+        let has_reason = self.unknown_finish_reason != Name::MISSING;
+        let optional_parts =
+            (HAS_ENGINE * u64::from(self.engine.is_some())) | (HAS_UNKNOWN_FINISH_REASON * u64::from(has_reason));
         out.run(self.columns.map(Name::number));
         out.run([
             self.instance.number(),
             self.outcome.code().into(),
             self.facts.into(),
-            self.engine.is_some().into(),
+            optional_parts,
             is_priced,
             cost_high,
         ]);
@@ -71,12 +78,15 @@ impl Layout for AttemptSummary {
         if let Some(engine) = self.engine {
             out.run(engine.map(from_optional));
         }
+        if has_reason {
+            out.run([self.unknown_finish_reason.number()]);
+        }
     }
 
     #[inline]
     fn read(&mut self, from: &mut Reader<'_>) -> Option<()> {
         self.columns = from.run()?.map(Name::numbered);
-        let [instance, outcome, facts, has_engine, is_priced, cost_high] = from.run()?;
+        let [instance, outcome, facts, optional_parts, is_priced, cost_high] = from.run()?;
         (self.instance, self.outcome, self.facts) =
             (Name::numbered(instance), Word::from_code(outcome as u8)?, facts as u8);
         let [started, first_token, ended] = from.run()?;
@@ -85,7 +95,11 @@ impl Layout for AttemptSummary {
         (self.concurrency, self.input, self.cached_input, self.output) =
             (concurrency as u32, to_optional(input), to_optional(cached_input), output);
         self.cost = to_cost([is_priced, cost_high, u64::from_le_bytes(from.0.split_off(..8)?.try_into().ok()?)]);
-        self.engine = if has_engine == 0 { None } else { Some(from.run()?.map(to_optional)) };
+        self.engine = if optional_parts & HAS_ENGINE == 0 { None } else { Some(from.run()?.map(to_optional)) };
+        self.unknown_finish_reason = Name::MISSING;
+        if optional_parts & HAS_UNKNOWN_FINISH_REASON != 0 {
+            [self.unknown_finish_reason] = from.run()?.map(Name::numbered);
+        }
         Some(())
     }
 }

@@ -6,7 +6,6 @@
 
 mod block;
 mod column;
-mod gaps;
 mod layout;
 mod names;
 mod numbers;
@@ -14,7 +13,6 @@ mod pack;
 mod read;
 mod request;
 mod task;
-mod timings;
 mod touched;
 mod traits;
 
@@ -22,13 +20,11 @@ mod traits;
 pub use self::pack::pack_oldest;
 pub use self::{
     column::Column,
-    gaps::{GapCounts, STRIP, bucket_of, gap_counts, middle_of},
     names::{Memo, Name, Names},
     pack::pack,
     read::{find_request, find_task, read_requests, read_tasks},
-    request::{AttemptSummary, RequestSummary, pace_of},
+    request::{AttemptSummary, RequestSummary},
     task::{TaskSummary, task_tag},
-    timings::Timings,
     touched::Touched,
     traits::{Traits, Value, fold_traits},
 };

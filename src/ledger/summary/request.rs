@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 
-use super::{Column, Name, Names, Timings, Value, block::Summary, task::task_tag, traits::labels_of};
+use super::{Column, Name, Names, Value, block::Summary, task::task_tag, traits::labels_of};
 use crate::{
     ledger::Ledger,
     record::{Attempt, CostSource, Elapsed, Outcome, Record, Sampling, UsageSource, Usd},
+    slo::{Timings, streamed_tokens},
     task::WasteCause,
 };
 
@@ -47,6 +48,8 @@ pub struct AttemptSummary {
     pub(super) facts: u8,
     /// Queue, prefill and decode, as the engine gave them in its answer.
     pub engine: Option<[Option<u64>; 3]>,
+    /// Its finish reason, where that is on no list.
+    pub unknown_finish_reason: Name,
 }
 
 const HOURLY: u8 = 1;
@@ -94,12 +97,6 @@ impl RequestSummary {
     }
 }
 
-/// What `RequestSummary::pace` will give for it.
-pub fn pace_of(record: &Record) -> Option<u64> {
-    let estimate = || (record.usage_source() == UsageSource::Estimated).then(|| record.usage().output.unwrap_or(0));
-    Timings::of(record).pace(record.token_events, || streamed_tokens(record).or_else(estimate))
-}
-
 impl Summary for RequestSummary {
     const KIND: i64 = 0;
     const COLUMN: &str = "requests";
@@ -122,8 +119,9 @@ impl Summary for RequestSummary {
     }
 
     fn names_mut(&mut self) -> impl Iterator<Item = &mut Name> {
-        let of_attempts =
-            self.attempts.iter_mut().flat_map(|attempt| attempt.columns.iter_mut().chain([&mut attempt.instance]));
+        let of_attempts = self.attempts.iter_mut().flat_map(|attempt| {
+            attempt.columns.iter_mut().chain([&mut attempt.instance, &mut attempt.unknown_finish_reason])
+        });
         self.columns.iter_mut().chain([&mut self.labels, &mut self.sampling]).chain(of_attempts)
     }
 }
@@ -152,6 +150,8 @@ impl AttemptSummary {
             cached_input: attempt.usage.cached_input,
             output: attempt.usage.output.unwrap_or(0),
             cost: attempt.cost.usd,
+            unknown_finish_reason: names
+                .add(attempt.finish_reason.as_deref().filter(|_| attempt.has_unknown_finish_reason).into()),
             facts: facts | waste.map_or(0, |cause| cause as u8 + 1) << WASTE_SHIFT,
             engine: engine.iter().any(Option::is_some).then(|| engine.map(|time| time.map(Elapsed::micros))),
         }
@@ -199,21 +199,4 @@ fn describe(sampling: &Sampling) -> Option<String> {
         sampling.reasoning_effort.as_ref().map(|value| format!("reasoning_effort={value}")),
     ];
     settings.into_iter().flatten().reduce(|line, setting| line + " " + &setting)
-}
-
-/// Reasoning that was billed but not streamed would pass for many tokens in an event.
-fn streamed_tokens(record: &Record) -> Option<u64> {
-    let usage = record.usage();
-    let output = usage.output.filter(|_| record.token_events > 0 && record.usage_source() == UsageSource::Reported)?;
-    // One choice with reported counts lacks a TPOT only where they hold more than its events did, by an unknown amount.
-    if record.tpot.is_none() && record.token_events > 1 && record.sampling.choices <= Some(1) {
-        return None;
-    }
-    let reasoning = usage.reasoning.unwrap_or(0);
-    if reasoning == 0 || record.first_answer == record.first_token {
-        return Some(output.saturating_sub(reasoning));
-    }
-    // TPOT counts from the first token only where all the reasoning came in events, and not a summary of it.
-    let if_streamed = (record.last_token? - record.first_token?).micros().checked_div(output.saturating_sub(1))?;
-    (record.tpot?.micros().abs_diff(if_streamed) <= 1).then_some(output)
 }

@@ -131,3 +131,20 @@ fn a_retry_of_nothing_settles_after_a_short_wait() {
     let events = server.tick(2000);
     assert_eq!((events.joined(), events.tasks.len(), events.is_awaited), (vec![&orphan], 1, false));
 }
+
+#[test]
+fn within_a_named_task_the_same_body_after_an_unserved_try_is_a_retry_whatever_the_count() {
+    let unserved = [Outcome::StreamError, Outcome::Truncated, Outcome::Cancelled, Outcome::Empty, Outcome::Rejected];
+    for count in [None, Some(0), Some(7)] {
+        let try_at = |millis| Record { declared_retry: count, ..request(millis).for_task("t") };
+        assert_eq!(calls(&[try_at(0).failing(529), try_at(500).failing(529), try_at(1500)]), [0, 0, 0]);
+        for outcome in unserved {
+            assert_eq!(calls(&[try_at(0).ended_as(outcome), try_at(500), try_at(1000)]), [0, 0, 2], "{outcome}");
+        }
+        assert_eq!(calls(&[try_at(0), try_at(500)]), [0, 1], "served twins stay apart");
+        assert_eq!(calls(&[try_at(0).ended_as(Outcome::Unmeasured), try_at(500)]), [0, 1], "it may have been served");
+        assert_eq!(calls(&[try_at(0).failing(503), try_at(50)]), [0, 1], "it arrived before the failure");
+        assert_eq!(calls(&[try_at(0).ended_as(Outcome::Cancelled), try_at(90)]), [0, 0], "the close was seen late");
+    }
+    assert_eq!(calls(&[request(0).counted(0).failing(503), request(500).counted(0)]), [0, 1], "no task is named");
+}

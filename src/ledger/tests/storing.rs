@@ -4,7 +4,7 @@ use crate::{
     record::{Api, AppliedPrice, ArrivalClock, EngineTimings, Rates, Sampling, Stall, Trace, Usage},
 };
 
-/// Every field that a new record can have differs from its default.
+/// Every field that a record of format 1 can have differs from its default.
 pub fn full_record() -> Record {
     let (id, ms) = (RequestId::from_bytes([9; 16]), |millis| Some(Elapsed::from_millis(millis)));
     let text = |text: &str| Some(text.to_owned());
@@ -31,6 +31,7 @@ pub fn full_record() -> Record {
         usage_source: UsageSource::Reported,
         backend_cost: Some(usd("0.002")),
         cost: Cost { usd: Some(usd("0.00129")), source: CostSource::Catalog, pending: false, price },
+        ..Attempt::default()
     };
     let [at_ms, gap, proxy, client] = [230, 60, 1, 2].map(Elapsed::from_millis);
     let (temperature, top_p, reasoning_effort) = (Some(0.0), Some(0.95), text("low"));
@@ -92,6 +93,22 @@ fn a_record_comes_back_as_it_was_stored() {
     server.store(2000, &[&record]);
     assert_eq!(server.stored(&record), record);
     assert_eq!(server.ledger.all_tasks()[0].links, [(u128::MAX, 5)]);
+}
+
+#[test]
+fn the_fields_and_the_index_of_format_2_come_back() {
+    let site = Site::new();
+    let mut server = site.replica();
+    let mut record = Record { api: Api::Responses, ..full_record() };
+    record.attempts[1].has_unknown_finish_reason = true;
+    record.attempts[1].has_unknown_usage = true;
+    let twin = Record { id: RequestId::generate(), ..record.clone() };
+    server.store(2000, &[&record, &twin]);
+    assert_eq!(server.stored(&record), record);
+
+    let holders = server.ledger.holders_of(["msg_1", "other", "msg_1"].into_iter()).unwrap();
+    let endpoint = crate::record::Endpoint { backend: "hosted".into(), instance: Some("[::1]:8000".into()) };
+    assert_eq!(holders, [("msg_1".to_owned(), crate::ports::Holder { endpoint, model: Some("chat".into()) })].into());
 }
 
 #[test]

@@ -24,8 +24,10 @@ pub fn take(unread: &mut Vec<u8>, wants_head_only: bool) -> Result<Option<Head>,
     loop {
         let mut fields = [const { MaybeUninit::uninit() }; MAX_FIELDS];
         let mut parsed = httparse::Response::new(&mut []);
-        let outcome =
-            httparse::ParserConfig::default().parse_response_with_uninit_headers(&mut parsed, unread, &mut fields);
+        // RFC 9112, section 5.1, tells a proxy to remove a space before a colon, and not to refuse the response.
+        let outcome = httparse::ParserConfig::default()
+            .allow_spaces_after_header_name_in_responses(true)
+            .parse_response_with_uninit_headers(&mut parsed, unread, &mut fields);
         let httparse::Status::Complete(length) = outcome.map_err(|_| NOT_HTTP)? else {
             return if unread.len() > MAX_HEAD { Err("the head of its answer is over 256 KiB") } else { Ok(None) };
         };

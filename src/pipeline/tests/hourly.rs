@@ -10,11 +10,11 @@ use crate::{
         tests::{ALL_TIME, Replica, Site, at, request, usd},
     },
     pipeline::meter::{Attempts, Meter},
-    record::{AppliedPrice, Cost, CostSource, Elapsed, Place, Record, Usd},
+    record::{AppliedPrice, Cost, CostSource, Elapsed, Endpoint, Record, Usd},
 };
 
-fn gpu() -> Place {
-    Place { backend: "gpu".into(), instance: None }
+fn gpu() -> Endpoint {
+    Endpoint { backend: "gpu".into(), instance: None }
 }
 
 fn pending(price: Usd) -> Cost {

@@ -19,7 +19,8 @@ use crate::{
         Batch, Watch,
         tests::{ALL_TIME, Site, Vary, report, request},
     },
-    record::{Attempt, Fleet, InstanceStatus, Record, Usd, Verdict, VerdictError, VerdictReceipt},
+    ports::{Fleet, InstanceStatus, VerdictError, VerdictReceipt},
+    record::{Attempt, Record, Usd, Verdict},
     task::{Judgement, Task, WasteCause},
 };
 

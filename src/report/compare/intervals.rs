@@ -1,8 +1,8 @@
 //! Confidence intervals: the percentile bootstrap, and Wilson's for shares.
 
 use crate::{
-    ledger::summary::bucket_of,
-    report::{Histogram, histogram::nearest_rank},
+    report::Histogram,
+    slo::{bucket_of, nearest_rank},
 };
 
 /// High, because a comparison has many figures and each is a chance to be wrong.

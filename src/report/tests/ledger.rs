@@ -6,7 +6,7 @@ use super::*;
 use crate::{
     config::Retention,
     ledger::{Batch, Entry, Gaps, Ledger, Loss, Phase, Turn, Watch, summary},
-    record::{Digest, Place, VerdictReport},
+    record::{Digest, Endpoint, VerdictReport},
     report::{Scorecard, Window, scorecard_with},
     task::Rules,
 };
@@ -160,7 +160,7 @@ fn a_window_with_dropped_records_is_incomplete() {
 #[test]
 fn hours_are_watched_for_each_instance_and_unwatched_where_none_was() {
     let watch = |second: u64, instance: &str| Watch {
-        place: Place { backend: "gpu".into(), instance: Some(instance.into()) },
+        endpoint: Endpoint { backend: "gpu".into(), instance: Some(instance.into()) },
         hourly_price: Some(usd("3600")),
         from: at(second * 1000),
         length: ms(1000),

@@ -21,11 +21,12 @@ use super::{
 };
 use crate::{
     config::Config,
-    ledger::summary::{Names, RequestSummary, TaskSummary, fold_traits, gap_counts},
+    ledger::summary::{Names, RequestSummary, TaskSummary, fold_traits},
     record::{
         Attempt, Cost, CostSource, Elapsed, Outcome, Record, RequestId, TaskSource, Usage, UsageSource, Usd, Verdict,
         VerdictSource,
     },
+    slo::gap_counts,
     task::{self, Judgement, Task},
 };
 

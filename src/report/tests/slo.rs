@@ -1,7 +1,7 @@
 //! Attainment and goodput.
 
 use super::*;
-use crate::report::slo::judge;
+use crate::slo::judge;
 
 const LIMITS: &str = "[slo]\nttft = '500ms'\ntpot = '100ms'\nmax_gap = '1s'";
 
@@ -87,7 +87,7 @@ fn without_a_tpot_the_pace_is_judged() {
 fn charts_get_an_slo_only_where_one_holds_for_all_that_they_show() {
     let ttft = |config: &str, filter: &str| {
         let config = format!("[backends.a]\nurl = 'http://a'\n[slo]\nttft = '80ms'\n{config}");
-        crate::report::slo::common_to(&Books::default().configured(&config).config, &query(filter).filter)
+        crate::report::common_slo(&Books::default().configured(&config).config, &query(filter).filter)
             .and_then(|slo| slo.ttft)
     };
     let routes = "[[routes]]\nmodel = 'fast'\nslo = { ttft = '30ms' }\n[[routes]]";

@@ -14,7 +14,8 @@ use super::{
 };
 use crate::{
     engines::{Figures, Sample},
-    record::{Fleet, InstanceStatus, Place, Usd},
+    ports::{Fleet, InstanceStatus},
+    record::{Endpoint, Usd},
 };
 
 pub struct Backends {
@@ -22,7 +23,7 @@ pub struct Backends {
     fleet: Arc<dyn Fleet>,
     totals: Mutex<HashMap<Value, Totals>>,
     /// The last reading of each instance; `None` if it was stale.
-    engines: Mutex<HashMap<Place, Option<Figures>>>,
+    engines: Mutex<HashMap<Endpoint, Option<Figures>>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -43,13 +44,13 @@ impl Backends {
     pub fn engine_sample(&self, sample: &Sample) {
         let figures = sample.figures.as_ref().ok().copied();
         if let Some(preemptions) = figures.and_then(|figures| figures.preemptions) {
-            let backend = self.labels.backend(Some(&sample.place.backend));
+            let backend = self.labels.backend(Some(&sample.endpoint.backend));
             *self.totals.lock().entry(backend).or_default().preemptions.get_or_insert(0.0) += preemptions;
         }
-        let is_new = self.engines.lock().insert(sample.place.clone(), figures).is_none();
+        let is_new = self.engines.lock().insert(sample.endpoint.clone(), figures).is_none();
         if is_new {
             let instances = self.fleet.instances();
-            self.engines.lock().retain(|place, _| instances.iter().any(|instance| instance.place == *place));
+            self.engines.lock().retain(|endpoint, _| instances.iter().any(|instance| instance.endpoint == *endpoint));
         }
     }
 
@@ -62,7 +63,7 @@ impl Backends {
         let (totals, engines) = (self.totals.lock().clone(), self.engines.lock().clone());
         let mut backends: BTreeMap<_, Vec<_>> = totals.keys().map(|&backend| (backend, vec![])).collect();
         for instance in self.fleet.instances() {
-            backends.entry(self.labels.backend(Some(&instance.place.backend))).or_default().push(instance);
+            backends.entry(self.labels.backend(Some(&instance.endpoint.backend))).or_default().push(instance);
         }
         let names = self.labels.backend.texts();
         for (backend, instances) in backends {
@@ -76,7 +77,8 @@ impl Backends {
             if !instances.is_empty() {
                 show_instances(&mut section, &instances);
                 let watched = instances.iter().filter(|instance| instance.backend.metrics_url.is_some());
-                let readings: Vec<_> = watched.filter_map(|instance| engines.get(&instance.place).copied()).collect();
+                let readings: Vec<_> =
+                    watched.filter_map(|instance| engines.get(&instance.endpoint).copied()).collect();
                 show_engines(&mut section, &readings);
             }
         }

@@ -54,6 +54,10 @@ pub const TASK_COST: Series =
 pub const REVISIONS: Series = series(COUNTER, "task_revisions_total", "Changes to the verdict of a settled task.");
 pub const COST_REVISIONS: Series =
     series(COUNTER, "task_cost_revisions_usd_total", "The cost that changed verdicts took with them.");
+pub const PASSTHROUGH: Series =
+    series(COUNTER, "passthrough_requests_total", "Free calls, such as counting tokens, which have no record.");
+pub const RELOADS: Series =
+    series(COUNTER, "config_reloads_total", "Reloads of the configuration, by whether they were applied or refused.");
 pub const DROPPED: Series = series(COUNTER, "dropped_total", "Measurements that a sink lost.");
 
 pub const IN_FLIGHT: Series = series(GAUGE, "requests_in_flight", "Measured requests between arrival and ending.");
@@ -63,6 +67,8 @@ pub const BACKEND_HEALTHY: Series = series(GAUGE, "backend_healthy", "The instan
 pub const BACKEND_IN_FLIGHT: Series = series(GAUGE, "backend_in_flight", "Attempts in flight on a backend.");
 pub const SLO_TARGET: Series =
     series(GAUGE, "slo_target_ratio", "The share of streams that are to meet the SLO; the lowest where routes differ.");
+pub const LAST_RELOAD_SUCCESSFUL: Series =
+    series(GAUGE, "config_last_reload_successful", "0 if the latest reload of the configuration was refused, else 1.");
 pub const BUILD_INFO: Series = series(GAUGE, "build_info", "Always 1; its label gives the version.");
 
 pub const ENGINE_STALE: Series = series(GAUGE, "engine_stale", "The instances whose metrics page could not be read.");

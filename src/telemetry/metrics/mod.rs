@@ -15,7 +15,10 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -24,7 +27,7 @@ use prometheus::{TextEncoder, proto::MetricFamily};
 pub use self::{backends::Backends, requests::Requests, tasks::Tasks};
 use self::{first_sight::FirstSight, labels::Labels, page::Page};
 use super::drops::Drops;
-use crate::{config::Config, record::Fleet};
+use crate::{config::Config, ports::Fleet};
 
 pub struct Metrics {
     pub requests: Requests,
@@ -33,8 +36,17 @@ pub struct Metrics {
     labels: Arc<Labels>,
     drops: Arc<Drops>,
     slo_target: Mutex<Option<f64>>,
+    passthrough_requests: AtomicU64,
+    reloads: Mutex<Reloads>,
     /// Held through a scrape, so that a scraper's pages are made in the order of their dates.
     first_sight: Mutex<FirstSight>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Reloads {
+    applied: u64,
+    refused: u64,
+    last_was_refused: bool,
 }
 
 impl Metrics {
@@ -47,6 +59,8 @@ impl Metrics {
             labels,
             drops,
             slo_target: Mutex::default(),
+            passthrough_requests: AtomicU64::new(0),
+            reloads: Mutex::default(),
             first_sight: Mutex::new(FirstSight::new(now)),
         };
         metrics.configure(config);
@@ -59,6 +73,17 @@ impl Metrics {
         self.labels.configure(config);
         self.requests.set_cap(config.metrics.max_label_values);
         self.tasks.set_cap(config.metrics.max_label_values);
+    }
+
+    pub fn count_passthrough(&self) {
+        self.passthrough_requests.fetch_add(1, Relaxed);
+    }
+
+    pub fn count_reload(&self, was_applied: bool) {
+        let mut reloads = self.reloads.lock();
+        reloads.applied += u64::from(was_applied);
+        reloads.refused += u64::from(!was_applied);
+        reloads.last_was_refused = !was_applied;
     }
 
     pub fn render(&self, scraper: Option<&str>, now: Timestamp) -> String {
@@ -88,6 +113,11 @@ impl Metrics {
         if let Some(target) = *self.slo_target.lock() {
             section.number(&catalog::SLO_TARGET, &[], target);
         }
+        section.count(&catalog::PASSTHROUGH, &[], self.passthrough_requests.load(Relaxed));
+        let reloads = *self.reloads.lock();
+        section.count(&catalog::RELOADS, &[("result", "applied")], reloads.applied);
+        section.count(&catalog::RELOADS, &[("result", "refused")], reloads.refused);
+        section.count(&catalog::LAST_RELOAD_SUCCESSFUL, &[], u64::from(!reloads.last_was_refused));
         section.count(&catalog::BUILD_INFO, &[("version", env!("CARGO_PKG_VERSION"))], 1);
         page.into_families()
     }

@@ -15,8 +15,8 @@ use super::{
     roster::{Claim, Roster},
 };
 use crate::{
-    ledger::summary::Timings,
     record::{Attempt, Elapsed, Outcome, Record, Usd, Word},
+    slo::Timings,
 };
 
 const OUTCOMES: usize = Outcome::ALL.len();
@@ -192,7 +192,7 @@ impl Default for Lane {
 impl Lane {
     fn observe(&self, record: &Record) {
         self.duration.observe(Some(record.total));
-        if !record.streamed {
+        if !record.awaited_tokens() {
             return;
         }
         self.first_answer.observe(record.first_answer);

@@ -6,7 +6,8 @@ use super::{Metrics, histogram};
 use crate::{
     config::Config,
     engines::{Figures, Sample, Stale},
-    record::{Attempt, Fleet, InstanceStatus, Outcome, Place, Record, Verdict, VerdictSource},
+    ports::{Fleet, InstanceStatus},
+    record::{Attempt, Endpoint, Outcome, Record, Verdict, VerdictSource},
     task::{Judgement, WasteCause},
     telemetry::tests::{ARRIVAL, ms, served, settled, usd},
 };
@@ -23,14 +24,14 @@ const CONFIG: &str = r#"
 /// Two instances of the one backend, of which the second is ejected.
 struct Pair(Config);
 
-fn place(instance: &str) -> Place {
-    Place { backend: "gpu".into(), instance: Some(instance.into()) }
+fn endpoint(instance: &str) -> Endpoint {
+    Endpoint { backend: "gpu".into(), instance: Some(instance.into()) }
 }
 
 impl Fleet for Pair {
     fn instances(&self) -> Vec<InstanceStatus> {
         let instance = |name| InstanceStatus {
-            place: place(name),
+            endpoint: endpoint(name),
             backend: self.0.backends[0].clone(),
             address: None,
             healthy: name == "a",
@@ -257,7 +258,8 @@ fn a_revision_moves_a_task_and_no_counter_falls() {
 fn a_stale_engine_has_no_figures() {
     let metrics = metrics();
     let read = |instance, figures| {
-        let sample = Sample { place: place(instance), at: ARRIVAL, since: None, interval: ms(5000).into(), figures };
+        let sample =
+            Sample { endpoint: endpoint(instance), at: ARRIVAL, since: None, interval: ms(5000).into(), figures };
         metrics.backends.engine_sample(&sample);
         let page = metrics.render(None, ARRIVAL);
         ["stale", "requests_waiting", "kv_cache_usage_ratio"]

@@ -20,17 +20,17 @@ use tokio::sync::{mpsc, oneshot};
 
 pub use self::build::Subject;
 use self::{export::Exporter, sampler::Sampler, settings::Variables};
-use super::{
-    drops::{self, Drops},
-    worker::Worker,
+use super::drops::{self, Drops};
+use crate::{
+    background::{self, Priority, Thread},
+    config::Config,
 };
-use crate::config::Config;
 
 pub struct Spans {
     pub sampler: Sampler,
     queue: mpsc::Sender<Subject>,
     drops: Arc<Drops>,
-    running: Mutex<Option<(oneshot::Sender<()>, Worker)>>,
+    running: Mutex<Option<(oneshot::Sender<()>, Thread)>>,
 }
 
 impl Spans {
@@ -51,7 +51,7 @@ impl Spans {
         };
         let (queue, subjects) = mpsc::channel(settings.queue_size);
         let (stop, stopped) = oneshot::channel();
-        let worker = Worker::spawn("spans", move || {
+        let worker = background::spawn("spans", Priority::Low, move || {
             runtime.block_on(exporter.run(subjects, stopped));
             runtime.shutdown_background();
         })?;
@@ -68,7 +68,7 @@ impl Spans {
     pub fn stop(&self, deadline: Instant) {
         let Some((stop, worker)) = self.running.lock().take() else { return };
         drop(stop);
-        if !worker.finishes_by(deadline) {
+        if !worker.ends_by(deadline) {
             tracing::warn!("the collector did not take the last spans in time; they are lost");
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! They follow `semantic-conventions-genai` at `semconv-genai-dev/0.1.0-unreleased`, on top of 1.45.0.
 
-use crate::record::Api;
+use crate::{record::Api, wire::dialect};
 
 pub const OWN_PREFIX: &str = "streamgauge";
 pub const TASK_ID: &str = "streamgauge.task_id";
@@ -35,21 +35,11 @@ pub const SERVER_ADDRESS: &str = "server.address";
 pub const SERVER_PORT: &str = "server.port";
 
 pub fn operation(api: Api) -> &'static str {
-    match api {
-        Api::Chat | Api::Responses | Api::Messages => "chat",
-        Api::Completions => "text_completion",
-        Api::Embeddings => "embeddings",
-    }
+    dialect::of(api).span_operation
 }
 
 pub fn route(api: Api) -> &'static str {
-    match api {
-        Api::Chat => "/v1/chat/completions",
-        Api::Completions => "/v1/completions",
-        Api::Responses => "/v1/responses",
-        Api::Embeddings => "/v1/embeddings",
-        Api::Messages => "/v1/messages",
-    }
+    dialect::of(api).span_route
 }
 
 /// From the price catalog's name for a provider. Where none is configured, the API tells whose dialect is spoken.
@@ -61,7 +51,6 @@ pub fn provider(configured: Option<&str>, api: Api) -> &str {
         Some("mistral") => "mistral_ai",
         Some("x-ai") => "x_ai",
         Some(name) => name,
-        None if api == Api::Messages => "anthropic",
-        None => "openai",
+        None => dialect::of(api).family.as_str(),
     }
 }

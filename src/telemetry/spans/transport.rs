@@ -23,7 +23,6 @@ use rustls::{
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use super::settings::Settings;
-use crate::net;
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
@@ -66,7 +65,7 @@ fn tls_config(settings: &Settings) -> anyhow::Result<ClientConfig> {
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         ensure!(!roots.is_empty(), "this system has no CA certificates; set OTEL_EXPORTER_OTLP_CERTIFICATE");
     }
-    let builder = ClientConfig::builder_with_provider(net::crypto_provider())
+    let builder = ClientConfig::builder_with_provider(crate::tls::crypto_provider())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots);
     let Some((chain, key)) = &settings.identity else { return Ok(builder.with_no_client_auth()) };

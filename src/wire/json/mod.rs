@@ -13,7 +13,7 @@ pub use self::document::{Document, MAX_WHOLE};
 use self::skip::{has_only_common_escapes, quoted, skip_spaces, value_end};
 
 /// The most bytes that are kept of a name or an id.
-const MAX_LABEL: usize = 256;
+pub const MAX_LABEL: usize = 256;
 
 /// The text of one value; empty for a value that is absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

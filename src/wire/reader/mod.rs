@@ -3,124 +3,210 @@
 mod parser;
 mod strip;
 
+use std::{
+    ops::Range,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
 use bytes::Bytes;
 use http::{HeaderMap, header};
 
-use self::{parser::Parser, strip::Stripper};
-use super::{
-    gzip::Gunzip,
-    reading::{End, Reading},
-    tally::{Expect, Progress, Token},
+use self::{
+    parser::{Format, Parser},
+    strip::Stripper,
 };
-use crate::record::{Api, Outcome};
+use super::{
+    dialect::{self, Dialect},
+    finish_reason::FinishReasons,
+    gzip::Gunzip,
+    reading::Reading,
+    state::{End, Expect, Progress, Token},
+};
+use crate::record::Outcome;
 
-/// A waiting stream keeps room for no more.
+/// A waiting stream keeps room for no more tokens than this.
 const IDLE_TOKENS: usize = 64;
 
+/// Measures one response.
+///
+/// Make it from the response's head, `feed` it each read of the body, call `release` at the end of the body for any
+/// bytes that it held back, and then `finish`. It owns all the state of parsing. If parsing panics, the rest of the
+/// response is passed on unread and the reading is `partial`.
 #[derive(Debug)]
 pub struct Reader {
     expect: Expect,
-    route: Route,
+    decoding: Decoding,
     parser: Parser,
 }
 
-/// The way that bytes take to the parser.
+/// How the bytes of the body get to the parser.
 #[derive(Debug)]
-enum Route {
+enum Decoding {
     Direct,
+    /// Direct, but the usage event is removed from what the client gets.
     Stripped(Stripper),
     Gzip(Box<Gunzip>),
-    /// The encoding is unknown or broken.
+    /// The encoding is unknown or broken, or the parser has panicked.
     Unreadable,
-    /// The status says all.
+    /// The body is media, such as audio, and has nothing to read.
+    Opaque,
+    /// The status alone decides the outcome.
     Error(Outcome),
+}
+
+/// What to send to the client after one read.
+enum Forward {
+    /// This part of the read.
+    Part(Range<usize>),
+    /// Bytes that were put together from several parts or reads.
+    Joined(Vec<u8>),
 }
 
 impl Reader {
     pub fn new(expect: Expect, status: u16, headers: &HeaderMap) -> Self {
-        let error = Outcome::of_status(status);
-        let is_stream = error.is_none() && is_event_stream(headers, expect.streamed);
-        let strips = is_stream && expect.strip_usage && matches!(expect.api, Api::Chat | Api::Completions);
+        Self::for_dialect(dialect::of(expect.api), expect, status, headers)
+    }
+
+    pub(super) fn for_dialect(dialect: &'static Dialect, expect: Expect, status: u16, headers: &HeaderMap) -> Self {
+        if let Some(outcome) = Outcome::of_status(status) {
+            return Self { expect, decoding: Decoding::Error(outcome), parser: Parser::new(dialect, Format::Document) };
+        }
+        let format = declared_format(headers, expect.streamed);
         let names = headers.get_all(header::CONTENT_ENCODING).iter().map(|name| name.as_bytes().trim_ascii());
         let mut encodings = names.filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case(b"identity"));
         let is_gzip = |name: &[u8]| name.eq_ignore_ascii_case(b"gzip") || name.eq_ignore_ascii_case(b"x-gzip");
-        let route = match (error, encodings.next(), encodings.next()) {
-            (Some(outcome), ..) => Route::Error(outcome),
-            (_, None, _) if strips => Route::Stripped(Stripper::default()),
-            (_, None, _) => Route::Direct,
-            (_, Some(name), None) if is_gzip(name) => Route::Gzip(Box::new(Gunzip::new())),
-            _ => Route::Unreadable,
+        let strips = expect.strip_usage && dialect.usage_is_opt_in && format != Format::Document;
+        let decoding = match (encodings.next(), encodings.next()) {
+            _ if dialect.is_complete.is_none() && format == Format::Document => Decoding::Opaque,
+            (None, _) if strips => Decoding::Stripped(Stripper::default()),
+            (None, _) => Decoding::Direct,
+            (Some(name), None) if is_gzip(name) => Decoding::Gzip(Box::new(Gunzip::new())),
+            _ => Decoding::Unreadable,
         };
-        Self { expect, route, parser: Parser::new(expect.api, is_stream) }
+        Self { expect, decoding, parser: Parser::new(dialect, format) }
     }
 
+    pub fn with_finish_reasons(mut self, configured: Option<Arc<FinishReasons>>) -> Self {
+        self.parser.state.configured_reasons = configured;
+        self
+    }
+
+    /// True if the body is a stream of events, as far as its head and its first bytes tell.
     pub fn is_stream(&self) -> bool {
-        self.parser.framer.is_some()
+        self.parser.format.is_stream()
     }
 
-    /// It is a stream in which no token can be seen.
+    /// True until the body has shown that it is not a stream.
+    pub fn may_be_stream(&self) -> bool {
+        self.parser.format != Format::Document
+    }
+
+    /// True for a stream in which no token can be seen.
     pub fn is_blind(&self) -> bool {
-        matches!(self.route, Route::Unreadable) && self.is_stream()
+        matches!(self.decoding, Decoding::Unreadable) && self.is_stream()
     }
 
-    /// The body's length may change.
+    /// True if the client may get fewer bytes than the backend sent.
     pub fn strips(&self) -> bool {
-        matches!(self.route, Route::Stripped(_))
+        matches!(self.decoding, Decoding::Stripped(_))
     }
 
     /// Calls `out` at most once, with the bytes to forward and the token events that they complete.
     pub fn feed(&mut self, chunk: Bytes, out: &mut impl FnMut(Bytes, &[Token])) {
-        let parser = &mut self.parser;
-        match &mut self.route {
-            _ if chunk.is_empty() => {}
-            Route::Stripped(stripper) => stripper.feed(parser, chunk, out),
-            Route::Direct => {
-                parser.push(&chunk);
-                out(chunk, &parser.tally.tokens);
-            }
-            Route::Gzip(gunzip) => {
-                if gunzip.push(&chunk, |decoded| parser.push(decoded)).is_err() {
-                    self.route = Route::Unreadable;
-                }
-                // A place in the decoded bytes says nothing of the encoded ones.
-                parser.tally.tokens.iter_mut().for_each(|token| token.end = u32::MAX);
-                out(chunk, &parser.tally.tokens);
-            }
-            Route::Unreadable | Route::Error(_) => out(chunk, &[]),
+        // This is nearly always empty, and then the copy costs nothing.
+        let held_before = match &self.decoding {
+            Decoding::Stripped(stripper) => stripper.held().to_vec(),
+            _ => Vec::new(),
+        };
+        let forward = catch_unwind(AssertUnwindSafe(|| self.parse(&chunk))).unwrap_or_else(|_| {
+            self.decoding = Decoding::Unreadable;
+            self.parser.state.tokens.clear();
+            Forward::Joined([&held_before[..], &chunk].concat())
+        });
+        let piece = match forward {
+            Forward::Part(range) if range.len() == chunk.len() => chunk,
+            Forward::Part(range) => chunk.slice(range),
+            Forward::Joined(bytes) => bytes.into(),
+        };
+        let tokens = &mut self.parser.state.tokens;
+        if !piece.is_empty() {
+            out(piece, tokens);
         }
-        parser.tally.tokens.clear();
-        if parser.tally.tokens.capacity() > IDLE_TOKENS {
-            parser.tally.tokens.shrink_to_fit();
+        tokens.clear();
+        if tokens.capacity() > IDLE_TOKENS {
+            tokens.shrink_to_fit();
         }
     }
 
-    /// At the end of the body: an unfinished event that was held back.
+    fn parse(&mut self, chunk: &[u8]) -> Forward {
+        let parser = &mut self.parser;
+        match &mut self.decoding {
+            Decoding::Direct => parser.push(chunk),
+            Decoding::Stripped(stripper) => return stripper.feed(parser, chunk),
+            Decoding::Gzip(gunzip) => {
+                if gunzip.push(chunk, |decoded| parser.push(decoded)).is_err() {
+                    self.decoding = Decoding::Unreadable;
+                }
+                // A position in the decoded bytes says nothing about the encoded ones.
+                for token in &mut parser.state.tokens {
+                    token.end = u32::MAX;
+                }
+            }
+            Decoding::Unreadable | Decoding::Opaque | Decoding::Error(_) => {}
+        }
+        Forward::Part(0..chunk.len())
+    }
+
+    /// At the end of the body, gives an unfinished event that was held back.
     pub fn release(&mut self) -> Option<Bytes> {
-        match &mut self.route {
-            Route::Stripped(stripper) => stripper.release(),
+        match &mut self.decoding {
+            Decoding::Stripped(stripper) => stripper.release(),
             _ => None,
         }
     }
 
-    /// A body that is not a stream shows no progress: it is read in `finish`.
+    /// A body that is not a stream shows no progress, since it is read in `finish`.
     pub fn progress(&self) -> Progress {
-        self.parser.tally.progress(&self.expect)
+        self.parser.state.progress(&self.expect)
+    }
+
+    /// Changes with every event that is no token but shows that the work goes on, such as a partial image.
+    pub fn steps(&self) -> u32 {
+        self.parser.state.steps
+    }
+
+    /// The id that a stream has given its response so far.
+    pub fn response_id(&self) -> Option<&str> {
+        self.parser.state.id.as_deref()
     }
 
     pub fn finish(self, end: End) -> Reading {
-        if let Route::Error(outcome) = self.route {
+        if let Decoding::Error(outcome) = self.decoding {
             return Reading::of_error(outcome, end);
         }
-        let (mut tally, extent) = self.parser.finish(end);
-        tally.has_loss |= matches!(self.route, Route::Unreadable);
-        Reading::new(tally, &self.expect, extent, end)
+        let read = move || {
+            let dialect = self.parser.dialect;
+            let (mut state, extent) = self.parser.finish(end);
+            state.has_loss |= matches!(self.decoding, Decoding::Unreadable);
+            Reading::new(state, dialect, &self.expect, extent, end)
+        };
+        catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Reading::unmeasured())
     }
 }
 
-/// Errors to streaming requests come as JSON, so the response decides. The request does where the type says nothing.
-fn is_event_stream(headers: &HeaderMap, was_asked_for: bool) -> bool {
+/// A backend may answer a streaming request whole, so its content type decides before the request does. Gateways get
+/// that type wrong in both directions, so the first bytes of the body have the last word.
+fn declared_format(headers: &HeaderMap, asked_for_stream: bool) -> Format {
     let value = headers.get(header::CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
     let media_type = value.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii();
     let is = |name: &[u8]| media_type.eq_ignore_ascii_case(name);
-    is(b"text/event-stream") || (was_asked_for && (is(b"") || is(b"text/plain") || is(b"application/octet-stream")))
+    let says_nothing = is(b"") || is(b"text/plain") || is(b"application/octet-stream");
+    if is(b"text/event-stream") || (asked_for_stream && says_nothing) {
+        Format::ProbablyEvents
+    } else if asked_for_stream || is(b"application/json") || is(b"") {
+        Format::ProbablyDocument
+    } else {
+        Format::Document
+    }
 }

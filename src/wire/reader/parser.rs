@@ -1,28 +1,41 @@
-//! Turns the decoded bytes of a response into a tally.
+//! Turns the decoded bytes of a response into a `StreamState`.
 
 use memchr::memmem;
 
-use crate::{
-    record::Api,
-    wire::{
-        api::{self, Event},
-        json::{Document, Invalid, Json, has_valid_escapes},
-        reading::{End, Extent},
-        sse::{Frame, Framer, Kind},
-        tally::Tally,
-        template::Template,
-    },
+use crate::wire::{
+    dialect::{Dialect, Event},
+    framing::sse::{Frame, Framer, Kind},
+    json::{Document, Invalid, Json, has_valid_escapes},
+    reading::Extent,
+    state::{End, StreamState},
+    template::Template,
 };
 
 /// The types and codes of errors that are the client's fault.
 const BAD_REQUEST: [&str; 3] = ["invalid_request_error", "context_length_exceeded", "BadRequestError"];
+const BOM: &[u8] = b"\xef\xbb\xbf";
+
+/// Whether a body is a stream of events or one JSON document. It is only probable until its first byte that is not blank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Events,
+    ProbablyEvents,
+    ProbablyDocument,
+    Document,
+}
+
+impl Format {
+    pub fn is_stream(self) -> bool {
+        matches!(self, Self::Events | Self::ProbablyEvents)
+    }
+}
 
 #[derive(Debug)]
 pub struct Parser {
-    api: Api,
-    pub tally: Tally,
-    /// `None` where the response is not a stream.
-    pub framer: Option<Framer>,
+    pub dialect: &'static Dialect,
+    pub state: StreamState,
+    pub format: Format,
+    pub framer: Framer,
     body: Document,
     template: Template,
     /// An event held an object, of this API or not.
@@ -30,95 +43,126 @@ pub struct Parser {
 }
 
 impl Parser {
-    pub fn new(api: Api, is_stream: bool) -> Self {
-        let (tally, body, template) = Default::default();
-        Self { api, tally, framer: is_stream.then(Framer::default), body, template, has_data: false }
+    pub fn new(dialect: &'static Dialect, format: Format) -> Self {
+        Self {
+            dialect,
+            state: StreamState::default(),
+            format,
+            framer: Framer::default(),
+            body: Document::default(),
+            template: Template::default(),
+            has_data: false,
+        }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
-        if self.framer.is_none() {
+        self.detect_format(bytes);
+        self.push_in_format(bytes);
+    }
+
+    /// Like `push`, for bytes that `detect_format` has seen.
+    pub fn push_in_format(&mut self, bytes: &[u8]) {
+        if self.format == Format::Document {
             return self.body.push(bytes);
         }
         let mut rest = bytes;
         while !rest.is_empty() && self.next_frame(&mut rest).is_some() {
-            self.tally.event_ends_at(bytes.len() - rest.len());
+            self.state.event_ends_at(bytes.len() - rest.len());
         }
+    }
+
+    /// Settles the format at the body's first byte that is not blank. Until then both formats get the bytes.
+    #[inline]
+    pub fn detect_format(&mut self, bytes: &[u8]) {
+        if matches!(self.format, Format::Events | Format::Document) {
+            return;
+        }
+        let first = bytes.iter().find(|byte| !byte.is_ascii_whitespace() && !BOM.contains(byte));
+        self.format = match first {
+            None => return self.body.push(bytes),
+            Some(b'{' | b'[') => Format::Document,
+            // These begin a comment and the fields `data`, `event`, `id` and `retry`. None of them can begin JSON.
+            Some(b':' | b'd' | b'e' | b'i' | b'r') => Format::Events,
+            Some(_) if self.format.is_stream() => Format::Events,
+            Some(_) => Format::Document,
+        };
     }
 
     /// Reads up to the end of a frame, and says whether it is a usage event. `None` if the input ends first.
     pub fn next_frame(&mut self, input: &mut &[u8]) -> Option<bool> {
-        self.framer.as_mut()?.next(input, |frame| {
+        self.framer.next(input, |frame| {
             self.has_data |= frame.kind != Kind::Ping && frame.data.starts_with(b"{");
-            read_frame(self.api, &frame, &mut self.tally, &mut self.template)
+            read_frame(self.dialect, &frame, &mut self.state, &mut self.template)
         })
     }
 
-    pub fn finish(mut self, end: End) -> (Tally, Extent) {
-        let extent = match &self.framer {
-            Some(framer) => {
-                self.tally.has_loss |= framer.has_loss();
-                Extent::Events { has_cut_event: framer.has_cut_event() }
-            }
-            None => self.read_body(end),
+    pub fn finish(mut self, end: End) -> (StreamState, Extent) {
+        let extent = if self.format.is_stream() {
+            self.state.has_loss |= self.framer.has_loss();
+            Extent::Events { has_cut_event: self.framer.has_cut_event() }
+        } else {
+            self.read_body(end)
         };
-        let is_foreign = !self.tally.recognised && !self.tally.failed && (self.has_data || extent == Extent::WholeBody);
-        self.tally.has_loss |= is_foreign;
-        (self.tally, extent)
+        let is_foreign = !self.state.recognised && !self.state.failed && (self.has_data || extent == Extent::WholeBody);
+        self.state.has_loss |= is_foreign;
+        (self.state, extent)
     }
 
     fn read_body(&mut self, end: End) -> Extent {
-        let Some(text) = self.body.text().map(|text| text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text)) else {
-            self.tally.has_loss = true;
+        let Some(text) = self.body.text().map(|text| text.strip_prefix(BOM).unwrap_or(text)) else {
+            self.state.has_loss = true;
             return Extent::Nothing;
         };
         // Reading an object also checks it, which saves a pass. What a bad one said is thrown away.
         let mut members = Json::unchecked(text).members();
-        self.tally.is_abridged = self.body.is_abridged();
-        api::read_body(self.api, &mut members, &mut self.tally);
+        self.state.is_abridged = self.body.is_abridged();
+        (self.dialect.read_body)(&mut members, &mut self.state);
         if members.closing().is_some() && has_valid_escapes(text) {
-            (self.tally.terminal, self.tally.counts_are_closing) = (true, true);
-            self.tally.has_bad_encoding |= !text.is_ascii() && str::from_utf8(text).is_err();
+            self.state.terminal = true;
+            self.state.counts_are_closing = true;
+            self.state.has_bad_encoding |= !text.is_ascii() && str::from_utf8(text).is_err();
             return Extent::WholeBody;
         }
-        self.tally = Tally::default();
+        self.state = StreamState::default();
         match Json::parse(text) {
             // Gemini wraps its errors in an array.
-            Ok(other) if other.elements().any(|first| first.get("error").is_truthy()) => self.tally.failed = true,
-            Err(Invalid::Cut) => self.tally.has_loss = end == End::Clean && self.body.is_abridged(),
-            _ => self.tally.has_loss = true,
+            Ok(other) if other.elements().any(|first| first.get("error").is_truthy()) => self.state.failed = true,
+            Err(Invalid::Cut) => self.state.has_loss = end == End::Clean && self.body.is_abridged(),
+            _ => self.state.has_loss = true,
         }
         Extent::Nothing
     }
 }
 
-fn read_frame(api: Api, frame: &Frame, tally: &mut Tally, template: &mut Template) -> bool {
-    tally.begin_event();
-    tally.has_loss |= frame.has_loss;
-    tally.failed |= frame.kind == Kind::Error;
-    tally.is_abridged = frame.is_abridged;
+/// Adds a frame to the state, and says whether it is a usage event.
+fn read_frame(dialect: &Dialect, frame: &Frame, state: &mut StreamState, template: &mut Template) -> bool {
+    state.begin_event();
+    state.has_loss |= frame.has_loss;
+    state.failed |= frame.kind == Kind::Error;
+    state.is_abridged = frame.is_abridged;
     let data = frame.data.trim_ascii();
     if data.is_empty() || frame.kind == Kind::Ping {
         return false;
     }
     if let Some((choice, part, text)) = template.read(data) {
-        tally.output(choice, part, text);
+        state.output(choice, part, text);
         return false;
     }
     template.forget();
     if data.starts_with(b"[DONE]") {
-        tally.terminal = true;
+        state.terminal = true;
         return false;
     }
     let Some(event) = Json::parse(data).ok().filter(|event| event.is_object()) else {
-        tally.has_loss |= frame.kind != Kind::Error;
+        state.has_loss |= frame.kind != Kind::Error;
         return false;
     };
-    tally.has_bad_encoding |= str::from_utf8(data).is_err();
-    let event = api::read_event(api, event, tally);
-    tally.blames_request |=
-        tally.failed && BAD_REQUEST.iter().any(|name| memmem::find(data, name.as_bytes()).is_some());
+    state.has_bad_encoding |= str::from_utf8(data).is_err();
+    let event = (dialect.read_event)(event, state);
+    state.blames_request |=
+        state.failed && BAD_REQUEST.iter().any(|name| memmem::find(data, name.as_bytes()).is_some());
     match event {
-        Event::Plain(plain) if !plain.text.text().is_empty() => template.learn(data, plain),
+        Event::Text(text_event) if !text_event.text.text().is_empty() => template.learn(data, text_event),
         Event::UsageOnly => return frame.kind == Kind::Message,
         _ => {}
     }

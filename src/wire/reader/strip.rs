@@ -2,8 +2,7 @@
 
 use bytes::Bytes;
 
-use super::parser::Parser;
-use crate::wire::tally::Token;
+use super::{Forward, parser::Parser};
 
 /// A longer event is not a usage event, and is not held back.
 const MAX_HELD: usize = 16 << 10;
@@ -19,9 +18,26 @@ pub struct Stripper {
 }
 
 impl Stripper {
-    pub fn feed(&mut self, parser: &mut Parser, chunk: Bytes, out: &mut impl FnMut(Bytes, &[Token])) {
-        let mut input = &chunk[..];
-        let has_late_lf = parser.framer.as_mut().is_some_and(|framer| framer.take_late_lf(&mut input));
+    pub fn held(&self) -> &[u8] {
+        &self.held
+    }
+
+    pub(super) fn feed(&mut self, parser: &mut Parser, chunk: &[u8]) -> Forward {
+        parser.detect_format(chunk);
+        if parser.format.is_stream() {
+            return self.strip(parser, chunk);
+        }
+        parser.push_in_format(chunk);
+        if self.held.is_empty() {
+            return Forward::Part(0..chunk.len());
+        }
+        // The body began with blanks, and has turned out not to be a stream.
+        Forward::Joined([&std::mem::take(&mut self.held)[..], chunk].concat())
+    }
+
+    fn strip(&mut self, parser: &mut Parser, chunk: &[u8]) -> Forward {
+        let mut input = chunk;
+        let has_late_lf = parser.framer.take_late_lf(&mut input);
         // `chunk[kept..framed]` is whole frames that go on, after `joined`.
         let mut kept = usize::from(has_late_lf && self.has_just_removed);
         let mut framed = usize::from(has_late_lf && self.held.is_empty());
@@ -30,34 +46,31 @@ impl Stripper {
             let frame = parser.next_frame(&mut input);
             self.has_just_removed = false;
             let Some(is_usage) = frame else { break };
-            let (end, held) = (chunk.len() - input.len(), std::mem::take(&mut self.held));
+            let end = chunk.len() - input.len();
+            let held = std::mem::take(&mut self.held);
             // A last LF may come in this read or the next, so it must not decide.
             let length = held.len() + end - framed - usize::from(chunk[framed..end].ends_with(b"\r\n"));
             if !std::mem::take(&mut self.is_passing) && is_usage && length <= MAX_HELD {
                 joined.extend_from_slice(&chunk[kept..framed]);
-                (kept, self.has_just_removed) = (end, true);
+                kept = end;
+                self.has_just_removed = true;
             } else if !held.is_empty() {
                 joined = held;
             }
-            parser.tally.event_ends_at(joined.len() + end - kept);
+            parser.state.event_ends_at(joined.len() + end - kept);
             framed = end;
         }
         if self.is_passing || self.held.len() + chunk.len() - framed > MAX_HELD {
             joined.append(&mut std::mem::take(&mut self.held));
-            (self.is_passing, framed) = (true, chunk.len());
+            self.is_passing = true;
+            framed = chunk.len();
         }
         self.held.extend_from_slice(&chunk[framed..]);
-        let piece = match joined.is_empty() {
-            true if kept == 0 && framed == chunk.len() => chunk,
-            true => chunk.slice(kept..framed),
-            false => {
-                joined.extend_from_slice(&chunk[kept..framed]);
-                joined.into()
-            }
-        };
-        if !piece.is_empty() {
-            out(piece, &parser.tally.tokens);
+        if joined.is_empty() {
+            return Forward::Part(kept..framed);
         }
+        joined.extend_from_slice(&chunk[kept..framed]);
+        Forward::Joined(joined)
     }
 
     pub fn release(&mut self) -> Option<Bytes> {

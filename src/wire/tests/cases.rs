@@ -8,12 +8,13 @@ use crate::{
 };
 
 pub fn expect(case: &Case) -> Expect {
-    let request = request::scan(case.request.body.to_string().as_bytes()).unwrap();
     let api = *Api::ALL.iter().find(|api| case.request.path.starts_with(&format!("/v1/{api}"))).unwrap();
+    let request = request::scan(api, case.request.body.to_string().as_bytes()).unwrap();
     Expect {
         api,
+        is_prewarm: request.is_prewarm,
         streamed: request.stream,
-        choices: request.choices(api),
+        choices: request.choices(),
         require_finish_reason: true,
         strip_usage: case.lacks_stream_options(),
     }

@@ -130,9 +130,9 @@ fn only_the_usage_event_is_removed() {
         event(json!({"choices": [], "usage": null})) + &token("Low") + &finish("stop") + &kept_usage + ": hi\n";
     for line_end in ["\n", "\r\n", "\r"] {
         let body = (before.clone() + &usage(9, 1) + DONE + "data: {").replace('\n', line_end);
-        let told = stripping.read(&HeaderMap::new(), body.as_bytes().chunks(1));
-        assert_eq!(told.forwarded, (before.clone() + DONE + "data: {").replace('\n', line_end).as_bytes());
-        assert_eq!(attempt(told).usage.input, Some(9));
+        let observed = stripping.read(&HeaderMap::new(), body.as_bytes().chunks(1));
+        assert_eq!(observed.forwarded, (before.clone() + DONE + "data: {").replace('\n', line_end).as_bytes());
+        assert_eq!(attempt(observed).usage.input, Some(9));
     }
 }
 
@@ -170,9 +170,12 @@ fn audio_images_and_custom_tools_are_answers() {
         (json!({"tool_calls": [{"index": 0, "custom": {"name": "shell", "input": "ls {"}}]}), 1),
         (json!({"images": [{"image_url": {"url": "data:image/png;base64,iVBO"}}]}), 0),
     ] {
-        let told = read(setting(Api::Chat, End::Clean), delta(output) + &finish("stop"));
-        assert_eq!((told.reading.outcome, told.reading.answered, told.tokens.len()), (Outcome::Ok, true, token_events));
-        assert!(attempt(told).usage.output < Some(5));
+        let observed = read(setting(Api::Chat, End::Clean), delta(output) + &finish("stop"));
+        assert_eq!(
+            (observed.reading.outcome, observed.reading.answered, observed.tokens.len()),
+            (Outcome::Ok, true, token_events)
+        );
+        assert!(attempt(observed).usage.output < Some(5));
     }
 }
 

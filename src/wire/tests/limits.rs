@@ -10,13 +10,13 @@ use crate::{
     wire::json::{Document, MAX_WHOLE},
 };
 
-fn chat(body: impl AsRef<[u8]>) -> Told {
+fn chat(body: impl AsRef<[u8]>) -> Observed {
     let mut stripping = setting(Api::Chat, End::Clean);
     stripping.expect.strip_usage = true;
     read(stripping, body)
 }
 
-fn whole(api: Api, body: &Value) -> Told {
+fn whole(api: Api, body: &Value) -> Observed {
     let mut setting = setting(api, End::Clean);
     setting.expect.streamed = false;
     read(setting, body.to_string())
@@ -28,10 +28,10 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-fn gunzipped(body: &[u8]) -> Told {
-    let told = setting(Api::Chat, End::Clean).read(&headers(&[("content-encoding", "GZIP")]), body.chunks(4000));
-    assert_eq!(told.forwarded, body);
-    told
+fn gunzipped(body: &[u8]) -> Observed {
+    let observed = setting(Api::Chat, End::Clean).read(&headers(&[("content-encoding", "GZIP")]), body.chunks(4000));
+    assert_eq!(observed.forwarded, body);
+    observed
 }
 
 #[test]
@@ -41,9 +41,9 @@ fn reading_goes_on_after_an_event_that_cannot_be_read() {
     let endless = format!("data: {}\n\n", "x".repeat(MAX_WHOLE * 2));
     for bad in [deep, huge_index, endless, "<html>\n".to_owned(), "data: 5\n\n".to_owned()] {
         let body = token("Low") + &bad + &token(" tide") + &finish("stop");
-        let told = chat(&body);
-        assert!(told.forwarded == body.as_bytes());
-        assert_eq!((told.tokens.len(), told.reading.outcome, told.reading.partial), (2, Outcome::Ok, true));
+        let observed = chat(&body);
+        assert!(observed.forwarded == body.as_bytes());
+        assert_eq!((observed.tokens.len(), observed.reading.outcome, observed.reading.partial), (2, Outcome::Ok, true));
     }
 }
 
@@ -64,10 +64,10 @@ fn what_is_kept_of_any_text_is_bounded() {
 fn a_last_event_that_holds_an_image_still_gives_its_usage() {
     let output = json!([{"type": "image_generation_call", "result": "iVBO".repeat(MAX_WHOLE)}]);
     let response = json!({"output": output, "status": "completed", "usage": {"input_tokens": 9, "output_tokens": 5}});
-    let told =
+    let observed =
         read(setting(Api::Responses, End::Clean), event(json!({"response": response, "type": "response.completed"})));
-    assert_eq!((told.reading.outcome, told.reading.partial), (Outcome::Ok, false));
-    assert_eq!(attempt(told).usage.output, Some(5));
+    assert_eq!((observed.reading.outcome, observed.reading.partial), (Outcome::Ok, false));
+    assert_eq!(attempt(observed).usage.output, Some(5));
 }
 
 #[test]
@@ -77,9 +77,10 @@ fn a_long_body_keeps_its_finish_reason_and_its_cut_arguments_are_not_judged() {
     let logprobs = vec![json!({"token": "]}", "logprob": -0.5}); 10_000];
     let choice =
         json!({"logprobs": {"content": logprobs}, "message": {"tool_calls": [call]}, "finish_reason": "tool_calls"});
-    let told = whole(Api::Chat, &json!({"choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": 5}}));
-    assert_eq!((told.reading.outcome, told.reading.partial), (Outcome::Ok, true));
-    assert_eq!(attempt(told).usage_source, UsageSource::Reported);
+    let observed =
+        whole(Api::Chat, &json!({"choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": 5}}));
+    assert_eq!((observed.reading.outcome, observed.reading.partial), (Outcome::Ok, true));
+    assert_eq!(attempt(observed).usage_source, UsageSource::Reported);
 }
 
 #[test]
@@ -95,9 +96,9 @@ fn too_many_tool_calls_are_not_judged() {
 #[test]
 fn a_count_that_cannot_be_true_is_replaced_by_an_estimate() {
     for bad in [json!(-1), json!(1.5), json!(1_000_000_001), json!(u64::MAX), json!(1e300), json!("7"), json!({})] {
-        let told = chat(token("Low") + &finish("stop") + &usage(bad.clone(), bad));
-        assert!(told.reading.partial);
-        let attempt = attempt(told);
+        let observed = chat(token("Low") + &finish("stop") + &usage(bad.clone(), bad));
+        assert!(observed.reading.partial);
+        let attempt = attempt(observed);
         assert_eq!((attempt.usage.input, attempt.usage.output), (Some(ESTIMATED_INPUT), Some(1)));
         assert_eq!((attempt.outcome, attempt.usage_source), (Outcome::Ok, UsageSource::Estimated));
     }
@@ -124,16 +125,19 @@ fn names_from_the_backend_are_short_and_have_no_control_characters() {
 #[test]
 fn gzip_is_read_across_members_and_large_reads() {
     let tokens: String = (0..3000).map(|number| token(&number.to_string())).collect();
-    let told = gunzipped(&[gzip(tokens.as_bytes()), gzip(finish("stop").as_bytes())].concat());
-    assert_eq!((told.tokens.len(), told.reading.outcome, told.reading.partial), (3000, Outcome::Ok, false));
+    let observed = gunzipped(&[gzip(tokens.as_bytes()), gzip(finish("stop").as_bytes())].concat());
+    assert_eq!((observed.tokens.len(), observed.reading.outcome, observed.reading.partial), (3000, Outcome::Ok, false));
 }
 
 #[test]
 fn a_gzip_bomb_is_passed_on_and_not_decoded() {
     let megabyte = gzip(format!(":{}\n", " ".repeat(1 << 20)).as_bytes());
-    let told =
+    let observed =
         gunzipped(&[gzip(token("Low").as_bytes()), megabyte.repeat(1000), gzip(finish("stop").as_bytes())].concat());
-    assert_eq!((told.tokens.len(), told.reading.outcome, told.reading.partial), (1, Outcome::Unmeasured, true));
+    assert_eq!(
+        (observed.tokens.len(), observed.reading.outcome, observed.reading.partial),
+        (1, Outcome::Unmeasured, true)
+    );
 }
 
 #[test]

@@ -5,13 +5,14 @@ mod endings;
 mod limits;
 mod properties;
 mod requests;
+mod unusual;
 
 use http::HeaderMap;
 use serde_json::{Value, json};
 
 use super::{
     End, Expect,
-    laws::{Setting, Told},
+    oracles::{Observed, Setting},
 };
 use crate::record::{Api, Attempt};
 
@@ -19,20 +20,30 @@ const ESTIMATED_INPUT: u64 = 77;
 const DONE: &str = "data: [DONE]\n\n";
 
 fn setting(api: Api, end: End) -> Setting {
-    Setting { expect: Expect { api, streamed: true, choices: 1, require_finish_reason: true, strip_usage: false }, end }
+    Setting {
+        expect: Expect {
+            api,
+            streamed: true,
+            choices: 1,
+            require_finish_reason: true,
+            strip_usage: false,
+            is_prewarm: false,
+        },
+        end,
+    }
 }
 
 fn headers(pairs: &[(&str, &str)]) -> HeaderMap {
     pairs.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
 }
 
-fn read(setting: Setting, body: impl AsRef<[u8]>) -> Told {
+fn read(setting: Setting, body: impl AsRef<[u8]>) -> Observed {
     setting.read(&HeaderMap::new(), body.as_ref().chunks(50_000))
 }
 
-fn attempt(told: Told) -> Attempt {
+fn attempt(observed: Observed) -> Attempt {
     let mut attempt = Attempt::default();
-    told.reading.fill(&mut attempt, ESTIMATED_INPUT);
+    observed.reading.fill(&mut attempt, ESTIMATED_INPUT);
     attempt
 }
 

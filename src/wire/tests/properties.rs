@@ -1,4 +1,4 @@
-//! The laws, on seeded random input.
+//! The oracles, on seeded random input.
 
 use proptest::{
     collection::vec,
@@ -10,7 +10,7 @@ use proptest::{
 use super::{case::Case, *};
 use crate::wire::{
     json::{Document, MAX_WHOLE},
-    laws,
+    oracles,
 };
 
 /// Bytes that mean something to one of the parsers.
@@ -88,7 +88,7 @@ fn value() -> impl Strategy<Value = Value> {
 /// The same JSON as other encoders write it: with escapes in keys, for a slash, and for all that is not ASCII.
 fn respelled(json: &str) -> String {
     let escapes = [("é", r"\u00E9"), ("🌊", r"\ud83c\udf0a"), ("/", r"\/"), ("m", r"\u006d")];
-    escapes.iter().fold(json.to_owned(), |json, (plain, escaped)| json.replace(plain, escaped))
+    escapes.iter().fold(json.to_owned(), |json, (text_event, escaped)| json.replace(text_event, escaped))
 }
 
 /// A run of events of one shape, as the fast path wants them. `@` stands for the text, `#` for a number, `~` for padding.
@@ -125,7 +125,7 @@ proptest! {
 
     #[test]
     fn any_split_gives_the_standard_events(fragments in vec(select(&FRAGMENTS[..12]), 0..40), lengths in lengths()) {
-        laws::any_split_gives_the_standard_events(&fragments.concat(), &lengths);
+        oracles::any_split_gives_the_standard_events(&fragments.concat(), &lengths);
     }
 
     #[test]
@@ -138,8 +138,8 @@ proptest! {
     ) {
         let body = case.response.body().split(|&byte| byte == b'\n').collect::<Vec<_>>().join(line_end.as_bytes());
         let (body, setting) = (damaged(body, &faults), Setting { expect: Expect { strip_usage, ..cases::expect(&case) }, end: End::Clean });
-        laws::any_split_gives_the_same_reading(setting, &body, &lengths);
-        laws::the_fast_path_equals_the_full_parse(setting, &body);
+        oracles::any_split_gives_the_same_reading(setting, &body, &lengths);
+        oracles::the_fast_path_equals_the_full_parse(setting, &body);
     }
 
     #[test]
@@ -154,7 +154,7 @@ proptest! {
             format!("data: {}\n\n", data.replace('@', &if number % 2 == 0 { text } else { respelled(&text) }))
         };
         let stream = damaged(fillings.iter().map(fill).collect::<String>().into(), &faults);
-        laws::the_fast_path_equals_the_full_parse(setting(api, End::Broken), &stream);
+        oracles::the_fast_path_equals_the_full_parse(setting(api, End::Broken), &stream);
     }
 
     #[test]
@@ -162,8 +162,8 @@ proptest! {
         let body = if is_pretty { format!("{body:#}") } else { body.to_string() };
         let with_repeats = body.replacen('{', r#"{"model":"first","stream":true,"stream_options":null,"#, 1);
         for body in [respelled(&body).into(), with_repeats.into(), body.clone().into(), damaged(body.into(), &faults)] {
-            laws::json_view_equals_serde(&body);
-            laws::scan_and_edit_equal_serde(&body);
+            oracles::json_view_equals_serde(&body);
+            oracles::scan_and_edit_equal_serde(&body);
         }
     }
 }
@@ -175,7 +175,7 @@ proptest! {
     fn an_abridged_text_is_json_with_every_key(item in object(value()), tail in value(), lengths in lengths()) {
         let text = json!({"bulk": "x".repeat(MAX_WHOLE), "inner": {"items": vec![item; 40]}, "tail": tail}).to_string();
         let (mut document, (bulk, rest)) = (Document::default(), text.as_bytes().split_at(MAX_WHOLE));
-        [bulk].into_iter().chain(laws::reads(rest, &lengths)).for_each(|read| document.push(read));
+        [bulk].into_iter().chain(oracles::reads(rest, &lengths)).for_each(|read| document.push(read));
         let short = serde_json::from_slice(document.text().unwrap()).unwrap();
         prop_assert!(is_abridgement(&short, &serde_json::from_str(&text).unwrap()));
     }

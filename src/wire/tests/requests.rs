@@ -5,8 +5,12 @@ use bytes::Bytes;
 use super::*;
 use crate::{
     record::Sampling,
-    wire::{prompt, request::scan},
+    wire::{prompt, request},
 };
+
+fn scan(body: &[u8]) -> Option<request::Request> {
+    request::scan(Api::Chat, body)
+}
 
 fn edited(body: &'static str, model: Option<&str>, ask_for_usage: bool) -> String {
     let pieces = scan(body.as_bytes()).unwrap().edit(&Bytes::from(body), model, ask_for_usage);
@@ -83,6 +87,14 @@ fn one_hash_is_of_the_prompt_alone_and_the_other_of_everything() {
 }
 
 #[test]
+fn a_clients_own_metadata_does_not_make_its_retry_another_request() {
+    let fingerprint = |body: Value| prompt::hashes(Api::Responses, body.to_string().as_bytes(), &[1; 32], b"").1;
+    let first = fingerprint(json!({"input": "Go", "client_metadata": {"a": 1, "b": 2}, "top_p": 1}));
+    assert_eq!(first, fingerprint(json!({"input": "Go", "client_metadata": {"b": 2, "a": 1}, "top_p": 1})));
+    assert_ne!(first, fingerprint(json!({"input": "Go", "client_metadata": {"a": 1, "b": 2}, "top_p": 0})));
+}
+
+#[test]
 fn every_place_for_text_is_counted() {
     let text = "The tide is low at noon. ".repeat(100);
     for (api, body) in [
@@ -121,8 +133,8 @@ fn media_is_not_text() {
 #[test]
 fn escaped_text_weighs_what_it_would_unescaped() {
     let tokens = |text: &str| prompt::estimate(Api::Completions, format!("{{\"prompt\":\"{text}\"}}").as_bytes());
-    let (escaped, plain) = (tokens(&r"\u6f6e \u00e9\/\ud83c\udf0a".repeat(50)), tokens(&"潮 é/🌊".repeat(50)));
-    assert_eq!(escaped, plain);
+    let (escaped, text_event) = (tokens(&r"\u6f6e \u00e9\/\ud83c\udf0a".repeat(50)), tokens(&"潮 é/🌊".repeat(50)));
+    assert_eq!(escaped, text_event);
 }
 
 #[test]
@@ -136,7 +148,8 @@ fn a_long_text_weighs_about_what_its_parts_do() {
 
 #[test]
 fn each_prompt_of_a_batch_has_its_choices() {
-    let choices =
-        |prompt| scan(format!(r#"{{"n": 2, "prompt": {prompt}}}"#).as_bytes()).unwrap().choices(Api::Completions);
+    let choices = |prompt| {
+        request::scan(Api::Completions, format!(r#"{{"n": 2, "prompt": {prompt}}}"#).as_bytes()).unwrap().choices()
+    };
     assert_eq!([r#""a""#, "[7, 8, 9]", r#"["a", "b", "c"]"#, "[[7], [8]]", "[]"].map(choices), [2, 2, 6, 4, 2]);
 }

@@ -1,8 +1,6 @@
 //! The parsers under test. streamgauge has no library, so their source files are compiled here again.
 #![allow(dead_code, unused_imports)]
 
-#[path = "../../../src/proxy/form.rs"]
-pub mod form;
 #[path = "../../../src/record/mod.rs"]
 pub mod record;
 #[path = "../../../src/task/verdict_file/mod.rs"]
@@ -21,10 +19,4 @@ pub mod engines {
 pub mod http1 {
     pub mod body;
     pub mod head;
-}
-
-/// `record` names this type, and no parser uses it.
-mod config {
-    #[derive(Debug)]
-    pub struct Backend;
 }

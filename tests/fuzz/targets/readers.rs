@@ -5,7 +5,7 @@ use streamgauge_fuzz::{
     record::{Api, Word},
     wire::{
         End, Expect,
-        laws::{self, Setting},
+        oracles::{self, Setting},
     },
 };
 
@@ -19,14 +19,15 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         streamed: is_on(0),
         strip_usage: is_on(1),
         require_finish_reason: is_on(2),
+        is_prewarm: is_on(5),
         choices: 1 + u32::from(is_on(3)),
     };
     let setting = Setting { expect, end: ENDS[usize::from(*end) % ENDS.len()] };
     if is_on(4) {
         let gzip = [(http::header::CONTENT_ENCODING, http::HeaderValue::from_static("gzip"))].into_iter().collect();
-        assert_eq!(setting.read(&gzip, laws::reads(body, lengths)).forwarded, body);
+        assert_eq!(setting.read(&gzip, oracles::reads(body, lengths)).forwarded, body);
     } else {
-        laws::any_split_gives_the_same_reading(setting, body, lengths);
-        laws::the_fast_path_equals_the_full_parse(setting, body);
+        oracles::any_split_gives_the_same_reading(setting, body, lengths);
+        oracles::the_fast_path_equals_the_full_parse(setting, body);
     }
 });

@@ -1,10 +1,10 @@
 //! Input: a request body.
 #![no_main]
 
-use streamgauge_fuzz::{form, wire::laws};
+use streamgauge_fuzz::wire::{multipart, oracles};
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
-    laws::json_view_equals_serde(body);
-    laws::scan_and_edit_equal_serde(body);
-    assert!(form::model(body).is_none_or(|value| body[value.end..].starts_with(b"\r\n--")));
+    oracles::json_view_equals_serde(body);
+    oracles::scan_and_edit_equal_serde(body);
+    assert!(multipart::model(body).is_none_or(|value| body[value.end..].starts_with(b"\r\n--")));
 });

@@ -11,7 +11,7 @@ use crate::{
         view::View,
         widget::{self, Table, state},
     },
-    record::Fleet,
+    ports::Fleet,
     report::{MIXED, Scorecard, text},
 };
 
@@ -45,10 +45,10 @@ fn attempts(view: &View, card: &Scorecard) -> Markup {
 
 fn right_now(fleet: &dyn Fleet) -> Markup {
     let table = Table::of(&fleet.instances())
-        .text("backend", |instance| figure::name(&*instance.place.backend))
+        .text("backend", |instance| figure::name(&*instance.endpoint.backend))
         .text("Address", |instance| {
             let host = instance.backend.url.authority().map(|authority| authority.as_str());
-            figure::name(instance.place.instance.as_deref().or(host))
+            figure::name(instance.endpoint.instance.as_deref().or(host))
         })
         .text(
             "State",

@@ -63,7 +63,11 @@ pub trait Word: Copy + 'static {
     }
 }
 
-words!(Api { Chat = "chat", Completions = "completions", Responses = "responses", Embeddings = "embeddings", Messages = "messages" });
+words!(Api { Chat = "chat", Completions = "completions", Responses = "responses", Embeddings = "embeddings", Messages = "messages", Other = "other" });
+words!(
+    /// A group of APIs that one provider defined, and that a backend serves together or not at all.
+    Family { OpenAi = "openai", Anthropic = "anthropic" }
+);
 words!(ArrivalClock { Read = "read", Kernel = "kernel" });
 words!(UsageSource { None = "none", Reported = "reported", Estimated = "estimated" });
 words!(CostSource {
@@ -110,7 +114,12 @@ impl Outcome {
         !self.is_served(answered) && !matches!(self, Self::Cancelled | Self::Unmeasured)
     }
 
-    /// It stands whenever the client left.
+    /// True for a request that was served with no output at all, as a compaction or a cache pre-warming is.
+    pub fn needed_no_token(self, answered: bool, had_token: bool) -> bool {
+        self == Self::Ok && !answered && !had_token
+    }
+
+    /// True if this outcome is kept even when the client also disconnected.
     pub fn outranks_leaving(self) -> bool {
         (Self::Refused..Self::Cancelled).contains(&self)
     }

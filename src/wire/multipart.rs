@@ -7,11 +7,12 @@ use memchr::memmem;
 /// The longest boundary, with its dashes and the end of its line.
 const MAX_FIRST_LINE: usize = 74;
 
-/// Where its value stands.
+/// The range of `body` that holds the value of the form's `model` field.
 pub fn model(body: &[u8]) -> Option<Range<usize>> {
     let start = body.starts_with(b"--").then(|| body.get(..MAX_FIRST_LINE).unwrap_or(body))?;
     let boundary = &start[..memmem::find(start, b"\r\n")?];
-    let (delimiter, mut from) = ([b"\r\n", boundary].concat(), boundary.len());
+    let delimiter = [b"\r\n", boundary].concat();
+    let mut from = boundary.len();
     memmem::find_iter(body, &delimiter).find_map(|end| {
         let part = body.get(std::mem::replace(&mut from, end + delimiter.len())..end)?;
         let (head, rest) = part.split_at(memmem::find(part, b"\r\n\r\n")?);

@@ -1,6 +1,6 @@
 //! Cuts a byte stream into server-sent events by the WHATWG rules, wherever the reads fall.
 
-use super::json::Document;
+use crate::wire::json::{Document, MAX_WHOLE};
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
 /// Longer than any field name or event name that matters.
@@ -96,18 +96,22 @@ impl Framer {
             && let Some(line) = input.strip_prefix(b"data: ")
             && let Some(end) = memchr::memchr2(b'\n', b'\r', line)
             && let Some(rest) = line[end..].strip_prefix(b"\n\n")
-            && end <= super::json::MAX_WHOLE
+            && end <= MAX_WHOLE
         {
-            (*input, self.has_begun) = (rest, true);
+            *input = rest;
+            self.has_begun = true;
             return Some(read(Frame { data: &line[..end], kind: Kind::Message, is_abridged: false, has_loss: false }));
         }
         while let Some(end) = memchr::memchr2(b'\n', b'\r', input) {
             self.continue_line(&input[..end]);
-            (self.after_cr, *input) = (input[end] == b'\r', &input[end + 1..]);
+            self.after_cr = input[end] == b'\r';
+            *input = &input[end + 1..];
             self.take_late_lf(input);
             if self.end_line() {
-                let (event, data) = (std::mem::take(&mut self.event), self.data.text());
-                let (is_abridged, has_loss) = (self.data.is_abridged(), event.has_loss || data.is_none());
+                let event = std::mem::take(&mut self.event);
+                let data = self.data.text();
+                let is_abridged = self.data.is_abridged();
+                let has_loss = event.has_loss || data.is_none();
                 let result = read(Frame { data: data.unwrap_or_default(), kind: event.kind, is_abridged, has_loss });
                 self.data.clear();
                 return Some(result);
@@ -141,7 +145,8 @@ impl Framer {
             part = &part[colon + 1..];
         }
         if let (Line::AfterColon(field), [_, ..]) = (self.line, part) {
-            (self.line, part) = (Line::Value(field), part.strip_prefix(b" ").unwrap_or(part));
+            self.line = Line::Value(field);
+            part = part.strip_prefix(b" ").unwrap_or(part);
         }
         match self.line {
             Line::Value(Field::Data) => self.data.push(part),
@@ -152,7 +157,8 @@ impl Framer {
 
     /// `None` for an empty name.
     fn begin_field(&mut self, has_colon: bool) -> Option<Field> {
-        let (mut name, event) = (self.word.take(), &mut self.event);
+        let mut name = self.word.take();
+        let event = &mut self.event;
         if !std::mem::replace(&mut self.has_begun, true) {
             name = name.strip_prefix(BOM).unwrap_or(name);
         }

@@ -1,37 +1,91 @@
-//! OpenAI's chat completions and the older completions, which differ only in where a choice has its text.
+//! OpenAI's chat completions. The older completions share its events, and only keep a choice's text elsewhere.
 
-use super::Event;
-use crate::wire::{
-    json::{Json, Members},
-    tally::{Part, Tally},
-    template::Plain,
-    tool_calls::CallKey,
+use super::{Dialect, Ending, Event, PromptFields, RequestFields, error};
+use crate::{
+    record::Family,
+    wire::{
+        json::{Json, Members},
+        state::{Part, StreamState},
+        template::TextEvent,
+        tool_calls::CallKey,
+    },
 };
 
-/// A chunk of a stream, or a whole body.
-pub fn read<'a>(chunk: &mut Members<'a>, tally: &mut Tally) -> Event<'a> {
+pub const DIALECT: Dialect = Dialect {
+    paths: &["chat/completions"],
+    family: Family::OpenAi,
+    span_route: "/v1/chat/completions",
+    span_operation: "chat",
+    error_body: error::openai,
+    read_request,
+    prompt: PromptFields { turns: "messages", preamble: "system", is_chat: true },
+    has_token_events: true,
+    usage_is_opt_in: true,
+    stores_responses: false,
+    read_event: |event, state| read_chunk(&mut event.members(), state),
+    read_body: |body, state| _ = read_chunk(body, state),
+    is_complete: Some(is_complete),
+    may_end_at_finish_reason: true,
+    hides_reasoning_unmarked: false,
+};
+
+/// Gateways and engines accept several spellings of the same settings here.
+fn read_request<'a>(request: &mut Members<'a>) -> RequestFields<'a> {
+    #[rustfmt::skip]
+    let [
+        model, stream, stream_options, max_tokens, max_completion_tokens, max_output_tokens,
+        temperature, top_p, n, n_cmpl, reasoning_effort, reasoning, output_config, cache_options,
+    ] = request.pick([
+        "model", "stream", "stream_options", "max_tokens", "max_completion_tokens", "max_output_tokens",
+        "temperature", "top_p", "n", "n_cmpl", "reasoning_effort", "reasoning", "output_config", "prompt_cache_options",
+    ]);
+    RequestFields {
+        model,
+        stream,
+        stream_options,
+        max_tokens: max_completion_tokens.or(max_output_tokens).or(max_tokens),
+        temperature,
+        top_p,
+        choices: n.or(n_cmpl),
+        reasoning_effort: reasoning_effort.or(reasoning.get("effort")).or(output_config.get("effort")),
+        prewarm: cache_options.get("prewarm"),
+        ..RequestFields::default()
+    }
+}
+
+/// A backend that ignores `n` sends fewer choices, so only its own ending tells that there are no more.
+fn is_complete(state: &StreamState, ending: Ending) -> bool {
+    state.all_seen_are_finished() && (ending.is_proper || state.seen_choices >= ending.expected_choices)
+}
+
+/// Reads a chunk of a stream, or a whole body.
+fn read_chunk<'a>(chunk: &mut Members<'a>, state: &mut StreamState) -> Event<'a> {
     #[rustfmt::skip]
     let [id, object, created, model, choices, usage, service_tier, obfuscation, timings, x_groq, error] = chunk.pick([
         "id", "object", "created", "model", "choices", "usage", "service_tier", "obfuscation", "timings", "x_groq", "error",
     ]);
     let [groq_usage, groq_error] = x_groq.pick(["usage", "error"]);
     let is_error = error.is_truthy() || groq_error.is_truthy() || object.text().0 == b"error";
-    tally.identify(id, model, service_tier);
-    tally.recognised |= choices.is_array() || usage.is_object();
-    tally.failed |= is_error;
+    state.identify(id, model, service_tier);
+    state.recognised |= choices.is_array() || usage.is_object();
+    state.failed |= is_error;
 
-    let mut reader = Chunk { tally, choice: 0, actions: 0, last_text: None };
-    let choice_count = choices.elements().zip(0..).map(|(choice, position)| reader.choice(choice, position)).count();
+    let mut reader = Chunk { state, choice: 0, actions: 0, last_text: None };
+    let mut choice_count = 0;
+    for choice in choices.elements() {
+        reader.choice(choice, choice_count);
+        choice_count += 1;
+    }
     let Chunk { choice, actions, last_text, .. } = reader;
 
     // Where an event has several kinds of counts, the last one read is the one to trust.
-    let is_per_choice = tally.report.read_timings(timings);
-    if is_per_choice | tally.report.read_openai(groq_usage) | tally.report.read_openai(usage) {
-        let is_of_one_choice = is_per_choice && choice_count <= 1 && tally.seen_choices > 1;
-        tally.counted(is_error || (choice_count == 0 && !is_of_one_choice));
-        let output = tally.report.counts().output.filter(|_| is_per_choice && choice_count <= 1);
-        let counted = if choice_count == 0 { tally.last_finished } else { choice };
-        if let Some(counted) = tally.choices.get_mut(counted as usize) {
+    let is_per_choice = state.usage.read_timings(timings);
+    if is_per_choice | state.usage.read_openai(groq_usage) | state.usage.read_openai(usage) {
+        let is_of_one_choice = is_per_choice && choice_count <= 1 && state.seen_choices > 1;
+        state.counted(is_error || (choice_count == 0 && !is_of_one_choice));
+        let output = state.usage.counts().output.filter(|_| is_per_choice && choice_count <= 1);
+        let counted = if choice_count == 0 { state.last_finished } else { choice };
+        if let Some(counted) = state.choices.get_mut(counted as usize) {
             counted.output_tokens = output.and_then(|output| output.try_into().ok());
         }
     }
@@ -40,7 +94,7 @@ pub fn read<'a>(chunk: &mut Members<'a>, tally: &mut Tally) -> Event<'a> {
     match last_text {
         _ if is_error => Event::Other,
         Some((part, text)) if choice_count == 1 && actions == 1 && !has_counts => {
-            Event::Plain(Plain { choice, part, text, noise: [created, obfuscation] })
+            Event::Text(TextEvent { choice, part, text, noise: [created, obfuscation] })
         }
         _ if choice_count == 0 && usage.is_object() => Event::UsageOnly,
         _ => Event::Other,
@@ -48,9 +102,9 @@ pub fn read<'a>(chunk: &mut Members<'a>, tally: &mut Tally) -> Event<'a> {
 }
 
 struct Chunk<'a, 't> {
-    tally: &'t mut Tally,
+    state: &'t mut StreamState,
     choice: u32,
-    /// How many things it did to the tally that would not be the same if done twice.
+    /// Counts its changes to the state. Only a chunk that made one change, a piece of text, can become a template.
     actions: u32,
     last_text: Option<(Part, Json<'a>)>,
 }
@@ -60,13 +114,13 @@ impl<'a> Chunk<'a, '_> {
         let [index, delta, message, text, finish_reason, error] =
             choice.pick(["index", "delta", "message", "text", "finish_reason", "error"]);
         self.choice = index.whole().unwrap_or(position);
-        self.tally.choice(self.choice);
-        self.tally.failed |= error.is_truthy();
+        self.state.choice(self.choice);
+        self.state.failed |= error.is_truthy();
         match delta.or(message) {
             message if message.is_object() => self.message(message, delta.is_null()),
             _ => self.text(Part::Answer, text),
         }
-        self.tally.finish(self.choice, finish_reason);
+        self.state.finish(self.choice, finish_reason);
     }
 
     fn message(&mut self, message: Json<'a>, is_whole: bool) {
@@ -79,7 +133,7 @@ impl<'a> Chunk<'a, '_> {
         self.text(Part::Reasoning, reasoning);
         for detail in details.elements() {
             let [kind, text, summary] = detail.pick(["type", "text", "summary"]);
-            self.tally.reasoning_withheld |= matches!(kind.text().0, b"reasoning.summary" | b"reasoning.encrypted");
+            self.state.reasoning_withheld |= matches!(kind.text().0, b"reasoning.summary" | b"reasoning.encrypted");
             if reasoning.text().is_empty() {
                 self.text(Part::Reasoning, text.or(summary));
             }
@@ -93,9 +147,13 @@ impl<'a> Chunk<'a, '_> {
         self.text(Part::Answer, transcript);
         if !sound.text().is_empty() {
             self.actions += 2;
-            self.tally.media(self.choice, sound);
+            self.state.media(self.choice, sound);
         }
-        self.tally.answered |= images.is_truthy();
+        if images.is_truthy() {
+            self.actions += 2;
+            self.state.answered = true;
+            self.state.step();
+        }
         for call in tool_calls.elements() {
             let [index, id, function, custom] = call.pick(["index", "id", "function", "custom"]);
             self.function(function, index, id, is_whole);
@@ -124,19 +182,19 @@ impl<'a> Chunk<'a, '_> {
         self.text(Part::Answer, name);
         if is_whole || arguments.is_object() {
             self.actions += 2;
-            return self.tally.whole_arguments(self.choice, arguments);
+            return self.state.whole_arguments(self.choice, arguments);
         }
         let call = CallKey::of((self.choice, index.whole().unwrap_or(0)));
         if !name.text().is_empty() {
             self.actions += 1;
-            self.tally.tool_calls.named(call, id.text(), arguments.text());
+            self.state.tool_calls.named(call, id.text(), arguments.text());
         }
         self.text(Part::Arguments(call), arguments);
     }
 
     fn text(&mut self, part: Part, text: Json<'a>) {
         if !text.text().is_empty() {
-            self.tally.output(self.choice, part, text.text());
+            self.state.output(self.choice, part, text.text());
             self.actions += 1;
             self.last_text = Some((part, text));
         }

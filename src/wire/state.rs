@@ -1,13 +1,16 @@
 //! What a response has said so far, in terms that all APIs share.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::{
-    estimate::Seen,
+    estimate::SeenOutput,
+    finish_reason::{self, FinishReasons},
     json::{Json, Text},
     think::Think,
     tool_calls::{CallKey, ToolCalls},
-    usage::Report,
+    usage::UsageReport,
 };
 use crate::record::{Api, Outcome};
 
@@ -24,6 +27,18 @@ pub struct Expect {
     pub require_finish_reason: bool,
     /// The proxy asked for usage, and the client did not.
     pub strip_usage: bool,
+    /// The request only writes its prompt to the cache, so an answer with no output is what it asked for.
+    pub is_prewarm: bool,
+}
+
+/// Why no more of a body comes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Clean,
+    Broken,
+    ClientLeft,
+    Interrupted,
+    TimedOut,
 }
 
 /// One choice's part of a token event.
@@ -45,6 +60,7 @@ pub struct Progress {
     /// The last event, such as `[DONE]`, came.
     pub terminal: bool,
     pub failed: bool,
+    /// The failure is the request's fault, like a 400, and so says nothing of the backend's health.
     pub blames_request: bool,
 }
 
@@ -67,13 +83,17 @@ pub struct Choice {
     pub output_tokens: Option<u32>,
 }
 
+/// Everything that one response has said so far.
+///
+/// The parser calls `begin_event` before each event, and a dialect then reports what the event holds through `output`,
+/// `finish`, `identify` and the public fields. `Reading::new` consumes the state when the response has ended.
 #[derive(Debug, Default, PartialEq)]
-pub struct Tally {
-    /// Those of the events since they were last handed on.
+pub struct StreamState {
+    /// The tokens of the events that have not been handed on yet.
     pub tokens: SmallVec<[Token; 2]>,
     event_start: usize,
-    pub answer: Seen,
-    pub reasoning: Seen,
+    pub answer: SeenOutput,
+    pub reasoning: SeenOutput,
     /// There was an answer, with or without text.
     pub answered: bool,
     /// Reasoning came as a summary, or encrypted.
@@ -81,21 +101,26 @@ pub struct Tally {
     /// A block or item of reasoning was opened, with or without text.
     pub reasoning_was_begun: bool,
     pub tool_calls: ToolCalls,
+    /// Counts events that are no tokens, but show that the work goes on: a partial image, or a step of a compaction.
+    pub steps: u32,
+    /// The answer is a summary of the context, which is a result even though it has no text to show.
+    pub compacted: bool,
 
     pub choices: SmallVec<[Choice; 1]>,
     pub seen_choices: u32,
     pub finished_choices: u32,
     pub last_finished: u32,
-    /// The worst that a finish reason has said, and that reason.
+    /// The worst outcome that a finish reason has stood for, and that reason. An unknown reason gives `Unmeasured`.
     pub ending: Option<(Outcome, String)>,
+    pub configured_reasons: Option<Arc<FinishReasons>>,
     pub terminal: bool,
     pub failed: bool,
-    /// Its error is the like of a 400.
+    /// The failure is the request's fault, like a 400.
     pub blames_request: bool,
     /// The work goes on in the background, where the proxy cannot see it.
     pub deferred: bool,
 
-    pub report: Report,
+    pub usage: UsageReport,
     /// No output has come since the counts did.
     pub counts_are_current: bool,
     /// The counts came in the place where final ones come.
@@ -115,7 +140,7 @@ pub struct Tally {
     pub has_bad_encoding: bool,
 }
 
-impl Tally {
+impl StreamState {
     pub fn begin_event(&mut self) {
         self.event_start = self.tokens.len();
     }
@@ -155,7 +180,8 @@ impl Tally {
                 true
             }
         };
-        if is_answer { &mut self.answer } else { &mut self.reasoning }.add(text);
+        let seen = if is_answer { &mut self.answer } else { &mut self.reasoning };
+        seen.add(text);
         self.answered |= is_answer;
         self.has_cut_text |= self.is_abridged;
         self.counts_are_current = false;
@@ -186,26 +212,38 @@ impl Tally {
     /// A choice's finish reason. An empty one is none.
     pub fn finish(&mut self, index: u32, reason: Json) {
         if let Some(reason) = reason.label() {
-            self.finish_as(index, outcome_of(&reason), reason);
+            self.finish_as(index, self.outcome_of(&reason), reason);
         }
+    }
+
+    /// A reason that nobody has listed may be a failure, so it is `Unmeasured` and never a success.
+    pub fn outcome_of(&self, reason: &str) -> Outcome {
+        let configured = self.configured_reasons.as_deref().unwrap_or_default();
+        finish_reason::outcome_of(reason, configured).unwrap_or(Outcome::Unmeasured)
     }
 
     pub fn finish_as(&mut self, index: u32, outcome: Outcome, reason: String) {
         let Some(choice) = self.choice(index) else { return };
         self.finished_choices += u32::from(!std::mem::replace(&mut choice.is_finished, true));
         self.last_finished = index;
-        self.failed |= outcome == Outcome::StreamError;
-        let severity = |outcome| {
-            [Outcome::Length, Outcome::ContentFilter, Outcome::StreamError].iter().position(|&bad| bad == outcome)
-        };
+        if outcome == Outcome::StreamError {
+            self.failed = true;
+            self.blames_request |= finish_reason::is_caused_by_request(&reason);
+        }
+        let severity = finish_reason::severity;
         if self.ending.as_ref().is_none_or(|(worst, _)| severity(outcome) > severity(*worst)) {
             self.ending = Some((outcome, reason));
         }
     }
 
-    /// An output count came.
+    /// Notes that an output count came. `is_closing` is true if it came where final counts do.
     pub fn counted(&mut self, is_closing: bool) {
-        (self.counts_are_current, self.counts_are_closing) = (true, is_closing);
+        self.counts_are_current = true;
+        self.counts_are_closing = is_closing;
+    }
+
+    pub fn step(&mut self) {
+        self.steps = self.steps.wrapping_add(1);
     }
 
     /// What the backend calls the response, the model and the tier. An empty value changes nothing.
@@ -225,21 +263,5 @@ impl Tally {
         let all_are_finished = self.all_seen_are_finished() && self.seen_choices >= expect.choices;
         let &Self { terminal, failed, blames_request, .. } = self;
         Progress { finished: terminal || all_are_finished, terminal, failed, blames_request }
-    }
-}
-
-/// A reason that we do not know, such as `eos_token` or `pause_turn`, is a proper ending.
-pub fn outcome_of(finish_reason: &str) -> Outcome {
-    let is_one_of = |reasons: &[&str]| reasons.iter().any(|reason| reason.eq_ignore_ascii_case(finish_reason));
-    if is_one_of(&["length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"]) {
-        Outcome::Length
-    } else if is_one_of(&["content_filter", "refusal", "safety", "recitation"]) {
-        Outcome::ContentFilter
-    } else if is_one_of(&["error", "failed", "abort", "aborted", "cancelled"])
-        || is_one_of(&["server_interrupted", "insufficient_system_resource"])
-    {
-        Outcome::StreamError
-    } else {
-        Outcome::Ok
     }
 }

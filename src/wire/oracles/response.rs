@@ -4,7 +4,7 @@ use http::HeaderMap;
 use super::{reads, to_value};
 use crate::{
     record::Attempt,
-    wire::{End, Expect, Progress, Reader, Reading, Token, sse::Framer},
+    wire::{End, Expect, Progress, Reader, Reading, Token, framing::sse::Framer},
 };
 
 /// The data of each event that has any, by the letter of the WHATWG text.
@@ -42,7 +42,7 @@ pub fn any_split_gives_the_standard_events(stream: &[u8], lengths: &[u8]) {
 
 /// All that a reader tells of a response.
 #[derive(Debug, PartialEq)]
-pub struct Told {
+pub struct Observed {
     pub forwarded: Vec<u8>,
     /// With `end` at 0.
     pub tokens: Vec<Token>,
@@ -60,7 +60,7 @@ pub struct Setting {
 }
 
 impl Setting {
-    pub fn read<'a>(self, headers: &HeaderMap, reads: impl IntoIterator<Item = &'a [u8]>) -> Told {
+    pub fn read<'a>(self, headers: &HeaderMap, reads: impl IntoIterator<Item = &'a [u8]>) -> Observed {
         let mut reader = Reader::new(self.expect, 200, headers);
         let (mut forwarded, mut tokens, mut ends) = (Vec::new(), Vec::new(), Vec::new());
         for read in reads {
@@ -72,20 +72,20 @@ impl Setting {
         }
         forwarded.extend(reader.release().into_iter().flatten());
         ends.iter_mut().for_each(|end| *end -= usize::from(forwarded[..*end].ends_with(b"\r\n")));
-        Told { forwarded, tokens, ends, progress: reader.progress(), reading: reader.finish(self.end) }
+        Observed { forwarded, tokens, ends, progress: reader.progress(), reading: reader.finish(self.end) }
     }
 }
 
 pub fn any_split_gives_the_same_reading(setting: Setting, body: &[u8], lengths: &[u8]) {
-    let told = setting.read(&HeaderMap::new(), [body]);
-    assert_eq!(told, setting.read(&HeaderMap::new(), reads(body, lengths)));
-    if told.forwarded != body {
+    let observed = setting.read(&HeaderMap::new(), [body]);
+    assert_eq!(observed, setting.read(&HeaderMap::new(), reads(body, lengths)));
+    if observed.forwarded != body {
         assert!(setting.expect.strip_usage && setting.expect.streamed);
-        assert_only_usage_is_removed(body, &told.forwarded);
+        assert_only_usage_is_removed(body, &observed.forwarded);
     }
 
     let mut attempt = Attempt::default();
-    told.reading.fill(&mut attempt, 7);
+    observed.reading.fill(&mut attempt, 7);
     let usage = attempt.usage;
     assert!(usage.cached_input.unwrap_or(0) + usage.cache_write.unwrap_or(0) <= usage.input.unwrap_or(0));
     assert!(usage.reasoning <= usage.output && usage.input.max(usage.output) < Some(1 << 42));

@@ -12,10 +12,13 @@ use crate::{
 pub fn scan_and_edit_equal_serde(body: &[u8]) {
     let padded = [&[b' '; 5000][..], body].concat();
     let is_json = serde_json::from_slice::<IgnoredAny>(body).is_ok();
-    assert!(is_json || request::scan(body).is_none() || body.len() > 4096);
-    assert!(is_json || request::scan(&padded).is_none() || body.contains(&b'\\'), "only escapes go unchecked");
+    assert!(is_json || request::scan(Api::Chat, body).is_none() || body.len() > 4096);
+    assert!(
+        is_json || request::scan(Api::Chat, &padded).is_none() || body.contains(&b'\\'),
+        "only escapes go unchecked"
+    );
     for body in [Bytes::copy_from_slice(body), padded.into()] {
-        let scanned = request::scan(&body);
+        let scanned = request::scan(Api::Chat, &body);
         if let Some(value) = to_value(&body) {
             assert_eq!(scanned.is_some(), value.is_object());
             scanned.inspect(|scanned| assert_read_and_edited(scanned, &body, &value));

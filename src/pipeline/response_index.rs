@@ -1,0 +1,115 @@
+//! Looks up in the ledger which instance holds a stored response, for follow-ups that this replica did not see begin.
+
+use std::{
+    sync::{Arc, mpsc},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::{
+    background::{self, Priority},
+    ledger::Ledger,
+    ports::{Holder, Later, ResponseIndex},
+};
+
+/// The longest that a request waits for the ledger.
+const TIMEOUT: Duration = Duration::from_secs(1);
+/// How often the ledger is asked again while another replica may still be about to store the response.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const MAX_WAITING: usize = 4096;
+
+struct Lookup {
+    response_id: String,
+    asked_at: Timestamp,
+    reply: oneshot::Sender<Holder>,
+}
+
+/// Owns a thread with a connection of its own, so that a lookup never waits behind the writer's transactions. The
+/// connection is opened at the first lookup, and the thread ends when this is dropped.
+pub struct LedgerIndex {
+    lookups: mpsc::SyncSender<Lookup>,
+    /// When the query that is running now began.
+    busy_since: Arc<Mutex<Option<Instant>>>,
+}
+
+impl LedgerIndex {
+    pub fn start(location: String, replica: i64) -> Result<Self> {
+        let (lookups, queue) = mpsc::sync_channel(MAX_WAITING);
+        let busy_since = Arc::<Mutex<_>>::default();
+        let mut reader = IndexReader { location, replica, ledger: None, waiting: Vec::new() };
+        let busy = busy_since.clone();
+        background::spawn("lookups", Priority::Normal, move || {
+            while reader.take_lookups(&queue) {
+                *busy.lock() = Some(Instant::now());
+                reader.answer();
+                *busy.lock() = None;
+            }
+        })?;
+        Ok(Self { lookups, busy_since })
+    }
+}
+
+impl ResponseIndex for LedgerIndex {
+    fn find(&self, response_id: String) -> Later<Option<Holder>> {
+        let (reply, holder) = oneshot::channel();
+        // A ledger that hangs would otherwise cost every follow-up the whole time-out.
+        let hangs = self.busy_since.lock().is_some_and(|since| since.elapsed() > TIMEOUT);
+        if !hangs {
+            let _ = self.lookups.try_send(Lookup { response_id, asked_at: Timestamp::now(), reply });
+        }
+        Box::pin(async { tokio::time::timeout(TIMEOUT, holder).await.ok()?.ok() })
+    }
+}
+
+struct IndexReader {
+    location: String,
+    replica: i64,
+    ledger: Option<Ledger>,
+    /// Dropping one of these tells its request that the holder is not known.
+    waiting: Vec<Lookup>,
+}
+
+impl IndexReader {
+    /// Waits until there is something to ask the ledger. False once no more lookups can come.
+    fn take_lookups(&mut self, queue: &mpsc::Receiver<Lookup>) -> bool {
+        self.waiting.retain(|lookup| !lookup.reply.is_closed());
+        if self.waiting.is_empty() {
+            let Ok(first) = queue.recv() else { return false };
+            self.waiting.push(first);
+        } else {
+            self.waiting.extend(queue.recv_timeout(POLL_INTERVAL));
+        }
+        self.waiting.extend(queue.try_iter().take(MAX_WAITING));
+        true
+    }
+
+    fn answer(&mut self) {
+        if let Err(error) = self.try_to_answer() {
+            tracing::debug!("cannot look up stored responses in the ledger: {error:#}");
+            self.ledger = None;
+            self.waiting.clear();
+        }
+    }
+
+    fn try_to_answer(&mut self) -> Result<()> {
+        let ledger = match &mut self.ledger {
+            Some(ledger) => ledger,
+            None => self.ledger.insert(Ledger::open(&self.location)?),
+        };
+        // This is read first, so that all that was stored before that time is seen by the query after it.
+        let others_stored_until = ledger.others_stored_until(self.replica, Timestamp::now())?;
+        let holders = ledger.holders_of(self.waiting.iter().map(|lookup| lookup.response_id.as_str()))?;
+        for lookup in std::mem::take(&mut self.waiting) {
+            if let Some(holder) = holders.get(&lookup.response_id) {
+                let _ = lookup.reply.send(holder.clone());
+            } else if others_stored_until.is_some_and(|until| until < lookup.asked_at) {
+                self.waiting.push(lookup);
+            }
+        }
+        Ok(())
+    }
+}

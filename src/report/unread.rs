@@ -1,0 +1,81 @@
+//! The traffic of a window that the proxy could not fully read: calls of other APIs, and unknown finish reasons.
+
+use std::collections::BTreeMap;
+
+use super::{Group, Note, ratio, row::Row, text};
+use crate::{
+    ledger::summary::{Column, Memo, Name, Names, Value},
+    record::{Api, Usd},
+};
+
+/// A backend that makes up a reason for every answer must not fill the note.
+const MAX_REASONS: usize = 10;
+
+#[derive(Default)]
+pub(super) struct Unread {
+    is_other_api: Memo<bool>,
+    other_calls: u64,
+    other_cost: Usd,
+    /// How often each of the first unknown finish reasons came.
+    finish_reasons: BTreeMap<String, u64>,
+    with_further_reasons: u64,
+}
+
+impl Unread {
+    #[inline]
+    pub fn add(&mut self, names: &Names, row: &Row<'_>) {
+        let api = row.name(Column::Api);
+        if self.is_other_api.get(names, api, || names.value(api) == Value::One(Api::Other.as_str())) {
+            self.other_calls += 1;
+            self.other_cost += row.cost().unwrap_or_default();
+        }
+        let reason = row.attempts.last().map_or(Name::MISSING, |attempt| attempt.unknown_finish_reason);
+        if let Value::One(reason) = names.value(reason) {
+            if let Some(count) = self.finish_reasons.get_mut(reason) {
+                *count += 1;
+            } else if self.finish_reasons.len() < MAX_REASONS {
+                self.finish_reasons.insert(reason.to_owned(), 1);
+            } else {
+                self.with_further_reasons += 1;
+            }
+        }
+    }
+
+    pub fn notes(&self, total: &Group, counts_attempts: bool) -> impl Iterator<Item = Note> {
+        let noun = if counts_attempts { "attempt" } else { "request" };
+        self.note_on_other_apis(total, noun).into_iter().chain(self.note_on_finish_reasons())
+    }
+
+    fn note_on_other_apis(&self, total: &Group, noun: &str) -> Option<Note> {
+        let share = ratio(self.other_calls, total.requests).filter(|_| self.other_calls > 0)?;
+        let cost = match self.other_cost {
+            Usd::ZERO => "None of the known cost is theirs".to_owned(),
+            cost => format!("{} of the known cost is theirs", text::usd(cost)),
+        };
+        let message = format!(
+            "Other APIs: {} of {} ({}) went to routes such as images or audio, whose answers are not read (api=other). \
+             {cost}.",
+            text::count(self.other_calls),
+            text::counted(total.requests, noun),
+            text::percent(share),
+        );
+        Some(Note { kind: "other_api", message })
+    }
+
+    fn note_on_finish_reasons(&self) -> Option<Note> {
+        if self.finish_reasons.is_empty() {
+            return None;
+        }
+        let mut listed: Vec<_> =
+            self.finish_reasons.iter().map(|(reason, &count)| format!("`{reason}` ({})", text::count(count))).collect();
+        if self.with_further_reasons > 0 {
+            listed.push(format!("others ({})", text::count(self.with_further_reasons)));
+        }
+        let message = format!(
+            "Unknown finish reasons made answers `unmeasured`: {}. Say what each means with `finish_reasons` on its \
+             backend.",
+            listed.join(", ")
+        );
+        Some(Note { kind: "unknown_finish_reasons", message })
+    }
+}

@@ -1,0 +1,156 @@
+//! What a backend's HTTP error says, where that changes what the proxy does next.
+//!
+//! Providers disagree about statuses: an exhausted account is a 429 at OpenAI and a 400 at Anthropic. So the body has to
+//! be read. Only the error's own code and the start of its message are trusted, since the rest may quote the prompt.
+
+use memchr::memmem;
+
+use super::json::Json;
+
+/// Codes and types of errors that say that the key is bad or the account has nothing left.
+const ACCOUNT_CODES: [&str; 12] = [
+    "invalid_api_key",
+    "api_key_invalid",
+    "authentication_error",
+    "account_deactivated",
+    "billing_error",
+    "billing_not_active",
+    "billing_hard_limit_reached",
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "organization_usage_limit_exceeded",
+    "enforced_spend_limit_reached",
+    "exceeded_current_quota_error",
+];
+
+/// How messages that say the same begin, at providers that give no code for it.
+const ACCOUNT_MESSAGES: [&str; 10] = [
+    "your credit balance is too low",
+    "you have reached your specified",
+    "incorrect api key",
+    "invalid api key",
+    "api key not valid",
+    "api key expired",
+    "the security token included in the request is",
+    "key limit exceeded",
+    "insufficient credits",
+    "insufficient balance",
+];
+
+/// The parts of an error's body, in lower case.
+struct ErrorBody {
+    codes: Vec<String>,
+    message: String,
+}
+
+impl ErrorBody {
+    fn read(body: &[u8]) -> Self {
+        let whole = Json::parse(body).unwrap_or_default();
+        // Gemini wraps its errors in an array.
+        let whole = whole.elements().next().unwrap_or(whole);
+        let nested = whole.get("error");
+        let error = if nested.is_object() { nested } else { whole };
+        let [code, kind, message, details] = error.pick(["code", "type", "message", "details"]);
+        let reasons = details.elements().map(|detail| detail.get("reason"));
+        let codes = [code, kind, details.get("error_code")].into_iter().chain(reasons);
+        let lower_case = |text: Json| text.label().map(|text| text.to_ascii_lowercase());
+        Self {
+            codes: codes.filter_map(lower_case).collect(),
+            // xAI's `error` is the message itself.
+            message: lower_case(message.or(nested)).unwrap_or_default(),
+        }
+    }
+}
+
+/// True if every request with this key would fail alike: the key is bad, or its account is exhausted. A refusal of one
+/// request, such as moderation or a model that the key may not use, is not that.
+pub fn is_account_failure(status: u16, body: &[u8]) -> bool {
+    match status {
+        401 => true,
+        // OpenRouter refuses a request whose `max_tokens` the remaining credit could not pay for.
+        402 => !ErrorBody::read(body).message.contains("fewer max_tokens"),
+        400 | 403 | 429 => {
+            let error = ErrorBody::read(body);
+            let is_account_code =
+                |code: &String| ACCOUNT_CODES.contains(&code.as_str()) || code.ends_with("_spend_limit_exceeded");
+            error.codes.iter().any(is_account_code)
+                || ACCOUNT_MESSAGES.iter().any(|start| error.message.starts_with(start))
+        }
+        _ => false,
+    }
+}
+
+/// True if a key was refused only for this route, as OpenAI's restricted keys are for the list of models.
+pub fn lacks_scope(body: &[u8]) -> bool {
+    ErrorBody::read(body).message.contains("missing scopes")
+}
+
+/// True if the backend does not have the stored response, conversation or item that the request refers to.
+pub fn is_unknown_stored_item(status: u16, body: &[u8]) -> bool {
+    if !matches!(status, 400 | 404) {
+        return false;
+    }
+    let error = ErrorBody::read(body);
+    let is_about_state = |text: &str| ["response", "conversation", "item"].iter().any(|noun| text.contains(noun));
+    let says_unknown = |text: &str| ["not found", "not_found", "no such"].iter().any(|words| text.contains(words));
+    error.codes.iter().chain([&error.message]).any(|text| is_about_state(text) && says_unknown(text))
+}
+
+/// True if the backend rejects the option with which the proxy asks for usage.
+pub fn rejects_usage_option(status: u16, body: &[u8]) -> bool {
+    let names = |field: &str| memmem::find(body, field.as_bytes()).is_some();
+    matches!(status, 400 | 422) && (names("stream_options") || names("include_usage"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn error(fields: Value) -> Vec<u8> {
+        json!({"error": fields}).to_string().into_bytes()
+    }
+
+    #[test]
+    fn a_bad_key_or_an_exhausted_account_is_known_under_any_status() {
+        let gemini = json!([{"error": {"code": 400, "details": [{"reason": "API_KEY_INVALID"}]}}]);
+        for (status, body) in [
+            (401, b"<html>".to_vec()),
+            (402, error(json!({"message": "Add credit"}))),
+            (429, error(json!({"type": "insufficient_quota"}))),
+            (429, error(json!({"code": "project_spend_limit_exceeded"}))),
+            (429, error(json!({"details": {"error_code": "enforced_spend_limit_reached"}}))),
+            (400, error(json!({"message": "Your credit balance is too low to access the API."}))),
+            (400, error(json!("Incorrect API key provided: xa***"))),
+            (400, gemini.to_string().into_bytes()),
+            (403, error(json!({"message": "Key limit exceeded"}))),
+        ] {
+            assert!(is_account_failure(status, &body), "{status} {}", String::from_utf8_lossy(&body));
+        }
+    }
+
+    #[test]
+    fn a_refusal_of_one_request_is_no_account_failure_whatever_its_prompt_says() {
+        for (status, body) in [
+            (403, error(json!({"message": "Flagged", "metadata": {"flagged_input": "invalid_api_key"}}))),
+            (403, error(json!({"type": "permission_error"}))),
+            (402, error(json!({"message": "This request requires more credits, or fewer max_tokens."}))),
+            (400, error(json!({"message": "Invalid role: 'your credit balance is too low'"}))),
+            (429, error(json!({"code": "rate_limit_exceeded"}))),
+            (500, error(json!({"code": "insufficient_quota"}))),
+        ] {
+            assert!(!is_account_failure(status, &body), "{status} {}", String::from_utf8_lossy(&body));
+        }
+    }
+
+    #[test]
+    fn an_unknown_stored_item_is_told_from_other_errors() {
+        let says = |status, fields| is_unknown_stored_item(status, &error(fields));
+        assert!(says(400, json!({"code": "previous_response_not_found"})));
+        assert!(says(404, json!({"message": "Response with id 'resp_1' not found.", "code": 404})));
+        assert!(says(404, json!({"message": "Item with id 'rs_1' not found."})));
+        assert!(!says(404, json!({"message": "The model `m` was not found", "code": "model_not_found"})));
+        assert!(!says(400, json!({"message": "Invalid response_format"})));
+    }
+}

@@ -1,0 +1,48 @@
+//! The shapes of errors, which several APIs share.
+
+use serde_json::{Value, json};
+
+pub fn openai(status: u16, code: &str, message: &str) -> Value {
+    let kind = if status >= 500 { "server_error" } else { client_error_type(status) };
+    json!({"error": {"message": message, "type": kind, "param": null, "code": code}})
+}
+
+pub fn anthropic(status: u16, code: &str, message: &str) -> Value {
+    let kind = match status {
+        404 => "not_found_error",
+        413 => "request_too_large",
+        503 | 529 => "overloaded_error",
+        504 => "timeout_error",
+        500.. => "api_error",
+        _ => client_error_type(status),
+    };
+    json!({"type": "error", "error": {"type": kind, "message": message, "code": code}})
+}
+
+fn client_error_type(status: u16) -> &'static str {
+    match status {
+        401 => "authentication_error",
+        403 => "permission_error",
+        429 => "rate_limit_error",
+        _ => "invalid_request_error",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{record::Api, wire::error_body};
+
+    #[test]
+    fn an_error_has_the_shape_of_the_api_that_was_called() {
+        assert_eq!(
+            error_body(Some(Api::Messages), 404, "model_not_found", "no \"m\""),
+            r#"{"type":"error","error":{"type":"not_found_error","message":"no \"m\"","code":"model_not_found"}}"#
+        );
+        for api in [None, Some(Api::Chat), Some(Api::Responses)] {
+            assert_eq!(
+                error_body(api, 502, "unreachable", "down"),
+                r#"{"error":{"message":"down","type":"server_error","param":null,"code":"unreachable"}}"#
+            );
+        }
+    }
+}
