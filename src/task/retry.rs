@@ -66,12 +66,12 @@ pub fn may_be_a_retry(record: &Record) -> bool {
 /// The earliest that its client can have known how it ended. The record's own end is stamped after the last write,
 /// and a quick client's retry can arrive before that.
 pub fn answered_at(record: &Record) -> Timestamp {
+    if record.outcome == Outcome::Cancelled {
+        return (record.total - TIME_TO_NOTICE_LEAVING).after(record.arrived_at);
+    }
     let refused_at = record.first_byte.filter(|_| matches!(record.status, Some(400..)));
     let ends = [record.last_attempt().map(|attempt| attempt.ended), refused_at];
-    let mut earliest = ends.into_iter().flatten().fold(record.total, Ord::min);
-    if record.outcome == Outcome::Cancelled {
-        earliest = earliest - TIME_TO_NOTICE_LEAVING;
-    }
+    let earliest = ends.into_iter().flatten().fold(record.total, Ord::min);
     earliest.after(record.arrived_at)
 }
 

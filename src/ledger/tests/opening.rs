@@ -46,7 +46,7 @@ fn a_newer_format_is_refused_also_by_a_server_that_is_running() {
 #[test]
 fn files_that_we_cannot_use_are_named_and_left_untouched() {
     let site = Site::on_sqlite();
-    site.open().run_script("UPDATE streamgauge SET format = 2");
+    site.open().run_script("UPDATE streamgauge SET format = 99");
     assert!(refusal_leaving_the_file_alone(&site).contains("newer"));
 
     let whole = fs::read(&site.location).unwrap();

@@ -86,6 +86,10 @@ impl Parser {
             Some(_) if self.format.is_stream() => Format::Events,
             Some(_) => Format::Document,
         };
+        if self.format == Format::Document {
+            // Lines of spaces are faults in a stream, but they are allowed before a document.
+            self.state.has_loss = false;
+        }
     }
 
     /// Reads up to the end of a frame, and says whether it is a usage event. `None` if the input ends first.
