@@ -91,7 +91,7 @@ pub trait Fleet: Send + Sync {
 pub struct InstanceStatus {
     pub endpoint: Endpoint,
     pub backend: Arc<Backend>,
-    /// Set where the instance was discovered; `place.instance` is its text.
+    /// Set where the instance was discovered; `endpoint.instance` is its text.
     pub address: Option<SocketAddr>,
     pub healthy: bool,
     pub in_flight: usize,

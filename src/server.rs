@@ -14,7 +14,7 @@ use crate::{
     engines::Scraper,
     net,
     pipeline::Pipeline,
-    proxy::{Backends, Proxy, Settings},
+    proxy::{Consumers, Proxy, Settings},
     telemetry::Telemetry,
 };
 
@@ -39,7 +39,7 @@ impl Server {
         let (listener, proxy_address) = listen(config.listen, "--listen")?;
         let (admin_listener, admin_address) = listen(config.admin_listen, "--admin-listen")?;
 
-        let backends = Backends::new(&settings);
+        let backends = settings.backends();
         let telemetry = Telemetry::start(&config, backends.clone())?;
         let pipeline = Pipeline::start(&config, backends.clone(), telemetry.clone())?;
         let store_sample = pipeline.engine_sink();
@@ -52,8 +52,13 @@ impl Server {
         let metrics = Arc::new(move |scraper: Option<&str>| page.render(scraper));
         let as_bound = Config { listen: proxy_address, ..config.clone() };
         let admin = Admin::start(admin_listener, Parts { config: as_bound, metrics, fleet: backends.clone() })?;
-        let proxy = Proxy::start(listener, settings, backends, pipeline.intake(), telemetry.clone())
-            .context("cannot start the proxy's threads")?;
+        let consumers = Consumers {
+            intake: pipeline.intake(),
+            probe: telemetry.clone(),
+            response_index: pipeline.response_index(),
+        };
+        let proxy =
+            Proxy::start(listener, settings, backends, consumers).context("cannot start the proxy's threads")?;
         admin.set_ready(true);
         Ok(Self { proxy_address, admin_address, started_with: config, proxy, scraper, pipeline, telemetry, admin })
     }

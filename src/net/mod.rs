@@ -2,17 +2,15 @@
 
 mod dial;
 mod http1;
-mod link;
 mod listener;
-mod os;
+pub mod os;
 mod socket;
 mod transport;
 
 pub use self::{
     dial::{Dialer, resolve},
     http1::{Http1, WireRequest},
-    link::{AwaitsFlush, ClientIo, Link, Sent},
     listener::bind,
-    socket::{Socket, SocketClock, Stamp},
+    socket::{Socket, SocketClock, Stamp, send_together},
     transport::Transport,
 };

@@ -112,7 +112,7 @@ impl Socket {
         self.clock.clone()
     }
 
-    pub(super) fn stream(&self) -> Weak<TcpStream> {
+    pub fn stream(&self) -> Weak<TcpStream> {
         Rc::downgrade(&self.stream)
     }
 
@@ -148,7 +148,7 @@ impl Socket {
     }
 }
 
-pub(super) fn send_together(socket: &SockRef<'_>, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+pub fn send_together(socket: &SockRef<'_>, slices: &[IoSlice<'_>]) -> io::Result<usize> {
     if slices.iter().map(|slice| slice.len()).sum::<usize>() > JOINED_WRITE {
         return socket.send_vectored(slices);
     }

@@ -1,17 +1,17 @@
 //! Which headers cross the proxy.
 
-use http::{HeaderMap, HeaderName, HeaderValue, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Version, header};
 
-use super::{access, identity};
+use crate::credentials::TENANT_KEY;
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-streamgauge-request-id");
-pub const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+pub const TASK_ID: HeaderName = HeaderName::from_static("x-task-id");
+pub const TASK_TYPE: HeaderName = HeaderName::from_static("x-task-type");
+pub const TASK_LABELS: HeaderName = HeaderName::from_static("x-task-labels");
+pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+pub const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 pub const ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
-pub const X_API_KEY: HeaderName = HeaderName::from_static("x-api-key");
-
-/// Where clients put keys.
-pub static KEY_HEADERS: [HeaderName; 4] =
-    [header::AUTHORIZATION, X_API_KEY, HeaderName::from_static("api-key"), HeaderName::from_static("x-goog-api-key")];
+pub const ANTHROPIC_VERSION: HeaderName = HeaderName::from_static("anthropic-version");
 
 /// Where backends put their id for a request.
 pub static BACKEND_ID_HEADERS: [HeaderName; 4] = [
@@ -21,32 +21,16 @@ pub static BACKEND_ID_HEADERS: [HeaderName; 4] = [
     HeaderName::from_static("x-amzn-requestid"),
 ];
 
-/// A key, or something that belongs to the account of one.
-pub fn is_credential(name: &HeaderName) -> bool {
-    KEY_HEADERS.contains(name)
-        || matches!(name.as_str(), "cookie" | "openai-organization" | "openai-project" | "ocp-apim-subscription-key")
-}
-
 pub fn is_checksum(name: &HeaderName) -> bool {
     matches!(name.as_str(), "content-digest" | "repr-digest" | "digest" | "content-md5")
 }
 
-pub fn is_credential_parameter(parameter: &str) -> bool {
-    matches!(parameter.split('=').next(), Some("key" | "api-key" | "api_key"))
-}
-
-/// Leaves what may go on to a backend.
-pub fn strip_request(headers: &mut HeaderMap) {
-    static OURS: [HeaderName; 7] = [
-        header::HOST,
-        header::EXPECT,
-        header::CONTENT_LENGTH,
-        identity::TASK_ID,
-        identity::TASK_TYPE,
-        identity::TASK_LABELS,
-        access::TENANT_KEY,
-    ];
+/// Turns the headers of a client's request into those that go on to a backend.
+pub fn forward_request(headers: &mut HeaderMap, received_as: Version) {
+    static OURS: [HeaderName; 7] =
+        [header::HOST, header::EXPECT, header::CONTENT_LENGTH, TASK_ID, TASK_TYPE, TASK_LABELS, TENANT_KEY];
     remove_where(headers, |name| OURS.contains(name));
+    add_via(headers, received_as);
     // HTTP/2 splits the cookie header, and HTTP/1.1 allows only one.
     if headers.get_all(header::COOKIE).iter().count() > 1 {
         let crumbs: Vec<_> = headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
@@ -56,14 +40,25 @@ pub fn strip_request(headers: &mut HeaderMap) {
     }
 }
 
-/// Leaves what may go on to a client.
-pub fn strip_response(headers: &mut HeaderMap) {
+/// Turns the headers of a backend's response into those that go on to the client.
+pub fn forward_response(headers: &mut HeaderMap, received_as: Version) {
     // A length beside chunked framing is not the body's, and another address of the backend is of no use from here.
     let is_chunked = headers.contains_key(header::TRANSFER_ENCODING);
     remove_where(headers, |name| name == header::ALT_SVC || (is_chunked && name == header::CONTENT_LENGTH));
+    add_via(headers, received_as);
 }
 
-/// Removes hop-by-hop headers too.
+/// RFC 9110, 7.6.3 has each intermediary name itself and the protocol in which it received the message.
+fn add_via(headers: &mut HeaderMap, received_as: Version) {
+    let via = match received_as {
+        Version::HTTP_10 => "1.0 streamgauge",
+        Version::HTTP_2 => "2 streamgauge",
+        _ => "1.1 streamgauge",
+    };
+    headers.append(header::VIA, HeaderValue::from_static(via));
+}
+
+/// Removes the unwanted headers, and all that are hop-by-hop.
 fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
     let listed = headers.get_all(header::CONNECTION);
     let is_listed = |name: &str| {

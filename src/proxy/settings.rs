@@ -5,19 +5,20 @@ use std::sync::Arc;
 use anyhow::Context;
 use tokio_rustls::TlsAcceptor;
 
-use super::upstream::Upstream;
+use super::upstream::{Backends, Upstream, discovery};
 use crate::{
     config::{Backend, Config},
     route::{Budget, Plans},
 };
 
+/// All that is derived from one configuration. A reload makes a new one.
 pub struct Settings {
     pub(super) config: Config,
     pub(super) plans: Plans,
     pub(super) upstreams: Vec<Arc<Upstream>>,
     pub(super) tls: Option<TlsAcceptor>,
     pub(super) retry_budget: Arc<Budget>,
-    /// Whoever reaches the listener spends the keys of its backends.
+    /// True if whoever reaches the listener spends the keys of its backends.
     pub(super) lends_keys: bool,
 }
 
@@ -36,5 +37,12 @@ impl Settings {
             lends_keys: config.tenants.is_empty() && config.backends.iter().any(|backend| backend.has_key),
             upstreams,
         })
+    }
+
+    /// The first set of instances. This blocks while names are looked up.
+    pub fn backends(&self) -> Arc<Backends> {
+        let backends = Arc::<Backends>::default();
+        backends.configure(&self.upstreams, discovery::discover_all(&self.config), || ());
+        backends
     }
 }

@@ -8,56 +8,26 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
     net::SocketAddr,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use smallvec::SmallVec;
 
-use super::{Plan, Tier};
+use super::{
+    criteria::{Candidates, Eligibility, InstanceId, PickCriteria, RetryHint},
+    plan::Plan,
+};
 use crate::{config::Backend, ports::InstanceStatus, record::Endpoint};
-
-/// Names an instance for as long as its backend's name and URL, and its address, stay the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct InstanceId(u64);
 
 /// Names a place in the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket(u64);
+pub struct QueueTicket(u64);
 
-/// How fit an instance is for the next attempt, best first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
-    Untried,
-    Tried,
-    /// Used only where a request has nothing else.
-    Ejected,
-}
-
-/// When an attempt failed.
-#[derive(Clone, Copy, Debug)]
-pub enum Fault {
-    AtStart,
+/// Where in its response an attempt failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailurePoint {
+    BeforeToken,
     MidStream,
-}
-
-/// What an instance has said to a request about asking again. The least is the likeliest to answer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rebuff {
-    pub not_before: Option<Instant>,
-    pub is_rate_limit: bool,
-}
-
-/// What a request wants of a tier.
-#[derive(Clone, Debug)]
-pub struct Wish {
-    pub tier: Arc<Tier>,
-    /// Instances of this tier that have failed it, the latest last.
-    pub tried: Vec<(InstanceId, Rebuff)>,
-    /// Requests with the same number prefer the same instance.
-    pub affinity: Option<u64>,
-    /// For calls that are no work for a model, and so do not wait for `max_in_flight`.
-    pub skips_queue: bool,
-    pub has_fallback: bool,
 }
 
 /// Room for one attempt on an instance, to be given back with `release`.
@@ -66,17 +36,17 @@ pub struct Grant {
     pub id: InstanceId,
     pub backend: Arc<Backend>,
     pub address: Option<SocketAddr>,
-    /// With this attempt.
+    /// The attempts in flight on the instance, this one included.
     pub in_flight: usize,
-    /// Its latest attempt, if it has had one, neither failed nor met a rate limit.
-    pub is_sound: bool,
+    /// True if the instance's latest attempt, if it has had one, neither failed nor met a rate limit.
+    pub last_attempt_ok: bool,
 }
 
 #[derive(Debug)]
 pub enum Choice {
     Granted(Grant),
     /// The grant will be handed to the waiter, which should wait no longer than this.
-    Queued(Ticket, Duration),
+    Queued(QueueTicket, Duration),
     Full,
 }
 
@@ -85,18 +55,22 @@ struct Instance {
     backend: Arc<Backend>,
     address: Option<SocketAddr>,
     in_flight: usize,
-    /// By `Fault`. A first token ends a row of failed starts, but only a good ending ends one of broken streams.
+    /// Indexed by `FailurePoint`. A first token resets the failures before a token, and a success resets both counts.
     failures_in_a_row: [u32; 2],
-    is_sound: bool,
+    last_attempt_ok: bool,
     is_ejected: bool,
     /// Its turn among equally loaded instances, as in smooth weighted round robin.
     credit: i64,
 }
 
-/// `W` is how a queued request is told of its grant.
+/// Owns the instances of all backends, with their load and health, and the queue of requests that found no room.
+///
+/// A request calls `choose`, reports on its attempt with `first_token` and then `succeeded`, `rate_limited` or `failed`,
+/// and calls `release`. After any change the owner calls `admit_next` until it gives `None`. `W` is whatever the owner
+/// needs to hand a queued request its grant.
 pub struct Balancer<W> {
     instances: Vec<Instance>,
-    queue: VecDeque<(Ticket, Wish, W)>,
+    queue: VecDeque<(QueueTicket, PickCriteria, W)>,
     last_number: u64,
 }
 
@@ -115,13 +89,16 @@ impl<W> Balancer<W> {
             let is_same = |new: &&Arc<Backend>| {
                 (&new.name, &new.url, new.discover_dns) == (&old.name, &old.url, old.discover_dns)
             };
-            backends.iter().find(is_same).map(|new| instance.backend = new.clone()).is_some()
+            let Some(new) = backends.iter().find(is_same) else { return false };
+            instance.backend = new.clone();
+            true
         });
         for backend in backends.iter().filter(|backend| !backend.discover_dns) {
             self.add(backend, None);
         }
-        let has_a_backend = |wish: &Wish| backends.iter().any(|backend| wish.tier.backends.contains(&backend.name));
-        self.queue.retain(|(_, wish, _)| has_a_backend(wish));
+        let has_a_backend =
+            |criteria: &PickCriteria| backends.iter().any(|backend| criteria.tier.backends.contains(&backend.name));
+        self.queue.retain(|(_, criteria, _)| has_a_backend(criteria));
     }
 
     /// Makes `addresses` the instances of a backend. Attempts on those that have gone run to their end.
@@ -145,52 +122,61 @@ impl<W> Balancer<W> {
             address,
             in_flight: 0,
             failures_in_a_row: [0; 2],
-            is_sound: true,
+            last_attempt_ok: true,
             is_ejected: false,
             credit: 0,
         });
     }
 
-    /// The best that a tier has to offer, whether or not it has room; `None` if it has no instances.
-    pub fn standing(&self, wish: &Wish) -> Option<(Standing, Rebuff)> {
-        self.instances.iter().filter_map(|instance| instance.standing(wish)).min()
+    /// The instance that a record's `backend` and `instance` name, if it still exists.
+    pub fn find(&self, endpoint: &Endpoint) -> Option<InstanceId> {
+        let address = endpoint.instance.as_deref().and_then(|address| address.parse().ok());
+        let is_named = |instance: &&Instance| instance.backend.name == endpoint.backend && instance.address == address;
+        self.instances.iter().find(is_named).map(|instance| instance.id)
     }
 
-    /// Grants the least loaded of the tier's fittest instances, or else a place in their queue.
-    pub fn choose(&mut self, wish: &Wish, waiter: impl FnOnce() -> W) -> Choice {
-        if let Some(grant) = self.grant(wish) {
+    /// Grants the least loaded of the tier's most eligible instances, or else a place in their queue.
+    pub fn choose(&mut self, criteria: &PickCriteria, waiter: impl FnOnce() -> W) -> Choice {
+        if let Some(grant) = self.grant(criteria) {
             return Choice::Granted(grant);
         }
-        let (mut room, mut patience) = (0_usize, Duration::ZERO);
-        for name in &wish.tier.backends {
+        let mut room = 0_usize;
+        let mut timeout = Duration::ZERO;
+        for name in &criteria.tier.backends {
             if let Some(Instance { backend, .. }) = self.instances.iter().find(|one| one.backend.name == *name) {
                 room = room.saturating_add(backend.max_queue);
-                patience = patience.max(backend.queue_timeout);
+                timeout = timeout.max(backend.queue_timeout);
             }
         }
-        if self.queue.iter().filter(|(_, other, _)| other.tier.shares_a_backend_with(&wish.tier)).count() >= room {
+        if self.queue.iter().filter(|(_, other, _)| other.tier.shares_a_backend_with(&criteria.tier)).count() >= room {
             return Choice::Full;
         }
         self.last_number += 1;
-        self.queue.push_back((Ticket(self.last_number), wish.clone(), waiter()));
-        Choice::Queued(Ticket(self.last_number), patience)
+        self.queue.push_back((QueueTicket(self.last_number), criteria.clone(), waiter()));
+        Choice::Queued(QueueTicket(self.last_number), timeout)
     }
 
     /// As `choose`, for a request that will not wait.
-    pub fn grant(&mut self, wish: &Wish) -> Option<Grant> {
-        let best = self.standing(wish)?;
+    pub fn grant(&mut self, criteria: &PickCriteria) -> Option<Grant> {
+        let best = self.eligibility(criteria)?;
         let mut open: SmallVec<[&mut Instance; 8]> = self
             .instances
             .iter_mut()
-            .filter(|instance| instance.standing(wish) == Some(best) && (wish.skips_queue || instance.has_room()))
+            .filter(|instance| {
+                instance.eligibility(criteria) == Some(best) && (criteria.skips_queue || instance.has_room())
+            })
             .collect();
-        let chosen = match wish.affinity {
-            Some(key) => open.into_iter().max_by(|one, other| one.pull(key).total_cmp(&other.pull(key)))?,
+        let chosen = match criteria.affinity {
+            Some(key) => {
+                open.into_iter().max_by(|one, other| one.affinity_score(key).total_cmp(&other.affinity_score(key)))?
+            }
             None => {
                 let least = open.iter().map(|instance| instance.load()).min_by(f64::total_cmp)?;
                 open.retain(|instance| instance.load() == least);
                 let round: i64 = open.iter().map(|instance| instance.weight()).sum();
-                open.iter_mut().for_each(|instance| instance.credit += instance.weight());
+                for instance in &mut open {
+                    instance.credit += instance.weight();
+                }
                 let chosen = open.into_iter().rev().max_by_key(|instance| instance.credit)?;
                 chosen.credit -= round;
                 chosen
@@ -206,16 +192,17 @@ impl<W> Balancer<W> {
         }
     }
 
-    /// The longest-waiting request that has room now. To be drained after every change.
+    /// Takes from the queue the longest-waiting request that has room now.
     pub fn admit_next(&mut self) -> Option<(W, Grant)> {
-        let mut queue = std::mem::take(&mut self.queue);
-        let found = queue.iter().enumerate().find_map(|(endpoint, (_, wish, _))| Some((endpoint, self.grant(wish)?)));
-        let admitted = found.and_then(|(endpoint, grant)| Some((queue.remove(endpoint)?.2, grant)));
+        let queue = std::mem::take(&mut self.queue);
+        let found = queue.iter().enumerate().find_map(|(index, (_, criteria, _))| Some((index, self.grant(criteria)?)));
         self.queue = queue;
-        admitted
+        let (index, grant) = found?;
+        let (_, _, waiter) = self.queue.remove(index)?;
+        Some((waiter, grant))
     }
 
-    pub fn leave_queue(&mut self, ticket: Ticket) {
+    pub fn leave_queue(&mut self, ticket: QueueTicket) {
         self.queue.retain(|(other, ..)| *other != ticket);
     }
 
@@ -223,59 +210,68 @@ impl<W> Balancer<W> {
         self.queue.len()
     }
 
-    pub fn began_answer(&mut self, id: InstanceId) {
+    pub fn first_token(&mut self, id: InstanceId) {
         if let Some(instance) = self.instance(id) {
-            instance.is_sound = true;
-            instance.failures_in_a_row[Fault::AtStart as usize] = 0;
+            instance.last_attempt_ok = true;
+            instance.failures_in_a_row[FailurePoint::BeforeToken as usize] = 0;
         }
     }
 
-    pub fn worked(&mut self, id: InstanceId) {
+    pub fn succeeded(&mut self, id: InstanceId) {
         if let Some(instance) = self.instance(id) {
-            instance.is_sound = true;
+            instance.last_attempt_ok = true;
             instance.failures_in_a_row = [0; 2];
         }
     }
 
     pub fn rate_limited(&mut self, id: InstanceId) {
-        self.instance(id).into_iter().for_each(|instance| instance.is_sound = false);
+        if let Some(instance) = self.instance(id) {
+            instance.last_attempt_ok = false;
+        }
     }
 
     /// True if this ejects the instance, which happens only where some plan has a healthy one to take its place.
-    pub fn failed(&mut self, id: InstanceId, fault: Fault, eject_after: u32, plans: &[Arc<Plan>]) -> bool {
-        let Some(instance) = self.instance(id) else { return false };
-        instance.is_sound = false;
-        let row = &mut instance.failures_in_a_row;
-        row[fault as usize] = row[fault as usize].saturating_add(1);
-        if instance.is_ejected || row[0].saturating_add(row[1]) < eject_after {
+    pub fn failed(&mut self, id: InstanceId, point: FailurePoint, eject_after: u32, plans: &[Arc<Plan>]) -> bool {
+        let Some(index) = self.instances.iter().position(|instance| instance.id == id) else { return false };
+        let instance = &mut self.instances[index];
+        instance.last_attempt_ok = false;
+        let failures = &mut instance.failures_in_a_row;
+        failures[point as usize] = failures[point as usize].saturating_add(1);
+        if instance.is_ejected || failures[0].saturating_add(failures[1]) < eject_after {
             return false;
         }
-        let backend = instance.backend.clone();
-        let mut stand_ins = plans
-            .iter()
-            .filter(|plan| plan.backends().any(|name| *name == backend.name))
-            .flat_map(|plan| plan.backends());
-        let is_stand_in = |other: &Instance| other.id != id && !other.is_ejected;
-        let ejects =
-            stand_ins.any(|name| self.instances.iter().any(|other| other.backend.name == *name && is_stand_in(other)));
-        self.instance(id).into_iter().for_each(|instance| instance.is_ejected = ejects);
-        if ejects {
-            // A waiter that is dropped goes on to its fallback.
-            let mut queue = std::mem::take(&mut self.queue);
-            queue.retain(|(_, wish, _)| {
-                !wish.has_fallback || !matches!(self.standing(wish), Some((Standing::Ejected, _)))
-            });
-            self.queue = queue;
+        if !self.has_replacement(&self.instances[index], plans) {
+            return false;
         }
-        ejects
+        self.instances[index].is_ejected = true;
+        self.send_waiters_to_fallbacks();
+        true
     }
 
-    /// A probe was answered. The failures still count, so one more ejects the instance again.
+    fn has_replacement(&self, failing: &Instance, plans: &[Arc<Plan>]) -> bool {
+        let healthy = || self.instances.iter().filter(|other| other.id != failing.id && !other.is_ejected);
+        let mut its_plans = plans.iter().filter(|plan| plan.uses(&failing.backend.name));
+        its_plans.any(|plan| healthy().any(|other| plan.uses(&other.backend.name)))
+    }
+
+    /// Drops the waiters whose instances are all ejected. A request whose waiter is dropped goes on to its fallback.
+    fn send_waiters_to_fallbacks(&mut self) {
+        let mut queue = std::mem::take(&mut self.queue);
+        queue.retain(|(_, criteria, _)| {
+            let has_only_ejected = matches!(self.eligibility(criteria), Some((Eligibility::Ejected, _)));
+            !(criteria.has_fallback && has_only_ejected)
+        });
+        self.queue = queue;
+    }
+
+    /// Ends an ejection after a successful probe. The failures still count, so one more ejects the instance again.
     pub fn reinstate(&mut self, id: InstanceId) {
-        self.instance(id).into_iter().for_each(|instance| instance.is_ejected = false);
+        if let Some(instance) = self.instance(id) {
+            instance.is_ejected = false;
+        }
     }
 
-    /// To be probed. These are not counted as in flight, and are not released.
+    /// The instances to probe. These grants are not counted as in flight, and are not released.
     pub fn ejected(&self) -> Vec<Grant> {
         self.instances.iter().filter(|instance| instance.is_ejected).map(Instance::as_grant).collect()
     }
@@ -296,15 +292,25 @@ impl<W> Balancer<W> {
     }
 }
 
+impl<W> Candidates for Balancer<W> {
+    fn eligibility(&self, criteria: &PickCriteria) -> Option<(Eligibility, RetryHint)> {
+        self.instances.iter().filter_map(|instance| instance.eligibility(criteria)).min()
+    }
+}
+
 impl Instance {
-    fn standing(&self, wish: &Wish) -> Option<(Standing, Rebuff)> {
-        let rebuff = wish.tried.iter().rfind(|(id, _)| *id == self.id).map(|&(_, rebuff)| rebuff);
-        let standing = match rebuff {
-            _ if self.is_ejected => Standing::Ejected,
-            Some(_) => Standing::Tried,
-            None => Standing::Untried,
+    fn eligibility(&self, criteria: &PickCriteria) -> Option<(Eligibility, RetryHint)> {
+        let is_ruled_out = criteria.excluded.contains(&self.id) || criteria.pinned.is_some_and(|id| id != self.id);
+        if is_ruled_out || !criteria.tier.backends.contains(&self.backend.name) {
+            return None;
+        }
+        let hint = criteria.tried.iter().rfind(|(id, _)| *id == self.id).map(|&(_, hint)| hint);
+        let eligibility = match hint {
+            _ if self.is_ejected => Eligibility::Ejected,
+            Some(_) => Eligibility::Tried,
+            None => Eligibility::Untried,
         };
-        wish.tier.backends.contains(&self.backend.name).then(|| (standing, rebuff.unwrap_or_default()))
+        Some((eligibility, hint.unwrap_or_default()))
     }
 
     fn has_room(&self) -> bool {
@@ -320,7 +326,7 @@ impl Instance {
     }
 
     /// Weighted rendezvous hashing: replicas agree, and losing an instance moves only the tasks that it had.
-    fn pull(&self, key: u64) -> f64 {
+    fn affinity_score(&self, key: u64) -> f64 {
         let mut hasher = DefaultHasher::new();
         (key, &self.backend.name, self.address).hash(&mut hasher);
         let uniform = ((hasher.finish() >> 12) as f64 + 0.5) / (1_u64 << 52) as f64;
@@ -333,7 +339,7 @@ impl Instance {
             backend: self.backend.clone(),
             address: self.address,
             in_flight: self.in_flight,
-            is_sound: self.is_sound,
+            last_attempt_ok: self.last_attempt_ok,
         }
     }
 }

@@ -9,36 +9,46 @@ use crate::config::Retry;
 
 const WINDOW: Duration = Duration::from_secs(10);
 
+/// Every request deposits a fraction of a retry, and every retry withdraws a whole one. All workers share it.
 pub struct Budget {
     balance: TpsBudget,
-    /// Free attempts that failed and are not paid for yet, and when that is forgiven.
-    debt: Mutex<(u32, Instant)>,
+    debt: Mutex<Debt>,
+}
+
+/// The free attempts that failed and are not paid for yet.
+struct Debt {
+    attempts: u32,
+    forgiven_at: Instant,
 }
 
 impl Budget {
     pub fn new(retry: &Retry) -> Self {
         let balance = TpsBudget::new(WINDOW, retry.min_per_second, retry.budget);
-        Self { balance, debt: Mutex::new((0, Instant::now())) }
+        Self { balance, debt: Mutex::new(Debt { attempts: 0, forgiven_at: Instant::now() }) }
     }
 
     pub fn deposit(&self) {
         self.balance.deposit();
     }
 
-    /// For an attempt that was free in the hope that it would work.
+    /// Charges for an attempt that was free in the hope that it would work, and that has failed.
     pub fn owe(&self, now: Instant) {
-        let (owed, until) = &mut *self.debt.lock();
-        (*owed, *until) = (if now < *until { owed.saturating_add(1) } else { 1 }, now + WINDOW);
+        let mut debt = self.debt.lock();
+        if now >= debt.forgiven_at {
+            debt.attempts = 0;
+        }
+        debt.attempts = debt.attempts.saturating_add(1);
+        debt.forgiven_at = now + WINDOW;
     }
 
-    /// Pays what is owed first.
+    /// True if the balance pays for one retry, after it has paid any debt.
     pub fn withdraw(&self, now: Instant) -> bool {
-        let (owed, until) = &mut *self.debt.lock();
+        let mut debt = self.debt.lock();
         while self.balance.withdraw() {
-            if *owed == 0 || now >= *until {
+            if debt.attempts == 0 || now >= debt.forgiven_at {
                 return true;
             }
-            *owed -= 1;
+            debt.attempts -= 1;
         }
         false
     }

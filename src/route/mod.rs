@@ -1,15 +1,34 @@
-//! Which backend gets an attempt, and whether there is another.
+//! The policy for a request: where it goes, whether it is retried, and how it ended. Nothing here does I/O. Each state
+//! machine takes events and the time and returns decisions, which `proxy::handler` carries out.
+//!
+//! - `plan` turns a model into tiers of backends, and `balancer` picks an instance within a tier.
+//! - `response` decides, for one attempt, whether its response is held back, when it is late, whether it has failed, and
+//!   what that means for the instance's health.
+//! - `retry` decides, after an attempt has failed, whether and where there is another.
+//! - `outcome` decides how the request as a whole ended.
 
+mod attempt;
+mod backoff;
 mod balancer;
 mod budget;
+mod criteria;
+mod holders;
+mod outcome;
 mod plan;
+mod response;
 mod retry;
 mod usage_memory;
 
 pub use self::{
-    balancer::{Balancer, Choice, Fault, Grant, InstanceId, Rebuff, Standing, Ticket, Wish},
+    attempt::{AttemptParams, FailureCause, RequestKind},
+    backoff::{SHOULD_RETRY, forbids_retry, retry_after, stops_client_retries},
+    balancer::{Balancer, Choice, Grant, QueueTicket},
     budget::Budget,
+    criteria::{Candidates, Eligibility, InstanceId, PickCriteria, RetryHint},
+    holders::RecentHolders,
+    outcome::{RequestEnd, final_outcome},
     plan::{Plan, Plans, Tier},
-    retry::{backoff, is_retryable_status, retry_after},
+    response::{Health, ResponseHead, ResponsePolicy, ResponseSoFar},
+    retry::{Conditions, Decision, RequestProfile, RetryState, StoredState, TierOrder},
     usage_memory::UsageMemory,
 };

@@ -1,20 +1,27 @@
-//! Routes, as the order in which backends are tried.
+//! Turns the configuration's routes into plans: the order in which backends are tried for a request.
+
+#[cfg(test)]
+mod tests;
 
 use std::{sync::Arc, time::Duration};
 
-use wildmatch::WildMatch;
+use super::attempt::RequestKind;
+use crate::{
+    config::{self, Backend, Config, Route},
+    ports::Holder,
+    record::{Family, Word},
+};
 
-use crate::config::{Config, Route};
-
-/// Attempts for a request where there are several backends and no routes.
+/// The attempts that a request gets where there are several backends and no routes.
 const DEFAULT_MAX_ATTEMPTS: u32 = 3;
 
 /// Backends of equal rank: those of a route, or one fallback.
 #[derive(Debug, Default)]
 pub struct Tier {
     pub backends: Vec<String>,
-    /// The model to ask for instead.
+    /// The model to ask for in place of the requested one.
     pub model: Option<String>,
+    /// A client's own key is not meant for a fallback, and never goes to one.
     pub is_fallback: bool,
 }
 
@@ -24,86 +31,223 @@ impl Tier {
     }
 }
 
+/// A route as it applies to one family of APIs, without the backends that do not serve that family.
 #[derive(Debug, Default)]
 pub struct Plan {
-    pub pattern: Option<WildMatch>,
+    /// The route's `model` pattern.
+    pub pattern: Option<String>,
+    /// The first tier holds the route's own backends, and may be empty.
     pub tiers: Vec<Arc<Tier>>,
     pub max_attempts: u32,
-    /// Only a request that cannot have reached the backend is sent again, and only to another instance.
+    /// True if a request is never sent again once a backend may have worked on it.
     pub is_transparent: bool,
+    /// False if the plan can only ever lead to one instance.
+    pub has_alternatives: bool,
     pub first_token_timeout: Option<Duration>,
+    pub max_hold: Option<Duration>,
     pub stall_timeout: Option<Duration>,
     pub task_affinity: bool,
 }
 
 impl Plan {
-    fn of_route(route: &Route) -> Self {
-        let own = Tier { backends: route.backends.clone(), ..Tier::default() };
-        let fallbacks = route.fallbacks.iter().map(|fallback| Tier {
+    fn of_route(route: &Route, serving: &[&Backend]) -> Self {
+        let serves = |name: &String| serving.iter().any(|backend| backend.name == *name);
+        let own =
+            Tier { backends: route.backends.iter().filter(|name| serves(name)).cloned().collect(), ..Tier::default() };
+        let fallbacks = route.fallbacks.iter().filter(|fallback| serves(&fallback.backend)).map(|fallback| Tier {
             backends: vec![fallback.backend.clone()],
             model: fallback.model.clone(),
             is_fallback: true,
         });
         Self {
-            pattern: Some(route.model.clone()),
-            tiers: [own].into_iter().chain(fallbacks).map(Arc::new).collect(),
+            pattern: Some(route.model.to_string()),
             max_attempts: route.max_attempts,
-            is_transparent: false,
             first_token_timeout: route.first_token_timeout,
+            max_hold: route.max_hold,
             stall_timeout: route.stall_timeout,
             task_affinity: route.task_affinity,
+            ..Self::of_tiers([own].into_iter().chain(fallbacks).collect(), serving)
         }
     }
 
-    /// Any of `backends`, with no deadlines.
-    pub fn among(backends: Vec<String>) -> Self {
+    fn of_tiers(tiers: Vec<Tier>, serving: &[&Backend]) -> Self {
+        let names: Vec<_> = tiers.iter().flat_map(|tier| &tier.backends).collect();
+        let has_discovery = serving.iter().any(|backend| backend.discover_dns && names.contains(&&backend.name));
         Self {
-            is_transparent: backends.len() == 1,
-            tiers: vec![Arc::new(Tier { backends, ..Tier::default() })],
+            has_alternatives: names.len() > 1 || has_discovery,
+            tiers: tiers.into_iter().map(Arc::new).collect(),
             max_attempts: DEFAULT_MAX_ATTEMPTS,
             ..Self::default()
         }
     }
 
-    pub fn backends(&self) -> impl Iterator<Item = &String> {
+    /// A plan for any of `backends`, with no deadlines.
+    pub fn among<'a>(backends: impl IntoIterator<Item = &'a Backend>) -> Self {
+        let backends: Vec<_> = backends.into_iter().collect();
+        let tier = Tier { backends: backends.iter().map(|backend| backend.name.clone()).collect(), ..Tier::default() };
+        Self { is_transparent: backends.len() == 1, ..Self::of_tiers(vec![tier], &backends) }
+    }
+
+    fn backends(&self) -> impl Iterator<Item = &String> {
         self.tiers.iter().flat_map(|tier| &tier.backends)
     }
 
-    /// The backends that are no fallbacks.
+    pub fn uses(&self, backend: &str) -> bool {
+        self.backends().any(|name| name == backend)
+    }
+
+    /// The backends that are not fallbacks.
     pub fn own_backends(&self) -> &[String] {
         &self.tiers[0].backends
     }
 }
 
+/// How likely it is that a call of some family that names no model is meant for a backend, likeliest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    Declared,
+    Possible,
+    /// The backend's provider is known to have another API.
+    Foreign,
+}
+
+impl Fit {
+    fn of(backend: &Backend, family: Family) -> Self {
+        // Every provider but Anthropic has modelled its API on OpenAI's.
+        match backend.provider.as_deref() {
+            _ if backend.apis.is_some() => Self::Declared,
+            Some(provider) if provider == family.as_str() => Self::Declared,
+            Some("anthropic") => Self::Foreign,
+            Some(_) if family != Family::OpenAi => Self::Foreign,
+            _ => Self::Possible,
+        }
+    }
+}
+
+/// The plans of one family of APIs.
+#[derive(Debug)]
+struct FamilyPlans {
+    /// One for each route, or a single one where there are no routes.
+    by_route: Vec<Arc<Plan>>,
+    /// For a request that is for a model but names none.
+    unnamed: Arc<Plan>,
+    /// For calls such as files and batches, which must reach the same backend every time.
+    home: Arc<Plan>,
+    /// For finding a stored response. Its own backends are those of the route that `home` belongs to.
+    everywhere: Arc<Plan>,
+}
+
+impl FamilyPlans {
+    fn new(config: &Config, family: Family) -> Self {
+        let serving: Vec<&Backend> = config.backends.iter().map(|backend| &**backend).collect();
+        let serving: Vec<_> = serving.into_iter().filter(|backend| backend.serves(family)).collect();
+        let mut by_route: Vec<_> =
+            config.routes.iter().map(|route| Arc::new(Plan::of_route(route, &serving))).collect();
+        if by_route.is_empty() {
+            by_route.push(Plan::among(serving.iter().copied()).into());
+        }
+        let fit = |name: &String| serving.iter().find(|backend| backend.name == *name).map(|one| Fit::of(one, family));
+        let is_foreign = |name: &String| fit(name) == Some(Fit::Foreign);
+
+        // The first of the best-fitting backends is the home, and a fallback is that only if nothing else serves.
+        let placements = by_route.iter().flat_map(|plan| &plan.tiers);
+        let placements = placements.flat_map(|tier| tier.backends.iter().map(move |name| (tier, name)));
+        let Some((home_tier, home_name)) = placements.min_by_key(|(tier, name)| (tier.is_fallback, fit(name))) else {
+            let nowhere = Arc::new(Plan::among([]));
+            return Self { by_route, unnamed: nowhere.clone(), home: nowhere.clone(), everywhere: nowhere };
+        };
+        let tier_of = |backends: Vec<String>| Tier { backends, model: None, is_fallback: home_tier.is_fallback };
+        let home = Plan { is_transparent: true, ..Plan::of_tiers(vec![tier_of(vec![home_name.clone()])], &serving) };
+        let home = Arc::new(home);
+
+        let is_meant = |name: &&String| *name == home_name || !is_foreign(name);
+        let meant = tier_of(home_tier.backends.iter().filter(is_meant).cloned().collect());
+        let is_other = |name: &&String| {
+            !meant.backends.contains(name) && !is_foreign(name) && by_route.iter().any(|plan| plan.uses(name))
+        };
+        let others = serving.iter().map(|backend| &backend.name).filter(is_other).cloned().collect();
+        let others = Tier { backends: others, model: None, is_fallback: true };
+        let everywhere = Plan::of_tiers(vec![meant, others], &serving).into();
+
+        let default_route = &by_route[config::route_index(&config.routes, None).unwrap_or(0)];
+        let own = default_route.own_backends();
+        let has_better_home = own.is_empty() || (own.iter().any(is_foreign) && !is_foreign(home_name));
+        let unnamed = if has_better_home { home.clone() } else { default_route.clone() };
+        Self { by_route, unnamed, home, everywhere }
+    }
+}
+
+/// All the plans of one configuration. A reload makes new ones.
 #[derive(Debug)]
 pub struct Plans {
-    /// Never empty.
-    by_model: Vec<Arc<Plan>>,
-    home: Arc<Plan>,
+    routes: Vec<Route>,
+    /// In the order of `Family::ALL`.
+    families: Vec<FamilyPlans>,
+    all: Vec<Arc<Plan>>,
 }
 
 impl Plans {
     pub fn new(config: &Config) -> Self {
-        let mut by_model: Vec<_> = config.routes.iter().map(Plan::of_route).map(Arc::new).collect();
-        if by_model.is_empty() {
-            by_model.push(Plan::among(config.backends.iter().map(|backend| backend.name.clone()).collect()).into());
+        let families: Vec<_> = Family::ALL.iter().map(|&family| FamilyPlans::new(config, family)).collect();
+        let all = families.iter().flat_map(|plans| plans.by_route.clone()).collect();
+        Self { routes: config.routes.clone(), families, all }
+    }
+
+    fn of(&self, family: Family) -> &FamilyPlans {
+        &self.families[family as usize]
+    }
+
+    /// `None` if no route matches the model, or if the first that does has no backend for the family.
+    pub fn for_request(&self, family: Family, kind: RequestKind, model: Option<&str>) -> Option<&Arc<Plan>> {
+        let plans = self.of(family);
+        let plan = match model {
+            Some(_) if self.routes.is_empty() => &plans.by_route[0],
+            Some(_) => &plans.by_route[config::route_index(&self.routes, model)?],
+            None if kind == RequestKind::Measured => &plans.unnamed,
+            None => &plans.home,
+        };
+        plan.backends().next()?;
+        Some(plan)
+    }
+
+    /// The plan for a request that names a stored response and no model. It follows the route that the response took,
+    /// so that the client's own key goes where it went then. `None` if only one instance could hold the response.
+    pub fn for_stored(&self, family: Family, holder: Option<&Holder>) -> Option<&Arc<Plan>> {
+        let everywhere = &self.of(family).everywhere;
+        if !everywhere.has_alternatives {
+            return None;
         }
-        let home = Plan::among(by_model[0].own_backends().iter().take(1).cloned().collect()).into();
-        Self { by_model, home }
+        if let Some(holder) = holder
+            && let Some(original) = self.for_request(family, RequestKind::Measured, holder.model.as_deref())
+            && original.uses(&holder.endpoint.backend)
+        {
+            return Some(original);
+        }
+        Some(everywhere)
     }
 
-    /// The first plan that serves `model`. A request that names none is for a backend to judge.
-    pub fn for_model(&self, model: Option<&str>) -> Option<&Arc<Plan>> {
-        let serves = |plan: &&Arc<Plan>| plan.pattern.as_ref().is_none_or(|glob| glob.matches(model.unwrap_or("")));
-        self.by_model.iter().find(serves).or_else(|| model.is_none().then(|| &self.by_model[0]))
+    /// True if a client's own key is meant for this backend even when its request names no model.
+    pub fn is_default_backend(&self, family: Family, backend: &String) -> bool {
+        let tier = &self.of(family).everywhere.tiers[0];
+        !tier.is_fallback && tier.backends.contains(backend)
     }
 
-    /// For calls that name no model, such as files and batches: these must reach the same backend every time.
-    pub fn home(&self) -> &Arc<Plan> {
-        &self.home
+    /// False if no route leads to a backend that serves the family.
+    pub fn serve(&self, family: Family) -> bool {
+        !self.of(family).home.own_backends().is_empty()
     }
 
+    /// False if every model takes the same plan.
+    pub fn depend_on_model(&self) -> bool {
+        self.routes.first().is_some_and(|route| route.model.pattern() != "*")
+    }
+
+    pub fn of_routes(&self, family: Family) -> &[Arc<Plan>] {
+        &self.of(family).by_route
+    }
+
+    /// The plans of all routes, in every family.
     pub fn all(&self) -> &[Arc<Plan>] {
-        &self.by_model
+        &self.all
     }
 }

@@ -66,7 +66,8 @@ impl ErrorBody {
 /// request, such as moderation or a model that the key may not use, is not that.
 pub fn is_account_failure(status: u16, body: &[u8]) -> bool {
     match status {
-        401 => true,
+        // OpenAI's restricted keys get a 401 on the routes that they may not use, such as the list of models.
+        401 => !ErrorBody::read(body).message.contains("missing scopes"),
         // OpenRouter refuses a request whose `max_tokens` the remaining credit could not pay for.
         402 => !ErrorBody::read(body).message.contains("fewer max_tokens"),
         400 | 403 | 429 => {
@@ -78,11 +79,6 @@ pub fn is_account_failure(status: u16, body: &[u8]) -> bool {
         }
         _ => false,
     }
-}
-
-/// True if a key was refused only for this route, as OpenAI's restricted keys are for the list of models.
-pub fn lacks_scope(body: &[u8]) -> bool {
-    ErrorBody::read(body).message.contains("missing scopes")
 }
 
 /// True if the backend does not have the stored response, conversation or item that the request refers to.
@@ -135,6 +131,7 @@ mod tests {
         for (status, body) in [
             (403, error(json!({"message": "Flagged", "metadata": {"flagged_input": "invalid_api_key"}}))),
             (403, error(json!({"type": "permission_error"}))),
+            (401, error(json!({"message": "You have insufficient permissions. Missing scopes: api.model.read"}))),
             (402, error(json!({"message": "This request requires more credits, or fewer max_tokens."}))),
             (400, error(json!({"message": "Invalid role: 'your credit balance is too low'"}))),
             (429, error(json!({"code": "rate_limit_exceeded"}))),

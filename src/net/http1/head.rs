@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header, response::Parts};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Version, header, response::Parts};
 
 use super::body::Decoder;
 
@@ -33,7 +33,8 @@ pub fn take(unread: &mut Vec<u8>, wants_head_only: bool) -> Result<Option<Head>,
         };
         let status = parsed.code.and_then(|code| StatusCode::from_u16(code).ok());
         let status = status.filter(|status| *status != StatusCode::SWITCHING_PROTOCOLS).ok_or(NOT_HTTP)?;
-        let (is_http_1_1, mut headers) = (parsed.version == Some(1), header_map(parsed.headers, &unread[..length])?);
+        let is_http_1_1 = parsed.version == Some(1);
+        let mut headers = header_map(parsed.headers, &unread[..length])?;
         unread.drain(..length);
         if status.is_informational() {
             continue;
@@ -42,7 +43,9 @@ pub fn take(unread: &mut Vec<u8>, wants_head_only: bool) -> Result<Option<Head>,
         let body = if has_no_body { Decoder::of_length(0) } else { decoder(&mut headers)? };
         let keeps_alive = is_http_1_1 && !will_close(&headers);
         let (mut parts, ()) = Response::new(()).into_parts();
-        (parts.status, parts.headers) = (status, headers);
+        parts.status = status;
+        parts.version = if is_http_1_1 { Version::HTTP_11 } else { Version::HTTP_10 };
+        parts.headers = headers;
         return Ok(Some(Head { parts, body, keeps_alive }));
     }
 }

@@ -1,7 +1,6 @@
 use std::{
     fs::{self, File},
     net::{SocketAddr, TcpListener},
-    process::Child,
 };
 
 use nix::{
@@ -10,18 +9,9 @@ use nix::{
 };
 use serde_json::Value;
 
-use crate::support::{Request, Setup, number, wait_for, wait_until};
+use crate::support::{Request, Running, Setup, number, wait_for, wait_until};
 
 const FREE_PORTS: [&str; 4] = ["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"];
-
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
 
 #[test]
 fn it_shows_every_kind_of_ending_and_its_tour_quotes_the_ledger() {

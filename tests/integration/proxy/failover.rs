@@ -52,7 +52,7 @@ fn nothing_is_retried_after_a_token_or_for_the_clients_own_fault() {
 #[test]
 fn a_last_late_attempt_is_a_504() {
     let backend = Backend::always(Reply::stream().role().hang());
-    let route = "[[routes]]\nmax_attempts = 2\nfirst_token_timeout = '100ms'";
+    let route = "[[routes]]\nmax_attempts = 2\nfirst_token_timeout = '100ms'\n[retry]\nstop_client_retries = true";
     let gauge = Gauge::with_config(&(backends(&[(&backend.url, "")]) + route));
     let answer = gauge.ask(Request::chat("m"));
     assert_eq!((answer.status, answer.header("x-should-retry")), (504, Some("false")));
@@ -64,7 +64,8 @@ fn retry_after_is_waited_for_or_else_passed_on() {
     let limited = |name, value| Reply::error(429).header(name, value);
     let backend =
         Backend::sequence([limited("retry-after-ms", 400), Reply::error(408), quick(), limited("retry-after", 60)]);
-    let gauge = Gauge::with_config(&(backends(&[(&backend.url, "")]) + "[[routes]]"));
+    let gauge =
+        Gauge::with_config(&(backends(&[(&backend.url, "")]) + "[[routes]]\n[retry]\nstop_client_retries = true"));
     let record = gauge.record(&gauge.ask(Request::chat("m")));
     assert_eq!(of_attempts(&record, "outcome"), ["rate_limited", "rejected", "ok"]);
     assert!(number(&record["attempts"][1]["started_ms"]) >= 400.0);
@@ -75,7 +76,7 @@ fn retry_after_is_waited_for_or_else_passed_on() {
 #[test]
 fn the_last_attempt_goes_to_the_fallback_and_its_error_stops_the_sdk() {
     let backend = Backend::always(Reply::error(500));
-    let route = "[[routes]]\nbackends = ['a', 'b', 'c']\nfallbacks = ['d']";
+    let route = "[[routes]]\nbackends = ['a', 'b', 'c']\nfallbacks = ['d']\n[retry]\nstop_client_retries = true";
     let gauge = Gauge::with_config(&(backends(&[(backend.url.as_str(), ""); 4]) + route));
     let answer = gauge.ask(Request::chat("m"));
     assert_eq!((answer.status, answer.header("x-should-retry")), (500, Some("false")));
@@ -245,4 +246,45 @@ fn an_error_inside_a_200_that_blames_the_request_ejects_nothing() {
     let backend = Backend::always(Reply::stream().event(json!({"error": {"type": "invalid_request_error"}})));
     let gauge = Gauge::with_config(&(backends(&[(backend.url.as_str(), ""); 2]) + FALLBACK));
     assert!((0..5).all(|_| gauge.record(&gauge.ask(Request::chat("m")))["backend"] == "a"));
+}
+
+#[test]
+fn a_client_keeps_its_own_retries_and_a_backend_that_forbids_them_is_obeyed() {
+    let forbidding = Reply::error(500).header("x-should-retry", "false");
+    let backend = Backend::sequence([forbidding, Reply::error(503)]);
+    let gauge = Gauge::with_config(&(backends(&[(&backend.url, "")]) + "[[routes]]\n[retry]\nbackoff = '1ms'"));
+    let ask = || {
+        let answer = gauge.ask(Request::chat("m"));
+        (answer.status, answer.header("x-should-retry").map(str::to_owned), backend.received().len())
+    };
+    assert_eq!([ask(), ask()], [(500, Some("false".into()), 1), (503, None, 4)]);
+}
+
+#[test]
+fn after_max_hold_pings_get_through_and_nothing_fails_over() {
+    let gate = Gate::default();
+    let pinging = Backend::always(Reply::stream().role().write(": ping\n\n").after(&gate).reset());
+    let spare = Backend::always(quick());
+    let limits = "first_token_timeout = '1m'\nmax_hold = '100ms'";
+    let gauge = Gauge::with_config(&(backends(&[(&pinging.url, ""), (&spare.url, "")]) + FALLBACK + limits));
+    let mut exchange = gauge.open(Request::chat("m"));
+    assert!(exchange.read_until(": ping").ms_until(": ping") >= 100.0);
+    gate.open();
+    assert_eq!((exchange.finish().ended_cleanly, spare.received().len()), (false, 0));
+}
+
+#[test]
+fn partial_images_and_compaction_are_progress_for_the_token_deadlines() {
+    for (step, item) in [
+        ("response.image_generation_call.partial_image", json!({"type": "image_generation_call", "result": "QUJD"})),
+        ("response.compaction.compacting", json!({"type": "compaction", "encrypted_content": "QUJD"})),
+    ] {
+        let steps = (0..16).fold(Reply::stream(), |reply, index| reply.at(100 * index).event(json!({"type": step})));
+        let end = json!({"type": "response.completed", "response": {"status": "completed", "output": [item]}});
+        let backend = Backend::always(steps.event(end));
+        let route = "[[routes]]\nfirst_token_timeout = '1s'\nstall_timeout = '1s'";
+        let gauge = Gauge::with_config(&(backends(&[(&backend.url, "")]) + route));
+        let answer = gauge.ask(Request::post("/v1/responses", json!({"model": "m", "stream": true})));
+        assert_eq!(of_attempts(&gauge.record(&answer), "outcome"), ["ok"], "{step}");
+    }
 }

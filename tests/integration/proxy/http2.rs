@@ -126,3 +126,21 @@ fn sigterm_waits_for_a_client_that_is_behind_and_still_sends() {
     drop(socket);
     assert!(gauge.wait_for_exit().success());
 }
+
+#[tokio::test]
+async fn streams_past_the_reserve_of_descriptors_are_overloaded_and_the_admin_listener_answers() {
+    let gate = Gate::default();
+    let backend = Backend::always(Reply::stream().token("Low").after(&gate).finish("stop", 9, 1));
+    let gauge = Setup::new().config("workers = 1").backend(&backend).open_files(128).start();
+    let mut client = Client::to(&gauge).await;
+    let mut responses = Vec::new();
+    for _ in 0..150 {
+        responses.push(client.chat(0).await);
+    }
+    let count = |status| responses.iter().filter(|response| response.status() == status).count();
+    assert_eq!([count(200), count(503)], [63, 87]);
+    assert_eq!(gauge.get("/healthz").status, 200);
+    gate.open();
+    assert_eq!(finish(&gauge, responses.pop().unwrap()).await.2["outcome"], "overloaded");
+    assert_eq!(backend.received()[0].header("via"), Some("2 streamgauge"));
+}

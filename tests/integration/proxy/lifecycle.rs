@@ -42,6 +42,8 @@ fn ten_reloads_under_load_break_no_stream_and_a_bad_one_changes_nothing() {
     gauge.reload("[backends.a]\nurll = 1");
     gauge.wait_for_log("keeping the old configuration");
     assert_eq!(gauge.record(&gauge.ask(Request::chat("m")))["backend"], "gpu-10");
+    let reloads = |result| gauge.metrics().sum("streamgauge_config_reloads_total", &[("result", result)]);
+    assert_eq!(["applied", "refused"].map(reloads), [Some(10.0), Some(1.0)]);
 }
 
 fn exported_outcomes(gauge: &Gauge) -> Vec<Value> {

@@ -1,15 +1,21 @@
 //! The data path, through sockets.
 
+mod accounts;
 mod clocks;
+mod compression;
 mod endings;
 mod failover;
+mod families;
 mod http2;
 mod keys;
 mod lifecycle;
 mod limits;
+mod logs;
 mod routing;
+mod stored;
 mod tls;
 mod transparency;
+mod unmeasured;
 
 use std::{
     sync::{

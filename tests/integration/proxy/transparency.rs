@@ -227,3 +227,18 @@ fn a_task_id_that_is_not_ascii_comes_back() {
     let backend = Backend::always(quick());
     assert_eq!(Gauge::in_front_of(&backend).ask(Request::chat("m").header("x-task-id", "é-ü")).task_id(), "é-ü");
 }
+
+#[test]
+fn via_is_added_in_both_directions_and_a_space_before_a_headers_colon_is_removed() {
+    let backend = Backend::always(quick().header("x-spaced ", "kept"));
+    let answer = Gauge::in_front_of(&backend).ask(Request::chat("m"));
+    assert_eq!([answer.header("via"), backend.received()[0].header("via")], [Some("1.1 streamgauge"); 2]);
+    assert_eq!((answer.status, answer.header("x-spaced")), (200, Some("kept")));
+}
+
+#[test]
+fn a_websocket_upgrade_is_told_to_use_http() {
+    let backend = Backend::always(quick());
+    let upgrade = Request::get("/v1/responses").header("connection", "Upgrade").header("upgrade", "WebSocket");
+    assert_eq!((Gauge::in_front_of(&backend).ask(upgrade).status, backend.requests().len()), (426, 0));
+}

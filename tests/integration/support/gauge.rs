@@ -3,12 +3,17 @@
 use std::{
     fs::{self, File},
     net::SocketAddr,
+    os::unix::process::CommandExt,
     path::PathBuf,
     process::{Child, Command, ExitStatus, Stdio},
     sync::Arc,
 };
 
-use nix::{sys::signal::Signal, unistd::Pid};
+use nix::{
+    sys::resource::{Resource, setrlimit},
+    sys::signal::Signal,
+    unistd::Pid,
+};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -23,6 +28,7 @@ pub struct Setup {
     flags: Vec<String>,
     env: Vec<(String, String)>,
     admin_token: Option<String>,
+    open_files: Option<libc::rlim_t>,
 }
 
 /// What a command that has ended printed.
@@ -56,7 +62,13 @@ impl Output {
 
 impl Setup {
     pub fn new() -> Self {
-        Self { folder: Arc::new(TempDir::new().unwrap()), flags: Vec::new(), env: Vec::new(), admin_token: None }
+        Self {
+            folder: Arc::new(TempDir::new().unwrap()),
+            flags: Vec::new(),
+            env: Vec::new(),
+            admin_token: None,
+            open_files: None,
+        }
     }
 
     /// Writes `streamgauge.toml`, which every command then gets through `STREAMGAUGE_CONFIG`.
@@ -84,6 +96,11 @@ impl Setup {
         Self { admin_token: Some(token.to_owned()), ..self }.env("STREAMGAUGE_ADMIN_TOKEN", token)
     }
 
+    /// Sets `ulimit -n`.
+    pub fn open_files(self, limit: libc::rlim_t) -> Self {
+        Self { open_files: Some(limit), ..self }
+    }
+
     pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
         fs::write(self.path(name), content).unwrap();
         self
@@ -98,6 +115,10 @@ impl Setup {
         let mut command = Command::new(env!("CARGO_BIN_EXE_streamgauge"));
         command.args(arguments).current_dir(self.folder.path()).stdin(Stdio::null());
         command.env_clear().env("NO_COLOR", "1").envs(self.env.clone());
+        if let Some(limit) = self.open_files {
+            // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+            unsafe { command.pre_exec(move || Ok(setrlimit(Resource::RLIMIT_NOFILE, limit, limit)?)) };
+        }
         command
     }
 
@@ -288,5 +309,15 @@ impl Drop for Gauge {
         if std::thread::panicking() {
             eprintln!("the log of serve:\n{}", self.log());
         }
+    }
+}
+
+/// A process that a test has started itself. Dropping it kills it.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }

@@ -25,7 +25,7 @@ use serde_json::Value;
 pub use self::{
     backend::{Backend, Received},
     client::{Answer, Exchange, Request, small_buffered},
-    gauge::{Gauge, Output, Setup},
+    gauge::{Gauge, Output, Running, Setup},
     metrics::Metrics,
     reply::{Gate, Reply, chunk},
 };

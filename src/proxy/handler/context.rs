@@ -1,0 +1,138 @@
+//! What every step of one request works with.
+
+use std::{rc::Rc, sync::Arc, time::Instant};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method, Request, Response, Version};
+use jiff::Timestamp;
+
+use crate::{
+    net::Stamp,
+    proxy::{
+        downstream::{BodyEnd, DownstreamConn, PendingResponse, ResponseWriter},
+        local::refusal::Abort,
+        recorder::Recorder,
+        request::access,
+        settings::Settings,
+        state::Worker,
+        upstream::Lease,
+    },
+    record::{Api, Record},
+    route::{self, Health, RequestEnd, SHOULD_RETRY},
+};
+
+/// Owns the two things that a request produces: its response, and its record.
+///
+/// Every response begins with `begin_response`, whether it is a backend's or the proxy's own. `finish` comes last.
+pub struct RequestContext {
+    pub worker: Rc<Worker>,
+    /// The settings at the request's arrival, or at its latest retry.
+    pub settings: Arc<Settings>,
+    pub writer: ResponseWriter,
+    /// `None` for a call that is free.
+    pub recorder: Option<Box<Recorder>>,
+    /// The origin of a page that may read the response.
+    pub allowed_origin: Option<HeaderValue>,
+    /// True once the request has had a second attempt.
+    pub has_retried: bool,
+    wants_head_only: bool,
+    takes_chunks: bool,
+}
+
+impl RequestContext {
+    pub fn new<B>(
+        worker: Rc<Worker>,
+        conn: Rc<DownstreamConn>,
+        request: &Request<B>,
+        arrival: Instant,
+    ) -> (Self, PendingResponse) {
+        let (writer, response) = ResponseWriter::new(conn, arrival);
+        let wants_head_only = request.method() == Method::HEAD;
+        let context = Self {
+            settings: worker.shared.settings.load_full(),
+            worker,
+            writer,
+            recorder: None,
+            allowed_origin: None,
+            has_retried: false,
+            wants_head_only,
+            takes_chunks: request.version() == Version::HTTP_11 && !wants_head_only,
+        };
+        (context, response)
+    }
+
+    pub fn begin_record(&mut self, api: Api, arrival: Stamp, headers: &HeaderMap) {
+        let recorder = Recorder::begin(self.worker.clone(), api, arrival, headers, &self.settings.config);
+        if tracing::enabled!(tracing::Level::DEBUG) {
+            tracing::Span::current().record("id", tracing::field::display(recorder.record().id));
+        }
+        self.recorder = Some(recorder);
+    }
+
+    pub fn record(&self) -> Option<&Record> {
+        self.recorder.as_deref().map(Recorder::record)
+    }
+
+    /// Takes over the current settings. False if there has been no reload.
+    pub fn refresh_settings(&mut self) -> bool {
+        let current = self.worker.shared.settings.load_full();
+        let has_changed = !Arc::ptr_eq(&current, &self.settings);
+        self.settings = current;
+        has_changed
+    }
+
+    pub fn report_health(&self, lease: &Lease, health: Health) {
+        lease.report(health, self.settings.config.health.eject_after, self.settings.plans.all());
+    }
+
+    pub fn begin_response(&mut self, mut head: Response<()>) {
+        let status = head.status();
+        let retry = &self.settings.config.retry;
+        if self.has_retried && route::stops_client_retries(retry, status.as_u16(), head.headers(), Timestamp::now()) {
+            head.headers_mut().insert(SHOULD_RETRY, HeaderValue::from_static("false"));
+        }
+        if let Some(recorder) = &mut self.recorder {
+            recorder.head_sent(status, head.headers_mut());
+        }
+        if let Some(origin) = self.allowed_origin.take() {
+            access::allow_origin(head.headers_mut(), origin);
+        }
+        self.writer.begin(head, self.takes_chunks);
+    }
+
+    /// Sends a whole response of the proxy's own.
+    pub fn answer(&mut self, response: Response<Bytes>) {
+        let (head, body) = response.into_parts();
+        self.begin_response(Response::from_parts(head, ()));
+        if !self.wants_head_only {
+            self.writer.send(body, &[], Instant::now());
+        }
+        self.writer.end(BodyEnd::Clean);
+    }
+
+    /// Sends the refusal if there is one, waits for the response to be delivered, and submits the record.
+    pub async fn finish(&mut self, result: Result<(), Abort>) {
+        let mut end = RequestEnd::default();
+        match result {
+            Ok(()) => {}
+            Err(Abort::Refused(refusal)) => {
+                tracing::debug!(code = refusal.code, "answered with an error of the proxy's own");
+                self.answer(refusal.response(self.record().map(|record| record.api)));
+                end.refusal = Some(refusal.outcome);
+            }
+            Err(Abort::ClientGone) => {
+                self.writer.abandon();
+                end.left_between_attempts = true;
+            }
+        }
+        let delivered = self.writer.close(self.settings.config.limits.send_timeout).await;
+        end.left_bytes_behind = delivered.left_bytes_behind;
+        end.was_too_slow = delivered.was_too_slow;
+        end.is_shutdown = self.worker.is_interrupting();
+        if let Some(mut recorder) = self.recorder.take() {
+            recorder.finish(Box::new(delivered), end).await;
+            let record = recorder.record();
+            tracing::debug!(outcome = %record.outcome, status = record.status, total_ms = record.total.millis(), "ended");
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! What the proxy answers itself.
+
+pub mod feedback;
+pub mod models;
+pub mod refusal;

@@ -1,0 +1,123 @@
+//! Merges the backends' lists of models into one answer to `GET /v1/models`.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use http::{Response, StatusCode, Uri};
+use serde_json::{Value, json};
+
+use super::refusal::{self, Refusal};
+use crate::{
+    config::Config,
+    proxy::{
+        settings::Settings,
+        upstream::{Backends, OutgoingHead},
+    },
+    route::{PickCriteria, RequestKind, Tier},
+};
+
+/// How long one backend gets for all its pages.
+const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_PAGES: usize = 100;
+/// The merged list is a single page, so a client's own cursor must not cut the backends' lists short.
+const PAGING_PARAMETERS: [&str; 3] = ["limit", "after_id", "before_id"];
+
+enum Listing {
+    Models(Vec<Value>),
+    /// A 4xx, which is passed on if no backend lists anything.
+    Refused(StatusCode, Bytes),
+    Unavailable,
+}
+
+pub fn needs_merging(config: &Config) -> bool {
+    config.backends.len() > 1 || !config.routes.is_empty()
+}
+
+/// The models that clients can ask for: those that a backend lists and is routed for, and those that routes name.
+pub async fn merged(
+    backends: &Arc<Backends>,
+    settings: &Settings,
+    head: &OutgoingHead,
+) -> Result<Response<Bytes>, Refusal> {
+    let plans = &settings.plans;
+    let plan_for = |model: &str| plans.for_request(head.family, RequestKind::Measured, Some(model));
+    let mut names: Vec<_> = settings.config.backends.iter().map(|backend| &backend.name).collect();
+    names.retain(|name| plans.of_routes(head.family).iter().any(|plan| plan.own_backends().contains(name)));
+    let listings = names.iter().map(async |name| {
+        // Nothing says which provider a client's key is for, so it goes no further than with a call that names no model.
+        let listing = list(backends, name, head, plans.is_default_backend(head.family, name));
+        tokio::time::timeout(TIMEOUT, listing).await.unwrap_or(Listing::Unavailable)
+    });
+    let listings = join_all(listings).await;
+
+    let mut models = Vec::new();
+    let mut seen = HashSet::new();
+    let mut has_any_list = false;
+    let mut first_refusal = None;
+    for (name, listing) in names.iter().zip(listings) {
+        match listing {
+            Listing::Models(listed) => {
+                has_any_list = true;
+                for model in listed {
+                    let Some(id) = model["id"].as_str() else { continue };
+                    let is_routed = plan_for(id).is_some_and(|plan| plan.own_backends().contains(name));
+                    if is_routed && seen.insert(id.to_owned()) {
+                        models.push(model);
+                    }
+                }
+            }
+            Listing::Refused(status, body) => first_refusal = first_refusal.or(Some(refusal::json(status, body))),
+            Listing::Unavailable => {}
+        }
+    }
+    for route in &settings.config.routes {
+        let id = route.model.to_string();
+        if !id.contains(['*', '?']) && plan_for(&id).is_some() && seen.insert(id.clone()) {
+            models.push(json!({"id": id, "object": "model", "created": 0, "owned_by": "streamgauge"}));
+        }
+    }
+    if !has_any_list && models.is_empty() {
+        return first_refusal.ok_or_else(|| Refusal::unreachable("no backend listed its models"));
+    }
+    let list = json!({"object": "list", "data": models, "has_more": false});
+    Ok(refusal::json(StatusCode::OK, list.to_string().into()))
+}
+
+/// Reads all the pages of one backend's list.
+async fn list(backends: &Arc<Backends>, name: &str, head: &OutgoingHead, is_meant: bool) -> Listing {
+    let tier = Arc::new(Tier { backends: vec![name.into()], ..Tier::default() });
+    let criteria = PickCriteria { tier, skips_queue: true, ..PickCriteria::default() };
+    let Some(lease) = backends.lease_at_once(&criteria) else { return Listing::Unavailable };
+    let mut models = Vec::new();
+    let mut after_id = None;
+    for _ in 0..MAX_PAGES {
+        let Some(uri) = page_uri(&head.uri, after_id.as_deref()) else { return Listing::Unavailable };
+        let page = lease.upstream.fetch(lease.grant.address, OutgoingHead { uri, ..head.clone() }, is_meant).await;
+        let mut page: Value = match page {
+            Some((StatusCode::OK, body)) => serde_json::from_slice(&body).unwrap_or_default(),
+            Some((status, body)) if status.is_client_error() => return Listing::Refused(status, body),
+            _ => return Listing::Unavailable,
+        };
+        let Some(Value::Array(listed)) = page.get_mut("data").map(Value::take) else { return Listing::Unavailable };
+        let last_id = page["last_id"].as_str().or_else(|| listed.last()?["id"].as_str()).map(str::to_owned);
+        models.extend(listed);
+        // A backend that ignores the cursor gives the same page again.
+        if page["has_more"] != true || last_id.is_none() || last_id == after_id {
+            break;
+        }
+        after_id = last_id;
+    }
+    Listing::Models(models)
+}
+
+fn page_uri(asked: &Uri, after_id: Option<&str>) -> Option<Uri> {
+    let is_paging = |parameter: &str| PAGING_PARAMETERS.contains(&parameter.split('=').next().unwrap_or_default());
+    let asked_for = asked.query().into_iter().flat_map(|query| query.split('&'));
+    let mut parameters: Vec<_> = asked_for.filter(|parameter| !is_paging(parameter)).map(str::to_owned).collect();
+    if let Some(id) = after_id {
+        parameters.push(form_urlencoded::Serializer::new(String::new()).append_pair("after_id", id).finish());
+    }
+    let separator = if parameters.is_empty() { "" } else { "?" };
+    format!("{}{separator}{}", asked.path(), parameters.join("&")).parse().ok()
+}

@@ -1,0 +1,347 @@
+//! Writes the record of a request. No other part of the proxy changes a `Record`.
+
+use std::{
+    cell::LazyCell,
+    rc::Rc,
+    sync::atomic::Ordering::Relaxed,
+    time::{Duration, Instant},
+};
+
+use http::{HeaderMap, HeaderValue, StatusCode, request, response};
+use jiff::Timestamp;
+
+use super::{
+    downstream::Delivered,
+    headers::{BACKEND_ID_HEADERS, REQUEST_ID, TASK_ID, TRACESTATE},
+    request::{
+        RequestBody,
+        digest::{Content, DigestJob},
+        task_context::{self, TaskContext},
+    },
+    state::Worker,
+};
+use crate::{
+    config::{Backend, Config},
+    net::Stamp,
+    record::{Api, Attempt, Elapsed, Outcome, Record, RequestId, TaskKey, TaskSource, Usage, UsageSource, text},
+    route::{self, Grant, RequestEnd},
+    timeline::Output,
+    wire::{End, Expect, Reader, Reading, dialect},
+};
+
+/// The W3C recommendation lets longer ones be cut.
+const MAX_TRACESTATE: usize = 512;
+
+/// What is known of an attempt's answer. Counts are settled at the end, when the prompt's estimate is known.
+pub enum Answer {
+    /// There was no response. A request that was sent may have been worked on all the same.
+    Missing {
+        outcome: Outcome,
+        was_sent: bool,
+    },
+    /// Reading a whole body is left until the client has it.
+    Unread(Box<Reader>, End),
+    Read {
+        reading: Box<Reading>,
+        is_stream: bool,
+    },
+}
+
+impl Answer {
+    pub fn read(self) -> Self {
+        let Self::Unread(reader, end) = self else { return self };
+        Self::Read { is_stream: reader.is_stream(), reading: Box::new(reader.finish(end)) }
+    }
+
+    pub fn reading(&self) -> Option<&Reading> {
+        match self {
+            Self::Read { reading, .. } => Some(reading),
+            Self::Missing { .. } | Self::Unread(..) => None,
+        }
+    }
+}
+
+/// Owns the record of one request while that is under way, and submits it exactly once, when it is dropped.
+///
+/// It is called in this order: `begin`; `admitted` or `not_admitted`; `body_read`; `routed`; for each attempt
+/// `attempt_began`, `request_sent`, `response_began` and `attempt_ended`; and `finish`. `head_sent` and
+/// `first_token_delivered` come when those happen. A request may leave out any step after the first.
+pub struct Recorder {
+    record: Record,
+    worker: Rc<Worker>,
+    arrival: Instant,
+    digest: DigestJob,
+    /// How many choices a whole answer has.
+    choices: u32,
+    is_prewarm: bool,
+    has_unreadable_request: bool,
+    /// One for each attempt that has ended.
+    answers: Vec<Answer>,
+    /// The attempt whose response the client got, where that is not the last one.
+    replying_attempt: Option<usize>,
+    /// True while the attempt under way is on a backend with an hourly price.
+    is_hourly_attempt: bool,
+}
+
+impl Recorder {
+    pub fn begin(worker: Rc<Worker>, api: Api, arrival: Stamp, headers: &HeaderMap, config: &Config) -> Box<Self> {
+        let now = Timestamp::now();
+        let arrived_at = now.as_microsecond() - Elapsed::from(arrival.at.elapsed()).micros() as i64;
+        let id = RequestId::generate();
+        let trace_state = headers.get(TRACESTATE).and_then(|state| state.to_str().ok());
+        let trace_state = trace_state.filter(|state| state.len() <= MAX_TRACESTATE);
+        let TaskContext { task_source, task_id, task_type, session_id, labels, declared_retry } =
+            TaskContext::read(headers, &config.tasks, id, api);
+        let record = Record {
+            id,
+            call_id: id,
+            task_source,
+            task_id,
+            task_type,
+            session_id,
+            labels,
+            declared_retry,
+            api,
+            arrived_at: Timestamp::from_microsecond(arrived_at).unwrap_or(now),
+            arrival_clock: arrival.clock,
+            // This outcome is kept if the request's task is dropped before it has ended.
+            outcome: Outcome::Interrupted,
+            trace: worker.shared.consumers.probe.start_trace(task_context::trace_parent(headers), trace_state),
+            ..Record::default()
+        };
+        worker.shared.backends.requests_in_flight.fetch_add(1, Relaxed);
+        Box::new(Self {
+            record,
+            worker,
+            arrival: arrival.at,
+            digest: DigestJob::NoBody,
+            choices: 1,
+            is_prewarm: false,
+            has_unreadable_request: false,
+            answers: Vec::with_capacity(1),
+            replying_attempt: None,
+            is_hourly_attempt: false,
+        })
+    }
+
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    fn since_arrival(&self, at: Instant) -> Elapsed {
+        at.saturating_duration_since(self.arrival).into()
+    }
+
+    pub fn admitted(&mut self, tenant: Option<String>) {
+        self.record.tenant = tenant;
+        if self.record.task_source != TaskSource::Own {
+            let task = TaskKey { tenant: self.record.tenant.clone(), id: self.record.task_id.clone() };
+            self.worker.shared.consumers.intake.task_request_began(self.record.id, task);
+        }
+    }
+
+    /// A stranger's request is counted, but it joins no task and adds no names of its own.
+    pub fn not_admitted(&mut self) {
+        let record = &mut self.record;
+        record.task_source = TaskSource::Own;
+        record.task_id = record.id.to_string();
+        record.task_type = Some(record.api.as_str().into());
+        record.session_id = None;
+        record.labels.clear();
+    }
+
+    pub fn body_read(&mut self, head: &request::Parts, body: &RequestBody) {
+        let content = Content::new(self.worker.shared.hash_key, &self.record, head, body.plain.clone());
+        self.digest = DigestJob::Waiting(Box::new(content));
+        self.has_unreadable_request = body.is_unreadable;
+        self.record.model = body.model();
+        if let Some(fields) = &body.fields {
+            self.choices = fields.choices();
+            self.is_prewarm = fields.is_prewarm;
+            self.record.sampling = fields.sampling.clone();
+            self.record.streamed = fields.stream && dialect::of(self.record.api).has_token_events;
+        }
+    }
+
+    pub fn routed(&mut self, pattern: Option<&String>) {
+        self.record.route = pattern.cloned();
+    }
+
+    pub fn attempt_began(&mut self, grant: &Grant, model: Option<&str>, now: Instant) {
+        let started = self.since_arrival(now);
+        let endpoint = grant.endpoint();
+        self.record.dispatch.get_or_insert(started);
+        self.is_hourly_attempt = grant.backend.hourly_usd.is_some();
+        if self.is_hourly_attempt {
+            let index = self.record.attempts.len();
+            let at = started.after(self.record.arrived_at);
+            self.worker.shared.consumers.intake.hourly_attempt_began(self.record.id, index, endpoint.clone(), at);
+        }
+        self.record.attempts.reserve_exact(1);
+        self.record.attempts.push(Attempt {
+            backend: endpoint.backend,
+            instance: endpoint.instance,
+            model: model.map(Into::into),
+            concurrency: grant.in_flight.try_into().unwrap_or(u32::MAX),
+            started,
+            ended: started,
+            outcome: Outcome::Interrupted,
+            ..Attempt::default()
+        });
+    }
+
+    pub fn request_sent(&mut self) {
+        self.digest.start_if_small(&self.worker.shared.digester);
+    }
+
+    /// Notes the head of a backend's response, and gives the reader for its body.
+    pub fn response_began(&mut self, head: &response::Parts, backend: &Backend, strip_usage: bool) -> Box<Reader> {
+        let status = head.status.as_u16();
+        if let Some(attempt) = self.record.attempts.last_mut() {
+            let id = BACKEND_ID_HEADERS.iter().find_map(|name| head.headers.get(name));
+            attempt.backend_request_id = id.and_then(|id| text::name(id.as_bytes(), text::MAX_ID_BYTES));
+            attempt.status = Some(status);
+        }
+        let expect = Expect {
+            api: self.record.api,
+            streamed: self.record.streamed,
+            choices: self.choices,
+            require_finish_reason: backend.require_finish_reason,
+            strip_usage,
+            is_prewarm: self.is_prewarm,
+        };
+        Box::new(Reader::new(expect, status, &head.headers).with_finish_reasons(backend.finish_reasons.clone()))
+    }
+
+    pub fn attempt_ended(&mut self, answer: Answer, first_token: Option<Instant>, now: Instant) {
+        let first_token = first_token.map(|at| self.since_arrival(at));
+        let ended = self.since_arrival(now);
+        let Some(attempt) = self.record.attempts.last_mut() else { return };
+        attempt.first_token = first_token;
+        attempt.ended = ended.max(attempt.started);
+        if self.is_hourly_attempt {
+            let at = attempt.ended.after(self.record.arrived_at);
+            self.worker.shared.consumers.intake.hourly_attempt_ended(self.record.id, self.answers.len(), at);
+        }
+        self.answers.push(answer);
+    }
+
+    /// Says that the client gets the failure of this attempt, although later ones were made.
+    pub fn reply_is_from(&mut self, attempt: usize) {
+        self.replying_attempt = Some(attempt);
+    }
+
+    /// Notes the status that goes to the client, and adds the ids of the request and its task to the headers.
+    pub fn head_sent(&mut self, status: StatusCode, headers: &mut HeaderMap) {
+        self.record.status = Some(status.as_u16());
+        for (name, id) in [(REQUEST_ID, self.record.id.to_string()), (TASK_ID, self.record.task_id.clone())] {
+            if let Ok(value) = HeaderValue::try_from(id.into_bytes()) {
+                headers.insert(name, value);
+            }
+        }
+    }
+
+    /// Metrics learn of the first token at once, since a long stream would otherwise report it minutes late.
+    pub fn first_token_delivered(&mut self, at: Elapsed) {
+        self.record.first_token = Some(at);
+        let backend = self.record.last_attempt().map_or("", |attempt| &attempt.backend);
+        self.worker.shared.consumers.probe.first_token(&self.record, backend);
+        self.digest.start(&self.worker.shared.digester);
+    }
+
+    /// Ends the record of a request that was refused before hyper could parse it, in place of `finish`.
+    pub fn refused_unparsed(&mut self, now: Instant) {
+        self.record.outcome = Outcome::Refused;
+        self.record.first_byte = Some(self.since_arrival(now));
+    }
+
+    pub async fn finish(&mut self, mut delivered: Box<Delivered>, end: RequestEnd) {
+        if self.record.first_token.is_none()
+            && let Some(at) = delivered.timeline.first_token()
+        {
+            self.first_token_delivered(at);
+        }
+        let lag = self.worker.lag_monitor.latest_lag(Instant::now());
+        let lag = lag.map(|(from, until)| self.since_arrival(from)..self.since_arrival(until)).unwrap_or_default();
+        self.digest.finish(&self.worker.shared.digester).await;
+        let mut output = self.settle_attempts();
+        output.undelivered = delivered.left_tokens_behind;
+
+        let record = &mut self.record;
+        if let DigestJob::Done(digested) = &self.digest {
+            record.fingerprint = Some(digested.fingerprint);
+            record.prompt_hash = digested.prompt_hash;
+        }
+        record.partial |= self.has_unreadable_request || matches!(self.digest, DigestJob::Panicked);
+        let replying = self.replying_attempt.and_then(|index| record.attempts.get(index)).or(record.attempts.last());
+        record.outcome = route::final_outcome(replying.map(|attempt| attempt.outcome), end);
+        record.first_byte = delivered.first_byte;
+        record.total = delivered.total;
+        if record.first_byte.is_none() {
+            record.status = None;
+        }
+        // A client that left before the proxy had read its request has waited longer than the stamp of arrival says.
+        if record.dispatch.is_none() && record.first_byte.is_none() {
+            record.arrived_at -= Duration::from(delivered.wait_before_stamp);
+            record.total = record.total + delivered.wait_before_stamp;
+        }
+        record.client_blocked = delivered.client_blocked;
+        record.client_rtt = delivered.client_rtt;
+        delivered.timeline.note_last_silence(record, lag);
+        delivered.timeline.write_to(record, output);
+        record.caller_wait = record.first_token;
+    }
+
+    /// Fills in every attempt from its answer, and describes the output of the last one.
+    fn settle_attempts(&mut self) -> Output {
+        let estimated_input = LazyCell::new(|| match &self.digest {
+            DigestJob::Done(digested) => digested.estimated_tokens(),
+            _ => 0,
+        });
+        let record = &mut self.record;
+        let mut output = Output::default();
+        for (attempt, answer) in record.attempts.iter_mut().zip(self.answers.drain(..)) {
+            let (is_stream, reading) = match answer {
+                Answer::Missing { outcome, was_sent } => {
+                    attempt.outcome = outcome;
+                    let may_be_billed = was_sent && outcome != Outcome::Unreachable;
+                    if may_be_billed && record.api == Api::Other {
+                        attempt.has_unknown_usage = true;
+                    } else if may_be_billed {
+                        let output = if record.streamed { Some(0) } else { None };
+                        attempt.usage = Usage { input: Some(*estimated_input), output, ..Usage::default() };
+                        attempt.usage_source = UsageSource::Estimated;
+                    }
+                    record.answered = false;
+                    record.partial = false;
+                    continue;
+                }
+                Answer::Unread(reader, end) => (reader.is_stream(), reader.finish(end)),
+                Answer::Read { reading, is_stream } => (is_stream, *reading),
+            };
+            // A backend may answer whole what was asked for as a stream. That has no first token to miss.
+            let is_token_stream = is_stream && dialect::of(record.api).has_token_events;
+            record.streamed = is_token_stream || (record.streamed && !reading.outcome.is_served(reading.answered));
+            record.answered = reading.answered;
+            record.partial = reading.partial;
+            output.reasoning_hidden = reading.reasoning_hidden;
+            output.several_choices = reading.choices > 1;
+            let estimate = if reading.wants_estimate() { *estimated_input } else { 0 };
+            reading.fill(attempt, estimate);
+            if attempt.backend_request_id.is_none() {
+                attempt.backend_request_id.clone_from(&attempt.response_id);
+            }
+        }
+        output
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        if self.record.total == Elapsed::ZERO {
+            self.record.total = self.arrival.elapsed().into();
+        }
+        self.worker.shared.backends.requests_in_flight.fetch_sub(1, Relaxed);
+        self.worker.shared.consumers.intake.submit(std::mem::take(&mut self.record));
+    }
+}

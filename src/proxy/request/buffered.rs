@@ -1,0 +1,139 @@
+//! A client's request, kept for as long as it may have to be sent again.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use http::HeaderValue;
+use smallvec::smallvec;
+
+use super::target::BackendCall;
+use crate::{
+    background::survive,
+    net::WireRequest,
+    proxy::{
+        headers::{TRACEPARENT, TRACESTATE},
+        upstream::{OutgoingBody, OutgoingHead, Upstream},
+    },
+    record::{Api, Family, TraceParent, text},
+    route::{RequestKind, Tier},
+    wire::{dialect, multipart, request},
+};
+
+/// A request's body, and what was read in it.
+pub struct RequestBody {
+    /// The bytes as the client sent them.
+    original: Bytes,
+    /// The same bytes, or a copy that has been inflated.
+    pub plain: Bytes,
+    is_compressed: bool,
+    /// `None` for a body that is not a JSON object, which goes on as it is.
+    pub fields: Option<request::Request>,
+    /// Where in `plain` a multipart form has its model.
+    model_in_form: Option<Range<usize>>,
+    /// True if it could not be inflated, or its parser panicked.
+    pub is_unreadable: bool,
+}
+
+impl RequestBody {
+    /// `inflated` is given for a compressed body.
+    pub fn scan(api: Api, original: Bytes, inflated: Option<Bytes>) -> Self {
+        let is_compressed = inflated.is_some();
+        let plain = inflated.unwrap_or_else(|| original.clone());
+        match survive(|| (request::scan(api, &plain), multipart::model(&plain))) {
+            Some((fields, model_in_form)) => {
+                Self { original, plain, is_compressed, fields, model_in_form, is_unreadable: false }
+            }
+            None => Self::unreadable(original),
+        }
+    }
+
+    pub fn unreadable(original: Bytes) -> Self {
+        let plain = original.clone();
+        Self { original, plain, is_compressed: false, fields: None, model_in_form: None, is_unreadable: true }
+    }
+
+    pub fn model(&self) -> Option<String> {
+        match &self.fields {
+            Some(fields) => fields.model.clone(),
+            None => text::name(&self.plain[self.model_in_form.clone()?], text::MAX_ID_BYTES),
+        }
+    }
+
+    /// The body with a fallback's model swapped in, or asking for usage. With neither it is the client's own bytes.
+    fn outgoing(&self, other_model: Option<&str>, asks_for_usage: bool) -> OutgoingBody {
+        let plain = &self.plain;
+        let pieces = match (&self.fields, &self.model_in_form, other_model) {
+            (Some(fields), _, Some(_)) if fields.model.is_some() => fields.edit(plain, other_model, asks_for_usage),
+            (Some(fields), ..) if asks_for_usage => fields.edit(plain, None, true),
+            (None, Some(old), Some(new)) => {
+                smallvec![plain.slice(..old.start), new.to_owned().into(), plain.slice(old.end..)]
+            }
+            _ => return OutgoingBody { pieces: smallvec![self.original.clone()], is_edited: false },
+        };
+        OutgoingBody { pieces, is_edited: true }
+    }
+}
+
+/// Owns a request's head and body from when they have been read until `release`, and what routing needs after that.
+pub struct BufferedRequest {
+    pub kind: RequestKind,
+    pub family: Family,
+    pub model: Option<String>,
+    /// The id of the stored response or conversation that it reads, changes or continues.
+    pub stored_id: Option<String>,
+    /// True if its API lets it refer to what a backend has stored.
+    pub may_use_stored: bool,
+    /// True if its answer would have no token counts unless the proxy asks for them.
+    pub lacks_usage: bool,
+    content: Option<Box<(OutgoingHead, RequestBody)>>,
+}
+
+impl BufferedRequest {
+    pub fn new(call: BackendCall, head: OutgoingHead, body: RequestBody) -> Self {
+        let model_in_body = body.model();
+        let kind = match call.measured_api() {
+            Some(_) => RequestKind::Measured,
+            None if model_in_body.is_some() || call.recorded_api().is_some() => RequestKind::Unmeasured,
+            None => RequestKind::Auxiliary,
+        };
+        let dialect = dialect::of(call.body_api);
+        let fields = body.fields.as_ref();
+        let is_bare_stream = fields.is_some_and(|fields| fields.stream && !fields.has_stream_options);
+        Self {
+            kind,
+            family: head.family,
+            model: model_in_body.or(call.model_in_path),
+            stored_id: call.stored_id_in_path.or_else(|| fields?.continues.clone()),
+            may_use_stored: dialect.stores_responses,
+            // Asking would mean sending the body inflated, and it was compressed for a reason.
+            lacks_usage: dialect.usage_is_opt_in && is_bare_stream && !body.is_compressed,
+            content: Some(Box::new((head, body))),
+        }
+    }
+
+    /// Frees the head and the body. The request cannot be sent after this.
+    pub fn release(&mut self) {
+        self.content = None;
+    }
+
+    /// The model that a tier's backends are asked for.
+    pub fn model_for<'a>(&'a self, tier: &'a Tier) -> Option<&'a str> {
+        self.model.as_deref().map(|model| tier.model.as_deref().unwrap_or(model))
+    }
+
+    /// Makes the backend's span a child of `parent`. A trace that the proxy began has none of the caller's state.
+    pub fn continue_trace(&mut self, parent: TraceParent, is_callers_trace: bool) {
+        let Some((head, _)) = self.content.as_deref_mut() else { return };
+        let Ok(parent) = HeaderValue::try_from(parent.to_string()) else { return };
+        head.headers.insert(TRACEPARENT, parent);
+        if !is_callers_trace {
+            head.headers.remove(TRACESTATE);
+        }
+    }
+
+    /// The request as it goes to one backend; `None` once it has been released.
+    pub fn to_wire(&self, upstream: &Upstream, tier: &Tier, asks_for_usage: bool) -> Option<WireRequest> {
+        let (head, body) = self.content.as_deref()?;
+        Some(upstream.request(head, body.outgoing(tier.model.as_deref(), asks_for_usage), !tier.is_fallback))
+    }
+}

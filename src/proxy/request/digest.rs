@@ -1,0 +1,114 @@
+//! What is kept of a request's content once its body is let go: two keyed hashes and an estimate of its tokens.
+
+use bytes::Bytes;
+use tokio::sync::oneshot;
+
+use crate::{
+    background::survive,
+    credentials::KEY_HEADERS,
+    proxy::{headers::TASK_ID, offload::Offload},
+    record::{Api, Digest, Record, TaskSource},
+    wire::prompt,
+};
+
+/// A larger body would keep a worker from its streams for too long.
+const MAX_INLINE: usize = 8 << 10;
+
+pub struct Digested {
+    pub fingerprint: Digest,
+    pub prompt_hash: Option<Digest>,
+    size: PromptSize,
+}
+
+enum PromptSize {
+    Estimated(u64),
+    /// A small body is kept instead, as most answers bring their own count.
+    Unknown(Api, Box<[u8]>),
+}
+
+impl Digested {
+    pub fn estimated_tokens(&self) -> u64 {
+        match &self.size {
+            PromptSize::Estimated(tokens) => *tokens,
+            PromptSize::Unknown(api, body) => survive(|| prompt::estimate(*api, body)).unwrap_or(0),
+        }
+    }
+}
+
+/// The input of a digest.
+pub struct Content {
+    api: Api,
+    key: [u8; 32],
+    /// All but the body that a client's retry has in common with the try before it.
+    context: Vec<u8>,
+    body: Bytes,
+}
+
+impl Content {
+    pub fn new(key: [u8; 32], record: &Record, head: &http::request::Parts, body: Bytes) -> Self {
+        let path = head.uri.path_and_query().map_or("", |path| path.as_str());
+        // Tasks that send the same body must not be taken for each other's tries, wherever their ids come from.
+        let task = if record.task_source == TaskSource::Own { "" } else { &record.task_id };
+        let names = [record.tenant.as_deref().unwrap_or(""), task, path].map(str::as_bytes);
+        let header = |name: &http::HeaderName| head.headers.get(name).map_or(&[][..], |value| value.as_bytes());
+        let headers = KEY_HEADERS.iter().map(header).chain([header(&TASK_ID)]);
+        let mut context = Vec::with_capacity(256);
+        for field in names.into_iter().chain(headers) {
+            context.extend_from_slice(field);
+            context.push(b'\n');
+        }
+        Self { api: record.api, key, context, body }
+    }
+
+    fn is_small(&self) -> bool {
+        self.body.len() <= MAX_INLINE
+    }
+
+    fn digest(self) -> Digested {
+        let (prompt_hash, fingerprint) = prompt::hashes(self.api, &self.body, &self.key, &self.context);
+        let size = if self.is_small() {
+            PromptSize::Unknown(self.api, self.body[..].into())
+        } else {
+            PromptSize::Estimated(prompt::estimate(self.api, &self.body))
+        };
+        Digested { fingerprint, prompt_hash, size }
+    }
+}
+
+/// The digest of one request. A small body is digested while the backend thinks. A large one is digested on another
+/// thread after the first token, so that it never adds to the wait for that.
+#[derive(Default)]
+pub enum DigestJob {
+    #[default]
+    NoBody,
+    Waiting(Box<Content>),
+    Running(oneshot::Receiver<Digested>),
+    Done(Digested),
+    Panicked,
+}
+
+impl DigestJob {
+    pub fn start_if_small(&mut self, digester: &Offload) {
+        if matches!(self, Self::Waiting(content) if content.is_small()) {
+            self.start(digester);
+        }
+    }
+
+    pub fn start(&mut self, digester: &Offload) {
+        *self = match std::mem::take(self) {
+            Self::Waiting(content) if content.is_small() => {
+                survive(|| content.digest()).map_or(Self::Panicked, Self::Done)
+            }
+            Self::Waiting(content) => Self::Running(digester.run(move || content.digest())),
+            started => started,
+        };
+    }
+
+    /// Leaves the job `NoBody`, `Done` or `Panicked`.
+    pub async fn finish(&mut self, digester: &Offload) {
+        self.start(digester);
+        if let Self::Running(result) = self {
+            *self = result.await.map_or(Self::Panicked, Self::Done);
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Reads a client's request: what it asks for, who sends it, which task it belongs to, and its body.
+
+pub mod access;
+pub mod body;
+mod buffer;
+mod buffered;
+pub mod decompress;
+pub mod digest;
+mod target;
+pub mod task_context;
+
+pub use self::{
+    buffer::Allowance,
+    buffered::{BufferedRequest, RequestBody},
+    target::{BackendCall, Charge, Target},
+};

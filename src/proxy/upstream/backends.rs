@@ -1,0 +1,210 @@
+//! The balancer as all workers share it, and leases on its instances.
+
+use std::{
+    collections::HashMap,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Instant,
+};
+
+use parking_lot::{Mutex, MutexGuard, RwLock};
+use tokio::sync::oneshot;
+
+use super::endpoint::Upstream;
+use crate::{
+    config::Backend,
+    ports::{Fleet, InstanceStatus},
+    record::Endpoint,
+    route::{
+        Balancer, Candidates, Choice, Eligibility, Grant, Health, InstanceId, PickCriteria, Plan, QueueTicket,
+        RetryHint, UsageMemory,
+    },
+};
+
+/// A backend, and the addresses behind its name.
+pub type Found = (Arc<Backend>, Vec<SocketAddr>);
+
+#[derive(Default)]
+struct State {
+    balancer: Balancer<oneshot::Sender<Lease>>,
+    /// Every backend that the balancer knows, by name.
+    upstreams: HashMap<String, Arc<Upstream>>,
+}
+
+/// Owns the balancer behind one lock, which a request takes a few times for each attempt. An attempt gets a `Lease`,
+/// reports on it, and drops it, which admits the next request from the queue.
+#[derive(Default)]
+pub struct Backends {
+    state: Mutex<State>,
+    usage_memory: RwLock<UsageMemory>,
+    pub requests_in_flight: AtomicUsize,
+}
+
+impl Backends {
+    /// Takes over a new configuration. `meanwhile` runs before any request can see the change.
+    pub fn configure(self: &Arc<Self>, upstreams: &[Arc<Upstream>], found: Vec<Found>, meanwhile: impl FnOnce()) {
+        let mut state = self.state.lock();
+        state.balancer.configure(&upstreams.iter().map(|upstream| upstream.backend.clone()).collect::<Vec<_>>());
+        state.upstreams = upstreams.iter().map(|upstream| (upstream.backend.name.clone(), upstream.clone())).collect();
+        for (backend, addresses) in found {
+            state.balancer.discovered(&backend, &addresses);
+        }
+        meanwhile();
+        self.admit_queued(state);
+    }
+
+    pub fn discovered(self: &Arc<Self>, backend: &Arc<Backend>, addresses: &[SocketAddr]) {
+        let mut state = self.state.lock();
+        // A reload may have replaced the backend during the look-up.
+        if state.upstreams.get(&backend.name).is_some_and(|current| Arc::ptr_eq(&current.backend, backend)) {
+            state.balancer.discovered(backend, addresses);
+        }
+        self.admit_queued(state);
+    }
+
+    /// The backends whose instances are found through DNS.
+    pub fn with_discovery(&self) -> Vec<Arc<Backend>> {
+        let state = self.state.lock();
+        let backends = state.upstreams.values().map(|upstream| &upstream.backend);
+        backends.filter(|backend| backend.discover_dns).cloned().collect()
+    }
+
+    pub fn find(&self, endpoint: &Endpoint) -> Option<InstanceId> {
+        self.state.lock().balancer.find(endpoint)
+    }
+
+    pub fn lease_at_once(self: &Arc<Self>, criteria: &PickCriteria) -> Option<Lease> {
+        let mut state = self.state.lock();
+        state.balancer.grant(criteria).map(|grant| self.wrap(&state, grant))
+    }
+
+    /// Waits in the queue if need be; `None` if that is full or too slow.
+    pub async fn lease(self: &Arc<Self>, criteria: &PickCriteria) -> Option<Lease> {
+        let mut admission = None;
+        let (ticket, timeout) = {
+            let mut state = self.state.lock();
+            let waiter = || {
+                let (sender, receiver) = oneshot::channel();
+                admission = Some(receiver);
+                sender
+            };
+            match state.balancer.choose(criteria, waiter) {
+                Choice::Granted(grant) => return Some(self.wrap(&state, grant)),
+                Choice::Full => return None,
+                Choice::Queued(ticket, timeout) => (ticket, timeout),
+            }
+        };
+        tracing::debug!(backends = ?criteria.tier.backends, "queued, since every instance is at max_in_flight");
+        let _place = PlaceInQueue(self, ticket);
+        Box::pin(tokio::time::timeout(timeout, admission?)).await.ok()?.ok()
+    }
+
+    pub fn ejected(&self) -> Vec<(Grant, Arc<Upstream>)> {
+        let state = self.state.lock();
+        let with_upstream = |grant: Grant| {
+            let upstream = state.upstreams[&grant.backend.name].clone();
+            (grant, upstream)
+        };
+        state.balancer.ejected().into_iter().map(with_upstream).collect()
+    }
+
+    pub fn reinstate(self: &Arc<Self>, id: InstanceId) {
+        let mut state = self.state.lock();
+        state.balancer.reinstate(id);
+        self.admit_queued(state);
+    }
+
+    pub fn may_ask_for_usage(&self, backend: &Backend, model: Option<&str>, now: Instant) -> bool {
+        backend.ask_for_usage && self.usage_memory.read().may_ask(&backend.name, model, now)
+    }
+
+    pub fn refuses_usage(&self, backend: &Backend, model: Option<&str>) {
+        self.usage_memory.write().refused(&backend.name, model, Instant::now());
+    }
+
+    fn wrap(self: &Arc<Self>, state: &State, grant: Grant) -> Lease {
+        Lease { upstream: state.upstreams[&grant.backend.name].clone(), grant, backends: self.clone() }
+    }
+
+    fn admit_queued(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
+        let mut admitted = vec![];
+        while let Some((waiter, grant)) = state.balancer.admit_next() {
+            admitted.push((waiter, self.wrap(&state, grant)));
+        }
+        // A lease whose waiter has left is dropped here, and takes the lock.
+        drop(state);
+        for (waiter, lease) in admitted {
+            let _ = waiter.send(lease);
+        }
+    }
+}
+
+impl Candidates for Backends {
+    fn eligibility(&self, criteria: &PickCriteria) -> Option<(Eligibility, RetryHint)> {
+        self.state.lock().balancer.eligibility(criteria)
+    }
+}
+
+impl Fleet for Backends {
+    fn instances(&self) -> Vec<InstanceStatus> {
+        self.state.lock().balancer.statuses()
+    }
+
+    fn requests_in_flight(&self) -> usize {
+        self.requests_in_flight.load(Relaxed)
+    }
+
+    fn requests_queued(&self) -> usize {
+        self.state.lock().balancer.queued()
+    }
+}
+
+/// Leaves the queue when it is dropped.
+struct PlaceInQueue<'a>(&'a Backends, QueueTicket);
+
+impl Drop for PlaceInQueue<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().balancer.leave_queue(self.1);
+    }
+}
+
+/// Counts as one attempt in flight on an instance for as long as it lives.
+pub struct Lease {
+    pub grant: Grant,
+    pub upstream: Arc<Upstream>,
+    backends: Arc<Backends>,
+}
+
+impl Lease {
+    pub fn first_token(&self) {
+        self.backends.state.lock().balancer.first_token(self.grant.id);
+    }
+
+    /// Tells the balancer what the attempt has shown about the instance, which may eject it.
+    pub fn report(&self, health: Health, eject_after: u32, plans: &[Arc<Plan>]) {
+        let balancer = || MutexGuard::map(self.backends.state.lock(), |state| &mut state.balancer);
+        match health {
+            Health::NoEvidence => {}
+            Health::Succeeded => balancer().succeeded(self.grant.id),
+            Health::RateLimited => balancer().rate_limited(self.grant.id),
+            Health::Failed(point) => {
+                let is_ejected = balancer().failed(self.grant.id, point, eject_after, plans);
+                if is_ejected {
+                    let Endpoint { backend, instance } = self.grant.endpoint();
+                    tracing::warn!(backend, instance, "ejected until it answers a probe");
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let mut state = self.backends.state.lock();
+        state.balancer.release(self.grant.id);
+        self.backends.admit_queued(state);
+    }
+}
