@@ -1,4 +1,4 @@
-# From the top of the repository: docker build -f deploy/Dockerfile -t streamgauge:0.1.0 .
+# Build from the repository's root: docker build -f deploy/Dockerfile -t streamgauge:0.1.0 .
 FROM rust:1.95-slim-bookworm AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
@@ -7,7 +7,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/source/target \
     cargo build --release --locked && strip -o /streamgauge target/release/streamgauge && mkdir /state
 
-# The C library and CA certificates, with no shell.
+# This base image has the C library and CA certificates, but no shell.
 FROM gcr.io/distroless/cc-debian12:nonroot
 COPY --from=build /streamgauge /usr/local/bin/streamgauge
 COPY --from=build --chown=65532:65532 /state /var/lib/streamgauge
@@ -15,7 +15,7 @@ USER 65532:65532
 # The SQLite ledger and the spool are kept in the working directory.
 WORKDIR /var/lib/streamgauge
 VOLUME /var/lib/streamgauge
-# Beyond loopback, the admin listener needs STREAMGAUGE_ADMIN_TOKEN.
+# The admin listener is not on loopback here, so it needs STREAMGAUGE_ADMIN_TOKEN.
 ENV STREAMGAUGE_LISTEN=0.0.0.0:7400 STREAMGAUGE_ADMIN_LISTEN=0.0.0.0:7401
 EXPOSE 7400 7401
 ENTRYPOINT ["/usr/local/bin/streamgauge"]

@@ -1,5 +1,5 @@
 # Two replicas on one PostgreSQL ledger, with Prometheus, Grafana and an OpenTelemetry Collector.
-# Every port is published on loopback alone. docs/deployment.md says how to start it.
+# Every port is published on loopback only. docs/deployment.md says how to start the stack.
 name: streamgauge
 
 x-replica: &replica
@@ -14,7 +14,7 @@ x-replica: &replica
   depends_on:
     postgres:
       condition: service_healthy
-  # Longer than drain_timeout, with time to flush.
+  # This must exceed drain_timeout, to leave time to flush records.
   stop_grace_period: 150s
   restart: unless-stopped
   read_only: true
@@ -47,7 +47,7 @@ services:
       POSTGRES_USER: streamgauge
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?}
     healthcheck:
-      # Over TCP, because the server that runs during the first start listens on its socket alone.
+      # Check over TCP, because the temporary server that initialises the database listens only on its Unix socket.
       test: [CMD, pg_isready, --host=127.0.0.1, --username=streamgauge]
       interval: 2s
       retries: 30

@@ -2,14 +2,14 @@
 receivers:
   otlp:
     protocols:
-      # In a container. On a host, listen on 127.0.0.1 or add TLS.
+      # These addresses are for a container. On a host, listen on 127.0.0.1 or add TLS.
       grpc:
         endpoint: 0.0.0.0:4317
       http:
         endpoint: 0.0.0.0:4318
 
 processors:
-  # Past the limit it refuses spans, which streamgauge counts in streamgauge_dropped_total{sink="spans"}.
+  # Over this limit the Collector refuses spans, which streamgauge counts in streamgauge_dropped_total{sink="spans"}.
   memory_limiter:
     check_interval: 1s
     limit_mib: 512

@@ -1,32 +1,32 @@
 image:
   # Build deploy/Dockerfile and push it where the cluster can pull it.
   repository: streamgauge
-  tag: "" # the chart's appVersion
+  tag: "" # defaults to the chart's appVersion
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# More than one needs `postgres: true`.
+# More than one replica needs `postgres: true`.
 replicas: 1
-# Keep the ledger in the PostgreSQL that the secret's STREAMGAUGE_LEDGER names, not in SQLite on the pod's volume.
+# If true, the ledger is the PostgreSQL database in the secret's STREAMGAUGE_LEDGER. If false, it is SQLite on the pod's volume.
 postgres: false
 
-# The configuration file, without `listen`, `admin_listen`, `ledger` and `drain_timeout`, which the chart sets.
-# Leave [tls] out too, and end TLS at the Ingress.
+# This is the configuration file. Leave out `listen`, `admin_listen`, `ledger` and `drain_timeout`, which the chart sets.
+# Leave out [tls] too, and terminate TLS at the Ingress.
 config: |
   [backends.engine]
   url = "http://engine:8000/v1"
 
-# Each key of the secret becomes a variable: STREAMGAUGE_ADMIN_TOKEN, STREAMGAUGE_LEDGER, and those that `config` names.
-# Name a secret of your own, or give the values here. An admin token is generated if `secrets` has none.
+# Each key of the secret becomes an environment variable: STREAMGAUGE_ADMIN_TOKEN, STREAMGAUGE_LEDGER, and any that `config` names.
+# Name your own secret in `existingSecret`, or give the values in `secrets`. An admin token is generated if `secrets` has none.
 existingSecret: ""
 secrets: {}
-# Further variables, such as OTEL_EXPORTER_OTLP_ENDPOINT, as NAME: value.
+# Add other environment variables, such as OTEL_EXPORTER_OTLP_ENDPOINT, as NAME: value.
 env: {}
 
-# How long streams may go on once a pod is told to stop.
+# Streams may continue for this long after a pod is told to stop.
 drainSeconds: 300
 
-# Holds the spool, and the SQLite ledger. Without it, both are lost with the pod.
+# This volume holds the spool and the SQLite ledger. Without it, both are lost with the pod.
 persistence:
   enabled: true
   size: 10Gi
@@ -41,7 +41,7 @@ ingress:
   className: nginx
   host: llm.example.com
   tlsSecret: ""
-  # For ingress-nginx. Another controller needs its own words for the same things.
+  # These annotations are for ingress-nginx. With another controller, set its equivalents.
   annotations:
     nginx.ingress.kubernetes.io/proxy-buffering: "off"
     nginx.ingress.kubernetes.io/proxy-request-buffering: "off"
@@ -50,7 +50,7 @@ ingress:
     nginx.ingress.kubernetes.io/proxy-send-timeout: "3600"
     nginx.ingress.kubernetes.io/proxy-body-size: 64m
 
-# Needs the Prometheus Operator.
+# This needs the Prometheus Operator.
 serviceMonitor:
   enabled: false
   interval: 15s
@@ -72,6 +72,6 @@ podAnnotations: {}
 nodeSelector: {}
 tolerations: []
 affinity: {}
-# For files that `config` names, such as a private CA.
+# Use these to mount files that `config` names, such as a private CA.
 extraVolumes: []
 extraVolumeMounts: []

@@ -1,8 +1,9 @@
-# These need recording.rules.yml. The thresholds are starting points.
+# These alerts need recording.rules.yml. The thresholds are starting points.
 groups:
   - name: streamgauge-alerts
     rules:
-      # The short window ends the alert soon after the trouble ends. The cap keeps a lax SLO from never firing.
+      # The short window clears the alert soon after the trouble ends. Without the cap, a loose SLO could never fire:
+      # at a percentile of 90, 14.4 times the budget is over 100%.
       - alert: StreamgaugeSloFastBurn
         expr: |
           job:streamgauge_slo_misses:ratio1h > clamp_max(14.4 * job:streamgauge_slo_budget:ratio, 0.5)
@@ -49,7 +50,7 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of streams from {{ $labels.backend }} stall for over 2.5 s"
 
-      # A full cache alone is good use of memory. It hurts once requests wait for it or are thrown out of it.
+      # A full cache alone is good use of memory. It hurts once requests wait or are preempted.
       - alert: StreamgaugeKvCachePressure
         expr: |
           max by (job, backend) (avg_over_time(streamgauge_engine_kv_cache_usage_ratio[5m])) > 0.9

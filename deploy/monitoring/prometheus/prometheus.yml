@@ -1,4 +1,4 @@
-# Scrapes one streamgauge on this machine: prometheus --config.file deploy/monitoring/prometheus/prometheus.yml
+# This scrapes one streamgauge on this machine: prometheus --config.file deploy/monitoring/prometheus/prometheus.yml
 global:
   scrape_interval: 15s
   evaluation_interval: 15s
@@ -11,6 +11,6 @@ scrape_configs:
   - job_name: streamgauge
     static_configs:
       - targets: ["127.0.0.1:7401"]
-    # Where the admin listener has a token:
+    # If the admin listener has a token, uncomment these lines:
     # authorization:
     #   credentials_file: /etc/prometheus/streamgauge-token

@@ -2,7 +2,7 @@
 groups:
   - name: streamgauge-cost
     rules:
-      # A changed verdict moves a task from one series to another, and neither counter can fall.
+      # Counters cannot fall, so changed verdicts are counted separately, and are added or subtracted here.
       - record: job:streamgauge_successful_tasks:increase1h
         expr: |
           sum by (job) (
@@ -15,7 +15,7 @@ groups:
           sum by (job) (
             increase(streamgauge_task_cost_usd_total[1h]) or increase(streamgauge_idle_cost_usd_total[1h])
           )
-      # Absent with no successes or no known price, where the report says null.
+      # This is absent if there are no successes or no known price, just as the report says null.
       - record: job:streamgauge_cost_per_successful_task_usd:ratio1h
         expr: |
           (job:streamgauge_task_and_idle_cost_usd:increase1h > 0)
@@ -58,7 +58,7 @@ groups:
         expr: |
           sum by (job) (rate(streamgauge_request_errors_total[5m]))
           / (sum by (job) (rate(streamgauge_requests_total[5m])) > 0)
-      # A request that a fallback saved is no error, so a failing backend shows only in its attempts.
+      # A request that a fallback saved is not an error, so a failing backend shows only in its attempts.
       - record: job_backend:streamgauge_attempt_failures:ratio5m
         expr: |
           sum by (job, backend) (rate(streamgauge_attempts_total{
@@ -68,7 +68,7 @@ groups:
 
   - name: streamgauge-slo
     rules:
-      # The share of requests that the SLO's percentile allows to miss.
+      # The budget is the share of requests that may miss the SLO: 0.05 at a percentile of 95.
       - record: job:streamgauge_slo_budget:ratio
         expr: 1 - min by (job) (streamgauge_slo_target_ratio)
       - record: job:streamgauge_slo_misses:ratio5m

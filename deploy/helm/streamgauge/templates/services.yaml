@@ -13,7 +13,7 @@ spec:
       port: {{ .Values.service.port }}
       targetPort: proxy
 ---
-# Apart from the proxy's, so that a load balancer never exposes it. Pods that are draining are still scraped.
+# The admin port has its own Service, so that a load balancer never exposes it. Draining pods stay listed, to be scraped.
 apiVersion: v1
 kind: Service
 metadata:

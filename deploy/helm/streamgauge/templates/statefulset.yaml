@@ -1,7 +1,7 @@
 {{- if and (gt (int .Values.replicas) 1) (not .Values.postgres) }}
 {{- fail "replicas cannot share a SQLite ledger: set postgres: true, and STREAMGAUGE_LEDGER in the secret" }}
 {{- end }}
-# A StatefulSet, so that a pod which is replaced finds the spool that it left.
+# This is a StatefulSet so that a replacement pod gets its predecessor's volume, and stores what is left in the spool.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -25,10 +25,10 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
-      # The pause before SIGTERM, the drain, and time to flush.
+      # This covers the 5 s pause before SIGTERM, the drain, and 30 s to flush records.
       terminationGracePeriodSeconds: {{ add .Values.drainSeconds 35 }}
       automountServiceAccountToken: false
-      # Kubernetes would add STREAMGAUGE_* variables for a service of that name.
+      # Otherwise Kubernetes would add STREAMGAUGE_* variables for a Service named streamgauge.
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
@@ -49,7 +49,7 @@ spec:
             - name: STREAMGAUGE_CONFIG
               value: /etc/streamgauge/streamgauge.toml
             {{- if .Values.postgres }}
-            # Named apart, so that a pod without it does not start on a SQLite ledger of its own.
+            # Naming this key makes it required. Without it, each pod would silently start on its own SQLite ledger.
             - name: STREAMGAUGE_LEDGER
               valueFrom:
                 secretKeyRef:
@@ -78,7 +78,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 3
           {{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
-          # New requests keep coming for a moment after a pod has left the service.
+          # New requests keep coming for a moment after a pod is removed from the Service.
           lifecycle:
             preStop:
               sleep:
