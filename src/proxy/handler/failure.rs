@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use http::{Response, StatusCode};
+use http::{HeaderValue, Response, StatusCode};
 
 use super::context::RequestContext;
 use crate::{
@@ -25,6 +25,8 @@ pub enum Reply {
 pub struct HeldResponse {
     pub head: Response<()>,
     pub body: Vec<u8>,
+    /// The backend's `content-length`, which goes back into the head if the body turns out not to be a stream.
+    pub length_if_whole: Option<HeaderValue>,
 }
 
 impl HeldResponse {

@@ -104,12 +104,23 @@ impl<'a> Relay<'a> {
         }
         tracing::debug!(status = facts.status, held = policy.is_holding(), "the backend answered");
 
+        // Removing the usage event changes a stream's length. Gateways label some streams as JSON, so the head of what
+        // is probably a whole answer waits for the first byte of its body to tell.
+        let mut length_if_whole = None;
+        if let Some(reader) = &reader
+            && reader.strips()
+        {
+            let length = head.headers.remove(header::CONTENT_LENGTH);
+            if !reader.is_stream() {
+                length_if_whole = length;
+            }
+        }
         prepare_head(&mut head, reader.as_deref());
         lease.upstream.relocate(&mut head.headers);
         let head = Response::from_parts(head, ());
         let mut held = None;
-        if policy.is_holding() {
-            held = Some(Box::new(HeldResponse { head, body: Vec::new() }));
+        if policy.is_holding() || length_if_whole.is_some() {
+            held = Some(Box::new(HeldResponse { head, body: Vec::new(), length_if_whole }));
         } else {
             context.begin_response(head);
             request.release();
@@ -185,6 +196,12 @@ impl<'a> Relay<'a> {
             && error_body.len() < MAX_ERROR_BODY
         {
             error_body.extend_from_slice(&bytes);
+        }
+        if let Some(held) = &mut self.held
+            && let Some(length) = held.length_if_whole.take()
+            && bytes.trim_ascii_start().starts_with(b"{")
+        {
+            held.head.headers_mut().insert(header::CONTENT_LENGTH, length);
         }
         match self.reader.take() {
             Some(mut reader) => {
@@ -346,9 +363,6 @@ fn prepare_head(head: &mut response::Parts, reader: Option<&Reader>) {
     headers::forward_response(&mut head.headers, head.version);
     // The client's connection has a version of its own, which hyper chooses.
     head.version = Version::default();
-    if reader.is_some_and(Reader::strips) {
-        head.headers.remove(header::CONTENT_LENGTH);
-    }
     let is_declared_stream =
         || head.headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
     if reader.map_or_else(is_declared_stream, Reader::is_stream) {

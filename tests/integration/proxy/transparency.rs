@@ -242,3 +242,17 @@ fn a_websocket_upgrade_is_told_to_use_http() {
     let upgrade = Request::get("/v1/responses").header("connection", "Upgrade").header("upgrade", "WebSocket");
     assert_eq!((Gauge::in_front_of(&backend).ask(upgrade).status, backend.requests().len()), (426, 0));
 }
+
+#[test]
+fn a_whole_answer_keeps_its_length_and_a_stream_that_is_labelled_as_one_loses_only_its_usage() {
+    let usage = format!("data: {}\n\n", json!({"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 1}}));
+    let events = Reply::stream().token("Low").event(chunk(json!({}), Some("stop"))).body();
+    let mislabelled = Reply::labelled_json(200, [&events[..], usage.as_bytes()].concat());
+    let whole = Reply::completion(9, 1);
+    let backend = Backend::sequence([whole.clone(), mislabelled]);
+    let gauge = Gauge::in_front_of(&backend);
+    assert_eq!(gauge.ask(Request::chat("m")).header("content-length"), Some(whole.body().len().to_string().as_str()));
+    let answer = gauge.ask(Request::chat("m"));
+    assert_eq!((answer.ended_cleanly, &answer.body), (true, &events));
+    assert_eq!(gauge.record(&answer)["usage_source"], "reported");
+}

@@ -75,9 +75,12 @@ impl Reply {
     }
 
     pub fn json(status: u16, body: Value) -> Self {
-        Self { is_sized: true, ..Self::status(status) }
-            .header("content-type", "application/json")
-            .write(body.to_string())
+        Self::labelled_json(status, body.to_string())
+    }
+
+    /// Any bytes, sent with a `content-length` and the content type of JSON.
+    pub fn labelled_json(status: u16, body: impl Into<Vec<u8>>) -> Self {
+        Self { is_sized: true, ..Self::status(status) }.header("content-type", "application/json").write(body)
     }
 
     /// A chat answer that is not streamed.
