@@ -145,6 +145,23 @@ def test_the_charts_objects_find_each_other():
     assert path["backend"]["service"] == {"name": "test-streamgauge", "port": {"name": "proxy"}}
 
 
+def test_the_gateway_route_leads_to_the_proxy_and_needs_a_gateway():
+    objects = render("--set", "httpRoute.enabled=true,httpRoute.parentRefs[0].name=public,service.port=80")
+    service, route = objects["Service", ""], objects["HTTPRoute", ""]["spec"]
+    backend = {"name": service["metadata"]["name"], "port": service["spec"]["ports"][0]["port"]}
+    assert route == {
+        "parentRefs": [{"name": "public"}],
+        "rules": [{"backendRefs": [backend], "timeouts": {"request": "1h"}}],
+    }
+    assert "parentRefs" in run("helm", "template", CHART, "--set", "httpRoute.enabled=true", fails=True)
+
+
+def test_the_chart_warns_of_an_outage_only_for_one_replica():
+    install = ["helm", "install", "test", CHART, "--dry-run=client"]
+    assert "every upgrade is an outage" in run(*install)
+    assert "outage" not in run(*install, "--set", "replicas=2,postgres=true,existingSecret=ours")
+
+
 def test_the_chart_refuses_replicas_without_a_shared_ledger():
     assert "cannot share a SQLite ledger" in run("helm", "template", CHART, "--set", "replicas=2", fails=True)
     assert "STREAMGAUGE_LEDGER" in run("helm", "template", CHART, "--set", "postgres=true", fails=True)

@@ -5,13 +5,14 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# More than one replica needs `postgres: true`.
+# With one replica, every upgrade and every change of `config` is an outage: the old pod refuses new requests while it drains,
+# for up to `drainSeconds`, and only then does the new one start. Two replicas have no outage, and need `postgres: true`.
 replicas: 1
 # If true, the ledger is the PostgreSQL database in the secret's STREAMGAUGE_LEDGER. If false, it is SQLite on the pod's volume.
 postgres: false
 
 # This is the configuration file. Leave out `listen`, `admin_listen`, `ledger` and `drain_timeout`, which the chart sets.
-# Leave out [tls] too, and terminate TLS at the Ingress.
+# Leave out [tls] too, and terminate TLS at the Ingress or the Gateway.
 config: |
   [backends.engine]
   url = "http://engine:8000/v1"
@@ -49,6 +50,15 @@ ingress:
     nginx.ingress.kubernetes.io/proxy-read-timeout: "3600"
     nginx.ingress.kubernetes.io/proxy-send-timeout: "3600"
     nginx.ingress.kubernetes.io/proxy-body-size: 64m
+
+# This is a Gateway API route, for use in place of the Ingress.
+httpRoute:
+  enabled: false
+  # These name the Gateway, such as [{name: public, namespace: gateways}].
+  parentRefs: []
+  hostnames: []
+  # This limits a whole response. Some gateways cut a stream after 15 s without it. Set it to "" if yours lacks timeouts.
+  timeout: 1h
 
 # This needs the Prometheus Operator.
 serviceMonitor:
