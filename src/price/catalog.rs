@@ -11,82 +11,96 @@ use genai_prices::{Calculator, ErrorKind, PriceRequest, Usage, UsageKey};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{special_tier, tokens::Tokens};
+use super::{tier::special_tier, tokens::Tokens};
 use crate::{
     config::RateCard,
     record::{Attempt, Rates, Usd},
 };
 
-/// The catalog's prices change at midnight, and some at the half hours of off-peak times.
+/// Rates are cached for periods of this length. The catalog's prices change at midnight, and off-peak prices on the
+/// half hour.
 const PERIOD_SECONDS: i64 = 15 * 60;
 const MAX_CACHED: usize = 4096;
 const MILLION: f64 = 1e6;
 
 #[derive(Default)]
 pub struct Catalog {
-    cache: Mutex<HashMap<Question, Vec<Band>>>,
+    cache: Mutex<HashMap<Lookup, Vec<Band>>>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Question {
+struct Lookup {
     provider: String,
     model: String,
     tier: Option<String>,
     period: i64,
 }
 
-/// Prompt sizes that are known to have the same rates.
+/// A range of prompt sizes that are known to have the same rates.
 struct Band {
     smallest: u64,
     largest: u64,
-    card: Listing,
+    listing: Listing,
 }
 
-/// `None` for a model that the catalog does not know. One that it knows may still have no rates that can be used.
-type Listing = Option<Option<RateCard>>;
+/// What the catalog says about a model.
+#[derive(Clone, Copy, PartialEq)]
+enum Listing {
+    UnknownModel,
+    /// The catalog knows the model, but its price cannot be expressed as rates for tokens.
+    NoUsableRates,
+    Rates(RateCard),
+}
 
 impl Catalog {
-    /// Decoding takes tens of milliseconds, which the first record should not wait for.
+    /// Decodes the catalog in advance. That takes tens of milliseconds, which the first record should not wait for.
     pub fn load() {
         let _ = Calculator::bundled();
     }
 
-    /// Goes by the model that was served, since an alias or an Azure deployment may stand for any.
+    /// Prefers the model that was served, since an alias or an Azure deployment may stand for any model.
     pub fn rates(&self, provider: &str, attempt: &Attempt, tokens: &Tokens, at: Timestamp) -> Option<Rates> {
-        let card = [&attempt.served_model, &attempt.model].into_iter().flatten().find_map(|model| {
-            let question = Question {
+        for model in [&attempt.served_model, &attempt.model].into_iter().flatten() {
+            let lookup = Lookup {
                 provider: provider.to_owned(),
                 model: model.clone(),
                 tier: special_tier(attempt).map(str::to_ascii_lowercase),
                 period: at.as_second().div_euclid(PERIOD_SECONDS),
             };
-            self.card(question, tokens.input().max(1))
-        })??;
-        tokens.rates_from(&card)
+            match self.cached_listing(lookup, tokens.input().max(1)) {
+                Listing::UnknownModel => {}
+                Listing::NoUsableRates => return None,
+                Listing::Rates(card) => return tokens.rates_from(&card),
+            }
+        }
+        None
     }
 
-    fn card(&self, question: Question, prompt: u64) -> Listing {
+    fn cached_listing(&self, lookup: Lookup, prompt: u64) -> Listing {
         let mut cache = self.cache.lock();
-        let holds = |band: &&Band| (band.smallest..=band.largest).contains(&prompt);
-        if let Some(band) = cache.get(&question).and_then(|bands| bands.iter().find(holds)) {
-            return band.card;
+        let holds_prompt = |band: &&Band| (band.smallest..=band.largest).contains(&prompt);
+        if let Some(band) = cache.get(&lookup).and_then(|bands| bands.iter().find(holds_prompt)) {
+            return band.listing;
         }
-        let card = question.is_listed().then(|| question.answer(prompt));
+        let listing = lookup.listing(prompt);
         if cache.len() >= MAX_CACHED {
             cache.clear();
         }
-        // Rates only rise with the prompt, so two sizes with the same rates share them with all sizes between.
-        let bands = cache.entry(question).or_default();
-        match bands.iter_mut().find(|band| card.flatten().is_some() && band.card == card) {
-            Some(band) => (band.smallest, band.largest) = (band.smallest.min(prompt), band.largest.max(prompt)),
-            None if card.flatten().is_none() => bands.push(Band { smallest: 0, largest: u64::MAX, card }),
-            None => bands.push(Band { smallest: prompt, largest: prompt, card }),
+        let bands = cache.entry(lookup).or_default();
+        if !matches!(listing, Listing::Rates(_)) {
+            bands.push(Band { smallest: 0, largest: u64::MAX, listing });
+        } else if let Some(band) = bands.iter_mut().find(|band| band.listing == listing) {
+            // Rates only rise with the prompt, so two sizes with the same rates share them with all sizes between.
+            band.smallest = band.smallest.min(prompt);
+            band.largest = band.largest.max(prompt);
+        } else {
+            bands.push(Band { smallest: prompt, largest: prompt, listing });
         }
-        card
+        listing
     }
 }
 
-impl Question {
+impl Lookup {
     fn is_listed(&self) -> bool {
         let usage = Usage::from([(UsageKey::INPUT_TOKENS, 1.0)]);
         let price =
@@ -94,12 +108,16 @@ impl Question {
         !price.is_err_and(|error| error.kind() == ErrorKind::ModelNotFound)
     }
 
-    fn answer(&self, prompt: u64) -> Option<RateCard> {
-        let standard = self.card(prompt, None)?;
-        match &self.tier {
-            // For a tier that it does not know, the catalog gives the standard rates without a word.
-            Some(tier) => self.card(prompt, Some(tier)).filter(|card| *card != standard),
-            None => Some(standard),
+    fn listing(&self, prompt: u64) -> Listing {
+        if !self.is_listed() {
+            return Listing::UnknownModel;
+        }
+        let Some(standard) = self.card(prompt, None) else { return Listing::NoUsableRates };
+        let Some(tier) = &self.tier else { return Listing::Rates(standard) };
+        match self.card(prompt, Some(tier)) {
+            // For a tier that it does not know, the catalog silently gives the standard rates.
+            Some(card) if card != standard => Listing::Rates(card),
+            _ => Listing::NoUsableRates,
         }
     }
 
@@ -135,7 +153,7 @@ impl Question {
     }
 }
 
-/// Nine decimals hold a list price and drop the error of the floats.
+/// Rounds to nine decimals, which keeps any list price and removes the floating-point error.
 fn exact(rate: f64) -> Option<Usd> {
     format!("{rate:.9}").parse().ok()
 }

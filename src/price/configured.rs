@@ -1,8 +1,8 @@
-//! Picks the configured price that holds for an attempt.
+//! Picks the configured price that applies to an attempt.
 
 use jiff::Timestamp;
 
-use super::{special_tier, tokens::Tokens};
+use super::{tier::special_tier, tokens::Tokens};
 use crate::{
     config::{Price, PriceList, Prices, RateCard},
     record::{Attempt, Rates},
@@ -24,11 +24,16 @@ pub fn rates(prices: &Prices, attempt: &Attempt, tokens: &Tokens, at: Timestamp)
     tokens.rates_from(long.unwrap_or(&list.rates))
 }
 
-/// A price with no tiers holds for all. One with tiers says nothing of those that it does not list.
+/// A price with no tiers applies to every tier. A price with tiers does not apply to a special tier that it omits.
 fn list_for_tier<'a>(price: &'a Price, attempt: &Attempt) -> Option<&'a PriceList> {
     let reported = attempt.service_tier.as_deref().unwrap_or_default();
-    let listed = price.tiers.iter().find(|(name, _)| name.eq_ignore_ascii_case(reported)).map(|(_, list)| list);
-    listed.or_else(|| (price.tiers.is_empty() || special_tier(attempt).is_none()).then_some(&price.standard))
+    if let Some((_, list)) = price.tiers.iter().find(|(name, _)| name.eq_ignore_ascii_case(reported)) {
+        return Some(list);
+    }
+    if price.tiers.is_empty() || special_tier(attempt).is_none() {
+        return Some(&price.standard);
+    }
+    None
 }
 
 fn long_context<'a>(list: &'a PriceList, tokens: &Tokens) -> Option<&'a RateCard> {

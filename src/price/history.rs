@@ -1,17 +1,18 @@
-//! The prices from before a reload, for the requests that were under way.
+//! Keeps the prices from before each reload, for the requests that were in flight then.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::Pricer;
+use super::pricer::Pricer;
 use crate::{config::Config, record::Record};
 
-/// A request that outlasts more reloads gets the oldest prices that are left.
+/// A request that outlasts more reloads than this gets the oldest prices that are left.
 const MAX_REPLACED: usize = 32;
 
+/// The current prices and the recently replaced ones. It is immutable: a reload swaps in the result of `followed_by`.
 pub struct PriceHistory {
-    /// Oldest first, each with the time at which it was replaced.
+    /// The earlier prices, oldest first, each with the time at which it was replaced.
     replaced: Vec<(Arc<Pricer>, Timestamp)>,
     current: Arc<Pricer>,
 }
@@ -22,15 +23,18 @@ impl PriceHistory {
     }
 
     pub fn followed_by(&self, config: &Config, now: Timestamp) -> Self {
-        let mut replaced = self.replaced[usize::from(self.replaced.len() == MAX_REPLACED)..].to_vec();
+        let mut replaced = self.replaced.clone();
+        if replaced.len() == MAX_REPLACED {
+            replaced.remove(0);
+        }
         replaced.push((self.current.clone(), now));
         Self { replaced, ..Self::new(config) }
     }
 
-    /// By the configuration that it arrived under, or else the next that has its backends.
+    /// Prices a record by the configuration that it arrived under, or else by the next one that has all of its
+    /// backends.
     pub fn price(&self, record: &mut Record) {
-        let has_backends =
-            |pricer: &Pricer| record.attempts.iter().all(|attempt| pricer.backends.contains_key(&attempt.backend));
+        let has_backends = |pricer: &Pricer| record.attempts.iter().all(|attempt| pricer.has_backend(&attempt.backend));
         let earlier = self.replaced.iter().find(|(pricer, until)| record.arrived_at < *until && has_backends(pricer));
         earlier.map_or(&self.current, |(pricer, _)| pricer).price(record);
     }

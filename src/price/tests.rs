@@ -1,9 +1,13 @@
 use std::path::Path;
 
+use jiff::Timestamp;
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
-use crate::record::{Outcome, Usage};
+use crate::{
+    config::Config,
+    record::{AppliedPrice, Attempt, Outcome, Record, Usage, UsageSource},
+};
 
 const BACKENDS: &str = "
 [backends.own]
@@ -53,7 +57,7 @@ impl Pricer {
         cost.usd.map_or_else(|| cost.source.to_string(), |usd| format!("{} {usd}", cost.source))
     }
 
-    fn told(&self, attempt: &Attempt) -> String {
+    fn describe_cost(&self, attempt: &Attempt) -> String {
         self.told_at(attempt, NOW)
     }
 }
@@ -69,10 +73,10 @@ fn each_kind_of_token_is_charged_once_at_its_own_rate() {
         ..used.usage
     };
     let full = pricer("[prices.m]\ninput = 1\ncached_input = 2\ncache_write = 3\ncache_write_1h = 4\noutput = 5");
-    assert_eq!(full.told(&used), "configured 0.054321");
-    assert_eq!(pricer("[prices.m]\ninput = 1\noutput = 5").told(&used), "configured 0.051111");
+    assert_eq!(full.describe_cost(&used), "configured 0.054321");
+    assert_eq!(pricer("[prices.m]\ninput = 1\noutput = 5").describe_cost(&used), "configured 0.051111");
     assert_eq!(
-        pricer("[prices.m]\ninput = 0.1\noutput = 0.2").told(&attempt("own", "m", 1, 1)),
+        pricer("[prices.m]\ninput = 0.1\noutput = 0.2").describe_cost(&attempt("own", "m", 1, 1)),
         "configured 0.0000003"
     );
 }
@@ -81,12 +85,12 @@ fn each_kind_of_token_is_charged_once_at_its_own_rate() {
 fn sources_are_tried_in_order() {
     let priced = pricer("[prices.gpt-5]\ninput = 1\noutput = 1");
     let reported = |backend| Attempt { backend_cost: "0.25".parse().ok(), ..attempt(backend, "gpt-5", 0, MILLION) };
-    assert_eq!(priced.told(&reported("rented")), "hourly");
+    assert_eq!(priced.describe_cost(&reported("rented")), "hourly");
     assert!(priced.cost(&reported("rented"), Timestamp::UNIX_EPOCH).pending);
-    assert_eq!(priced.told(&reported("openai")), "configured 1");
-    assert_eq!(pricer("").told(&reported("openai")), "backend 0.25");
-    assert_eq!(pricer("").told(&attempt("openai", "gpt-5", 0, MILLION)), "catalog 10");
-    assert_eq!(pricer("").told(&attempt("own", "gpt-5", 0, MILLION)), "unpriced");
+    assert_eq!(priced.describe_cost(&reported("openai")), "configured 1");
+    assert_eq!(pricer("").describe_cost(&reported("openai")), "backend 0.25");
+    assert_eq!(pricer("").describe_cost(&attempt("openai", "gpt-5", 0, MILLION)), "catalog 10");
+    assert_eq!(pricer("").describe_cost(&attempt("own", "gpt-5", 0, MILLION)), "unpriced");
 }
 
 #[test]
@@ -96,11 +100,11 @@ fn the_most_specific_price_that_held_at_the_time_wins() {
          [[prices.big]]\nfrom = '2026-01-01T01:00:00+01:00'\noutput = 3\n[prices.'b*']\nbackend = 'openai'\noutput = 5",
     );
     let big = attempt("own", "big", 0, MILLION);
-    assert_eq!(prices.told(&attempt("own", "other", 0, MILLION)), "configured 1");
+    assert_eq!(prices.describe_cost(&attempt("own", "other", 0, MILLION)), "configured 1");
     assert_eq!(prices.told_at(&big, "2025-12-31T23:59:59Z"), "configured 2");
     assert_eq!(prices.told_at(&big, "2026-01-01T00:00:00Z"), "configured 3");
     assert_eq!(prices.told_at(&big, "2026-03-01T00:00:00Z"), "configured 4");
-    assert_eq!(prices.told(&attempt("openai", "big", 0, MILLION)), "configured 5");
+    assert_eq!(prices.describe_cost(&attempt("openai", "big", 0, MILLION)), "configured 5");
 }
 
 #[test]
@@ -119,11 +123,15 @@ fn long_prompts_and_tiers_have_their_own_rates_and_none_is_guessed() {
         ("flex", 101, "unpriced"),
         ("scale", 1, "unpriced"),
     ] {
-        assert_eq!(prices.told(&in_tier(tier, attempt("own", "m", input, MILLION))), expected, "{tier} {input}");
+        assert_eq!(
+            prices.describe_cost(&in_tier(tier, attempt("own", "m", input, MILLION))),
+            expected,
+            "{tier} {input}"
+        );
     }
-    assert_eq!(prices.told(&in_tier("scale", attempt("own", "flat", 0, MILLION))), "configured 1");
-    assert_eq!(prices.told(&attempt("own", "embed", MILLION, 0)), "configured 1");
-    assert_eq!(prices.told(&attempt("own", "embed", MILLION, 1)), "unpriced");
+    assert_eq!(prices.describe_cost(&in_tier("scale", attempt("own", "flat", 0, MILLION))), "configured 1");
+    assert_eq!(prices.describe_cost(&attempt("own", "embed", MILLION, 0)), "configured 1");
+    assert_eq!(prices.describe_cost(&attempt("own", "embed", MILLION, 1)), "unpriced");
 }
 
 #[test]
@@ -145,26 +153,26 @@ fn catalog_rates_are_exact_whatever_was_asked_before() {
     let off_peak = attempt("deepseek", "deepseek-chat", 0, MILLION);
     assert_eq!(catalog.told_at(&off_peak, "2025-06-01T16:29:59Z"), "catalog 1.1");
     assert_eq!(catalog.told_at(&off_peak, "2025-06-01T16:30:00Z"), "catalog 0.55");
-    assert_eq!(catalog.told(&attempt("openai", "text-embedding-3-small", 3, 0)), "catalog 0.00000006");
+    assert_eq!(catalog.describe_cost(&attempt("openai", "text-embedding-3-small", 3, 0)), "catalog 0.00000006");
     let deployment =
         Attempt { served_model: Some("gpt-5-2025-08-07".into()), ..attempt("api.openai.com", "ours", 0, MILLION) };
-    assert_eq!(catalog.told(&deployment), "catalog 10");
+    assert_eq!(catalog.describe_cost(&deployment), "catalog 10");
 }
 
 #[test]
 fn what_the_catalog_does_not_know_is_unpriced() {
     let catalog = pricer("");
     let gpt = |tier| in_tier(tier, attempt("openai", "gpt-5", 0, MILLION));
-    assert_eq!(catalog.told(&gpt("flex")), "catalog 5");
-    assert_eq!(catalog.told(&gpt("scale")), "unpriced");
+    assert_eq!(catalog.describe_cost(&gpt("flex")), "catalog 5");
+    assert_eq!(catalog.describe_cost(&gpt("scale")), "unpriced");
     assert_eq!(catalog.told_at(&gpt("flex"), "2026-01-01T00:00:00Z"), "unpriced");
-    assert_eq!(catalog.told(&attempt("openai", "no-such-model", 1, 1)), "unpriced");
-    let served_by = |model: &str| catalog.told(&Attempt { served_model: Some(model.into()), ..gpt("flex") });
+    assert_eq!(catalog.describe_cost(&attempt("openai", "no-such-model", 1, 1)), "unpriced");
+    let served_by = |model: &str| catalog.describe_cost(&Attempt { served_model: Some(model.into()), ..gpt("flex") });
     assert_eq!([served_by("no-such-model"), served_by("gpt-4o-mini")], ["catalog 5", "unpriced"]);
 
     let provider = genai_prices::Calculator::bundled().find_provider(Some("openrouter"), None).unwrap().unwrap();
     let listed_free = provider.models().find(|model| model.id().ends_with(":free")).unwrap();
-    assert_eq!(catalog.told(&attempt("openrouter", listed_free.id(), 1, 1)), "unpriced");
+    assert_eq!(catalog.describe_cost(&attempt("openrouter", listed_free.id(), 1, 1)), "unpriced");
 }
 
 #[test]
@@ -187,9 +195,12 @@ fn an_http_error_makes_no_cost_partial_and_no_unknown_cost_known() {
 #[test]
 fn absurd_figures_are_not_believed() {
     let prices = pricer("[prices.m]\ninput = 1\noutput = 1");
-    assert_eq!(prices.told(&attempt("own", "m", u64::MAX, 1)), "unpriced");
+    assert_eq!(prices.describe_cost(&attempt("own", "m", u64::MAX, 1)), "unpriced");
     for cost in ["-0.01", "1e9"] {
-        assert_eq!(prices.told(&Attempt { backend_cost: cost.parse().ok(), ..attempt("own", "x", 1, 1) }), "unpriced");
+        assert_eq!(
+            prices.describe_cost(&Attempt { backend_cost: cost.parse().ok(), ..attempt("own", "x", 1, 1) }),
+            "unpriced"
+        );
     }
 }
 

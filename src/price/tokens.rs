@@ -8,7 +8,7 @@ use crate::{
 /// A count above this is a fault of the backend, and a cost made from it would swamp every true one.
 const MAX_COUNT: u64 = 10_000_000_000;
 
-/// No token is in two kinds.
+/// An attempt's tokens by kind. No token is counted in two kinds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tokens {
     pub fresh_input: u64,
@@ -19,14 +19,18 @@ pub struct Tokens {
 }
 
 impl Tokens {
-    /// `None` where the counts are absurd or missing. An error with no output used none.
+    /// Returns `None` if the counts are missing or absurd. An error with no output counts as zero tokens.
     pub fn of(attempt: &Attempt) -> Option<Self> {
         if attempt.usage_source == UsageSource::None {
             let may_have_output = matches!(attempt.outcome, Outcome::Ok | Outcome::Length | Outcome::Unmeasured);
-            return (!may_have_output && !attempt.has_unknown_usage).then(Self::default);
+            if may_have_output || attempt.has_unknown_usage {
+                return None;
+            }
+            return Some(Self::default());
         }
         let usage = attempt.usage;
-        let (input, output) = (usage.input.unwrap_or(0), usage.output.unwrap_or(0));
+        let input = usage.input.unwrap_or(0);
+        let output = usage.output.unwrap_or(0);
         if input > MAX_COUNT || output > MAX_COUNT || (usage.input.is_none() && usage.output.is_none()) {
             return None;
         }
@@ -42,12 +46,13 @@ impl Tokens {
         self.fresh_input + self.cached_input + self.cache_write + self.cache_write_1h
     }
 
-    /// `None` where tokens of some kind were used and the card has no rate for them.
+    /// Returns `None` if tokens of some kind were used and the card has no rate for them.
     pub fn rates_from(&self, card: &RateCard) -> Option<Rates> {
         if card.input.is_none() && card.output.is_none() {
             return None;
         }
-        let needed = |rate: Option<Usd>, count: u64| rate.or((count == 0).then_some(Usd::ZERO));
+        // A kind of token that was not used needs no rate.
+        let needed = |rate: Option<Usd>, count: u64| if count == 0 { rate.or(Some(Usd::ZERO)) } else { rate };
         let cache_write = card.cache_write.or(card.input);
         Some(Rates {
             input: needed(card.input, self.fresh_input)?,
