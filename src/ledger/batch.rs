@@ -1,17 +1,19 @@
-//! What a server hands to the ledger.
+//! The data that a server hands to the ledger.
 
 use jiff::Timestamp;
 
 use crate::record::{Elapsed, Endpoint, Record, RequestId, Usd};
 
-/// A batch is stored once however often it is offered, provided that the batches of a run are offered in order.
+/// Everything that one server collected between two ticks.
+///
+/// The ledger stores a batch once however often it is offered, provided that the batches of a run are offered in order.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Batch {
     /// Identifies one start of a server.
     pub run: i64,
-    /// Counts from 1 in each run.
+    /// The position of the batch in its run, starting at 1.
     pub number: i64,
-    /// Every request that this run saw end before then is in this batch or an earlier one.
+    /// Every request of this run that ended before this time is in this batch or an earlier one.
     pub cut_at: Timestamp,
     pub records: Vec<Record>,
     pub timings: Vec<Timing>,
@@ -19,16 +21,19 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Even without a request it may hold hourly cost.
-    pub fn note_as_lost(&self, loss: &mut Option<Loss>) {
-        self.records.iter().for_each(|record| Loss::note(loss, record.arrived_at));
-        for watch in self.watches.iter().filter(|watch| watch.hourly_price.is_some()) {
-            Loss::merge(loss, Loss { id: fastrand::i64(..), first_at: watch.from, last_at: watch.from, requests: 0 });
+    /// Adds this batch to `drops`. A batch with no requests still counts if it holds hourly cost.
+    pub fn add_to_drops(&self, drops: &mut Option<Loss>) {
+        for record in &self.records {
+            Loss::add_request(drops, record.arrived_at);
+        }
+        for reading in self.watches.iter().filter(|reading| reading.hourly_price.is_some()) {
+            let at = reading.from;
+            Loss::merge(drops, Loss { id: fastrand::i64(..), first_at: at, last_at: at, requests: 0 });
         }
     }
 }
 
-/// A client's own time to its first token.
+/// A time to first token that a client measured and reported itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Timing {
     pub request: RequestId,
@@ -36,20 +41,20 @@ pub struct Timing {
     pub first_token: Elapsed,
 }
 
-/// What one replica saw of a place during a part of one second.
+/// The use of one endpoint during part of one second, as one replica measured it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Watch {
     pub endpoint: Endpoint,
     pub hourly_price: Option<Usd>,
     pub from: Timestamp,
     pub length: Elapsed,
-    /// Time with at least one attempt in flight.
+    /// The time with at least one attempt in flight.
     pub busy: Elapsed,
-    /// The time of all attempts together.
+    /// The sum of all attempts' durations.
     pub attempt_time: Elapsed,
 }
 
-/// A spell in which requests, or the use of hourly backends, were dropped. Storing it again with the same `id` replaces it.
+/// A period in which requests or hourly readings were dropped. Storing it again with the same `id` replaces its row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Loss {
     pub id: i64,
@@ -59,14 +64,15 @@ pub struct Loss {
 }
 
 impl Loss {
-    pub fn note(loss: &mut Option<Self>, arrived_at: Timestamp) {
-        Self::merge(loss, Self { id: fastrand::i64(..), first_at: arrived_at, last_at: arrived_at, requests: 1 });
+    pub fn add_request(drops: &mut Option<Self>, arrived_at: Timestamp) {
+        Self::merge(drops, Self { id: fastrand::i64(..), first_at: arrived_at, last_at: arrived_at, requests: 1 });
     }
 
-    pub fn merge(loss: &mut Option<Self>, more: Self) {
-        let loss = loss.get_or_insert(Self { requests: 0, ..more });
-        loss.first_at = loss.first_at.min(more.first_at);
-        loss.last_at = loss.last_at.max(more.last_at);
-        loss.requests += more.requests;
+    /// Extends `drops` to cover `more`. The id of the first window is kept.
+    pub fn merge(drops: &mut Option<Self>, more: Self) {
+        let drops = drops.get_or_insert(Self { requests: 0, ..more });
+        drops.first_at = drops.first_at.min(more.first_at);
+        drops.last_at = drops.last_at.max(more.last_at);
+        drops.requests += more.requests;
     }
 }

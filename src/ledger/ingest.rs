@@ -1,44 +1,51 @@
-//! A server's transaction: it stores what is new, and then does the work that has come due, whoever stored it.
+//! The ingest transaction: a server stores its new records, and then does the work that is due, whichever replica
+//! stored the rows for it.
 //!
-//! Each replica says up to when it has stored everything. The earliest such time among the live replicas is the
-//! *horizon*. Joining, idle settling and hourly shares wait for it, so they come out as they would on one replica.
+//! Each replica publishes the time up to which it has stored every request. The earliest such time among the live
+//! replicas is the *watermark*. Retry correlation, the settling of idle tasks and hourly shares all wait for the
+//! watermark, so that they give the same results as on a single replica.
 
-use std::{borrow::Cow, collections::HashSet, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use anyhow::Result;
 use jiff::Timestamp;
 
 use super::{
     Batch, Ledger, Loss,
-    changes::Changes,
-    hourly::{Minutes, Share},
+    hourly::{MinuteCache, Share},
     sql::{SqlError, storable_text},
+    task_cache::TaskCache,
     tasks,
 };
 use crate::{
     record::{Elapsed, Record, RequestId, TaskKey, TaskSource, Usd, VerdictReport},
-    task::{self, News, Rules, Task},
+    task::{self, CounterDelta, Rules, Task},
 };
 
-/// Rows of each kind of due work in one turn, beside one for each new record.
-const WORK_PER_TURN: usize = 2000;
+/// One transaction handles this many rows of each kind of due work, plus one for each new record.
+const DUE_WORK_LIMIT: usize = 2000;
 
-/// How soon a task that is kept open by a request in flight is looked at again.
+/// How soon a task is reviewed again if a request in flight keeps it open.
 const BUSY_RECHECK: Elapsed = Elapsed::from_millis(1000);
 
+/// The input of one ingest transaction.
 #[derive(Clone, Copy)]
 pub struct Turn<'a> {
     pub replica: i64,
-    /// Differs for every turn, so that `last_turn` can say whether one committed.
+    /// A unique id, so that `last_committed_ingest` can tell whether this transaction committed.
     pub id: i64,
     pub now: Timestamp,
-    /// A replica that was last seen before then is taken for dead.
+    /// A replica that was last seen before this time counts as dead.
     pub alive_after: Timestamp,
     pub rules: Rules,
     pub phase: Phase,
-    /// Every request that this replica saw end before then is stored, once this turn is.
+    /// Once this transaction commits, every request that ended on this replica before this time is stored.
     pub stored_until: Timestamp,
-    /// Tasks with a request in flight at that time.
+    /// The tasks that have a request in flight on this replica.
     pub busy: &'a HashSet<Arc<TaskKey>>,
     /// The start of the oldest attempt on an hourly backend whose request is in flight.
     pub oldest_attempt: Option<Timestamp>,
@@ -50,131 +57,173 @@ pub struct Turn<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Running,
-    /// The batches are from the spool, and newer ones wait behind them.
+    /// The batches come from the spool, and newer ones wait behind them.
     CatchingUp,
-    /// Work that has come due cannot be done, and must not keep new records out.
+    /// The due work has failed on bad data. It is skipped, so that it does not keep new records out.
     StoringOnly,
     /// The server is stopping, and has nothing more to store.
     Leaving,
 }
 
-/// What a turn did that no other turn will report.
+/// The results of one ingest transaction. No other transaction, on any replica, reports them again.
 #[derive(Debug, Default)]
-pub struct Events {
+pub struct IngestEvents {
     /// For each verdict, whether its task is known.
     pub matched: Vec<bool>,
-    pub tasks: Vec<(Task, News)>,
+    /// The tasks for which the metrics have something new to count.
+    pub tasks: Vec<(Task, CounterDelta)>,
     pub shares: Vec<Share>,
+    /// The new idle cost of each hourly backend.
     pub idle: Vec<(String, Usd)>,
-    /// Other replicas or waiting requests depend on the next turn coming soon.
-    pub is_awaited: bool,
+    /// True if the next transaction should come soon, because other replicas or pending requests depend on it.
+    pub needs_follow_up: bool,
     stored: Vec<Arc<Batch>>,
-    /// Records of `stored` that are not final as they stand there.
+    /// The records of `stored` whose copy there is not final, because they were renamed or await correlation.
     not_final: HashSet<RequestId>,
-    decided: Vec<Record>,
+    /// The final copies of renamed records, and of the records whose correlation this transaction finished.
+    rewritten: Vec<Record>,
 }
 
-impl Events {
-    /// Requests whose task and call have become final.
+impl IngestEvents {
+    /// Returns the requests whose task and call have become final.
     pub fn joined(&self) -> Vec<&Record> {
         let stored = self.stored.iter().flat_map(|batch| &batch.records);
-        stored.filter(|record| !self.not_final.contains(&record.id)).chain(&self.decided).collect()
+        stored.filter(|record| !self.not_final.contains(&record.id)).chain(&self.rewritten).collect()
     }
 }
 
 impl Ledger {
-    pub fn take_turn(&mut self, turn: &Turn) -> Result<Events> {
+    /// Runs one ingest transaction. Inside another write, it joins that transaction.
+    pub fn take_turn(&mut self, input: &Turn) -> Result<IngestEvents> {
         self.write(|ledger| {
             ledger.known_format()?;
-            ledger.run_turn(turn)
+            ledger.run_ingest(input)
         })
     }
 
-    /// The id of the replica's last turn that committed.
-    pub fn last_turn(&mut self, replica: i64) -> Result<Option<i64>> {
-        // As a write, it waits for a commit that is still under way.
+    /// Returns the id of the replica's last ingest transaction that committed.
+    pub fn last_committed_ingest(&mut self, replica: i64) -> Result<Option<i64>> {
+        // This is a write so that it waits for a commit that is still under way.
         self.write(|ledger| ledger.sql.int("SELECT turn FROM replicas WHERE id = ?1", &[replica.into()]))
     }
 
-    /// Whether this record would make any turn that holds it fail.
-    pub fn refuses(&mut self, record: &Record) -> Result<bool> {
-        let result = self.rehearse(|ledger| {
-            let mut changes = Changes::default();
-            ledger.store(&[record], &mut changes, Timestamp::MAX, &mut Events::default())?;
-            changes.save(ledger).map(drop)
+    /// True if this record would make any transaction that holds it fail.
+    pub fn rejects(&mut self, record: &Record) -> Result<bool> {
+        let result = self.dry_run(|ledger| {
+            let mut task_cache = TaskCache::default();
+            ledger.store_records(&[record], &mut task_cache, Timestamp::MAX, &mut IngestEvents::default())?;
+            task_cache.save(ledger)
         });
         match result {
+            Ok(()) => Ok(false),
             Err(error) if SqlError::is_bad_data(&error) => Ok(true),
-            result => result.map(|()| false),
+            Err(error) => Err(error),
         }
     }
 
-    fn run_turn(&mut self, turn: &Turn) -> Result<Events> {
-        let others = self.check_in(turn)?;
-        let horizon = others.map_or(turn.stored_until, |others| others.min(turn.stored_until));
-        let batches = self.new_batches(turn.batches, turn.now)?;
+    fn run_ingest(&mut self, input: &Turn) -> Result<IngestEvents> {
+        self.publish_progress(input)?;
+        let others_stored_until = self.stored_until_by_others(input.replica, input.alive_after)?;
+        let has_other_replicas = others_stored_until.is_some();
+        let watermark = others_stored_until.map_or(input.stored_until, |others| others.min(input.stored_until));
+
+        let batches = self.new_batches(input.batches, input.now)?;
         let records: Vec<_> = batches.iter().flat_map(|batch| &batch.records).collect();
         let timings: Vec<_> = batches.iter().flat_map(|batch| &batch.timings).collect();
-        let (mut changes, mut minutes, mut events) = (Changes::default(), Minutes::default(), Events::default());
+        let readings: Vec<_> = batches.iter().flat_map(|batch| &batch.watches).collect();
+        let mut task_cache = TaskCache::default();
+        let mut minutes = MinuteCache::default();
+        let mut events = IngestEvents::default();
 
-        self.store(&records, &mut changes, horizon, &mut events)?;
-        self.apply_timings(&timings, &records, turn.now)?;
-        minutes.watch(self, &batches.iter().flat_map(|batch| &batch.watches).collect::<Vec<_>>())?;
-        self.release_held_verdicts(&mut changes)?;
-        let matched = self.apply_verdicts(&mut changes, turn.verdicts, turn.now)?;
-        let is_known = |(matched, report): (bool, &VerdictReport)| matched || turn.busy.contains(&report.task);
-        events.matched = matched.into_iter().zip(turn.verdicts).map(is_known).collect();
-        if let Some(loss) = turn.loss {
-            self.put_loss(loss)?;
+        self.store_records(&records, &mut task_cache, watermark, &mut events)?;
+        self.apply_timings(&timings, &records, input.now)?;
+        minutes.add_readings(self, &readings)?;
+        self.release_held_verdicts(&mut task_cache)?;
+        let is_stored = self.apply_verdicts(&mut task_cache, input.verdicts, input.now)?;
+        for (report, is_stored) in input.verdicts.iter().zip(is_stored) {
+            events.matched.push(is_stored || input.busy.contains(&report.task));
+        }
+        if let Some(drops) = input.loss {
+            self.put_drops(drops)?;
         }
 
-        if turn.phase != Phase::StoringOnly {
-            let is_last_out = turn.phase == Phase::Leaving && others.is_none();
-            let complete_until = if is_last_out { Timestamp::MAX } else { horizon };
-            let limit = WORK_PER_TURN + records.len();
-            events.decided.extend(self.join_retries(&mut changes, complete_until, limit)?);
-            events.shares = minutes.share(self, &mut changes, complete_until, limit)?;
+        if input.phase != Phase::StoringOnly {
+            // No more records can come after the last replica has stopped, so all pending work is due.
+            let is_last_to_leave = input.phase == Phase::Leaving && !has_other_replicas;
+            let complete_until = if is_last_to_leave { Timestamp::MAX } else { watermark };
+            let limit = DUE_WORK_LIMIT + records.len();
+            events.rewritten.extend(self.correlate_retries(&mut task_cache, complete_until, limit)?);
+            events.shares = minutes.allocate_shares(self, &mut task_cache, complete_until, limit)?;
             events.idle = minutes.count_idle(self, complete_until)?;
-            if turn.phase == Phase::CatchingUp {
-                // Our time lets other replicas go on, and they must not settle a task that is busy here.
-                changes.load(self, turn.busy.iter().map(|key| TaskKey::clone(key)))?;
-            } else {
-                // Up to our own time, not the horizon: a task that is busy here is put off before others reach it.
-                let due = "SELECT id, tenant FROM tasks WHERE due_at <= ?1 ORDER BY due_at LIMIT ?2";
-                let due = self.sql.rows(due, &[turn.stored_until.into(), (limit as i64).into()], tasks::key)?;
-                events.is_awaited = due.len() == limit;
-                changes.load(self, due)?;
-            }
+            events.needs_follow_up = self.load_tasks_to_review(input, &mut task_cache, limit)?;
         }
         minutes.save(self)?;
+        events.tasks = self.review_and_save_tasks(input, task_cache, watermark)?;
 
-        let review = |task: &mut Task| {
-            let busy_until = turn.busy.contains(&task.key).then(|| BUSY_RECHECK.after(turn.stored_until));
-            task.review(turn.rules, horizon, busy_until);
-            task.take_news()
-        };
-        let news: Vec<_> = changes.tasks().map(review).collect();
-        events.tasks.reserve(news.len());
-        events.tasks.extend(changes.save(self)?.zip(news).filter_map(|(task, news)| Some((task, news?))));
-
-        let waiting = "SELECT 1 WHERE EXISTS (SELECT 1 FROM undecided) OR EXISTS (SELECT 1 FROM unshared)";
-        events.is_awaited |= others.is_some() || self.sql.int(waiting, &[])?.is_some();
+        let pending = "SELECT 1 WHERE EXISTS (SELECT 1 FROM undecided) OR EXISTS (SELECT 1 FROM unshared)";
+        events.needs_follow_up |= has_other_replicas || self.sql.int(pending, &[])?.is_some();
         events.stored = batches;
         Ok(events)
     }
 
-    /// Gives the time up to which the other live replicas have stored everything, if there are any.
-    fn check_in(&mut self, turn: &Turn) -> Result<Option<Timestamp>> {
-        let seen_at = if turn.phase == Phase::Leaving { Timestamp::UNIX_EPOCH } else { turn.now };
-        let row =
-            [turn.replica.into(), turn.id.into(), seen_at.into(), turn.stored_until.into(), turn.oldest_attempt.into()];
-        let update = "ON CONFLICT (id) DO UPDATE SET turn = excluded.turn, seen_at = excluded.seen_at, \
-            stored_until = excluded.stored_until, oldest_attempt = excluded.oldest_attempt";
-        self.sql.insert("replicas", update, &[row])?;
-        self.stored_until_by_others(turn.replica, turn.alive_after)
+    /// Loads the tasks that need a review although nothing has changed them. Returns true if `limit` was reached.
+    fn load_tasks_to_review(&mut self, input: &Turn, task_cache: &mut TaskCache, limit: usize) -> Result<bool> {
+        if input.phase == Phase::CatchingUp {
+            // Our progress advances the other replicas' watermark, and they must not settle a task that is busy here.
+            task_cache.load(self, input.busy.iter().map(|key| TaskKey::clone(key)))?;
+            return Ok(false);
+        }
+        // This uses our own progress and not the watermark, so that a task which is busy here is postponed before
+        // another replica finds it due.
+        let statement = "SELECT id, tenant FROM tasks WHERE due_at <= ?1 ORDER BY due_at LIMIT ?2";
+        let due = self.sql.rows(statement, &[input.stored_until.into(), (limit as i64).into()], tasks::key)?;
+        let has_more = due.len() == limit;
+        task_cache.load(self, due)?;
+        Ok(has_more)
     }
 
-    /// The time up to which all live replicas but `replica` have stored everything, if there are any.
+    /// Settles or postpones every loaded task. Returns those for which the metrics have something new to count.
+    fn review_and_save_tasks(
+        &mut self,
+        input: &Turn,
+        mut task_cache: TaskCache,
+        watermark: Timestamp,
+    ) -> Result<Vec<(Task, CounterDelta)>> {
+        let recheck_at = BUSY_RECHECK.after(input.stored_until);
+        let mut deltas = Vec::new();
+        for task in task_cache.tasks() {
+            let busy_until = if input.busy.contains(&task.key) { Some(recheck_at) } else { None };
+            task.review(input.rules, watermark, busy_until);
+            deltas.push(task.take_counter_delta());
+        }
+        task_cache.save(self)?;
+
+        let mut changed = Vec::with_capacity(deltas.len());
+        for (task, delta) in task_cache.into_tasks().zip(deltas) {
+            if let Some(delta) = delta {
+                changed.push((task, delta));
+            }
+        }
+        Ok(changed)
+    }
+
+    /// Updates this replica's row. A replica that is stopping writes a `seen_at` of zero, so that nobody waits for it.
+    fn publish_progress(&mut self, input: &Turn) -> Result<()> {
+        let seen_at = if input.phase == Phase::Leaving { Timestamp::UNIX_EPOCH } else { input.now };
+        let row = [
+            input.replica.into(),
+            input.id.into(),
+            seen_at.into(),
+            input.stored_until.into(),
+            input.oldest_attempt.into(),
+        ];
+        let update = "ON CONFLICT (id) DO UPDATE SET turn = excluded.turn, seen_at = excluded.seen_at, \
+            stored_until = excluded.stored_until, oldest_attempt = excluded.oldest_attempt";
+        self.sql.insert("replicas", update, &[row])
+    }
+
+    /// Returns the time up to which all live replicas except `replica` have stored everything, or `None` if there are
+    /// none.
     pub fn others_stored_until(&mut self, replica: i64, now: Timestamp) -> Result<Option<Timestamp>> {
         self.stored_until_by_others(replica, super::earlier(now, super::REPLICA_TIMEOUT))
     }
@@ -185,6 +234,7 @@ impl Ledger {
         Ok(self.sql.row(others, &parameters, |row| row.optional_time(0))?.flatten())
     }
 
+    /// Returns the batches that have not been stored before, and records the last batch number of each run.
     fn new_batches(&mut self, offered: &[Arc<Batch>], now: Timestamp) -> Result<Vec<Arc<Batch>>> {
         let mut new = Vec::new();
         for batches in offered.chunk_by(|one, next| one.run == next.run) {
@@ -198,33 +248,50 @@ impl Ledger {
         Ok(new)
     }
 
-    fn store(&mut self, new: &[&Record], changes: &mut Changes, horizon: Timestamp, events: &mut Events) -> Result<()> {
+    /// Inserts new records, and adds each to its task.
+    fn store_records(
+        &mut self,
+        new: &[&Record],
+        task_cache: &mut TaskCache,
+        watermark: Timestamp,
+        events: &mut IngestEvents,
+    ) -> Result<()> {
         let named = new.iter().filter(|record| record.task_source != TaskSource::Own);
-        let aliases = self.aliases(&named.map(|record| task::key_of(record)).collect::<Vec<_>>())?;
-        let under_stored_names = new.iter().map(|&record| {
-            let alias = (!aliases.is_empty()).then(|| aliases.get(&task::key_of(record))).flatten();
-            match alias.map_or(storable_text(&record.task_id), |key| key.id.clone().into()) {
-                Cow::Borrowed(_) => Cow::Borrowed(record),
-                Cow::Owned(task_id) => Cow::Owned(Record { task_id, ..record.clone() }),
-            }
-        });
-        let renamed: Vec<_> = under_stored_names.collect();
-        let records: Vec<&Record> = renamed.iter().map(AsRef::as_ref).collect();
+        let named_keys: Vec<_> = named.map(|record| task::key_of(record)).collect();
+        let aliases = self.aliases(&named_keys)?;
+        let canonical: Vec<_> = new.iter().map(|record| with_canonical_task_id(record, &aliases)).collect();
+        let records: Vec<&Record> = canonical.iter().map(AsRef::as_ref).collect();
 
         self.insert_requests(&records)?;
         self.index_stored_responses(&records)?;
-        self.await_shares(&records)?;
-        let undecided = self.await_joins(&records, horizon)?;
-        changes.load(self, records.iter().map(|record| task::key_of(record)))?;
-        for record in &renamed {
-            let is_undecided = undecided.contains(&record.id);
-            changes.add(record).undecided |= is_undecided && record.task_source == TaskSource::Own;
-            if let (Cow::Owned(record), false) = (record, is_undecided) {
-                events.not_final.insert(record.id);
-                events.decided.push(record.clone());
+        self.queue_for_shares(&records)?;
+        self.index_tries(&records)?;
+        let pending = self.queue_for_correlation(&records, watermark)?;
+        task_cache.load(self, records.iter().map(|record| task::key_of(record)))?;
+        for record in &canonical {
+            let task = task_cache.add(record);
+            if pending.contains(&record.id) {
+                task.correlation_pending |= record.task_source == TaskSource::Own;
+            } else if let Cow::Owned(renamed) = record {
+                events.not_final.insert(renamed.id);
+                events.rewritten.push(renamed.clone());
             }
         }
-        events.not_final.extend(undecided);
+        events.not_final.extend(pending);
         Ok(())
+    }
+}
+
+/// Returns a renamed copy if the record's task id is an alias or cannot be stored, and otherwise the record itself.
+fn with_canonical_task_id<'a>(record: &'a Record, aliases: &BTreeMap<TaskKey, TaskKey>) -> Cow<'a, Record> {
+    // Aliases are rare, and making a key allocates.
+    if !aliases.is_empty()
+        && let Some(key) = aliases.get(&task::key_of(record))
+    {
+        return Cow::Owned(Record { task_id: key.id.clone(), ..record.clone() });
+    }
+    match storable_text(&record.task_id) {
+        Cow::Borrowed(_) => Cow::Borrowed(record),
+        Cow::Owned(task_id) => Cow::Owned(Record { task_id, ..record.clone() }),
     }
 }

@@ -1,12 +1,16 @@
-//! The store of requests, tasks and money, on SQLite or PostgreSQL.
+//! Stores requests, tasks and costs, on SQLite or PostgreSQL.
+//!
+//! Start with `ingest`, the transaction in which a server writes. It calls `correlation` for clients' retries, `hourly`
+//! for shares of hourly prices, and `task_cache` for tasks. Reports read `summary`. `schema` and `codec` define what is
+//! stored, and `sql` hides the differences between the two databases.
 
 mod batch;
-mod changes;
 pub mod codec;
-mod cursor;
+mod correlation;
 pub mod engine;
 mod hourly;
-mod joining;
+mod ingest;
+mod page;
 pub mod reprice;
 mod requests;
 mod retention;
@@ -14,14 +18,14 @@ mod schema;
 pub mod sql;
 mod stored_responses;
 pub mod summary;
+mod task_cache;
 mod tasks;
 #[cfg(test)]
 pub mod tests;
 mod timings;
-mod turn;
 mod verdicts;
 
-use std::{ops::Range, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
@@ -29,43 +33,43 @@ use jiff::Timestamp;
 use self::sql::{Access, Driver, Postgres, PostgresUrl, Sql, Sqlite};
 pub use self::{
     batch::{Batch, Loss, Timing, Watch},
-    cursor::Cursor,
     hourly::{HourlyUse, minute},
+    ingest::{IngestEvents, Phase, Turn},
+    page::{Cursor, Page},
     requests::{Entry, Gaps},
     retention::Missing,
     schema::FORMAT,
-    turn::{Events, Phase, Turn},
 };
 use crate::record::Elapsed;
 
-/// A replica that has not written for this long is taken for dead, and no longer waited for.
+/// A replica that has not written for this long counts as dead, and the others stop waiting for it.
 pub const REPLICA_TIMEOUT: Elapsed = Elapsed::from_millis(10_000);
 
-/// One connection. Its calls block, so they must not be made on a thread that runs async tasks.
+/// One connection to the ledger.
+///
+/// It owns the database connection and the state of the open transaction. Its calls block, so they must not be made on
+/// a thread that runs async tasks.
+///
+/// Get one from [`open`](Self::open) or [`open_or_create`](Self::open_or_create), which also migrate the schema. After
+/// that, methods can be called in any order. Wrap several in [`snapshot`](Self::snapshot) to read one consistent state,
+/// or in [`write`](Self::write) to commit them together. Only one process writes at a time, on either database.
 pub struct Ledger {
     sql: Sql,
     name: String,
+    /// The kind of the outermost open transaction.
     transaction: Option<Access>,
-    /// The times of the rows that this transaction has changed, for the summaries that reports read.
-    touched: summary::Touched,
+    /// The rows that the open transaction has changed. It is written just before the commit, for the summaries that
+    /// reports read.
+    journal: summary::DirtyJournal,
 }
 
-/// Up to `limit` rows of a window, in order of time.
-#[derive(Clone, Debug)]
-pub struct Page {
-    pub window: Range<Timestamp>,
-    pub newest_first: bool,
-    /// The cursor of the last row of the page before.
-    pub after: Option<Cursor>,
-    pub limit: usize,
-}
-
+/// Subtracts `by` from `time`, and saturates at the earliest timestamp.
 pub fn earlier(time: Timestamp, by: Elapsed) -> Timestamp {
     time.checked_sub(std::time::Duration::from(by)).unwrap_or(Timestamp::MIN)
 }
 
 impl Ledger {
-    /// A missing ledger is an error.
+    /// Opens an existing ledger. A missing ledger is an error.
     pub fn open(location: &str) -> Result<Self> {
         Self::connect(location, false)
     }
@@ -76,26 +80,27 @@ impl Ledger {
 
     fn connect(location: &str, create: bool) -> Result<Self> {
         let name = Self::name_of(location)?;
-        let connect = || {
-            let driver: Box<dyn Driver> = match Self::file_of(location) {
-                Some(path) => Box::new(Sqlite::open(path, create)?),
-                None => Box::new(Postgres::connect(&PostgresUrl::parse(location)?)?),
-            };
-            let mut ledger =
-                Self { sql: Sql(driver), name: name.clone(), transaction: None, touched: Default::default() };
-            ledger.migrate(create)?;
-            anyhow::Ok(ledger)
-        };
-        connect().with_context(|| format!("cannot open the ledger {name}"))
+        Self::connect_and_migrate(location, &name, create).with_context(|| format!("cannot open the ledger {name}"))
     }
 
-    /// `None` for PostgreSQL.
+    fn connect_and_migrate(location: &str, name: &str, create: bool) -> Result<Self> {
+        let driver: Box<dyn Driver> = match Self::file_of(location) {
+            Some(path) => Box::new(Sqlite::open(path, create)?),
+            None => Box::new(Postgres::connect(&PostgresUrl::parse(location)?)?),
+        };
+        let mut ledger =
+            Self { sql: Sql(driver), name: name.to_owned(), transaction: None, journal: Default::default() };
+        ledger.migrate(create)?;
+        Ok(ledger)
+    }
+
+    /// Returns the path of a SQLite ledger, and `None` for PostgreSQL.
     pub fn file_of(location: &str) -> Option<&Path> {
         let is_url = location.starts_with("postgres://") || location.starts_with("postgresql://");
-        (!is_url).then(|| Path::new(location))
+        if is_url { None } else { Some(Path::new(location)) }
     }
 
-    /// The location as it may be shown: without a password.
+    /// Returns the location without its password, for messages. A location that looks like a malformed URL is an error.
     pub fn name_of(location: &str) -> Result<String> {
         if Self::file_of(location).is_none() {
             return Ok(PostgresUrl::parse(location)?.name());
@@ -112,24 +117,24 @@ impl Ledger {
         &self.name
     }
 
-    /// Runs `work` on one state of the ledger. Inside another transaction it is part of that one.
+    /// Runs `work` on one consistent state of the ledger. Inside another transaction, it joins that transaction.
     pub fn snapshot<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.transact(Access::Snapshot, "COMMIT", work)
     }
 
-    /// Runs `work` as one transaction, while no other process writes. Inside another write it is part of that one.
+    /// Runs `work` as one transaction, while no other process writes. Inside another write, it joins that transaction.
     pub fn write<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.transact(Access::Write, "COMMIT", work)
     }
 
-    /// A `write` that also survives a power cut once it has returned.
+    /// Like `write`, but the commit also survives a power cut once this has returned.
     pub fn write_durably<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.transact(Access::DurableWrite, "COMMIT", work)
     }
 
-    /// A `write` that is undone at its end.
-    pub fn rehearse<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        ensure!(self.transaction.is_none(), "a rehearsal cannot be part of another transaction");
+    /// Like `write`, but the transaction is always rolled back.
+    pub fn dry_run<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        ensure!(self.transaction.is_none(), "a dry run cannot be part of another transaction");
         self.transact(Access::Write, "ROLLBACK", work)
     }
 
@@ -140,13 +145,14 @@ impl Ledger {
         }
         self.transaction = Some(access);
         let result = self.sql.0.begin(access).and_then(|()| work(self));
-        let touched = std::mem::take(&mut self.touched);
+        let journal = std::mem::take(&mut self.journal);
         let result = result.and_then(|value| {
-            touched.write(&mut self.sql)?;
-            self.sql.0.script(end).map(|()| value)
+            journal.write(&mut self.sql)?;
+            self.sql.0.script(end)?;
+            Ok(value)
         });
         if result.is_err() {
-            // It fails where the transaction or the connection has gone already.
+            // The rollback fails if the transaction or the connection is gone already, which is harmless.
             let _ = self.sql.0.script("ROLLBACK");
         }
         self.transaction = None;

@@ -1,22 +1,45 @@
-//! Positions in lists that are ordered by time.
+//! Pagination of lists that are ordered by time.
 
 use std::{fmt, ops::Range, str::FromStr};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use jiff::Timestamp;
 
-use super::{Page, codec};
+use super::codec;
 use crate::{
     record::{Record, RequestId, TaskKey},
     task::Task,
 };
 
-/// A row's place in a list. As text it is opaque, and safe in a URL.
+/// Selects up to `limit` rows of a window, in order of time.
+#[derive(Clone, Debug)]
+pub struct Page {
+    pub window: Range<Timestamp>,
+    pub newest_first: bool,
+    /// The cursor of the last row of the previous page.
+    pub after: Option<Cursor>,
+    pub limit: usize,
+}
+
+/// A row's position in a list. Its text form is opaque, and safe in a URL.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cursor {
     pub(super) at: Timestamp,
     pub(super) request: RequestId,
     pub(super) task: TaskKey,
+}
+
+/// The parts of a page's query that depend on its direction.
+pub(super) struct Bounds {
+    /// The page starts just beyond this cursor.
+    pub from: Cursor,
+    /// The far end of the window.
+    pub stop: Timestamp,
+    /// The SQL operator that compares a row with `from`.
+    pub beyond: &'static str,
+    /// The SQL operator that compares a row's time with `stop`.
+    pub within: &'static str,
+    pub order: &'static str,
 }
 
 impl From<&Record> for Cursor {
@@ -48,15 +71,17 @@ impl FromStr for Cursor {
 }
 
 impl Page {
-    /// The cursor that rows lie beyond, the time at which they stop, and the SQL words for the direction.
-    pub(super) fn bounds(&self) -> (Cursor, Timestamp, [&'static str; 3]) {
+    /// Resolves the page's direction and cursor. A cursor from outside the window gives way to the window's edge.
+    pub(super) fn bounds(&self) -> Bounds {
         // No row has an empty id, so a cursor with none lies before every row of its time.
         let edge = |at| Cursor { at, ..Cursor::default() };
         let Range { start, end } = self.window;
         if self.newest_first {
-            (self.after.clone().filter(|after| after.at < end).unwrap_or(edge(end)), start, ["<", ">=", "DESC"])
+            let from = self.after.clone().filter(|after| after.at < end).unwrap_or(edge(end));
+            Bounds { from, stop: start, beyond: "<", within: ">=", order: "DESC" }
         } else {
-            (self.after.clone().filter(|after| after.at >= start).unwrap_or(edge(start)), end, [">", "<", "ASC"])
+            let from = self.after.clone().filter(|after| after.at >= start).unwrap_or(edge(start));
+            Bounds { from, stop: end, beyond: ">", within: "<", order: "ASC" }
         }
     }
 

@@ -1,4 +1,4 @@
-//! Rows of requests and their gaps.
+//! Reads and writes the rows of requests and of their gaps.
 
 use std::ops::Range;
 
@@ -6,7 +6,9 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::{
-    Ledger, Page, codec,
+    Ledger, Page,
+    codec::{self, RecordColumns},
+    page::Bounds,
     sql::{Row, Value},
 };
 use crate::{
@@ -20,9 +22,9 @@ const COLUMNS: &str = "requests.id, requests.arrived_at, call_id, task_id, super
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Entry {
     pub record: Record,
-    /// Its client tried again.
+    /// True if the client retried this request.
     pub superseded: bool,
-    /// Its gaps in brief, which outlive the gaps themselves.
+    /// A histogram of the inter-token gaps, which is kept after retention has removed the gaps themselves.
     pub itl: Vec<u8>,
 }
 
@@ -43,35 +45,43 @@ fn select(gaps: Gaps, rest: &str) -> String {
     }
 }
 
-fn entry(row: Row, gaps: Gaps) -> Result<Entry> {
-    let mut record: Record = codec::decode(row.blob(6)?)?;
-    record.id = row.request_id(0)?;
-    record.arrived_at = row.time(1)?;
-    record.call_id = if row.blob(2)?.is_empty() { record.id } else { row.request_id(2)? };
-    record.task_id = row.optional_text(3)?.map_or_else(|| record.id.to_string(), str::to_owned);
-    if gaps == Gaps::With && !row.blob(7)?.is_empty() {
-        record.gaps = codec::decode(row.blob(7)?)?;
-    }
+fn read_entry(row: Row, gaps: Gaps) -> Result<Entry> {
+    let id = row.request_id(0)?;
+    let has_gaps = gaps == Gaps::With && !row.blob(7)?.is_empty();
+    let columns = RecordColumns {
+        id,
+        arrived_at: row.time(1)?,
+        call_id: if row.blob(2)?.is_empty() { id } else { row.request_id(2)? },
+        task_id: row.optional_text(3)?.map_or_else(|| id.to_string(), str::to_owned),
+        gaps: if has_gaps { codec::decode(row.blob(7)?)? } else { Vec::new() },
+    };
+    let record = columns.complete(codec::decode(row.blob(6)?)?);
     Ok(Entry { record, superseded: row.int(4)? != 0, itl: row.blob(5)?.to_vec() })
 }
 
-fn columns<'a>(record: &'a Record, superseded: bool, itl: Value<'a>) -> [Value<'a>; 7] {
+fn row_values<'a>(record: &'a Record, superseded: bool, itl: Value<'a>) -> [Value<'a>; 7] {
     let names_its_task = record.task_source == TaskSource::Own && request_named_by(&record.task_id) == Some(record.id);
+    // An id that follows from the request's own id is stored as NULL.
+    let call_id = if record.call_id == record.id { None } else { Some(&record.call_id) };
+    let task_id = if names_its_task { None } else { Some(record.task_id.as_str()) };
     [
         (&record.id).into(),
         record.arrived_at.into(),
-        (record.call_id != record.id).then_some(&record.call_id).into(),
-        (!names_its_task).then_some(record.task_id.as_str()).into(),
+        call_id.into(),
+        task_id.into(),
         i64::from(superseded).into(),
         itl,
         codec::encode(record).into(),
     ]
 }
 
-/// The request whose id has exactly this text.
+/// Returns the request id whose text is exactly `task_id`, if there is one.
 pub(super) fn request_named_by(task_id: &str) -> Option<RequestId> {
     let is_our_spelling = task_id.len() == 36 && !task_id.bytes().any(|byte| byte.is_ascii_uppercase());
-    task_id.parse().ok().filter(|_| is_our_spelling)
+    if !is_our_spelling {
+        return None;
+    }
+    task_id.parse().ok()
 }
 
 impl Ledger {
@@ -79,19 +89,19 @@ impl Ledger {
         Ok(self.entries(&[id], Gaps::With)?.pop().map(|entry| entry.record))
     }
 
-    /// By arrival.
+    /// Returns a page of requests, ordered by arrival.
     pub fn requests(&mut self, page: &Page, gaps: Gaps) -> Result<Vec<Entry>> {
-        let (from, stop, [beyond, within, order]) = page.bounds();
+        let Bounds { from, stop, beyond, within, order } = page.bounds();
         let rest = format!(
             "WHERE (arrived_at, id) {beyond} (?1, ?2) AND arrived_at {within} ?3 \
              ORDER BY arrived_at {order}, id {order} LIMIT ?4"
         );
         let from_id = if from.request == RequestId::default() { &[] } else { from.request.as_bytes().as_slice() };
         let parameters = [from.at.into(), from_id.into(), stop.into(), page.row_limit().into()];
-        self.sql.rows(&select(gaps, &rest), &parameters, |row| entry(row, gaps))
+        self.sql.rows(&select(gaps, &rest), &parameters, |row| read_entry(row, gaps))
     }
 
-    /// Visits those that arrived in `window`, oldest first, in constant memory.
+    /// Visits the requests that arrived in `window`, oldest first, in constant memory.
     pub fn scan_requests(
         &mut self,
         window: Range<Timestamp>,
@@ -99,18 +109,25 @@ impl Ledger {
         mut visit: impl FnMut(Entry) -> Result<()>,
     ) -> Result<()> {
         let statement = select(gaps, "WHERE arrived_at >= ?1 AND arrived_at < ?2 ORDER BY arrived_at, id");
-        self.sql.query(&statement, &[window.start.into(), window.end.into()], |row| visit(entry(row, gaps)?))
+        self.sql.query(&statement, &[window.start.into(), window.end.into()], |row| visit(read_entry(row, gaps)?))
     }
 
-    /// The first `limit` requests of a task, by arrival. `key` is the task's own, not another name for it.
+    /// Returns the first `limit` requests of a task, ordered by arrival. `key` must be the task's own key, not an
+    /// alias.
     pub fn requests_of_task(&mut self, key: &TaskKey, gaps: Gaps, limit: usize) -> Result<Vec<Entry>> {
+        // The request that a task is named after has a NULL `task_id`, so it is looked up by its id.
         let mut entries = self.entries(request_named_by(&key.id).as_slice(), gaps)?;
         entries.retain(|entry| entry.record.task_source == TaskSource::Own && entry.record.id == entry.record.call_id);
         entries.retain(|entry| entry.record.tenant == key.tenant && entry.record.task_id == key.id);
-        let (statement, namesakes) = (select(gaps, "WHERE task_id = ?1 ORDER BY arrived_at, id"), entries.len());
+        let statement = select(gaps, "WHERE task_id = ?1 ORDER BY arrived_at, id");
+        let found_by_id = entries.len();
         self.sql.query(&statement, &[key.id.as_str().into()], |row| {
-            if entries.len() - namesakes < limit {
-                entries.extend(Some(entry(row, gaps)?).filter(|entry| entry.record.tenant == key.tenant));
+            if entries.len() - found_by_id >= limit {
+                return Ok(());
+            }
+            let entry = read_entry(row, gaps)?;
+            if entry.record.tenant == key.tenant {
+                entries.push(entry);
             }
             Ok(())
         })?;
@@ -123,28 +140,32 @@ impl Ledger {
         Ok(self.sql.int("SELECT 1 FROM requests WHERE id = ?1", &[(&id).into()])?.is_some())
     }
 
-    /// Visits those that arrived at one of `instants`, which are distinct and in order, by arrival.
+    /// Visits the requests that arrived at one of `instants`, in order. The instants must be sorted and distinct.
     pub(super) fn requests_at(&mut self, instants: &[i64], mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
         let keys: Vec<_> = instants.iter().copied().map(Value::Int).collect();
         let statement = select(Gaps::Without, "WHERE arrived_at = ?* ORDER BY arrived_at, id");
-        self.sql.query_keys(&statement, &keys, |row| visit(entry(row, Gaps::Without)?))
+        self.sql.query_keys(&statement, &keys, |row| visit(read_entry(row, Gaps::Without)?))
     }
 
-    /// Those of `ids` that are stored, in no order.
+    /// Returns those of `ids` that are stored, in no particular order.
     pub(super) fn entries(&mut self, ids: &[RequestId], gaps: Gaps) -> Result<Vec<Entry>> {
-        let (keys, mut entries) = (ids.iter().map(Value::from).collect::<Vec<_>>(), Vec::new());
+        let keys = ids.iter().map(Value::from).collect::<Vec<_>>();
+        let mut entries = Vec::new();
         let statement = select(gaps, "WHERE id = ?*");
-        self.sql.query_keys(&statement, &keys, |row| entry(row, gaps).map(|entry| entries.push(entry)))?;
+        self.sql.query_keys(&statement, &keys, |row| {
+            entries.push(read_entry(row, gaps)?);
+            Ok(())
+        })?;
         Ok(entries)
     }
 
-    pub(super) fn insert_requests<'a>(&mut self, records: &[&'a Record]) -> Result<()> {
-        let row = |&record: &&'a Record| {
+    pub(super) fn insert_requests(&mut self, records: &[&Record]) -> Result<()> {
+        let mut rows = Vec::with_capacity(records.len());
+        for record in records {
             let itl = gap_counts(&record.gaps);
-            self.touched.new_request(record, &itl);
-            columns(record, false, itl.into())
-        };
-        let rows: Vec<_> = records.iter().map(row).collect();
+            self.journal.add_request(record, &itl);
+            rows.push(row_values(record, false, itl.into()));
+        }
         self.sql.insert("requests", "", &rows)?;
         let with_gaps = records.iter().filter(|record| !record.gaps.is_empty());
         let rows: Vec<_> = with_gaps
@@ -153,12 +174,15 @@ impl Ledger {
         self.sql.insert("gaps", "", &rows)
     }
 
-    /// Gaps never change.
+    /// Updates stored requests. Their gaps never change, so those are not written.
     pub(super) fn rewrite_requests<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry>) -> Result<()> {
-        let entries = entries.into_iter().inspect(|entry| self.touched.request(entry.record.arrived_at));
-        let row = |entry: &'a Entry| columns(&entry.record, entry.superseded, entry.itl.as_slice().into());
+        let mut rows = Vec::new();
+        for entry in entries {
+            self.journal.mark_request(entry.record.arrived_at);
+            rows.push(row_values(&entry.record, entry.superseded, entry.itl.as_slice().into()));
+        }
         let update = "ON CONFLICT (id) DO UPDATE SET call_id = excluded.call_id, task_id = excluded.task_id, \
             superseded = excluded.superseded, body = excluded.body";
-        self.sql.insert("requests", update, &entries.map(row).collect::<Vec<_>>())
+        self.sql.insert("requests", update, &rows)
     }
 }

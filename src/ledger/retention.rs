@@ -1,4 +1,4 @@
-//! Removes what has expired, and says what a window lacks.
+//! Removes expired rows, and tells reports what data a window is missing.
 
 use std::ops::Range;
 
@@ -13,19 +13,21 @@ const ROWS_PER_STEP: i64 = 2000;
 const MINUTE: u64 = 60_000;
 const DAY: Elapsed = Elapsed::from_millis(24 * 60 * MINUTE);
 
-/// A retry is joined when it ends, which may be long after it arrived.
-const UNSERVED_TRY_LIFE: Elapsed = Elapsed::from_millis(120 * MINUTE);
-const SERVED_TRY_LIFE: Elapsed = Elapsed::from_millis(15 * MINUTE);
+/// How long a try stays a candidate for correlation. A retry is correlated when it ends, which may be long after it
+/// arrived.
+const UNSERVED_TRY_TTL: Elapsed = Elapsed::from_millis(120 * MINUTE);
+const SERVED_TRY_TTL: Elapsed = Elapsed::from_millis(15 * MINUTE);
 
-/// Why a window may be incomplete.
+/// The reasons why a window may be incomplete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Missing {
-    /// Dropped during spells that overlap the window, so some may have arrived outside it. It is 0 where only the use of
-    /// hourly backends was.
+    /// The requests that were dropped in periods that overlap the window, so some may have arrived outside it. It is
+    /// `Some(0)` if only hourly readings were dropped.
     pub dropped_requests: Option<u64>,
-    /// Set where retention has removed requests, tasks or hourly use of the window: the time before which it did.
+    /// Retention has removed requests, tasks or hourly use before this time. It is `None` if the window is not
+    /// affected.
     pub records_from: Option<Timestamp>,
-    /// The same for single gaps.
+    /// The same as `records_from`, for the requests' individual gaps.
     pub gaps_from: Option<Timestamp>,
 }
 
@@ -41,40 +43,48 @@ impl Ledger {
         Ok(Missing { dropped_requests, records_from: kept_from("records")?, gaps_from: kept_from("gaps")? })
     }
 
-    /// The time up to which a server has stored its records, if it has not stopped in order and is well short of `end`.
+    /// Returns the time up to which the slowest server has stored its records, if that is well before `end`. Servers
+    /// that stopped cleanly are ignored.
     pub fn stored_only_until(&mut self, end: Timestamp) -> Result<Option<Timestamp>> {
         let earliest = "SELECT MIN(stored_until) FROM replicas WHERE seen_at > ?1 AND stored_until < ?2";
         let parameters = [Timestamp::UNIX_EPOCH.into(), earlier(end, REPLICA_TIMEOUT).into()];
         Ok(self.sql.row(earliest, &parameters, |row| row.optional_time(0))?.flatten())
     }
 
-    /// For a replica whose spool another took over at `taken_at` and has stored, unless it has been seen since.
+    /// Marks a replica as stopped, once another has stored the spool that it took over at `taken_at`. It does nothing
+    /// if the replica has been seen since.
     pub fn retire(&mut self, replica: i64, taken_at: Timestamp) -> Result<()> {
         let update = "UPDATE replicas SET seen_at = ?1 WHERE id = ?2 AND seen_at < ?3";
         let parameters = [Timestamp::UNIX_EPOCH.into(), replica.into(), taken_at.into()];
-        self.write(|ledger| ledger.sql.execute(update, &parameters).map(drop))
+        self.write(|ledger| ledger.sql.execute(update, &parameters))?;
+        Ok(())
     }
 
-    pub(super) fn put_loss(&mut self, loss: Loss) -> Result<()> {
-        let row = [loss.id.into(), loss.first_at.into(), loss.last_at.into(), (loss.requests as i64).into()];
+    pub(super) fn put_drops(&mut self, drops: Loss) -> Result<()> {
+        let row = [drops.id.into(), drops.first_at.into(), drops.last_at.into(), (drops.requests as i64).into()];
         let update = "ON CONFLICT (id) DO UPDATE SET first_at = excluded.first_at, last_at = excluded.last_at, \
             requests = excluded.requests";
         self.sql.insert("losses", update, &[row])
     }
 
-    /// One short transaction. Says whether there is more to remove.
+    /// Removes some expired rows in one short transaction. Returns true if there are more to remove.
     pub fn expire(&mut self, retention: &Retention, now: Timestamp) -> Result<bool> {
         let records_from = earlier(now, retention.records.into());
         let gaps_from = earlier(now, retention.gaps.into()).max(records_from);
         self.write(|ledger| {
             ledger.known_format()?;
-            let requests = ledger.remove("requests", "id", "arrived_at", "", records_from)?;
-            let tasks = ledger.remove("tasks", "id, tenant", "ended_at", "", records_from)?;
+            let requests = ledger.remove_before("requests", "id", "arrived_at", "", records_from)?;
+            let tasks = ledger.remove_before("tasks", "id, tenant", "ended_at", "", records_from)?;
             let whole_minutes_from = earlier(records_from, Elapsed::from_millis(MINUTE));
-            let minutes = ledger.remove("minutes", "minute, backend, instance", "minute", "", whole_minutes_from)?;
-            let gaps = ledger.remove("gaps", "arrived_at, id", "arrived_at", "", gaps_from)?;
-            requests.iter().for_each(|&at| ledger.touched.request(at));
-            tasks.iter().for_each(|&at| ledger.touched.task(at));
+            let minutes =
+                ledger.remove_before("minutes", "minute, backend, instance", "minute", "", whole_minutes_from)?;
+            let gaps = ledger.remove_before("gaps", "arrived_at, id", "arrived_at", "", gaps_from)?;
+            for &arrived_at in &requests {
+                ledger.journal.mark_request(arrived_at);
+            }
+            for &ended_at in &tasks {
+                ledger.journal.mark_task(ended_at);
+            }
             if requests.len() + tasks.len() + minutes.len() > 0 {
                 ledger.note_expiry("records", records_from)?;
             }
@@ -82,29 +92,32 @@ impl Ledger {
                 ledger.note_expiry("gaps", gaps_from)?;
             }
 
-            let mut most = [requests, tasks, minutes, gaps].iter().map(Vec::len).fold(0, usize::max);
-            // What waits for a request must outlast a spool that is being stored.
+            let mut most_removed = [requests, tasks, minutes, gaps].iter().map(Vec::len).fold(0, usize::max);
+            // Rows that wait for a request expire by the watermark, since the request may still be in a replica's
+            // spool.
             let live = "SELECT MIN(stored_until) FROM replicas WHERE seen_at > ?1";
-            let horizon = ledger.sql.row(live, &[earlier(now, REPLICA_TIMEOUT).into()], |row| row.optional_time(0))?;
-            let horizon = horizon.flatten().map_or(now, |horizon| horizon.min(now));
+            let watermark =
+                ledger.sql.row(live, &[earlier(now, REPLICA_TIMEOUT).into()], |row| row.optional_time(0))?;
+            let watermark = watermark.flatten().map_or(now, |watermark| watermark.min(now));
             for (table, key, time, condition, before) in [
-                ("tries", "id", "ended_at", "doubt IN (0, 1) AND", earlier(horizon, UNSERVED_TRY_LIFE)),
-                ("tries", "id", "ended_at", "doubt = 2 AND", earlier(horizon, SERVED_TRY_LIFE)),
-                ("held_verdicts", "id, tenant", "reported_at", "", earlier(horizon, DAY)),
-                ("held_timings", "id, tenant", "reported_at", "", earlier(horizon, DAY)),
+                ("tries", "id", "ended_at", "doubt IN (0, 1) AND", earlier(watermark, UNSERVED_TRY_TTL)),
+                ("tries", "id", "ended_at", "doubt = 2 AND", earlier(watermark, SERVED_TRY_TTL)),
+                ("held_verdicts", "id, tenant", "reported_at", "", earlier(watermark, DAY)),
+                ("held_timings", "id, tenant", "reported_at", "", earlier(watermark, DAY)),
                 ("replicas", "id", "seen_at", "", earlier(now, DAY)),
                 ("runs", "id", "seen_at", "", records_from.min(earlier(now, DAY))),
                 ("stored_responses", "id", "arrived_at", "", records_from),
                 ("losses", "id", "last_at", "", records_from),
             ] {
-                most = most.max(ledger.remove(table, key, time, condition, before)?.len());
+                most_removed = most_removed.max(ledger.remove_before(table, key, time, condition, before)?.len());
             }
-            Ok(engine::expire(ledger, gaps_from)? || most == ROWS_PER_STEP as usize)
+            let has_more_samples = engine::expire(ledger, gaps_from)?;
+            Ok(has_more_samples || most_removed == ROWS_PER_STEP as usize)
         })
     }
 
-    /// Removes the oldest rows whose `time` is before `before`, and gives those times.
-    fn remove(
+    /// Removes the oldest rows whose column `time` is earlier than `before`, and returns their times.
+    fn remove_before(
         &mut self,
         table: &str,
         key: &str,

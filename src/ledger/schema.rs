@@ -1,13 +1,22 @@
-//! The tables, and the steps from one format to the next.
+//! The tables, and the migrations from one format to the next.
 //!
-//! Times are microseconds since 1970. No tenant and no instance are stored as empty text. A `body` is in the form
-//! that `codec` gives.
+//! Times are microseconds since 1970. A missing tenant or instance is stored as empty text. A `body` column holds the
+//! encoding that `codec` defines.
+//!
+//! Some SQL names differ from the words in the code:
+//!
+//! - `undecided` holds the requests whose retry correlation is pending.
+//! - `tries.doubt` is a `RetryLikelihood`.
+//! - `unshared` holds the requests that wait for their share of an hourly price.
+//! - `replicas.turn` is the id of the replica's last ingest transaction.
+//! - `losses` holds the periods in which records were dropped.
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{Ledger, sql::SqlError};
 
-/// Each entry takes a ledger from the format before it to its own, counting from 1. Entries never change.
+/// The migrations. The first entry creates format 1, and each later entry upgrades by one. Existing entries never
+/// change.
 const FORMATS: &[&[&str]] = &[
     &[TABLES, super::summary::SCHEMA, super::engine::SCHEMA, super::reprice::SCHEMA],
     &[super::stored_responses::SCHEMA],
@@ -75,7 +84,8 @@ const TABLES: &str = "
 ";
 
 impl Ledger {
-    /// Nothing is written, not even a setting, until the database is known to be empty or a ledger that we can read.
+    /// Brings the schema up to date. It writes nothing, not even a setting, until the database is known to be empty or
+    /// a ledger that this build can read.
     pub(super) fn migrate(&mut self, create: bool) -> Result<()> {
         let found = self.snapshot(Self::format)?;
         ensure!(found > 0 || create, "it holds no ledger; `streamgauge serve` creates one");
@@ -84,7 +94,7 @@ impl Ledger {
             return Ok(());
         }
         self.write_durably(|ledger| {
-            // Another replica may have done it while we waited for the lock.
+            // Another replica may have migrated the ledger while we waited for the lock.
             let found = ledger.format()?;
             for script in FORMATS[found as usize..].iter().copied().flatten() {
                 ledger.sql.0.script(script)?;
@@ -97,11 +107,12 @@ impl Ledger {
                 getrandom::fill(&mut key).map_err(|error| anyhow::anyhow!("no random numbers: {error}"))?;
                 ledger.sql.execute("INSERT INTO streamgauge VALUES (0, ?1)", &[key.as_slice().into()])?;
             }
-            ledger.sql.execute("UPDATE streamgauge SET format = ?1", &[FORMAT.into()]).map(drop)
+            ledger.sql.execute("UPDATE streamgauge SET format = ?1", &[FORMAT.into()])?;
+            Ok(())
         })
     }
 
-    /// 0 for an empty database.
+    /// Returns 0 for an empty database.
     fn format(&mut self) -> Result<i64> {
         let tables = self.sql.0.tables()?;
         if tables.is_empty() {
@@ -111,7 +122,8 @@ impl Ledger {
         self.known_format()
     }
 
-    /// Also asked while running, as a newer replica may migrate the ledger at any time.
+    /// Returns the format, or an error if this build cannot use it. A running server checks this in each transaction,
+    /// because a newer replica may migrate the ledger at any time.
     pub(super) fn known_format(&mut self) -> Result<i64> {
         match self.sql.int("SELECT format FROM streamgauge", &[])? {
             Some(format @ 1..=FORMAT) => Ok(format),
@@ -123,15 +135,16 @@ impl Ledger {
         }
     }
 
-    /// Fails as a server's writes would, and gives the hash key.
+    /// Fails if a server's writes would fail, and otherwise returns the hash key.
     pub fn check_writable(&mut self) -> Result<[u8; 32]> {
-        self.rehearse(|ledger| {
+        self.dry_run(|ledger| {
             ledger.sql.execute("UPDATE streamgauge SET format = format", &[])?;
             ledger.hash_key()
         })
     }
 
-    /// The key of fingerprints and prompt hashes, which is made with the ledger and so also identifies it.
+    /// Returns the key of fingerprints and prompt hashes. It is created with the ledger, so it also identifies the
+    /// ledger.
     pub fn hash_key(&mut self) -> Result<[u8; 32]> {
         let key = self.sql.row("SELECT hash_key FROM streamgauge", &[], |row| Ok(row.blob(0)?.try_into().ok()))?;
         key.flatten().context("the ledger is corrupt: it has no hash key")

@@ -1,4 +1,4 @@
-//! Which instance holds each response that a backend has stored, so that any replica can send a follow-up there.
+//! Indexes which instance holds each stored response, so that any replica can send a follow-up request there.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -38,7 +38,7 @@ impl Ledger {
         self.sql.insert("stored_responses", update, &rows.into_values().collect::<Vec<_>>())
     }
 
-    /// The holders of those of `response_ids` that are known.
+    /// Returns the holder of each response id that the ledger knows.
     pub fn holders_of<'a>(&mut self, response_ids: impl Iterator<Item = &'a str>) -> Result<HashMap<String, Holder>> {
         let keys: Vec<_> = response_ids.collect::<BTreeSet<_>>().into_iter().map(Value::from).collect();
         let mut holders = HashMap::new();
@@ -46,8 +46,8 @@ impl Ledger {
         self.sql.query_keys(statement, &keys, |row| {
             let endpoint =
                 Endpoint { backend: row.text(1)?.to_owned(), instance: row.optional_text(2)?.map(str::to_owned) };
-            holders
-                .insert(row.text(0)?.to_owned(), Holder { endpoint, model: row.optional_text(3)?.map(str::to_owned) });
+            let model = row.optional_text(3)?.map(str::to_owned);
+            holders.insert(row.text(0)?.to_owned(), Holder { endpoint, model });
             Ok(())
         })?;
         Ok(holders)

@@ -1,4 +1,4 @@
-//! The tasks that one transaction works on: each is read once and written once.
+//! The tasks that one transaction works on.
 
 use std::collections::BTreeMap;
 
@@ -11,19 +11,24 @@ use crate::{
     task::{self, Task},
 };
 
+/// A write-back cache of tasks, so that a transaction reads each task once and writes it once.
+///
+/// Call `load` for the keys that are needed, change the tasks through `task`, `tasks`, `add` and `amend`, and call
+/// `save` before the transaction commits.
 #[derive(Default)]
-pub(super) struct Changes {
+pub(super) struct TaskCache {
     tasks: BTreeMap<TaskKey, Box<Slot>>,
 }
 
-/// A task with no requests does not exist.
+/// A task with no requests stands for one that does not exist, or that is to be deleted.
 struct Slot {
     task: Task,
-    /// `None` if it has no row.
+    /// The `ended_at` of the task's row, or `None` if it has no row.
     stored_end: Option<Timestamp>,
 }
 
-impl Changes {
+impl TaskCache {
+    /// Reads the tasks that are not in the cache yet.
     pub fn load(&mut self, ledger: &mut Ledger, keys: impl IntoIterator<Item = TaskKey>) -> Result<()> {
         let mut keys: Vec<_> = keys.into_iter().filter(|key| !self.tasks.contains_key(key)).collect();
         keys.sort_unstable();
@@ -46,7 +51,7 @@ impl Changes {
         Ok(())
     }
 
-    /// A task that was loaded, and exists.
+    /// Returns a task if it was loaded and exists.
     pub fn task(&mut self, key: &TaskKey) -> Option<&mut Task> {
         self.tasks.get_mut(key).map(|slot| &mut slot.task).filter(|task| task.requests > 0)
     }
@@ -55,7 +60,7 @@ impl Changes {
         self.tasks.values_mut().map(|slot| &mut slot.task).filter(|task| task.requests > 0)
     }
 
-    /// Puts a request into its task, which has been loaded.
+    /// Adds a request to its task, which must have been loaded.
     pub fn add(&mut self, record: &Record) -> &mut Task {
         let new = |key: &TaskKey| Box::new(Slot { stored_end: None, task: Task::new(key.clone()) });
         let task = &mut self.tasks.entry(task::key_of(record)).or_insert_with_key(new).task;
@@ -64,60 +69,71 @@ impl Changes {
         task
     }
 
-    /// Stores pairs of a request as it is and as it shall be, in the same task.
-    pub fn amend(&mut self, ledger: &mut Ledger, pairs: &[(Entry, Entry)], counters: Counters) -> Result<()> {
+    /// Rewrites requests and updates their tasks' totals. Each pair is a request before and after the change, which
+    /// must leave it in the same task.
+    pub fn amend(&mut self, ledger: &mut Ledger, pairs: &[(Entry, Entry)], counters: CounterUpdate) -> Result<()> {
         self.load(ledger, pairs.iter().map(|(before, _)| task::key_of(&before.record)))?;
         for (before, after) in pairs {
-            // Retention may have taken the task first.
+            // Retention may have removed the task already.
             let Some(task) = self.task(&task::key_of(&before.record)) else { continue };
             let change = |task: &mut Task| {
                 task.exclude(&before.record, before.superseded);
                 task.include(&after.record, after.superseded);
             };
             match counters {
-                Counters::Follow => change(task),
-                Counters::Ignore => task.without_news(change),
+                CounterUpdate::Emit => change(task),
+                CounterUpdate::Suppress => task.without_counter_delta(change),
             }
         }
         ledger.rewrite_requests(pairs.iter().map(|(_, after)| after))
     }
 
-    /// Gives back the tasks that exist.
-    pub fn save(self, ledger: &mut Ledger) -> Result<impl Iterator<Item = Task> + use<>> {
-        let (mut new, mut changed) = (Vec::new(), Vec::new());
+    /// Inserts, updates or deletes the row of every loaded task. Call it once.
+    pub fn save(&self, ledger: &mut Ledger) -> Result<()> {
+        let mut new = Vec::new();
+        let mut changed = Vec::new();
         for Slot { task, stored_end } in self.tasks.values().map(AsRef::as_ref) {
-            let end = (task.requests > 0).then_some(task.ended_at);
-            match stored_end {
-                Some(stored_end) => end.into_iter().chain([*stored_end]).for_each(|at| ledger.touched.task(at)),
-                None if end.is_some() => ledger.touched.new_task(task),
-                None => {}
-            }
-            match (stored_end, end) {
-                (None, Some(_)) => new.push(task),
-                (Some(_), Some(_)) => changed.push(task),
-                (Some(_), None) => ledger.delete_task(&task.key)?,
-                (None, None) => {}
+            let exists = task.requests > 0;
+            let Some(stored_end) = *stored_end else {
+                if exists {
+                    ledger.journal.add_task(task);
+                    new.push(task);
+                }
+                continue;
+            };
+            ledger.journal.mark_task(stored_end);
+            if exists {
+                ledger.journal.mark_task(task.ended_at);
+                changed.push(task);
+            } else {
+                ledger.delete_task(&task.key)?;
             }
         }
-        ledger.put_tasks(&new, &changed)?;
-        Ok(self.tasks.into_values().map(|slot| slot.task).filter(|task| task.requests > 0))
+        ledger.put_tasks(&new, &changed)
+    }
+
+    /// Returns the same tasks as `tasks`, in the same order.
+    pub fn into_tasks(self) -> impl Iterator<Item = Task> {
+        self.tasks.into_values().map(|slot| slot.task).filter(|task| task.requests > 0)
     }
 }
 
+/// Whether the metrics' counters are told of a change to a task's cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Counters {
-    Follow,
-    Ignore,
+pub(super) enum CounterUpdate {
+    Emit,
+    /// The change corrects the past, as a repricing does.
+    Suppress,
 }
 
 impl Ledger {
-    /// Stores corrected costs: pairs of a request as it was read in this transaction, and as it shall be.
-    /// Tasks and reports follow, and counters do not.
+    /// Stores corrected costs. Each pair is a request as this transaction read it, and its corrected copy. Tasks and
+    /// reports show the correction, but the metrics' counters do not.
     pub fn correct_costs(&mut self, pairs: &[(Entry, Entry)]) -> Result<()> {
         self.write(|ledger| {
-            let mut changes = Changes::default();
-            changes.amend(ledger, pairs, Counters::Ignore)?;
-            changes.save(ledger).map(drop)
+            let mut task_cache = TaskCache::default();
+            task_cache.amend(ledger, pairs, CounterUpdate::Suppress)?;
+            task_cache.save(ledger)
         })
     }
 }

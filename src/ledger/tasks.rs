@@ -1,4 +1,4 @@
-//! Rows of tasks, and the names that they go by.
+//! Reads and writes the rows of tasks, and resolves their aliases.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,7 +9,9 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::{
-    Gaps, Ledger, Page, codec,
+    Gaps, Ledger, Page,
+    codec::{self, TaskColumns},
+    page::Bounds,
     requests::request_named_by,
     sql::{Row, Value},
 };
@@ -20,7 +22,7 @@ use crate::{
 
 const SELECT: &str = "SELECT id, tenant, ended_at, due_at, body FROM tasks";
 
-/// From the first two columns of a row.
+/// Reads a task's key from the first two columns of a row.
 pub(super) fn key(row: Row) -> Result<TaskKey> {
     let tenant = Some(row.text(1)?).filter(|tenant| !tenant.is_empty());
     Ok(TaskKey { id: row.text(0)?.to_owned(), tenant: tenant.map(str::to_owned) })
@@ -30,7 +32,7 @@ pub(super) fn key_columns(key: &TaskKey) -> [Value<'_>; 2] {
     [key.id.as_str().into(), key.tenant.as_deref().unwrap_or_default().into()]
 }
 
-/// Each id once, whatever the tenant.
+/// Returns each task id once, whatever its tenant.
 pub(super) fn distinct_ids<'a>(keys: impl IntoIterator<Item = &'a TaskKey>) -> Vec<Value<'a>> {
     let mut ids: Vec<_> = keys.into_iter().map(|key| key.id.as_str()).collect();
     ids.sort_unstable();
@@ -38,52 +40,61 @@ pub(super) fn distinct_ids<'a>(keys: impl IntoIterator<Item = &'a TaskKey>) -> V
     ids.into_iter().map(Value::from).collect()
 }
 
-fn task(row: Row) -> Result<Task> {
-    Ok(Task { key: key(row)?, ended_at: row.time(2)?, due_at: row.optional_time(3)?, ..codec::decode(row.blob(4)?)? })
+fn read_task(row: Row) -> Result<Task> {
+    let columns = TaskColumns { key: key(row)?, ended_at: row.time(2)?, due_at: row.optional_time(3)? };
+    Ok(columns.complete(codec::decode(row.blob(4)?)?))
 }
 
 impl Ledger {
-    /// Also finds a task by the id that the proxy generated for a request which then joined it.
+    /// Finds a task by its key or by an alias.
     pub fn task(&mut self, key: &TaskKey) -> Result<Option<Task>> {
         self.snapshot(|ledger| {
             let key = ledger.aliases([key])?.remove(key).unwrap_or_else(|| key.clone());
             let statement = format!("{SELECT} WHERE id = ?1 AND tenant = ?2");
-            ledger.sql.row(&statement, &key_columns(&key), task)
+            ledger.sql.row(&statement, &key_columns(&key), read_task)
         })
     }
 
-    /// By the end of their last request. Open tasks are among them.
+    /// Returns a page of tasks, open ones included, ordered by the end of their last request.
     pub fn tasks(&mut self, page: &Page) -> Result<Vec<Task>> {
-        let (from, stop, [beyond, within, order]) = page.bounds();
+        let Bounds { from, stop, beyond, within, order } = page.bounds();
         let statement = format!(
             "{SELECT} WHERE ended_at {beyond}= ?1 AND (ended_at, id, tenant) {beyond} (?1, ?2, ?3) \
              AND ended_at {within} ?4 ORDER BY ended_at {order}, id {order}, tenant {order} LIMIT ?5"
         );
         let [id, tenant] = key_columns(&from.task);
-        self.sql.rows(&statement, &[from.at.into(), id, tenant, stop.into(), page.row_limit().into()], task)
+        self.sql.rows(&statement, &[from.at.into(), id, tenant, stop.into(), page.row_limit().into()], read_task)
     }
 
-    /// Visits those that ended in `window`, oldest first, in constant memory. Open tasks are among them.
+    /// Visits the tasks that ended in `window`, open ones included, oldest first and in constant memory.
     pub fn scan_tasks(&mut self, window: Range<Timestamp>, mut visit: impl FnMut(Task) -> Result<()>) -> Result<()> {
         let statement = format!("{SELECT} WHERE ended_at >= ?1 AND ended_at < ?2 ORDER BY ended_at");
-        self.sql.query(&statement, &[window.start.into(), window.end.into()], |row| visit(task(row)?))
+        self.sql.query(&statement, &[window.start.into(), window.end.into()], |row| visit(read_task(row)?))
     }
 
-    /// Visits those that ended at one of `instants`, which are distinct and in order, by their end.
+    /// Visits the tasks that ended at one of `instants`, in order. The instants must be sorted and distinct.
     pub(super) fn tasks_at(&mut self, instants: &[i64], mut visit: impl FnMut(Task) -> Result<()>) -> Result<()> {
         let keys: Vec<_> = instants.iter().copied().map(Value::Int).collect();
-        self.sql.query_keys(&format!("{SELECT} WHERE ended_at = ?* ORDER BY ended_at"), &keys, |row| visit(task(row)?))
+        self.sql
+            .query_keys(&format!("{SELECT} WHERE ended_at = ?* ORDER BY ended_at"), &keys, |row| visit(read_task(row)?))
     }
 
-    /// Those of `keys` that are stored, and any other tenant's tasks of the same ids, in no order.
+    /// Returns the stored tasks with these ids, in no particular order. Other tenants' tasks with the same ids are
+    /// included.
     pub(super) fn tasks_named<'a>(&mut self, keys: impl IntoIterator<Item = &'a TaskKey>) -> Result<Vec<Task>> {
         let mut tasks = Vec::new();
         let statement = format!("{SELECT} WHERE id = ?*");
-        self.sql.query_keys(&statement, &distinct_ids(keys), |row| task(row).map(|task| tasks.push(task)))?;
+        self.sql.query_keys(&statement, &distinct_ids(keys), |row| {
+            tasks.push(read_task(row)?);
+            Ok(())
+        })?;
         Ok(tasks)
     }
 
-    /// For those of `keys` that are another name for a task, that task's own key.
+    /// Maps each of `keys` that is an alias to its task's own key.
+    ///
+    /// A request with no task id gets its own id as one. If the request then proves to be a retry, it moves to the task
+    /// of the first try, and the id that its client was given becomes an alias of that task.
     pub(super) fn aliases<'a>(
         &mut self,
         keys: impl IntoIterator<Item = &'a TaskKey>,
@@ -96,7 +107,8 @@ impl Ledger {
     }
 
     pub(super) fn delete_task(&mut self, key: &TaskKey) -> Result<()> {
-        self.sql.execute("DELETE FROM tasks WHERE id = ?1 AND tenant = ?2", &key_columns(key)).map(drop)
+        self.sql.execute("DELETE FROM tasks WHERE id = ?1 AND tenant = ?2", &key_columns(key))?;
+        Ok(())
     }
 
     pub(super) fn put_tasks<'a>(&mut self, new: &[&'a Task], changed: &[&'a Task]) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Clients' own timings, which often come while their request is still in flight.
+//! Stores the timings that clients report. A timing that arrives before its request is stored is held for it.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,8 @@ use super::{Gaps, Ledger, Timing, sql::Value};
 use crate::record::{Elapsed, Record, RequestId};
 
 impl Ledger {
-    /// `stored` are the records that this transaction has added. Only a request's own tenant can time it.
+    /// Applies the `new` timings, and the held timings of `stored`, which are the records that this transaction has
+    /// added. A timing counts only if it comes from the request's own tenant.
     pub(super) fn apply_timings(&mut self, new: &[&Timing], stored: &[&Record], now: Timestamp) -> Result<()> {
         let mut timings = BTreeMap::<(RequestId, String), Elapsed>::new();
         if !stored.is_empty() && self.sql.int("SELECT 1 FROM held_timings LIMIT 1", &[])?.is_some() {

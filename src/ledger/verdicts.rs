@@ -1,4 +1,4 @@
-//! Reported verdicts: applied where their task is known, and held where it is not.
+//! Applies reported verdicts to their tasks. A verdict for an unknown task is held until the task appears.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use super::{
     Ledger,
-    changes::Changes,
     sql::storable_text,
+    task_cache::TaskCache,
     tasks::{self, distinct_ids, key_columns},
 };
 use crate::record::{TaskKey, Verdict, VerdictReport, Word};
@@ -16,26 +16,29 @@ use crate::record::{TaskKey, Verdict, VerdictReport, Word};
 const VERDICTS_PER_STEP: usize = 2000;
 
 impl Ledger {
-    /// For commands: stores all or none, and says of each whether its task is known. Reports show the verdicts at
-    /// once, and the next server to look tells its counters.
+    /// Stores all of the verdicts or none, for the command line. Returns, for each, whether its task is known. Reports
+    /// show the verdicts at once, and the next server that reviews the tasks updates its metrics.
     pub fn report_verdicts(&mut self, reports: &[VerdictReport], now: Timestamp) -> Result<Vec<bool>> {
         self.write_durably(|ledger| {
             let mut matched = Vec::with_capacity(reports.len());
             for reports in reports.chunks(VERDICTS_PER_STEP) {
-                let mut changes = Changes::default();
-                matched.extend(ledger.apply_verdicts(&mut changes, reports, now)?);
-                for task in changes.tasks().filter(|task| !task.undecided) {
-                    (task.settled, task.due_at) = (true, Some(Timestamp::UNIX_EPOCH));
+                let mut task_cache = TaskCache::default();
+                matched.extend(ledger.apply_verdicts(&mut task_cache, reports, now)?);
+                for task in task_cache.tasks().filter(|task| !task.correlation_pending) {
+                    // The past due time makes a server review the task.
+                    task.settled = true;
+                    task.due_at = Some(Timestamp::UNIX_EPOCH);
                 }
-                changes.save(ledger).map(drop)?;
+                task_cache.save(ledger)?;
             }
             Ok(matched)
         })
     }
 
+    /// Returns, for each verdict, whether its task is stored. The other verdicts are held.
     pub(super) fn apply_verdicts(
         &mut self,
-        changes: &mut Changes,
+        task_cache: &mut TaskCache,
         reports: &[VerdictReport],
         now: Timestamp,
     ) -> Result<Vec<bool>> {
@@ -44,15 +47,18 @@ impl Ledger {
             let as_stored = || TaskKey { tenant: task.tenant.clone(), id: storable_text(&task.id).into_owned() };
             aliases.get(task).cloned().unwrap_or_else(as_stored)
         };
-        changes.load(self, reports.iter().map(key_of))?;
-        let (mut matched, mut held) = (Vec::new(), BTreeMap::new());
+        task_cache.load(self, reports.iter().map(key_of))?;
+        let mut matched = Vec::new();
+        let mut held = BTreeMap::new();
         for report in reports {
             let key = key_of(report);
-            let task = changes.task(&key);
+            let task = task_cache.task(&key);
             matched.push(task.is_some());
             match task {
                 Some(task) => task.report(report.verdict, report.reason.clone(), now),
-                None => drop(held.insert(key, report)),
+                None => {
+                    held.insert(key, report);
+                }
             }
         }
         let rows = held.iter().map(|(key, report)| {
@@ -65,16 +71,16 @@ impl Ledger {
         Ok(matched)
     }
 
-    /// Gives tasks that have just come to exist the verdicts that waited for them.
-    pub(super) fn release_held_verdicts(&mut self, changes: &mut Changes) -> Result<()> {
+    /// Applies held verdicts to the loaded tasks that they were waiting for.
+    pub(super) fn release_held_verdicts(&mut self, task_cache: &mut TaskCache) -> Result<()> {
         if self.sql.int("SELECT 1 FROM held_verdicts LIMIT 1", &[])?.is_none() {
             return Ok(());
         }
-        let keys: Vec<_> = changes.tasks().map(|task| task.key.clone()).collect();
+        let keys: Vec<_> = task_cache.tasks().map(|task| task.key.clone()).collect();
         let mut released = Vec::new();
         let statement = "SELECT id, tenant, verdict, reason, reported_at FROM held_verdicts WHERE id = ?*";
         self.sql.query_keys(statement, &distinct_ids(&keys), |row| {
-            if let Some(task) = changes.task(&tasks::key(row)?) {
+            if let Some(task) = task_cache.task(&tasks::key(row)?) {
                 let verdict = u8::try_from(row.int(2)?).ok().and_then(Verdict::from_code);
                 let verdict = verdict.context("the ledger is corrupt: a held verdict is not known")?;
                 task.report(verdict, row.optional_text(3)?.map(str::to_owned), row.time(4)?);
@@ -83,6 +89,9 @@ impl Ledger {
             Ok(())
         })?;
         let delete = "DELETE FROM held_verdicts WHERE id = ?1 AND tenant = ?2";
-        released.iter().try_for_each(|key| self.sql.execute(delete, &key_columns(key)).map(drop))
+        for key in &released {
+            self.sql.execute(delete, &key_columns(key))?;
+        }
+        Ok(())
     }
 }

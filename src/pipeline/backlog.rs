@@ -1,4 +1,4 @@
-//! What waits for the writer: in memory for a moment, and in the spool if the ledger takes longer.
+//! The queue between the collector and the writer: in memory at first, and in the spool if the ledger is slow.
 
 use std::{
     collections::{HashSet, VecDeque},
@@ -13,62 +13,80 @@ use parking_lot::{Condvar, Mutex};
 use tracing::{error, warn};
 
 use super::{
-    inbox::{MAX_NOTES, PendingVerdict},
+    inbox::{MAX_MINOR_ITEMS, PendingVerdict},
     spool::Spool,
 };
 use crate::{
     engines::Sample,
     ledger::{Batch, Loss},
+    logging::LogLimiter,
     ports::Observer,
     record::TaskKey,
 };
 
-/// With a tick before and after it, a record is on disk well within a second of its request's end.
+/// How long a batch waits in memory before it is spooled. With one collector tick before this and one after, a record
+/// is on disk well within a second of its request's end.
 pub const TIME_IN_MEMORY: Duration = Duration::from_millis(350);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
-/// The data path when the newest batch was cut.
+/// What the data path had in flight when the newest batch was cut.
 #[derive(Clone, Default)]
-pub struct Snapshot {
-    pub busy: Arc<HashSet<Arc<TaskKey>>>,
+pub struct InFlight {
+    pub busy_tasks: Arc<HashSet<Arc<TaskKey>>>,
     pub oldest_attempt: Option<Timestamp>,
 }
 
-/// One turn's work. Its batches stay in the backlog until it is `done`.
+/// The input of one ingest transaction. Its batches stay in the backlog until it is acknowledged.
+#[derive(Default)]
 pub struct Work {
     pub batches: Vec<Arc<Batch>>,
     /// The spool file that the first batches are from.
     pub file: Option<PathBuf>,
-    /// Newer batches wait in other files.
+    /// True if newer batches wait in other spool files.
     pub is_behind: bool,
-    /// Entries of that file which cannot be read.
+    /// The entries of `file` that could not be read.
     damaged: Option<Loss>,
-    pub snapshot: Snapshot,
+    pub in_flight: InFlight,
     pub verdicts: Vec<PendingVerdict>,
-    pub loss: Option<Loss>,
+    pub drops: Option<Loss>,
+}
+
+struct QueuedBatch {
+    queued_at: Instant,
+    batch: Arc<Batch>,
 }
 
 struct State {
     /// Every batch here is newer than every batch in the spool.
-    memory: VecDeque<(Instant, Arc<Batch>)>,
+    memory: VecDeque<QueuedBatch>,
     spool: Spool,
-    /// The newest batch in memory that the writer may be storing right now.
-    in_hand: Option<i64>,
-    snapshot: Snapshot,
+    /// The number of the newest batch in memory that the writer has taken and not yet acknowledged.
+    writing_up_to: Option<i64>,
+    in_flight: InFlight,
     verdicts: Vec<PendingVerdict>,
     samples: Vec<Sample>,
-    loss: Option<Loss>,
-    warned_at: Option<Instant>,
-    /// When the writer last ended a turn, well or badly, or its silence was logged.
-    progress_at: Instant,
-    is_awaited: bool,
+    /// The drops that the ledger has not stored yet.
+    drops: Option<Loss>,
+    /// When the writer last ended a transaction, with or without success.
+    last_progress_at: Instant,
+    needs_follow_up: bool,
     is_closed: bool,
 }
 
+/// Holds batches, verdicts and engine samples until the writer has stored them.
+///
+/// It owns the batches in memory and the [`Spool`]. Verdicts and samples are never spooled. Two threads share it:
+///
+/// - The collector calls `push` for each batch, and `spool_overdue` at each tick.
+/// - The writer calls `wait` and `take`, and then `acknowledge` after a commit or `pause_after_failure` after an error.
+///
+/// At shutdown the pipeline calls `close`, waits for the writer, and then calls `spool_all`.
 pub struct Backlog {
     state: Mutex<State>,
     changed: Condvar,
     observer: Arc<dyn Observer>,
+    drop_errors: LogLimiter,
+    stall_warnings: LogLimiter,
 }
 
 impl State {
@@ -81,53 +99,58 @@ impl Backlog {
     pub fn new(spool: Spool, observer: Arc<dyn Observer>) -> Self {
         let state = State {
             memory: VecDeque::new(),
-            loss: spool.loss(),
+            drops: spool.saved_drops(),
             spool,
-            in_hand: None,
-            snapshot: Snapshot::default(),
+            writing_up_to: None,
+            in_flight: InFlight::default(),
             verdicts: Vec::new(),
             samples: Vec::new(),
-            warned_at: None,
-            progress_at: Instant::now(),
-            is_awaited: true,
+            last_progress_at: Instant::now(),
+            needs_follow_up: true,
             is_closed: false,
         };
-        Self { state: Mutex::new(state), changed: Condvar::new(), observer }
+        Self {
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+            observer,
+            drop_errors: LogLimiter::new(WARNING_INTERVAL),
+            stall_warnings: LogLimiter::new(WARNING_INTERVAL),
+        }
     }
 
-    pub fn push(&self, batch: Batch, snapshot: Snapshot, verdicts: Vec<PendingVerdict>, samples: Vec<Sample>) {
+    pub fn push(&self, batch: Batch, in_flight: InFlight, verdicts: Vec<PendingVerdict>, samples: Vec<Sample>) {
         let mut state = self.state.lock();
-        state.memory.push_back((Instant::now(), Arc::new(batch)));
-        state.snapshot = snapshot;
+        state.memory.push_back(QueuedBatch { queued_at: Instant::now(), batch: Arc::new(batch) });
+        state.in_flight = in_flight;
         state.verdicts.retain(|verdict| !verdict.reply.is_closed());
         state.verdicts.extend(verdicts);
         state.samples.extend(samples);
-        let excess = state.samples.len().saturating_sub(MAX_NOTES);
+        let excess = state.samples.len().saturating_sub(MAX_MINOR_ITEMS);
         state.samples.drain(..excess);
         drop(state);
         self.changed.notify_one();
-        self.lose(None, excess as u64);
+        self.count_minor_drops(excess as u64);
     }
 
-    /// Counts requests that will never be stored, and lesser things.
-    pub fn lose(&self, loss: Option<Loss>, notes: u64) {
-        if notes > 0 {
-            self.observer.dropped("pipeline", notes);
-        }
-        if loss.is_some() {
-            self.note_loss(&mut self.state.lock(), loss, "they cannot be stored");
+    /// Counts client timings and engine samples that will never be stored.
+    pub fn count_minor_drops(&self, count: u64) {
+        if count > 0 {
+            self.observer.dropped("pipeline", count);
         }
     }
 
-    fn note_loss(&self, state: &mut State, loss: Option<Loss>, cause: &str) {
-        let Some(loss) = loss else { return };
-        // Hourly cost that is lost without any request counts as one.
-        self.observer.dropped("ledger", loss.requests.max(1));
-        Loss::merge(&mut state.loss, loss);
-        state.spool.set_loss(state.loss);
-        if state.is_closed || state.warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
-            state.warned_at = Some(Instant::now());
-            error!(dropped = state.loss.map_or(0, |loss| loss.requests), "records are being dropped: {cause}");
+    /// Counts and logs requests that will never be stored, and keeps them for the ledger's list of drops.
+    pub fn count_request_drops(&self, drops: Loss) {
+        self.add_drops(&mut self.state.lock(), drops, "they cannot be stored");
+    }
+
+    fn add_drops(&self, state: &mut State, drops: Loss, cause: &str) {
+        // Dropped hourly cost counts as one drop, even if no request was dropped with it.
+        self.observer.dropped("ledger", drops.requests.max(1));
+        Loss::merge(&mut state.drops, drops);
+        state.spool.save_drops(state.drops);
+        if state.is_closed || self.drop_errors.allows(Instant::now()) {
+            error!(dropped = state.drops.map_or(0, |total| total.requests), "records are being dropped: {cause}");
         }
     }
 
@@ -141,74 +164,95 @@ impl Backlog {
 
     fn spool_older_than(&self, age: Duration) {
         let state = &mut *self.state.lock();
-        let is_overdue = |since: &Instant| since.elapsed() >= age;
-        while let Some((_, batch)) = state.memory.front().filter(|(since, _)| is_overdue(since)) {
-            let Err(error) = state.spool.append(batch) else {
-                state.memory.pop_front();
-                continue;
-            };
-            // What the writer has in hand may still be stored, and so cannot be called lost.
-            let (mut loss, in_hand) = (None, state.in_hand.filter(|_| !age.is_zero()));
-            state.memory.retain(|(since, batch)| {
-                let is_kept = !is_overdue(since) || Some(batch.number) <= in_hand;
-                if !is_kept {
-                    batch.note_as_lost(&mut loss);
-                }
-                is_kept
-            });
-            self.note_loss(state, loss, &format!("the ledger is not taking them, and {error:#}"));
-            break;
+        while let Some(oldest) = state.memory.front() {
+            if oldest.queued_at.elapsed() < age {
+                break;
+            }
+            if let Err(error) = state.spool.append(&oldest.batch) {
+                self.drop_older_than(state, age, &error);
+                break;
+            }
+            state.memory.pop_front();
         }
         state.spool.sync();
-        // The writer cannot say this while it waits for a database that hangs.
-        if !state.spool.is_empty() && state.progress_at.elapsed() >= WARNING_INTERVAL {
-            state.progress_at = Instant::now();
+
+        // The writer cannot log this itself while it is blocked on a database that hangs.
+        let is_stalled = !state.spool.is_empty() && state.last_progress_at.elapsed() >= WARNING_INTERVAL;
+        if is_stalled && self.stall_warnings.allows(Instant::now()) {
             warn!("the ledger does not answer, so records wait in the spool");
         }
     }
 
-    /// Waits until there is work. False once the backlog is closed and empty.
+    /// Drops the overdue batches in memory, after the spool has refused one with `error`.
+    fn drop_older_than(&self, state: &mut State, age: Duration, error: &anyhow::Error) {
+        // A batch that the writer holds may still be stored, so it is kept. At shutdown, when `age` is zero, there is
+        // no later chance to count it.
+        let keep_up_to = if age.is_zero() { None } else { state.writing_up_to };
+        let mut drops = None;
+        state.memory.retain(|queued| {
+            let is_being_written = keep_up_to.is_some_and(|last| queued.batch.number <= last);
+            if is_being_written || queued.queued_at.elapsed() < age {
+                return true;
+            }
+            queued.batch.add_to_drops(&mut drops);
+            false
+        });
+        if let Some(drops) = drops {
+            self.add_drops(state, drops, &format!("the ledger is not taking them, and {error:#}"));
+        }
+    }
+
+    /// Waits until there is work. Returns false once the backlog is closed and empty.
     pub fn wait(&self) -> bool {
         let mut state = self.state.lock();
         self.changed.wait_while(&mut state, |state| state.is_empty() && !state.is_closed);
         !state.is_empty()
     }
 
-    /// The oldest file of the spool, and all that is in memory unless other files come between.
+    /// Returns the batches of the oldest spool file. Those in memory follow, unless newer spool files come between.
     pub fn take(&self) -> Result<Work> {
         let state = &mut *self.state.lock();
-        let (file, damaged, mut batches) = match state.spool.oldest()? {
-            Some(oldest) => (Some(oldest.file), oldest.loss, oldest.batches.into_iter().map(Arc::new).collect()),
-            None => (None, None, Vec::new()),
-        };
-        let is_behind = state.spool.file_count() > 1;
-        if !is_behind {
-            state.in_hand = state.memory.back().map(|(_, batch)| batch.number);
-            batches.extend(state.memory.iter().map(|(_, batch)| batch.clone()));
+        let mut work = Work { in_flight: state.in_flight.clone(), drops: state.drops, ..Work::default() };
+        if let Some(oldest) = state.spool.oldest()? {
+            work.file = Some(oldest.file);
+            work.damaged = oldest.drops;
+            work.batches.extend(oldest.batches.into_iter().map(Arc::new));
         }
-        let verdicts = state.verdicts.drain(..).filter(|verdict| !verdict.reply.is_closed()).collect();
-        Ok(Work { batches, file, is_behind, damaged, snapshot: state.snapshot.clone(), verdicts, loss: state.loss })
+        work.is_behind = state.spool.file_count() > 1;
+        if !work.is_behind {
+            state.writing_up_to = state.memory.back().map(|queued| queued.batch.number);
+            work.batches.extend(state.memory.iter().map(|queued| queued.batch.clone()));
+        }
+        work.verdicts = state.verdicts.drain(..).filter(|verdict| !verdict.reply.is_closed()).collect();
+        Ok(work)
     }
 
-    pub fn done(&self, work: &Work) {
+    /// Removes work that the ledger has committed.
+    pub fn acknowledge(&self, work: &Work) {
         let mut state = self.state.lock();
-        state.progress_at = Instant::now();
-        let in_hand = state.in_hand.take();
-        state.memory.retain(|(_, batch)| Some(batch.number) > in_hand);
+        state.last_progress_at = Instant::now();
+        if let Some(last_stored) = state.writing_up_to.take() {
+            state.memory.retain(|queued| queued.batch.number > last_stored);
+        }
         if let Some(file) = &work.file {
             state.spool.remove(file);
         }
-        if work.loss.is_some() && state.loss == work.loss {
-            state.loss = None;
-            state.spool.set_loss(None);
+        // If the drops have grown since `take`, they stay, and the next transaction overwrites their row.
+        if work.drops.is_some() && state.drops == work.drops {
+            state.drops = None;
+            state.spool.save_drops(None);
         }
-        self.note_loss(&mut state, work.damaged, "their entries in the spool are torn or damaged");
+        if let Some(damaged) = work.damaged {
+            self.add_drops(&mut state, damaged, "their entries in the spool are torn or damaged");
+        }
     }
 
-    /// Refuses the waiting verdicts, and rests for `pause`. False if the backlog is closed.
-    pub fn failed(&self, pause: Duration) -> bool {
-        let (mut state, deadline) = (self.state.lock(), Instant::now() + pause);
-        (state.in_hand, state.progress_at) = (None, Instant::now());
+    /// Waits for `pause`, and refuses all verdicts meanwhile. Returns false at once if the backlog is closed.
+    pub fn pause_after_failure(&self, pause: Duration) -> bool {
+        let mut state = self.state.lock();
+        let deadline = Instant::now() + pause;
+        state.writing_up_to = None;
+        state.last_progress_at = Instant::now();
         loop {
             state.verdicts.clear();
             if state.is_closed || self.changed.wait_until(&mut state, deadline).timed_out() {
@@ -221,19 +265,20 @@ impl Backlog {
         std::mem::take(&mut self.state.lock().samples)
     }
 
-    pub fn is_awaited(&self) -> bool {
-        self.state.lock().is_awaited
+    /// True if the writer wants a batch at the next tick, even an empty one, because it has more work to do.
+    pub fn needs_follow_up(&self) -> bool {
+        self.state.lock().needs_follow_up
     }
 
-    pub fn set_awaited(&self, is_awaited: bool) {
-        self.state.lock().is_awaited = is_awaited;
+    pub fn set_needs_follow_up(&self, needs_follow_up: bool) {
+        self.state.lock().needs_follow_up = needs_follow_up;
     }
 
     pub fn set_spool_size(&self, max_size: u64) {
         self.state.lock().spool.max_size = max_size;
     }
 
-    /// No more batches will come.
+    /// Tells the writer that no more batches will come.
     pub fn close(&self) {
         self.state.lock().is_closed = true;
         self.changed.notify_one();

@@ -1,4 +1,6 @@
-//! The thread that prices records, tells metrics, and cuts batches. It never waits for the ledger.
+//! The thread that drains the inbox, prices records, updates the request metrics and cuts batches.
+//!
+//! It never waits for the ledger, so metrics stay current during an outage.
 
 use std::{
     sync::Arc,
@@ -8,49 +10,82 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    Shared,
-    backlog::Snapshot,
-    inbox::{Delivery, Mail},
+    backlog::InFlight,
+    inbox::{Drained, Pending},
     meter::Meter,
+    shared::Shared,
 };
-use crate::{background, ledger::Batch, ports::Fleet};
+use crate::{background, ledger::Batch, ports::Fleet, record::Record};
 
+/// The usual time between two batches.
 const TICK: Duration = Duration::from_millis(200);
 
-/// With nothing to store and nobody waiting, the ledger is still written this often.
-const QUIET_TICK: Duration = Duration::from_millis(950);
+/// An idle server still cuts a batch this often, which advances its watermark and shows that it is alive.
+const IDLE_TICK: Duration = Duration::from_millis(950);
 
+/// Returns once the inbox is closed and its last contents are in the backlog.
 pub fn run(shared: &Shared, fleet: &dyn Fleet, started_at: Timestamp) {
-    let (run, mut number, mut meter) = (fastrand::i64(..), 0, Meter::new(started_at));
+    let mut collector =
+        Collector { shared, fleet, meter: Meter::new(started_at), run: fastrand::i64(..), last_batch_number: 0 };
     let mut last_cut = Instant::now();
     loop {
         shared.inbox.wait(Instant::now() + TICK);
-        if !shared.inbox.is_empty() || shared.backlog.is_awaited() || last_cut.elapsed() >= QUIET_TICK {
+        if !shared.inbox.is_empty() || shared.backlog.needs_follow_up() || last_cut.elapsed() >= IDLE_TICK {
             last_cut = Instant::now();
-            let Delivery { mail, at, busy, stretches, oldest_attempt, is_last } = shared.inbox.take();
-            let Mail { mut records, timings, verdicts, samples, loss, dropped_notes, .. } = mail;
-
-            let settings = shared.settings.load();
-            // A fault in pricing or in a metric must not keep any record from the ledger.
-            for record in &mut records {
-                background::survive(|| settings.prices.price(record));
-            }
-            if !records.is_empty() && background::survive(|| shared.observer.ended(&records)).is_none() {
-                shared.observer.dropped("pipeline", records.len() as u64);
-            }
-            let endpoints =
-                fleet.instances().into_iter().map(|instance| (instance.endpoint, instance.backend.hourly_usd));
-            let watches = meter.read(&endpoints.collect::<Vec<_>>(), &stretches, at);
-
-            number += 1;
-            let batch = Batch { run, number, cut_at: at, records, timings, watches };
-            let snapshot = Snapshot { busy: Arc::new(busy.into_iter().collect()), oldest_attempt };
-            shared.backlog.lose(loss, dropped_notes);
-            shared.backlog.push(batch, snapshot, verdicts, samples);
+            let drained = shared.inbox.drain();
+            let is_last = drained.is_last;
+            collector.cut_batch(drained);
             if is_last {
                 return;
             }
         }
         shared.backlog.spool_overdue();
+    }
+}
+
+struct Collector<'a> {
+    shared: &'a Shared,
+    fleet: &'a dyn Fleet,
+    meter: Meter,
+    /// With its number, this identifies a batch, so that the ledger stores each batch once.
+    run: i64,
+    last_batch_number: i64,
+}
+
+impl Collector<'_> {
+    fn cut_batch(&mut self, drained: Drained) {
+        let Drained { pending, at, busy_tasks, attempt_intervals, oldest_attempt, is_last: _ } = drained;
+        let Pending { mut records, timings, verdicts, samples, drops, dropped_minor_items, .. } = pending;
+
+        self.price_and_observe(&mut records);
+        let instances = self.fleet.instances().into_iter();
+        let hourly_prices: Vec<_> =
+            instances.map(|instance| (instance.endpoint, instance.backend.hourly_usd)).collect();
+        let watches = self.meter.read(&hourly_prices, &attempt_intervals, at);
+
+        self.last_batch_number += 1;
+        let batch = Batch { run: self.run, number: self.last_batch_number, cut_at: at, records, timings, watches };
+        let in_flight = InFlight { busy_tasks: Arc::new(busy_tasks.into_iter().collect()), oldest_attempt };
+        let backlog = &self.shared.backlog;
+        backlog.count_minor_drops(dropped_minor_items);
+        if let Some(drops) = drops {
+            backlog.count_request_drops(drops);
+        }
+        backlog.push(batch, in_flight, verdicts, samples);
+    }
+
+    /// A panic in pricing or in a metric is caught, because it must not keep any record from the ledger.
+    fn price_and_observe(&self, records: &mut [Record]) {
+        if records.is_empty() {
+            return;
+        }
+        let settings = self.shared.settings.load();
+        for record in records.iter_mut() {
+            background::survive(|| settings.prices.price(record));
+        }
+        let observer = &self.shared.observer;
+        if background::survive(|| observer.ended(records)).is_none() {
+            observer.dropped("pipeline", records.len() as u64);
+        }
     }
 }

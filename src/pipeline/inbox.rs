@@ -1,8 +1,7 @@
-//! Where the data path leaves things for the collector. Nothing here waits for more than a short lock.
+//! The queue between the data path and the collector.
 
 use std::{
     collections::HashMap,
-    pin::Pin,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -11,58 +10,72 @@ use jiff::Timestamp;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
-use super::meter::{Attempts, Stretch};
+use super::meter::{AttemptInterval, HourlyAttempts};
 use crate::{
     engines::Sample,
     ledger::{Loss, Timing},
-    ports::{Intake, VerdictError, VerdictReceipt},
+    ports::{Intake, Later, VerdictError, VerdictReceipt},
     record::{Elapsed, Endpoint, Record, RequestId, TaskKey, VerdictReport},
 };
 
-/// Records weigh 1, and 1 more for each hundred gaps: about a kilobyte.
+/// Records are dropped once the inbox holds this weight. A record weighs 1, plus 1 for each hundred gaps, so a unit is
+/// about a kilobyte.
 const MAX_WEIGHT: usize = 100_000;
 /// The collector is woken early at this weight, while the records are still in the processor's cache.
-const WAKING_WEIGHT: usize = 1000;
-pub const MAX_NOTES: usize = 10_000;
+const WAKE_WEIGHT: usize = 1000;
+/// The limit of each queue that does not hold records: client timings, engine samples and verdicts.
+pub const MAX_MINOR_ITEMS: usize = 10_000;
 const VERDICT_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct PendingVerdict {
     pub report: VerdictReport,
-    /// Dropping it says that the verdict was not stored.
+    /// Dropping this sender tells the caller that the verdict was not stored.
     pub reply: oneshot::Sender<VerdictReceipt>,
 }
 
-/// What has come since the collector last looked.
+/// Everything that has arrived since the collector last drained the inbox.
 #[derive(Default)]
-pub struct Mail {
+pub struct Pending {
     pub records: Vec<Record>,
     pub timings: Vec<Timing>,
     pub verdicts: Vec<PendingVerdict>,
     pub samples: Vec<Sample>,
-    pub loss: Option<Loss>,
-    /// Timings and samples that found no room.
-    pub dropped_notes: u64,
+    /// The requests that were dropped because the inbox was full.
+    pub drops: Option<Loss>,
+    /// The number of client timings and engine samples that were dropped because their queue was full.
+    pub dropped_minor_items: u64,
     weight: usize,
 }
 
-/// The mail, and the state of the data path at the moment that it was taken.
-pub struct Delivery {
-    pub mail: Mail,
+/// The pending items, and the state of the data path at the moment when they were drained.
+pub struct Drained {
+    pub pending: Pending,
     pub at: Timestamp,
-    pub busy: Vec<Arc<TaskKey>>,
-    pub stretches: Vec<Stretch>,
+    /// The named tasks that have a request in flight.
+    pub busy_tasks: Vec<Arc<TaskKey>>,
+    pub attempt_intervals: Vec<AttemptInterval>,
+    /// The start of the oldest attempt on an hourly backend whose request is still in flight.
     pub oldest_attempt: Option<Timestamp>,
+    /// True if the inbox is closed, so that the collector should end after this batch.
     pub is_last: bool,
 }
 
 #[derive(Default)]
 struct State {
-    mail: Mail,
+    pending: Pending,
+    /// The task of each request in flight that belongs to a named task.
     named_requests: HashMap<RequestId, Arc<TaskKey>>,
-    attempts: Attempts,
+    hourly_attempts: HourlyAttempts,
     is_closed: bool,
 }
 
+/// A bounded queue that the proxy's threads fill through [`Intake`], and that the collector drains.
+///
+/// It owns the pending items and the list of requests in flight. One lock covers both, so that a drain sees each
+/// request either as in flight or as a record. Producers wait only for that lock: when a queue is full, the item is
+/// dropped and counted.
+///
+/// The collector calls `wait` and `drain` in a loop, until a drain after `close` returns `is_last`.
 pub struct Inbox {
     hash_key: [u8; 32],
     state: Mutex<State>,
@@ -71,7 +84,7 @@ pub struct Inbox {
 
 impl State {
     fn is_urgent(&self) -> bool {
-        self.is_closed || self.mail.weight >= WAKING_WEIGHT || !self.mail.verdicts.is_empty()
+        self.is_closed || self.pending.weight >= WAKE_WEIGHT || !self.pending.verdicts.is_empty()
     }
 }
 
@@ -81,8 +94,12 @@ impl Inbox {
     }
 
     pub fn engine_sample(&self, sample: Sample) {
-        let mail = &mut self.state.lock().mail;
-        if mail.samples.len() < MAX_NOTES { mail.samples.push(sample) } else { mail.dropped_notes += 1 }
+        let pending = &mut self.state.lock().pending;
+        if pending.samples.len() >= MAX_MINOR_ITEMS {
+            pending.dropped_minor_items += 1;
+            return;
+        }
+        pending.samples.push(sample);
     }
 
     pub fn close(&self) {
@@ -90,26 +107,27 @@ impl Inbox {
         self.urgent.notify_one();
     }
 
-    /// Waits until `deadline`, or until something cannot wait.
+    /// Waits until `deadline`, or until a verdict, a heavy load or `close` needs the collector at once.
     pub fn wait(&self, deadline: Instant) {
         self.urgent.wait_while_until(&mut self.state.lock(), |state| !state.is_urgent(), deadline);
     }
 
+    /// True if nothing pending is worth a batch of its own. Engine samples wait for the next batch.
     pub fn is_empty(&self) -> bool {
         let state = self.state.lock();
-        !state.is_urgent() && state.mail.records.is_empty() && state.mail.timings.is_empty()
+        !state.is_urgent() && state.pending.records.is_empty() && state.pending.timings.is_empty()
     }
 
-    pub fn take(&self) -> Delivery {
+    pub fn drain(&self) -> Drained {
         let mut state = self.state.lock();
         let at = Timestamp::now();
-        let next = Mail { records: Vec::with_capacity(state.mail.records.len()), ..Mail::default() };
-        Delivery {
-            mail: std::mem::replace(&mut state.mail, next),
+        let next = Pending { records: Vec::with_capacity(state.pending.records.len()), ..Pending::default() };
+        Drained {
+            pending: std::mem::replace(&mut state.pending, next),
             at,
-            busy: state.named_requests.values().cloned().collect(),
-            stretches: state.attempts.take_until(at),
-            oldest_attempt: state.attempts.oldest(),
+            busy_tasks: state.named_requests.values().cloned().collect(),
+            attempt_intervals: state.hourly_attempts.take_until(at),
+            oldest_attempt: state.hourly_attempts.oldest(),
             is_last: state.is_closed,
         }
     }
@@ -125,13 +143,13 @@ impl Intake for Inbox {
     }
 
     fn hourly_attempt_began(&self, request: RequestId, attempt: usize, endpoint: Endpoint, at: Timestamp) {
-        self.state.lock().attempts.began(request, attempt, Arc::new(endpoint), at);
+        self.state.lock().hourly_attempts.began(request, attempt, Arc::new(endpoint), at);
     }
 
     fn hourly_attempt_ended(&self, request: RequestId, attempt: usize, at: Timestamp) {
         let mut state = self.state.lock();
-        let has_room = state.mail.weight < MAX_WEIGHT;
-        state.attempts.ended(request, attempt, at, has_room);
+        let has_room = state.pending.weight < MAX_WEIGHT;
+        state.hourly_attempts.ended(request, attempt, at, has_room);
     }
 
     fn submit(&self, record: Record) {
@@ -139,31 +157,39 @@ impl Intake for Inbox {
         if !state.named_requests.is_empty() {
             state.named_requests.remove(&record.id);
         }
-        state.attempts.recorded(record.id);
-        if state.mail.weight >= MAX_WEIGHT {
-            return Loss::note(&mut state.mail.loss, record.arrived_at);
+        state.hourly_attempts.recorded(record.id);
+        if state.pending.weight >= MAX_WEIGHT {
+            Loss::add_request(&mut state.pending.drops, record.arrived_at);
+            return;
         }
-        state.mail.weight += 1 + record.gaps.len() / 100;
-        state.mail.records.push(record);
+        state.pending.weight += 1 + record.gaps.len() / 100;
+        state.pending.records.push(record);
         if state.is_urgent() {
             self.urgent.notify_one();
         }
     }
 
     fn client_timing(&self, request: RequestId, tenant: Option<String>, first_token: Elapsed) {
-        let (mail, timing) = (&mut self.state.lock().mail, Timing { request, tenant, first_token });
-        if mail.timings.len() < MAX_NOTES { mail.timings.push(timing) } else { mail.dropped_notes += 1 }
+        let pending = &mut self.state.lock().pending;
+        if pending.timings.len() >= MAX_MINOR_ITEMS {
+            pending.dropped_minor_items += 1;
+            return;
+        }
+        pending.timings.push(Timing { request, tenant, first_token });
     }
 
-    fn verdict(&self, report: VerdictReport) -> Pin<Box<dyn Future<Output = Result<VerdictReceipt, VerdictError>>>> {
+    fn verdict(&self, report: VerdictReport) -> Later<Result<VerdictReceipt, VerdictError>> {
         let (reply, receipt) = oneshot::channel();
         let mut state = self.state.lock();
-        if !state.is_closed && state.mail.verdicts.len() < MAX_NOTES {
-            state.mail.verdicts.push(PendingVerdict { report, reply });
+        if !state.is_closed && state.pending.verdicts.len() < MAX_MINOR_ITEMS {
+            state.pending.verdicts.push(PendingVerdict { report, reply });
             self.urgent.notify_one();
         }
         Box::pin(async {
-            tokio::time::timeout(VERDICT_TIMEOUT, receipt).await.ok().and_then(Result::ok).ok_or(VerdictError)
+            match tokio::time::timeout(VERDICT_TIMEOUT, receipt).await {
+                Ok(Ok(receipt)) => Ok(receipt),
+                Ok(Err(_)) | Err(_) => Err(VerdictError),
+            }
         })
     }
 }

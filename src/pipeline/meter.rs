@@ -1,4 +1,4 @@
-//! Turns attempts in flight into what this replica watched of each place, second by second.
+//! Measures the use of each endpoint second by second, so that the ledger can split hourly prices among attempts.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -11,41 +11,50 @@ use jiff::Timestamp;
 use crate::{
     ledger::{
         Watch,
-        minute::{SECOND, covered, floor, parts},
+        minute::{SECOND, floor, split_at_multiples, union_length},
     },
     record::{Elapsed, Endpoint, RequestId, Usd},
 };
 
-/// A longer time between two readings means that the process was suspended, and watched nothing.
-const LONGEST_WATCH: i64 = 30 * SECOND;
+/// A longer gap between two readings means that the process was suspended, so that time does not count as watched.
+const MAX_READING_GAP: i64 = 30 * SECOND;
 
-/// Attempts on hourly backends, as the data path reports them.
+/// The attempts on hourly backends whose time has not all been reported.
+///
+/// The inbox calls `began` and `ended` for each attempt, `recorded` when the request is submitted, and `take_until` at
+/// each drain.
 #[derive(Default)]
-pub struct Attempts {
-    in_flight: HashMap<(RequestId, usize), Running>,
-    ended: Vec<Stretch>,
-    /// The start of each request's first attempt here. It gets no share before its request has ended.
+pub struct HourlyAttempts {
+    in_flight: HashMap<(RequestId, usize), RunningAttempt>,
+    ended: Vec<AttemptInterval>,
+    /// The start of the first hourly attempt of each request in flight. An attempt gets no share until its request has
+    /// ended.
     unrecorded: HashMap<RequestId, Timestamp>,
 }
 
-struct Running {
+struct RunningAttempt {
     endpoint: Arc<Endpoint>,
     reported_until: Timestamp,
 }
 
-/// A part of an attempt's time that has not been reported before.
-pub type Stretch = (Arc<Endpoint>, Range<Timestamp>);
+/// A part of an attempt's duration that has not been reported before.
+pub struct AttemptInterval {
+    endpoint: Arc<Endpoint>,
+    time: Range<Timestamp>,
+}
 
-impl Attempts {
+impl HourlyAttempts {
     pub fn began(&mut self, request: RequestId, attempt: usize, endpoint: Arc<Endpoint>, at: Timestamp) {
-        self.in_flight.insert((request, attempt), Running { endpoint, reported_until: at });
+        self.in_flight.insert((request, attempt), RunningAttempt { endpoint, reported_until: at });
         self.unrecorded.entry(request).or_insert(at);
     }
 
-    /// Without `has_room` its time is not reported, and is made up for from its record.
+    /// If the inbox has no room, the attempt's remaining time is not reported. The ledger then recovers it from the
+    /// record.
     pub fn ended(&mut self, request: RequestId, attempt: usize, at: Timestamp, has_room: bool) {
-        if let Some(running) = self.in_flight.remove(&(request, attempt)).filter(|_| has_room) {
-            self.ended.push((running.endpoint, running.reported_until..at));
+        let Some(running) = self.in_flight.remove(&(request, attempt)) else { return };
+        if has_room {
+            self.ended.push(AttemptInterval { endpoint: running.endpoint, time: running.reported_until..at });
         }
     }
 
@@ -59,18 +68,24 @@ impl Attempts {
         self.unrecorded.values().copied().min()
     }
 
-    pub fn take_until(&mut self, now: Timestamp) -> Vec<Stretch> {
-        let mut stretches = std::mem::take(&mut self.ended);
-        for running in self.in_flight.values_mut().filter(|running| running.reported_until < now) {
-            stretches.push((running.endpoint.clone(), std::mem::replace(&mut running.reported_until, now)..now));
+    pub fn take_until(&mut self, now: Timestamp) -> Vec<AttemptInterval> {
+        let mut intervals = std::mem::take(&mut self.ended);
+        for running in self.in_flight.values_mut() {
+            if running.reported_until < now {
+                intervals
+                    .push(AttemptInterval { endpoint: running.endpoint.clone(), time: running.reported_until..now });
+                running.reported_until = now;
+            }
         }
-        stretches
+        intervals
     }
 }
 
+/// Turns attempt intervals into readings for the ledger. The collector owns it, and calls `read` once for each batch.
 pub struct Meter {
     watched_until: Timestamp,
-    /// Kept for attempts that outlast their backend's place in the configuration.
+    /// The hourly price of each backend. Entries are never removed, because an attempt may outlast a reload that
+    /// removes its backend.
     prices: HashMap<String, Option<Usd>>,
 }
 
@@ -79,38 +94,69 @@ impl Meter {
         Self { watched_until: now, prices: HashMap::new() }
     }
 
-    /// `fleet` holds every place with its hourly price, if it has one: a price may be given to it afterwards.
-    pub fn read(&mut self, fleet: &[(Endpoint, Option<Usd>)], stretches: &[Stretch], now: Timestamp) -> Vec<Watch> {
-        let (from, to) = (self.watched_until.as_microsecond(), now.as_microsecond());
+    /// Returns one reading for each endpoint and each second since the last call.
+    ///
+    /// `fleet` lists every endpoint with its hourly price. Endpoints without one are measured too, because a later
+    /// repricing may give them a price.
+    pub fn read(
+        &mut self,
+        fleet: &[(Endpoint, Option<Usd>)],
+        intervals: &[AttemptInterval],
+        now: Timestamp,
+    ) -> Vec<Watch> {
+        let from = self.watched_until.as_microsecond();
+        let to = now.as_microsecond();
         self.watched_until = self.watched_until.max(now);
-        let watched = if to - from > LONGEST_WATCH { to..to } else { from..to };
+        let watched = if to - from > MAX_READING_GAP { to..to } else { from..to };
 
-        let mut seconds = BTreeMap::<(&Endpoint, i64), (Range<i64>, Vec<Range<i64>>)>::new();
-        let mut note = |endpoint, span: Range<i64>, is_attempt: bool| {
-            for part in parts(span, SECOND).filter(|part| !part.is_empty()) {
-                let second = seconds.entry((endpoint, floor(part.start, SECOND)));
-                let (watched, attempts) = second.or_insert((part.clone(), Vec::new()));
-                *watched = watched.start.min(part.start)..watched.end.max(part.end);
-                attempts.extend(is_attempt.then_some(part));
-            }
-        };
+        let mut seconds = UseBySecond::new();
         for (endpoint, price) in fleet {
             self.prices.insert(endpoint.backend.clone(), *price);
-            note(endpoint, watched.clone(), false);
+            for part in nonempty_seconds(watched.clone()) {
+                watch_second(&mut seconds, endpoint, &part);
+            }
         }
-        for (endpoint, span) in stretches {
-            note(endpoint, span.start.as_microsecond()..span.end.as_microsecond(), true);
+        for AttemptInterval { endpoint, time } in intervals {
+            for part in nonempty_seconds(time.start.as_microsecond()..time.end.as_microsecond()) {
+                watch_second(&mut seconds, endpoint, &part).attempts.push(part);
+            }
         }
 
         let length = |span: &Range<i64>| Elapsed::from_micros((span.end - span.start) as u64);
-        let watches = seconds.into_iter().map(|((endpoint, _), (watched, mut attempts))| Watch {
+        let readings = seconds.into_iter().map(|((endpoint, _), mut second)| Watch {
             endpoint: endpoint.clone(),
             hourly_price: self.prices.get(&endpoint.backend).copied().flatten(),
-            from: Timestamp::from_microsecond(watched.start).unwrap_or(now),
-            length: length(&watched),
-            busy: Elapsed::from_micros(covered(&mut attempts)),
-            attempt_time: attempts.iter().map(length).sum(),
+            from: Timestamp::from_microsecond(second.watched.start).unwrap_or(now),
+            length: length(&second.watched),
+            busy: Elapsed::from_micros(union_length(&mut second.attempts)),
+            attempt_time: second.attempts.iter().map(length).sum(),
         });
-        watches.collect()
+        readings.collect()
     }
+}
+
+/// The key is the endpoint and the start of the second.
+type UseBySecond<'a> = BTreeMap<(&'a Endpoint, i64), SecondUse>;
+
+/// The use of one endpoint within one second. Times are microseconds since 1970.
+struct SecondUse {
+    watched: Range<i64>,
+    attempts: Vec<Range<i64>>,
+}
+
+fn nonempty_seconds(span: Range<i64>) -> impl Iterator<Item = Range<i64>> {
+    split_at_multiples(span, SECOND).filter(|part| !part.is_empty())
+}
+
+/// Extends the watched time of the second that holds `part`, and returns that second.
+fn watch_second<'s, 'a>(
+    seconds: &'s mut UseBySecond<'a>,
+    endpoint: &'a Endpoint,
+    part: &Range<i64>,
+) -> &'s mut SecondUse {
+    let key = (endpoint, floor(part.start, SECOND));
+    let second = seconds.entry(key).or_insert(SecondUse { watched: part.clone(), attempts: Vec::new() });
+    second.watched.start = second.watched.start.min(part.start);
+    second.watched.end = second.watched.end.max(part.end);
+    second
 }

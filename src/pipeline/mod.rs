@@ -1,4 +1,4 @@
-//! The way from a finished request to the ledger and to telemetry.
+//! Carries finished requests from the data path to the ledger and to telemetry.
 //!
 //! ```text
 //! data path → inbox → collector → backlog (memory, then spool) → writer → ledger
@@ -6,13 +6,15 @@
 //! ```
 
 mod backlog;
-mod berth;
 mod collector;
 mod inbox;
+mod liveness;
 mod meter;
 mod observer;
 mod response_index;
+mod shared;
 mod spool;
+mod spool_directory;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -28,82 +30,79 @@ use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use tracing::warn;
 
-use self::{backlog::Backlog, berth::Berth, inbox::Inbox, response_index::LedgerIndex, spool::Spool, writer::Writer};
+use self::{
+    backlog::Backlog,
+    inbox::Inbox,
+    response_index::LedgerIndex,
+    shared::{Settings, Shared},
+    spool::Spool,
+    spool_directory::SpoolDirectory,
+    writer::Writer,
+};
 use crate::{
     background::{self, Priority, Thread},
-    config::{Config, Retention},
+    config::Config,
     engines::Sample,
     ledger::{Ledger, sql::SqlError},
-    ports::{Fleet, Intake},
-    ports::{Observer, ResponseIndex},
+    ports::{Fleet, Intake, Observer, ResponseIndex},
     price::PriceHistory,
-    task::Rules,
 };
 
-/// What the ledger has not taken by then stays in the spool for the next start.
+/// How long a stop waits for a slow ledger. What is not stored by then stays in the spool for the next start.
 const STOP_TIMEOUT: Duration = Duration::from_secs(4);
 
+/// The running pipeline of one server.
+///
+/// It owns the locked spool directory and three threads:
+///
+/// - `collector` drains the inbox, prices the records and pushes them to the backlog in batches.
+/// - `ledger` runs the [`Writer`], which stores the backlog.
+/// - `lookups` answers the queries of [`LedgerIndex`].
+///
+/// Call [`start`](Self::start) first. Give `intake` and `response_index` to the proxy, and `engine_sink` to the engine
+/// scraper. Call `reload` at any time. Call [`stop`](Self::stop) once the proxy has submitted its last record.
 pub struct Pipeline {
     shared: Arc<Shared>,
     fleet: Arc<dyn Fleet>,
     collector: Thread,
     writer: Thread,
     response_index: Arc<LedgerIndex>,
-    _berth: Berth,
-}
-
-struct Shared {
-    inbox: Arc<Inbox>,
-    backlog: Backlog,
-    settings: ArcSwap<Settings>,
-    observer: Arc<dyn Observer>,
-}
-
-/// What a reload can change.
-struct Settings {
-    prices: PriceHistory,
-    rules: Rules,
-    retention: Retention,
-}
-
-impl Settings {
-    fn new(config: &Config, prices: PriceHistory) -> Self {
-        let rules = Rules { idle_timeout: config.tasks.idle_timeout, infer: config.tasks.infer };
-        Self { prices, rules, retention: config.retention.clone() }
-    }
+    /// Keeps the directory locked for as long as the pipeline runs.
+    _spool_directory: SpoolDirectory,
 }
 
 impl Pipeline {
-    /// A ledger that is down or locked does not prevent the start, if a server with this spool has used it before.
+    /// Opens the ledger and the spool, and starts the threads.
+    ///
+    /// The pipeline also starts while the ledger is down or locked, if a server with this spool has used that ledger
+    /// before. The spool directory then supplies the ledger's hash key.
     pub fn start(config: &Config, fleet: Arc<dyn Fleet>, observer: Arc<dyn Observer>) -> Result<Self> {
         let location = config.ledger.0.clone();
         let name = Ledger::name_of(&location)?;
-        let opened = Ledger::open_or_create(&location).and_then(|mut ledger| {
-            let hash_key = ledger.check_writable().with_context(|| format!("cannot write to the ledger {name}"))?;
-            Ok((ledger, hash_key))
-        });
-        let opened = match opened {
-            Err(error) if !matches!(error.downcast_ref(), Some(SqlError::Unavailable(_))) => return Err(error),
+        let opened = match open_writable(&location, &name) {
+            Err(error) if !SqlError::is_unavailable(&error) => return Err(error),
             opened => opened,
         };
+        let hash_key = opened.as_ref().ok().map(|&(_, hash_key)| hash_key);
 
-        let directory = spool_directory(config);
-        let in_spool = || format!("cannot use the spool in {} (the setting spool.dir)", directory.display());
-        let claimed = berth::claim(&directory, &name, opened.as_ref().ok().map(|&(_, hash_key)| hash_key));
-        let Some((berth, orphans)) = claimed.with_context(in_spool)? else {
-            return Err(opened.err().unwrap_or_else(|| anyhow::anyhow!(in_spool())));
+        let root = spool_root(config);
+        let spool_error = || format!("cannot use the spool in {} (the setting spool.dir)", root.display());
+        let claimed = spool_directory::claim(&root, &name, hash_key).with_context(spool_error)?;
+        let Some((directory, orphans)) = claimed else {
+            return Err(opened.err().unwrap_or_else(|| anyhow::anyhow!(spool_error())));
         };
-        let orphan_directories: Vec<_> = orphans.iter().map(|orphan| orphan.directory.clone()).collect();
-        let spool = Spool::open(berth.directory.clone(), &orphan_directories, config.spool.max_size);
+        let orphan_paths: Vec<_> = orphans.iter().map(|orphan| orphan.path.clone()).collect();
+        let spool =
+            Spool::open(directory.path.clone(), &orphan_paths, config.spool.max_size).with_context(spool_error)?;
 
         let shared = Arc::new(Shared {
-            inbox: Arc::new(Inbox::new(berth.hash_key)),
-            backlog: Backlog::new(spool.with_context(in_spool)?, observer.clone()),
+            inbox: Arc::new(Inbox::new(directory.hash_key)),
+            backlog: Backlog::new(spool, observer.clone()),
             settings: ArcSwap::from_pointee(Settings::new(config, PriceHistory::new(config))),
             observer,
         });
-        let response_index = Arc::new(LedgerIndex::start(location.clone(), berth.replica)?);
-        let writer = Writer::new(shared.clone(), location, &berth, &orphans);
+        let response_index = Arc::new(LedgerIndex::start(location.clone(), directory.replica)?);
+        let writer = Writer::new(shared.clone(), location, &directory, &orphans);
         let ledger = opened.ok().map(|(ledger, _)| ledger);
         let writer = background::spawn("ledger", Priority::Low, move || writer.run(ledger))?;
         let collector = background::spawn("collector", Priority::Low, {
@@ -112,7 +111,7 @@ impl Pipeline {
             let started_at = Timestamp::now();
             move || collector::run(&shared, &*fleet, started_at)
         })?;
-        Ok(Self { shared, fleet, collector, writer, response_index, _berth: berth })
+        Ok(Self { shared, fleet, collector, writer, response_index, _spool_directory: directory })
     }
 
     pub fn response_index(&self) -> Arc<dyn ResponseIndex> {
@@ -123,39 +122,53 @@ impl Pipeline {
         self.shared.inbox.clone()
     }
 
-    /// Takes readings of the engines' metrics to the ledger, without waiting for it.
+    /// Returns a function that queues an engine sample for the ledger. The function never waits for the ledger.
     pub fn engine_sink(&self) -> impl Fn(Sample) + Send + Sync + use<> {
         let inbox = self.shared.inbox.clone();
         move |sample| inbox.engine_sample(sample)
     }
 
-    /// The ledger and the spool's directory stay as they are.
+    /// Applies new prices, task rules, retention and spool size. The ledger's location and the spool directory cannot
+    /// change.
     pub fn reload(&self, config: &Config) {
         let prices = self.shared.settings.load().prices.followed_by(config, Timestamp::now());
         self.shared.settings.store(Arc::new(Settings::new(config, prices)));
         self.shared.backlog.set_spool_size(config.spool.max_size);
     }
 
-    /// Returns when all that was submitted is in the ledger or the spool.
+    /// Returns once everything that was submitted is in the ledger or in the spool.
     pub fn stop(self) {
         self.shared.inbox.close();
         if self.collector.join().is_err() {
-            // What has waited in the inbox since the collector died is stored now, or counted as lost.
+            // The collector panicked. Drain the inbox here, so that its records are stored or counted as dropped.
             background::survive(|| collector::run(&self.shared, &*self.fleet, Timestamp::now()));
         }
         self.shared.backlog.close();
-        let has_ended = |time| self.writer.ends_by(Instant::now() + time);
-        // Whoever is stopping us may not wait long, so what is slow to be stored is made safe first.
-        let is_quick = has_ended(backlog::TIME_IN_MEMORY);
+        let writer_ends_within = |timeout| self.writer.ends_by(Instant::now() + timeout);
+        // A supervisor may kill the process soon, so spool the overdue batches before the longer wait.
+        let ended_quickly = writer_ends_within(backlog::TIME_IN_MEMORY);
         self.shared.backlog.spool_overdue();
-        if !is_quick && !has_ended(STOP_TIMEOUT) {
+        if !ended_quickly && !writer_ends_within(STOP_TIMEOUT) {
             warn!("the ledger is slow, so the last records stay in the spool until the next start");
         }
         self.shared.backlog.spool_all();
     }
 }
 
-fn spool_directory(config: &Config) -> PathBuf {
-    let beside_ledger = || Ledger::file_of(&config.ledger.0).map(|file| file.with_added_extension("spool"));
-    config.spool.dir.clone().or_else(beside_ledger).unwrap_or_else(|| "streamgauge.spool".into())
+/// Opens or creates the ledger, checks that it accepts writes, and returns it with its hash key.
+fn open_writable(location: &str, name: &str) -> Result<(Ledger, [u8; 32])> {
+    let mut ledger = Ledger::open_or_create(location)?;
+    let hash_key = ledger.check_writable().with_context(|| format!("cannot write to the ledger {name}"))?;
+    Ok((ledger, hash_key))
+}
+
+/// The directory that holds the numbered spool directory of each server.
+fn spool_root(config: &Config) -> PathBuf {
+    if let Some(configured) = &config.spool.dir {
+        return configured.clone();
+    }
+    match Ledger::file_of(&config.ledger.0) {
+        Some(file) => file.with_added_extension("spool"),
+        None => "streamgauge.spool".into(),
+    }
 }

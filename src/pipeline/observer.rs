@@ -1,25 +1,28 @@
-//! Tells the observer what a committed transaction did.
+//! Passes the events of a committed ingest transaction to the observer.
 
-use crate::{ledger::Events, ports::Observer, record::Usd, task::WasteCause};
+use crate::{ledger::IngestEvents, ports::Observer, record::Usd, task::WasteCause};
 
-pub(super) fn tell(observer: &dyn Observer, events: &Events) {
+pub(super) fn notify(observer: &dyn Observer, events: &IngestEvents) {
     let joined = events.joined();
     if !joined.is_empty() {
         observer.joined(&joined);
     }
-    let settled: Vec<_> = events.tasks.iter().filter(|(_, news)| news.first_settling).map(|(task, _)| task).collect();
+    let newly_settled = events.tasks.iter().filter(|(_, delta)| delta.first_settling);
+    let settled: Vec<_> = newly_settled.map(|(task, _)| task).collect();
     if !settled.is_empty() {
         observer.tasks_settled(&settled);
     }
-    for (task, news) in &events.tasks {
-        if let Some((from, cost)) = news.revised_from {
+    for (task, delta) in &events.tasks {
+        if let Some((from, cost)) = delta.revised_from {
             observer.task_revised(task, from, cost);
         }
-        if news.late_cost != Usd::ZERO {
-            observer.task_late_cost(task, news.late_cost);
+        if delta.late_cost != Usd::ZERO {
+            observer.task_late_cost(task, delta.late_cost);
         }
-        for cause in WasteCause::ALL.into_iter().filter(|&cause| news.waste[cause] != Usd::ZERO) {
-            observer.waste(task, cause, news.waste[cause]);
+        for cause in WasteCause::ALL {
+            if delta.waste[cause] != Usd::ZERO {
+                observer.waste(task, cause, delta.waste[cause]);
+            }
         }
     }
     for share in &events.shares {

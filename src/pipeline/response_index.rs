@@ -1,4 +1,5 @@
-//! Looks up in the ledger which instance holds a stored response, for follow-ups that this replica did not see begin.
+//! Looks up which instance holds a stored response, for follow-up requests to responses that this replica did not
+//! relay.
 
 use std::{
     sync::{Arc, mpsc},
@@ -28,11 +29,13 @@ struct Lookup {
     reply: oneshot::Sender<Holder>,
 }
 
-/// Owns a thread with a connection of its own, so that a lookup never waits behind the writer's transactions. The
-/// connection is opened at the first lookup, and the thread ends when this is dropped.
+/// Answers [`ResponseIndex`] lookups from the ledger.
+///
+/// It owns a thread with its own connection, so that a lookup never waits behind the writer's transactions. The
+/// connection is opened at the first lookup, and the thread ends when this value is dropped.
 pub struct LedgerIndex {
     lookups: mpsc::SyncSender<Lookup>,
-    /// When the query that is running now began.
+    /// The start of the query that is running, if there is one.
     busy_since: Arc<Mutex<Option<Instant>>>,
 }
 
@@ -57,8 +60,8 @@ impl ResponseIndex for LedgerIndex {
     fn find(&self, response_id: String) -> Later<Option<Holder>> {
         let (reply, holder) = oneshot::channel();
         // A ledger that hangs would otherwise cost every follow-up the whole time-out.
-        let hangs = self.busy_since.lock().is_some_and(|since| since.elapsed() > TIMEOUT);
-        if !hangs {
+        let is_hung = self.busy_since.lock().is_some_and(|since| since.elapsed() > TIMEOUT);
+        if !is_hung {
             let _ = self.lookups.try_send(Lookup { response_id, asked_at: Timestamp::now(), reply });
         }
         Box::pin(async { tokio::time::timeout(TIMEOUT, holder).await.ok()?.ok() })
@@ -69,12 +72,12 @@ struct IndexReader {
     location: String,
     replica: i64,
     ledger: Option<Ledger>,
-    /// Dropping one of these tells its request that the holder is not known.
+    /// The lookups that have no answer yet. Dropping one tells its request that the holder is unknown.
     waiting: Vec<Lookup>,
 }
 
 impl IndexReader {
-    /// Waits until there is something to ask the ledger. False once no more lookups can come.
+    /// Waits until there is something to ask the ledger. Returns false once no more lookups can come.
     fn take_lookups(&mut self, queue: &mpsc::Receiver<Lookup>) -> bool {
         self.waiting.retain(|lookup| !lookup.reply.is_closed());
         if self.waiting.is_empty() {
@@ -100,7 +103,8 @@ impl IndexReader {
             Some(ledger) => ledger,
             None => self.ledger.insert(Ledger::open(&self.location)?),
         };
-        // This is read first, so that all that was stored before that time is seen by the query after it.
+        // Read the other replicas' progress first, so that the query below sees everything that they stored before that
+        // time.
         let others_stored_until = ledger.others_stored_until(self.replica, Timestamp::now())?;
         let holders = ledger.holders_of(self.waiting.iter().map(|lookup| lookup.response_id.as_str()))?;
         for lookup in std::mem::take(&mut self.waiting) {

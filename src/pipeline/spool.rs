@@ -1,6 +1,7 @@
-//! Batches on local disk, in files that are appended to, read whole, and deleted once the ledger has them.
+//! Keeps batches on local disk until the ledger has them.
 //!
-//! A file is `MAGIC` and then entries, each after its length and its CRC-32 as little-endian 32-bit numbers.
+//! A spool file is `MAGIC` followed by entries. Each entry follows a header of two little-endian 32-bit numbers: its
+//! length and its CRC-32.
 
 use std::{
     collections::BTreeMap,
@@ -8,6 +9,7 @@ use std::{
     io::{self, Read, Write},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -22,77 +24,70 @@ use crate::{
 
 const MAGIC: &[u8] = b"streamgauge spool 1\n";
 const EXTENSION: &str = "spool";
+const ENTRY_HEADER_SIZE: usize = 8;
 
-/// A length in one byte, a loss of that length, and padding. It is overwritten in place, which a full disk allows.
-const LOSS_FILE: &str = "dropped";
-const LOSS_FILE_SIZE: usize = 64;
+/// This file holds the drops that the ledger has not stored yet: a length byte, the encoded drops, and padding. It has
+/// a fixed size and is overwritten in place, which works even on a full disk.
+const DROPS_FILE: &str = "dropped";
+const DROPS_FILE_SIZE: usize = 64;
 
-/// A file that cannot be read this often in a row is set aside.
+/// A file is set aside after this many failed reads in a row.
 const MAX_FAILED_READS: u32 = 20;
-/// How long before its file was begun an unreadable request is taken to have arrived, at most.
+/// A request that cannot be read is assumed to have arrived at most this long before its file was created.
 const LONGEST_REQUEST: Elapsed = Elapsed::from_millis(3_600_000);
 
-/// A file is stored in one transaction, which should be short.
-const FILE_SIZE: u64 = 1 << 20;
+/// A new file is started at this size, because each file is stored in one transaction, which should be short.
+const TARGET_FILE_SIZE: u64 = 1 << 20;
 
+/// A queue of batches in numbered files.
+///
+/// It owns the spool files and the drops file of one spool directory. The backlog calls it under its own lock: `append`
+/// and then `sync` to add batches, and `oldest` and then `remove` to consume a whole file. A crash between those last
+/// two is harmless, because the ledger skips the batches that it has already.
 pub struct Spool {
     directory: PathBuf,
     pub max_size: u64,
-    /// Their sizes, by number, which is their order.
+    /// The size of each file, by its number. A lower number is an older file.
     files: BTreeMap<u64, u64>,
-    /// The last file, while it is appended to.
-    open: Option<File>,
+    /// The newest file, while batches are being appended to it.
+    appending: Option<File>,
     is_synced: bool,
     failed_reads: u32,
-    loss_file: File,
+    drops_file: File,
 }
 
-pub struct Contents {
+pub struct SpoolFile {
     pub file: PathBuf,
     pub batches: Vec<Batch>,
-    /// Entries that could not be read.
-    pub loss: Option<Loss>,
-}
-
-fn numbered_files(directory: &Path) -> Result<BTreeMap<u64, PathBuf>> {
-    let mut files = BTreeMap::new();
-    for entry in fs::read_dir(directory)? {
-        let path = entry?.path();
-        if let Some(number) = number_of(&path) {
-            let mut start = Vec::new();
-            File::open(&path)?.take(MAGIC.len() as u64).read_to_end(&mut start)?;
-            let is_other_format =
-                start.len() == MAGIC.len() && start.starts_with(b"streamgauge spool") && start != MAGIC;
-            ensure!(!is_other_format, "{} has a newer format than this streamgauge can read", path.display());
-            files.insert(number, path);
-        }
-    }
-    Ok(files)
-}
-
-fn number_of(path: &Path) -> Option<u64> {
-    path.file_stem()?.to_str()?.parse().ok().filter(|_| path.extension().is_some_and(|found| found == EXTENSION))
+    /// The entries that could not be read.
+    pub drops: Option<Loss>,
 }
 
 impl Spool {
-    /// Also takes over the files in `orphans`, directories that no running server uses.
+    /// Opens the spool in `directory`, and moves into it the files of `orphans`, which no running server uses.
     pub fn open(directory: PathBuf, orphans: &[PathBuf], max_size: u64) -> Result<Self> {
-        let mut loss = read_loss(&directory);
-        orphans.iter().filter_map(|orphan| read_loss(orphan)).for_each(|more| Loss::merge(&mut loss, more));
-        let loss_file = File::options().write(true).create(true).truncate(false).open(directory.join(LOSS_FILE))?;
+        let mut drops = read_drops(&directory);
+        for orphan in orphans {
+            if let Some(orphan_drops) = read_drops(orphan) {
+                Loss::merge(&mut drops, orphan_drops);
+            }
+        }
+        let drops_file = File::options().write(true).create(true).truncate(false).open(directory.join(DROPS_FILE))?;
         let files = BTreeMap::new();
-        let mut spool = Self { directory, max_size, files, open: None, is_synced: true, failed_reads: 0, loss_file };
-        spool.set_loss(loss);
+        let mut spool =
+            Self { directory, max_size, files, appending: None, is_synced: true, failed_reads: 0, drops_file };
+        spool.save_drops(drops);
         for (number, path) in numbered_files(&spool.directory)? {
             spool.files.insert(number, fs::metadata(path)?.len());
         }
         for orphan in orphans {
             for path in numbered_files(orphan)?.into_values() {
-                let (number, size) = (spool.next_number(), fs::metadata(&path)?.len());
+                let number = spool.next_number();
+                let size = fs::metadata(&path)?.len();
                 fs::rename(path, spool.path(number))?;
                 spool.files.insert(number, size);
             }
-            let _ = fs::remove_file(orphan.join(LOSS_FILE));
+            let _ = fs::remove_file(orphan.join(DROPS_FILE));
         }
         Ok(spool)
     }
@@ -113,12 +108,12 @@ impl Spool {
         self.files.len()
     }
 
-    /// All of the batch or none of it.
+    /// Appends the whole batch, or nothing if it fails.
     pub fn append(&mut self, batch: &Batch) -> Result<()> {
-        if self.files.last_key_value().is_none_or(|(_, &size)| size >= FILE_SIZE) {
-            self.close();
+        if self.files.last_key_value().is_none_or(|(_, &size)| size >= TARGET_FILE_SIZE) {
+            self.close_file();
         }
-        let mut bytes = if self.open.is_none() { MAGIC.to_vec() } else { Vec::new() };
+        let mut bytes = if self.appending.is_none() { MAGIC.to_vec() } else { Vec::new() };
         for entry in batch.spool_entries() {
             bytes.extend(u32::try_from(entry.len())?.to_le_bytes());
             bytes.extend(crc32fast::hash(&entry).to_le_bytes());
@@ -130,14 +125,14 @@ impl Spool {
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        let number = self.next_number() - u64::from(self.open.is_some());
-        let mut file = match self.open.take() {
+        let number = if self.appending.is_some() { self.next_number() - 1 } else { self.next_number() };
+        let mut file = match self.appending.take() {
             Some(file) => file,
             None => File::options().append(true).create_new(true).open(self.path(number))?,
         };
         let size = self.files.entry(number).or_default();
         if let Err(error) = file.write_all(bytes) {
-            // If even this fails, the reader meets a torn entry.
+            // Cut off the partial write. If that fails too, the reader skips the torn entry.
             let _ = file.set_len(*size);
             if *size == 0 {
                 self.remove(&self.path(number));
@@ -145,107 +140,174 @@ impl Spool {
             return Err(error.into());
         }
         *size += bytes.len() as u64;
-        (self.open, self.is_synced) = (Some(file), false);
+        self.appending = Some(file);
+        self.is_synced = false;
         Ok(())
     }
 
+    /// Flushes what was appended, and the directory that lists it, to the disk.
     pub fn sync(&mut self) {
-        if let Some(file) = self.open.as_ref().filter(|_| !self.is_synced)
-            && let Err(error) = file.sync_data().and_then(|()| File::open(&self.directory)?.sync_all())
-        {
-            warn!("the spool may not survive a power cut: {error}");
+        if self.is_synced {
+            return;
         }
         self.is_synced = true;
+        let Some(file) = &self.appending else { return };
+        if let Err(error) = file.sync_data().and_then(|()| File::open(&self.directory)?.sync_all()) {
+            warn!("the spool may not survive a power cut: {error}");
+        }
     }
 
-    fn close(&mut self) {
+    fn close_file(&mut self) {
         self.sync();
-        self.open = None;
+        self.appending = None;
     }
 
-    /// The file stays until it is removed. One that cannot be read again and again is set aside.
-    pub fn oldest(&mut self) -> Result<Option<Contents>> {
+    /// Reads the oldest file, which stays in the spool until it is passed to `remove`.
+    ///
+    /// A file that repeatedly cannot be read is renamed to `*.unreadable`, and counts as one dropped request.
+    pub fn oldest(&mut self) -> Result<Option<SpoolFile>> {
         let Some((&number, _)) = self.files.first_key_value() else { return Ok(None) };
         if self.files.len() == 1 {
-            self.close();
+            // This file is deleted once it is stored, so later batches must go to a new one.
+            self.close_file();
         }
         let file = self.path(number);
-        let (written_from, written_until) = time_of_writing(&file);
+        let (first_write, last_write) = write_times(&file);
         let (batches, damaged) = match fs::read(&file) {
             Ok(bytes) => read_entries(bytes.get(MAGIC.len()..).unwrap_or_default()),
-            Err(error) if !self.gives_up_after(&error) => {
-                return Err(error).with_context(|| format!("cannot read {}", file.display()));
-            }
             Err(error) => {
-                error!("cannot read {}, which is set aside: {error}", file.display());
-                let _ = fs::rename(&file, file.with_extension("unreadable"));
+                self.set_aside_or_fail(&file, error)?;
                 (Vec::new(), 1)
             }
         };
         self.failed_reads = 0;
-        let arrivals = batches.iter().flat_map(|batch| &batch.records).map(|record| record.arrived_at);
-        let first_at = arrivals.min().unwrap_or(earlier(written_from, LONGEST_REQUEST));
-        let last_at = batches.last().map_or(written_until, |batch| batch.cut_at.max(written_until));
-        let loss = (damaged > 0).then(|| Loss { id: fastrand::i64(..), first_at, last_at, requests: damaged });
-        Ok(Some(Contents { file, batches, loss }))
+
+        let mut drops = None;
+        if damaged > 0 {
+            let arrivals = batches.iter().flat_map(|batch| &batch.records).map(|record| record.arrived_at);
+            let first_at = arrivals.min().unwrap_or(earlier(first_write, LONGEST_REQUEST));
+            let last_at = batches.last().map_or(last_write, |batch| batch.cut_at.max(last_write));
+            drops = Some(Loss { id: fastrand::i64(..), first_at, last_at, requests: damaged });
+        }
+        Ok(Some(SpoolFile { file, batches, drops }))
     }
 
-    fn gives_up_after(&mut self, error: &io::Error) -> bool {
-        self.failed_reads += u32::from(!descriptors::are_exhausted(error));
-        self.failed_reads >= MAX_FAILED_READS || error.kind() == io::ErrorKind::NotFound
+    /// Handles a failed read. Returns the error if the file is worth another try, and otherwise sets the file aside.
+    fn set_aside_or_fail(&mut self, file: &Path, error: io::Error) -> Result<()> {
+        // Running out of file descriptors says nothing about the file.
+        if !descriptors::are_exhausted(&error) {
+            self.failed_reads += 1;
+        }
+        if self.failed_reads < MAX_FAILED_READS && error.kind() != io::ErrorKind::NotFound {
+            return Err(error).with_context(|| format!("cannot read {}", file.display()));
+        }
+        error!("cannot read {}, which is set aside: {error}", file.display());
+        let _ = fs::rename(file, file.with_extension("unreadable"));
+        Ok(())
     }
 
     pub fn remove(&mut self, file: &Path) {
-        number_of(file).and_then(|number| self.files.remove(&number));
+        if let Some(number) = number_of(file) {
+            self.files.remove(&number);
+        }
         // A file that stays behind is read again at the next start, and the ledger then skips its batches.
         let _ = fs::remove_file(file);
     }
 
-    /// Drops that the ledger had not been told of when the last server stopped.
-    pub fn loss(&self) -> Option<Loss> {
-        read_loss(&self.directory)
+    /// Returns the drops that the last server had not stored in the ledger when it stopped.
+    pub fn saved_drops(&self) -> Option<Loss> {
+        read_drops(&self.directory)
     }
 
-    /// As far as the disk allows: the loss is also counted, logged and kept in memory.
-    pub fn set_loss(&self, loss: Option<Loss>) {
-        let mut bytes = loss.map(|loss| codec::encode(&loss)).unwrap_or_default();
+    /// Saves the drops for the next start. A failed write is ignored, since they are also counted, logged and kept in
+    /// memory.
+    pub fn save_drops(&self, drops: Option<Loss>) {
+        let mut bytes = drops.map(|drops| codec::encode(&drops)).unwrap_or_default();
         bytes.insert(0, bytes.len() as u8);
-        bytes.resize(LOSS_FILE_SIZE, 0);
-        let _ = self.loss_file.write_all_at(&bytes, 0);
+        bytes.resize(DROPS_FILE_SIZE, 0);
+        let _ = self.drops_file.write_all_at(&bytes, 0);
     }
 }
 
-fn read_loss(directory: &Path) -> Option<Loss> {
-    let bytes = fs::read(directory.join(LOSS_FILE)).ok()?;
-    let (&length, rest) = bytes.split_first().filter(|(length, _)| **length > 0)?;
+/// Lists the spool files in `directory`. A file of a newer format is an error.
+fn numbered_files(directory: &Path) -> Result<BTreeMap<u64, PathBuf>> {
+    let mut files = BTreeMap::new();
+    for entry in fs::read_dir(directory)? {
+        let path = entry?.path();
+        if let Some(number) = number_of(&path) {
+            let mut start = Vec::new();
+            File::open(&path)?.take(MAGIC.len() as u64).read_to_end(&mut start)?;
+            let is_other_format =
+                start.len() == MAGIC.len() && start.starts_with(b"streamgauge spool") && start != MAGIC;
+            ensure!(!is_other_format, "{} has a newer format than this streamgauge can read", path.display());
+            files.insert(number, path);
+        }
+    }
+    Ok(files)
+}
+
+pub fn is_spool_file(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == EXTENSION)
+}
+
+fn number_of(path: &Path) -> Option<u64> {
+    if !is_spool_file(path) {
+        return None;
+    }
+    path.file_stem()?.to_str()?.parse().ok()
+}
+
+fn read_drops(directory: &Path) -> Option<Loss> {
+    let bytes = fs::read(directory.join(DROPS_FILE)).ok()?;
+    let (&length, rest) = bytes.split_first()?;
+    if length == 0 {
+        return None;
+    }
     codec::decode(rest.get(..length.into())?).ok()
 }
 
-/// The first and the last write, as far as the file system knows.
-fn time_of_writing(file: &Path) -> (Timestamp, Timestamp) {
-    let time = |which: fn(&fs::Metadata) -> io::Result<_>| {
-        Timestamp::try_from(fs::metadata(file).and_then(|metadata| which(&metadata)).ok()?).ok()
+/// Returns the times of the file's first and last write, as far as the file system knows them.
+fn write_times(file: &Path) -> (Timestamp, Timestamp) {
+    let metadata = fs::metadata(file).ok();
+    let read_time = |getter: fn(&fs::Metadata) -> io::Result<SystemTime>| {
+        let time = getter(metadata.as_ref()?).ok()?;
+        Timestamp::try_from(time).ok()
     };
-    let last = time(fs::Metadata::modified).unwrap_or_else(Timestamp::now);
-    (time(fs::Metadata::created).map_or(last, |first| first.min(last)), last)
+    let last = read_time(fs::Metadata::modified).unwrap_or_else(Timestamp::now);
+    let first = read_time(fs::Metadata::created).map_or(last, |created| created.min(last));
+    (first, last)
 }
 
-/// Also gives the number of entries that are torn or damaged.
+/// Returns the batches, and the number of damaged regions. Each region counts as one dropped request.
 fn read_entries(mut bytes: &[u8]) -> (Vec<Batch>, u64) {
-    let (mut batches, mut damaged, mut is_lost) = (Vec::new(), 0, false);
+    let mut batches = Vec::new();
+    let mut damaged = 0;
+    let mut is_in_damage = false;
     while !bytes.is_empty() {
-        match whole_entry(bytes).filter(|entry| Batch::read_spool_entry(&mut batches, entry).is_ok()) {
-            Some(entry) => (bytes, is_lost) = (&bytes[8 + entry.len()..], false),
-            // The length may be what is damaged, so the next entry is searched for.
-            None => (bytes, damaged, is_lost) = (&bytes[1..], damaged + u64::from(!is_lost), true),
+        if let Some(entry) = intact_entry(bytes)
+            && Batch::read_spool_entry(&mut batches, entry).is_ok()
+        {
+            bytes = &bytes[ENTRY_HEADER_SIZE + entry.len()..];
+            is_in_damage = false;
+            continue;
         }
+        if !is_in_damage {
+            is_in_damage = true;
+            damaged += 1;
+        }
+        // The length itself may be damaged, so search for the next entry byte by byte.
+        bytes = &bytes[1..];
     }
     (batches, damaged)
 }
 
-fn whole_entry(bytes: &[u8]) -> Option<&[u8]> {
+/// Returns the entry at the start of `bytes`, if it is complete and its checksum matches.
+fn intact_entry(bytes: &[u8]) -> Option<&[u8]> {
     let (length, rest) = bytes.split_first_chunk()?;
     let (checksum, rest) = rest.split_first_chunk()?;
     let entry = rest.get(..u32::from_le_bytes(*length) as usize)?;
-    (crc32fast::hash(entry) == u32::from_le_bytes(*checksum)).then_some(entry)
+    if crc32fast::hash(entry) != u32::from_le_bytes(*checksum) {
+        return None;
+    }
+    Some(entry)
 }

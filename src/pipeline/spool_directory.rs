@@ -1,5 +1,7 @@
-//! A server's own numbered directory in the spool. Servers on one machine can share a spool, and one that restarts
-//! finds its records and its identity again.
+//! Claims a numbered directory in the spool for this server.
+//!
+//! Servers on one machine can share a spool, because each locks a directory of its own. A server that restarts finds
+//! its records and its replica id there again.
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
@@ -10,65 +12,114 @@ use std::{
 use anyhow::Result;
 use tracing::warn;
 
+use super::spool;
 use crate::ledger::codec;
 
 const IDENTITY_FILE: &str = "identity";
 
-pub struct Berth {
-    pub directory: PathBuf,
+/// A locked directory in the spool, and the identity that is saved in it. Dropping it releases the lock.
+pub struct SpoolDirectory {
+    pub path: PathBuf,
     pub replica: i64,
-    /// Of the ledger that its records are for.
+    /// The hash key of the ledger that the spooled records belong to.
     pub hash_key: [u8; 32],
     ledger_name: String,
-    /// Held for as long as the directory is ours.
     _lock: File,
 }
 
-/// The berth to use, and the other free ones of the same ledger. `hash_key` is `None` while the ledger is down; then
-/// only a berth that has known it will do.
-pub fn claim(spool: &Path, ledger_name: &str, hash_key: Option<[u8; 32]>) -> Result<Option<(Berth, Vec<Berth>)>> {
-    let (mut found, mut blank) = (Vec::<Berth>::new(), None);
-    for number in 0.. {
-        let directory = spool.join(number.to_string());
-        if !directory.exists() && (!found.is_empty() || blank.is_some() || hash_key.is_none()) {
-            break;
-        }
-        DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
-        let lock = File::create(directory.join("lock"))?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => continue,
-            result => result?,
-        }
-        let identity = fs::read(directory.join(IDENTITY_FILE)).ok().and_then(|bytes| codec::decode(&bytes).ok());
-        let wanted = hash_key.or(found.first().map(|berth| berth.hash_key));
-        match identity {
-            Some((replica, (key, name))) if wanted.map_or(name == ledger_name, |wanted| wanted == key) => {
-                found.push(Berth { directory, replica, hash_key: key, ledger_name: name, _lock: lock });
-            }
-            Some((_, (_, name))) if holds_records(&directory)? => {
-                warn!("{} holds records for another ledger ({name}), and is left alone", directory.display());
-            }
-            _ => blank = blank.or(Some((directory, lock))),
-        }
-    }
-
-    let mut berth = match (blank, hash_key) {
-        _ if !found.is_empty() => found.remove(0),
-        (Some((directory, lock)), Some(hash_key)) => {
-            Berth { directory, replica: fastrand::i64(..), hash_key, ledger_name: String::new(), _lock: lock }
-        }
-        _ => return Ok(None),
-    };
-    if berth.ledger_name != ledger_name {
-        berth.ledger_name = ledger_name.to_owned();
-        let draft = berth.directory.join("identity.new");
-        fs::write(&draft, codec::encode(&(berth.replica, (berth.hash_key, berth.ledger_name.clone()))))?;
-        File::open(&draft)?.sync_all()?;
-        fs::rename(draft, berth.directory.join(IDENTITY_FILE))?;
-    }
-    Ok(Some((berth, found)))
+/// The contents of `IDENTITY_FILE`.
+struct Identity {
+    replica: i64,
+    hash_key: [u8; 32],
+    ledger_name: String,
 }
 
-fn holds_records(directory: &Path) -> Result<bool> {
-    Ok(fs::read_dir(directory)?.flatten().any(|entry| entry.path().extension().is_some_and(|found| found == "spool")))
+/// Returns the directory for this server, and the orphans: other directories of the same ledger that no server uses.
+///
+/// `hash_key` is `None` while the ledger is down. Only a directory that was used with `ledger_name` before can be
+/// claimed then, and the result is `None` if there is no such directory.
+pub fn claim(
+    root: &Path,
+    ledger_name: &str,
+    hash_key: Option<[u8; 32]>,
+) -> Result<Option<(SpoolDirectory, Vec<SpoolDirectory>)>> {
+    let mut matching: Vec<SpoolDirectory> = Vec::new();
+    let mut first_unused = None;
+    for number in 0.. {
+        let path = root.join(number.to_string());
+        let may_create = matching.is_empty() && first_unused.is_none() && hash_key.is_some();
+        if !path.exists() && !may_create {
+            break;
+        }
+        let Some(lock) = create_and_lock(&path)? else { continue };
+        if let Some(identity) = read_identity(&path) {
+            let is_our_ledger = match hash_key.or(matching.first().map(|first| first.hash_key)) {
+                Some(our_key) => identity.hash_key == our_key,
+                None => identity.ledger_name == ledger_name,
+            };
+            if is_our_ledger {
+                matching.push(SpoolDirectory::new(path, identity, lock));
+                continue;
+            }
+            if holds_records(&path)? {
+                let other = identity.ledger_name;
+                warn!("{} holds records for another ledger ({other}), and is left alone", path.display());
+                continue;
+            }
+        }
+        if first_unused.is_none() {
+            first_unused = Some((path, lock));
+        }
+    }
+
+    if matching.is_empty() {
+        let Some((path, lock)) = first_unused else { return Ok(None) };
+        let Some(hash_key) = hash_key else { return Ok(None) };
+        // The empty name differs from `ledger_name`, so the new identity is saved below.
+        let identity = Identity { replica: fastrand::i64(..), hash_key, ledger_name: String::new() };
+        matching.push(SpoolDirectory::new(path, identity, lock));
+    }
+    let mut directory = matching.remove(0);
+    if directory.ledger_name != ledger_name {
+        directory.ledger_name = ledger_name.to_owned();
+        directory.save_identity()?;
+    }
+    Ok(Some((directory, matching)))
+}
+
+impl SpoolDirectory {
+    fn new(path: PathBuf, identity: Identity, lock: File) -> Self {
+        let Identity { replica, hash_key, ledger_name } = identity;
+        Self { path, replica, hash_key, ledger_name, _lock: lock }
+    }
+
+    /// Replaces the file by a rename, so that a crash leaves either the old identity or the new one.
+    fn save_identity(&self) -> Result<()> {
+        let draft = self.path.join("identity.new");
+        fs::write(&draft, codec::encode(&(self.replica, (self.hash_key, self.ledger_name.clone()))))?;
+        File::open(&draft)?.sync_all()?;
+        fs::rename(draft, self.path.join(IDENTITY_FILE))?;
+        Ok(())
+    }
+}
+
+/// Returns `None` if another server holds the directory's lock.
+fn create_and_lock(path: &Path) -> Result<Option<File>> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    let lock = File::create(path.join("lock"))?;
+    match lock.try_lock() {
+        Ok(()) => Ok(Some(lock)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn read_identity(path: &Path) -> Option<Identity> {
+    let bytes = fs::read(path.join(IDENTITY_FILE)).ok()?;
+    let (replica, (hash_key, ledger_name)) = codec::decode(&bytes).ok()?;
+    Some(Identity { replica, hash_key, ledger_name })
+}
+
+fn holds_records(path: &Path) -> Result<bool> {
+    Ok(fs::read_dir(path)?.flatten().any(|entry| spool::is_spool_file(&entry.path())))
 }

@@ -1,4 +1,4 @@
-//! The thread that talks to the ledger, and so the only one that a slow ledger holds up.
+//! The thread that writes to the ledger. A slow ledger blocks this thread and no other.
 
 use std::{
     collections::HashSet,
@@ -11,15 +11,16 @@ use jiff::Timestamp;
 use tracing::{error, info, warn};
 
 use super::{
-    Shared,
-    backlog::{Snapshot, Work},
-    berth::Berth,
-    observer::tell,
+    backlog::{InFlight, Work},
+    liveness::Liveness,
+    observer::notify,
+    shared::Shared,
+    spool_directory::SpoolDirectory,
 };
 use crate::{
-    ledger::{Batch, Events, Ledger, Loss, Phase, REPLICA_TIMEOUT, Turn, earlier, engine, sql::SqlError, summary},
+    ledger::{Batch, IngestEvents, Ledger, Loss, Phase, Turn, engine, sql::SqlError, summary},
+    logging::LogLimiter,
     ports::VerdictReceipt,
-    record::Elapsed,
 };
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
@@ -27,65 +28,89 @@ const PACK_INTERVAL: Duration = Duration::from_secs(2);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(5);
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
-/// A longer time between two of our turns may have kept the other replicas out too.
-const OUTAGE: Elapsed = Elapsed::from_millis(3000);
-
+/// Moves the backlog into the ledger.
+///
+/// It owns this replica's write connection, and reconnects after any error. [`run`](Self::run) repeats these steps
+/// until the backlog is closed:
+///
+/// 1. Take work from the backlog, and store it in one ingest transaction.
+/// 2. Remove that work from the backlog, notify the observer and answer the verdicts. This happens only after the
+///    commit, so a failure leaves the batches in the backlog for the next try.
+/// 3. Do some maintenance: store engine samples, pack summaries and apply retention.
 pub struct Writer {
     shared: Arc<Shared>,
     location: String,
     replica: i64,
     hash_key: [u8; 32],
-    /// Replicas whose spools we took over, and when, until their records are stored.
-    taken_over: Vec<(i64, Timestamp)>,
+    /// The replicas whose spools this server took over. They are retired once their records are stored.
+    adopted: Vec<AdoptedReplica>,
+    /// Every request that ended on this replica before this time is in the ledger.
     stored_until: Timestamp,
-    last_turn_at: Timestamp,
-    /// The start and the end of the last time that we were kept out.
-    outage: Option<(Timestamp, Timestamp)>,
-    /// A turn whose commit was not answered, and what to tell if it turns out to have happened.
-    in_doubt: Option<(i64, Events)>,
-    pack_at: Instant,
-    expire_at: Instant,
-    warned_at: Option<Instant>,
-    is_down: bool,
+    liveness: Liveness,
+    unconfirmed: Option<UnconfirmedCommit>,
+    next_pack_at: Instant,
+    next_expiry_at: Instant,
+    warnings: LogLimiter,
+    is_ledger_down: bool,
+}
+
+struct AdoptedReplica {
+    id: i64,
+    adopted_at: Timestamp,
+}
+
+/// A transaction whose `COMMIT` has not been answered. If the connection breaks then, it may have committed or not.
+struct UnconfirmedCommit {
+    id: i64,
+    /// The observer gets these if the transaction turns out to have committed.
+    events: IngestEvents,
 }
 
 impl Writer {
-    pub fn new(shared: Arc<Shared>, location: String, berth: &Berth, orphans: &[Berth]) -> Self {
+    pub fn new(shared: Arc<Shared>, location: String, directory: &SpoolDirectory, orphans: &[SpoolDirectory]) -> Self {
+        let adopt = |orphan: &SpoolDirectory| AdoptedReplica { id: orphan.replica, adopted_at: Timestamp::now() };
         Self {
             shared,
             location,
-            replica: berth.replica,
-            hash_key: berth.hash_key,
-            taken_over: orphans.iter().map(|orphan| (orphan.replica, Timestamp::now())).collect(),
+            replica: directory.replica,
+            hash_key: directory.hash_key,
+            adopted: orphans.iter().map(adopt).collect(),
             stored_until: Timestamp::UNIX_EPOCH,
-            last_turn_at: Timestamp::now(),
-            outage: None,
-            in_doubt: None,
-            pack_at: Instant::now(),
-            expire_at: Instant::now(),
-            warned_at: None,
-            is_down: false,
+            liveness: Liveness::new(Timestamp::now()),
+            unconfirmed: None,
+            next_pack_at: Instant::now(),
+            next_expiry_at: Instant::now(),
+            warnings: LogLimiter::new(WARNING_INTERVAL),
+            is_ledger_down: false,
         }
     }
 
-    /// Returns when the backlog is closed, and is either stored or cannot be.
-    pub fn run(mut self, mut ledger: Option<Ledger>) {
-        while let Err(error) = ledger.take().map_or_else(|| self.connect(), Ok).and_then(|ledger| self.serve(ledger)) {
-            if !std::mem::replace(&mut self.is_down, true) {
-                self.warned_at = None;
+    /// Returns once the backlog is closed, and has either been stored or failed to be stored. `connected` is `None` if
+    /// the ledger was down at the start.
+    pub fn run(mut self, mut connected: Option<Ledger>) {
+        while let Err(error) = self.write_until_closed(connected.take()) {
+            if !self.is_ledger_down {
+                self.is_ledger_down = true;
+                // The start of an outage is always logged, however recent the last warning was.
+                self.warnings = LogLimiter::new(WARNING_INTERVAL);
             }
             self.warn("the ledger is not available, so records wait in the spool", &error);
-            if !self.shared.backlog.failed(RECONNECT_PAUSE) {
+            if !self.shared.backlog.pause_after_failure(RECONNECT_PAUSE) {
                 return;
             }
         }
     }
 
-    fn warn(&mut self, what: &str, error: &anyhow::Error) {
-        if self.warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
-            self.warned_at = Some(Instant::now());
-            warn!("{what}: {error:#}");
+    fn write_until_closed(&mut self, connected: Option<Ledger>) -> Result<()> {
+        let mut ledger = match connected {
+            Some(ledger) => ledger,
+            None => self.connect()?,
+        };
+        self.resolve_unconfirmed_commit(&mut ledger)?;
+        while self.shared.backlog.wait() {
+            self.write_next(&mut ledger)?;
         }
+        self.write_last(&mut ledger)
     }
 
     fn connect(&self) -> Result<Ledger> {
@@ -94,139 +119,173 @@ impl Writer {
         Ok(ledger)
     }
 
-    fn serve(&mut self, mut ledger: Ledger) -> Result<()> {
-        if self.in_doubt.is_some() {
-            let committed = ledger.last_turn(self.replica)?;
-            if let Some((_, events)) = self.in_doubt.take().filter(|(turn, _)| Some(*turn) == committed) {
-                tell(&*self.shared.observer, &events);
-            }
+    /// The ledger skips batches that it has already, so the events of a lost commit would never be produced again.
+    fn resolve_unconfirmed_commit(&mut self, ledger: &mut Ledger) -> Result<()> {
+        let Some(unconfirmed) = &self.unconfirmed else { return Ok(()) };
+        if ledger.last_committed_ingest(self.replica)? == Some(unconfirmed.id) {
+            notify(&*self.shared.observer, &unconfirmed.events);
         }
-        while self.shared.backlog.wait() {
-            let mut work = self.shared.backlog.take()?;
-            let phase = if work.is_behind { Phase::CatchingUp } else { Phase::Running };
-            let events = self.store(&mut ledger, &mut work, phase)?;
-            self.shared.backlog.done(&work);
-            tell(&*self.shared.observer, &events);
-            for (verdict, &matched) in work.verdicts.drain(..).zip(&events.matched) {
-                // Whoever sent it may have left.
-                let _ = verdict.reply.send(VerdictReceipt { matched });
-            }
-            if std::mem::take(&mut self.is_down) {
-                info!("the ledger is available again");
-            }
-            while let Some(&(replica, taken_at)) = self.taken_over.last().filter(|_| !work.is_behind) {
-                ledger.retire(replica, taken_at)?;
-                self.taken_over.pop();
-            }
-            let has_more = self.tidy(&mut ledger);
-            self.shared.backlog.set_awaited(events.is_awaited || has_more);
-        }
-
-        let mut last = self.shared.backlog.take()?;
-        last.snapshot = Snapshot::default();
-        let events = self.store(&mut ledger, &mut last, Phase::Leaving)?;
-        self.shared.backlog.done(&last);
-        tell(&*self.shared.observer, &events);
-        summary::pack(&mut ledger).map(drop)
+        self.unconfirmed = None;
+        Ok(())
     }
 
-    /// Bad data gives way, so that it cannot make every turn fail for ever.
-    fn store(&mut self, ledger: &mut Ledger, work: &mut Work, phase: Phase) -> Result<Events> {
-        match self.take_turn(ledger, work, phase) {
+    fn write_next(&mut self, ledger: &mut Ledger) -> Result<()> {
+        let mut work = self.shared.backlog.take()?;
+        let phase = if work.is_behind { Phase::CatchingUp } else { Phase::Running };
+        let events = self.store(ledger, &mut work, phase)?;
+        self.shared.backlog.acknowledge(&work);
+        notify(&*self.shared.observer, &events);
+        for (verdict, &matched) in work.verdicts.drain(..).zip(&events.matched) {
+            // The verdict's sender may have disconnected.
+            let _ = verdict.reply.send(VerdictReceipt { matched });
+        }
+        if self.is_ledger_down {
+            self.is_ledger_down = false;
+            info!("the ledger is available again");
+        }
+        if !work.is_behind {
+            self.retire_adopted_replicas(ledger)?;
+        }
+        let has_more_maintenance = self.run_maintenance(ledger);
+        self.shared.backlog.set_needs_follow_up(events.needs_follow_up || has_more_maintenance);
+        Ok(())
+    }
+
+    /// Marks this replica as stopped, so that the others do not wait for it.
+    fn write_last(&mut self, ledger: &mut Ledger) -> Result<()> {
+        let mut work = self.shared.backlog.take()?;
+        work.in_flight = InFlight::default();
+        let events = self.store(ledger, &mut work, Phase::Leaving)?;
+        self.shared.backlog.acknowledge(&work);
+        notify(&*self.shared.observer, &events);
+        summary::pack(ledger)?;
+        Ok(())
+    }
+
+    fn retire_adopted_replicas(&mut self, ledger: &mut Ledger) -> Result<()> {
+        while let Some(replica) = self.adopted.last() {
+            ledger.retire(replica.id, replica.adopted_at)?;
+            self.adopted.pop();
+        }
+        Ok(())
+    }
+
+    /// Stores the work. If the ledger rejects its data, this tries again without the records at fault, and then also
+    /// without the due work. One bad record would otherwise make every later transaction fail.
+    fn store(&mut self, ledger: &mut Ledger, work: &mut Work, phase: Phase) -> Result<IngestEvents> {
+        match self.ingest(ledger, work, phase) {
             Err(error) if SqlError::is_bad_data(&error) => self.warn("the ledger refused a batch", &error),
             result => return result,
         }
-        let (mut loss, mut seen) = (None, HashSet::new());
-        for batch in &mut work.batches {
-            let mut sound = Batch { records: Vec::new(), ..Batch::clone(batch) };
-            for record in &batch.records {
-                if !seen.insert(record.id) || ledger.has_request(record.id)? {
-                    continue;
-                }
-                if ledger.refuses(record)? {
-                    error!(request = %record.id, "the ledger cannot store this request");
-                    Loss::note(&mut loss, record.arrived_at);
-                } else {
-                    sound.records.push(record.clone());
-                }
-            }
-            *batch = Arc::new(sound);
+        let drops = remove_rejected_records(ledger, &mut work.batches)?;
+        let events = match self.ingest(ledger, work, phase) {
+            Err(error) if SqlError::is_bad_data(&error) => self.ingest(ledger, work, Phase::StoringOnly)?,
+            result => result?,
+        };
+        if let Some(drops) = drops {
+            self.shared.backlog.count_request_drops(drops);
         }
-        let events = match self.take_turn(ledger, work, phase) {
-            Err(error) if SqlError::is_bad_data(&error) => self.take_turn(ledger, work, Phase::StoringOnly),
-            result => result,
-        }?;
-        self.shared.backlog.lose(loss, 0);
         Ok(events)
     }
 
-    fn take_turn(&mut self, ledger: &mut Ledger, work: &mut Work, phase: Phase) -> Result<Events> {
+    fn ingest(&mut self, ledger: &mut Ledger, work: &mut Work, phase: Phase) -> Result<IngestEvents> {
         let stored_until = work.batches.last().map_or(self.stored_until, |batch| batch.cut_at);
-        // A verdict is acknowledged, and a spool file deleted, on the strength of this commit.
+        // After this commit, verdicts are acknowledged and the spool file is deleted, so it must survive a power cut.
         let must_be_durable = !work.verdicts.is_empty() || work.file.is_some() || phase == Phase::Leaving;
-        let transact = if must_be_durable { Ledger::write_durably } else { Ledger::write };
-        transact(ledger, |ledger: &mut Ledger| {
-            // One that was refused during the wait for the lock may have been followed by a newer one elsewhere.
+        let run_transaction = |ledger: &mut Ledger| {
+            // A verdict that timed out during the wait for the write lock is left out, because its sender may have
+            // sent a newer one to another replica.
             work.verdicts.retain(|verdict| !verdict.reply.is_closed());
             let verdicts: Vec<_> = work.verdicts.iter().map(|verdict| verdict.report.clone()).collect();
-            let (id, now) = (fastrand::i64(..), Timestamp::now());
+            let id = fastrand::i64(..);
+            let now = Timestamp::now();
             let events = ledger.take_turn(&Turn {
                 replica: self.replica,
                 id,
                 now,
-                alive_after: self.alive_after(now),
+                alive_after: self.liveness.alive_after(now),
                 rules: self.shared.settings.load().rules,
                 phase,
                 stored_until,
-                busy: &work.snapshot.busy,
-                oldest_attempt: work.snapshot.oldest_attempt,
+                busy: &work.in_flight.busy_tasks,
+                oldest_attempt: work.in_flight.oldest_attempt,
                 batches: &work.batches,
                 verdicts: &verdicts,
-                loss: work.loss,
+                loss: work.drops,
             })?;
-            self.in_doubt = Some((id, events));
+            self.unconfirmed = Some(UnconfirmedCommit { id, events });
             Ok(())
-        })?;
-        self.stored_until = stored_until;
-        Ok(self.in_doubt.take().map(|(_, events)| events).unwrap_or_default())
-    }
-
-    /// After an outage, the other replicas get the full time to come back before they are taken for dead.
-    fn alive_after(&mut self, now: Timestamp) -> Timestamp {
-        self.outage = self.outage.filter(|&(_, end)| Elapsed::between(end, self.last_turn_at) < REPLICA_TIMEOUT);
-        if Elapsed::between(self.last_turn_at, now) > OUTAGE {
-            self.outage = Some((self.outage.map_or(self.last_turn_at, |(start, _)| start), now));
+        };
+        if must_be_durable {
+            ledger.write_durably(run_transaction)?;
+        } else {
+            ledger.write(run_transaction)?;
         }
-        self.last_turn_at = now;
-        earlier(self.outage.map_or(now, |(start, _)| start), REPLICA_TIMEOUT)
+        self.stored_until = stored_until;
+        Ok(self.unconfirmed.take().map(|confirmed| confirmed.events).unwrap_or_default())
     }
 
-    /// Work that can wait, in short transactions of its own. Says whether there is more.
-    fn tidy(&mut self, ledger: &mut Ledger) -> bool {
+    /// Does the work that can wait, in short transactions of its own. Returns true if more is due at once.
+    fn run_maintenance(&mut self, ledger: &mut Ledger) -> bool {
         let samples = self.shared.backlog.take_samples();
         if !samples.is_empty()
             && let Err(error) = engine::insert(ledger, &samples)
         {
-            self.shared.backlog.lose(None, samples.len() as u64);
+            self.shared.backlog.count_minor_drops(samples.len() as u64);
             self.warn("the engines' figures were not stored", &error);
         }
-        let (now, retention) = (Instant::now(), self.shared.settings.load().retention.clone());
-        let (mut pack_at, mut expire_at) = (self.pack_at, self.expire_at);
-        let mut next_time = |result: Result<bool>, interval, what| match result {
-            Ok(true) => now,
-            Ok(false) => now + interval,
-            Err(error) => {
-                self.warn(what, &error);
-                now + interval
-            }
-        };
-        if now >= pack_at {
-            pack_at = next_time(summary::pack(ledger), PACK_INTERVAL, "the summaries for reports were not updated");
+
+        let now = Instant::now();
+        let retention = self.shared.settings.load().retention.clone();
+        if now >= self.next_pack_at {
+            let result = summary::pack(ledger);
+            self.next_pack_at =
+                now + self.delay_after(result, PACK_INTERVAL, "the summaries for reports were not updated");
         }
-        if now >= expire_at {
-            expire_at = next_time(ledger.expire(&retention, Timestamp::now()), EXPIRY_INTERVAL, "retention failed");
+        if now >= self.next_expiry_at {
+            let result = ledger.expire(&retention, Timestamp::now());
+            self.next_expiry_at = now + self.delay_after(result, EXPIRY_INTERVAL, "retention failed");
         }
-        (self.pack_at, self.expire_at) = (pack_at, expire_at);
-        pack_at.min(expire_at) <= now
+        self.next_pack_at <= now || self.next_expiry_at <= now
     }
+
+    /// Returns the time until a maintenance job runs again. `has_more` is the result of its last step.
+    fn delay_after(&self, has_more: Result<bool>, interval: Duration, failure: &str) -> Duration {
+        match has_more {
+            Ok(true) => Duration::ZERO,
+            Ok(false) => interval,
+            Err(error) => {
+                self.warn(failure, &error);
+                interval
+            }
+        }
+    }
+
+    fn warn(&self, failure: &str, error: &anyhow::Error) {
+        if self.warnings.allows(Instant::now()) {
+            warn!("{failure}: {error:#}");
+        }
+    }
+}
+
+/// Removes duplicate records, and those that the ledger rejects. Only the latter are returned as drops.
+fn remove_rejected_records(ledger: &mut Ledger, batches: &mut [Arc<Batch>]) -> Result<Option<Loss>> {
+    let mut drops = None;
+    let mut seen = HashSet::new();
+    for batch in batches {
+        let mut accepted = Batch { records: Vec::new(), ..Batch::clone(batch) };
+        for record in &batch.records {
+            if !seen.insert(record.id) || ledger.has_request(record.id)? {
+                continue;
+            }
+            if ledger.rejects(record)? {
+                error!(request = %record.id, "the ledger cannot store this request");
+                Loss::add_request(&mut drops, record.arrived_at);
+            } else {
+                accepted.records.push(record.clone());
+            }
+        }
+        *batch = Arc::new(accepted);
+    }
+    Ok(drops)
 }

@@ -1,50 +1,65 @@
-//! A task remembers what counters were told of it, so that each change is told once, by whichever replica sees it.
+//! Works out what the metrics' counters have not counted of a task yet.
+//!
+//! A task stores what was counted of it, so that each change is counted once, by whichever replica sees it.
 
 use super::{Judgement, Task, Waste, WasteCause};
 use crate::record::Usd;
 
+/// What the counters have counted of a task so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counted {
+pub struct CountedTotals {
     pub judgement: Judgement,
     pub cost: Usd,
     pub waste: Waste,
 }
 
-/// What counters have not been told yet.
+/// What the counters have to add for a task.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct News {
+pub struct CounterDelta {
+    /// True if the task has just settled for the first time.
     pub first_settling: bool,
-    /// The former judgement, and the cost that was counted under it.
+    /// Set if the judgement has changed: the former one, and the cost that was counted under it.
     pub revised_from: Option<(Judgement, Usd)>,
+    /// The cost that was added after the task settled.
     pub late_cost: Usd,
-    /// Negative where a change takes waste back.
+    /// The change in waste, which is negative if a revised verdict takes waste back.
     pub waste: Waste,
 }
 
 impl Task {
-    pub fn take_news(&mut self) -> Option<News> {
-        let judgement = self.judgement.filter(|_| self.settled)?;
-        let before = self.counted.unwrap_or(Counted { judgement, cost: self.known_cost, waste: Waste::default() });
-        // Counters cannot go down, and a share of an hourly price can.
-        let now = Counted { judgement, cost: self.known_cost.max(before.cost), waste: self.waste() };
-        let mut news = News {
+    /// Returns what has changed since the last call, and marks it as counted. An open task has nothing to count.
+    pub fn take_counter_delta(&mut self) -> Option<CounterDelta> {
+        if !self.settled {
+            return None;
+        }
+        let judgement = self.judgement?;
+        let before =
+            self.counted.unwrap_or(CountedTotals { judgement, cost: self.known_cost, waste: Waste::default() });
+        // A share of an hourly price can go down, but a counter cannot.
+        let after = CountedTotals { judgement, cost: self.known_cost.max(before.cost), waste: self.waste() };
+        let mut delta = CounterDelta {
             first_settling: self.counted.is_none(),
-            revised_from: (before.judgement != judgement).then_some((before.judgement, before.cost)),
-            late_cost: now.cost - before.cost,
+            revised_from: None,
+            late_cost: after.cost - before.cost,
             waste: Waste::default(),
         };
-        for cause in WasteCause::ALL {
-            news.waste[cause] = now.waste[cause] - before.waste[cause];
+        if before.judgement != judgement {
+            delta.revised_from = Some((before.judgement, before.cost));
         }
-        self.counted = Some(now);
-        (news != News::default()).then_some(news)
+        for cause in WasteCause::ALL {
+            delta.waste[cause] = after.waste[cause] - before.waste[cause];
+        }
+        self.counted = Some(after);
+        if delta == CounterDelta::default() { None } else { Some(delta) }
     }
 
-    /// Makes a change that counters do not follow, such as a corrected price.
-    pub fn without_news(&mut self, change: impl FnOnce(&mut Self)) {
-        let (cost, waste) = (self.known_cost, self.waste());
+    /// Makes a change that the counters must not see, such as a corrected price.
+    pub fn without_counter_delta(&mut self, change: impl FnOnce(&mut Self)) {
+        let cost = self.known_cost;
+        let waste = self.waste();
         change(self);
-        let (new_cost, new_waste) = (self.known_cost, self.waste());
+        let new_cost = self.known_cost;
+        let new_waste = self.waste();
         if let Some(counted) = &mut self.counted {
             counted.cost += new_cost - cost;
             for cause in WasteCause::ALL {

@@ -1,4 +1,4 @@
-//! A task as the API and exports give it.
+//! The JSON form of a task, for the API and for exports.
 
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 
@@ -6,21 +6,53 @@ use super::Task;
 
 impl Serialize for Task {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        // There is no `..`, so that a new field does not compile until it is either serialized or listed as left out.
+        let Self {
+            key,
+            task_type,
+            source,
+            labels,
+            settled,
+            judgement,
+            reason,
+            calls,
+            requests,
+            attempts,
+            started_at,
+            ended_at,
+            // These appear through the methods for cost and waste.
+            priced_attempts: _,
+            unpriced_requests: _,
+            pending_requests: _,
+            known_cost: _,
+            failed_spend: _,
+            // These are internal state for settling, metrics, spans and reports.
+            reported_at: _,
+            inferred: _,
+            last_request: _,
+            retry_until: _,
+            correlation_pending: _,
+            due_at: _,
+            counted: _,
+            links: _,
+            traits: _,
+        } = self;
+
         let mut task = serializer.serialize_struct("Task", 20)?;
-        task.serialize_field("id", &self.key.id)?;
-        task.serialize_field("tenant", &self.key.tenant)?;
-        task.serialize_field("task_type", &self.task_type)?;
-        task.serialize_field("task_source", &self.source)?;
-        task.serialize_field("labels", &self.labels)?;
-        task.serialize_field("settled", &self.settled)?;
-        task.serialize_field("verdict", &self.judgement.map(|judgement| judgement.verdict))?;
-        task.serialize_field("verdict_source", &self.judgement.map(|judgement| judgement.source))?;
-        task.serialize_field("verdict_reason", &self.reason)?;
-        task.serialize_field("calls", &self.calls)?;
-        task.serialize_field("requests", &self.requests)?;
-        task.serialize_field("attempts", &self.attempts)?;
-        task.serialize_field("started_at", &format_args!("{:.6}", self.started_at))?;
-        task.serialize_field("ended_at", &format_args!("{:.6}", self.ended_at))?;
+        task.serialize_field("id", &key.id)?;
+        task.serialize_field("tenant", &key.tenant)?;
+        task.serialize_field("task_type", task_type)?;
+        task.serialize_field("task_source", source)?;
+        task.serialize_field("labels", labels)?;
+        task.serialize_field("settled", settled)?;
+        task.serialize_field("verdict", &judgement.map(|judgement| judgement.verdict))?;
+        task.serialize_field("verdict_source", &judgement.map(|judgement| judgement.source))?;
+        task.serialize_field("verdict_reason", reason)?;
+        task.serialize_field("calls", calls)?;
+        task.serialize_field("requests", requests)?;
+        task.serialize_field("attempts", attempts)?;
+        task.serialize_field("started_at", &format_args!("{started_at:.6}"))?;
+        task.serialize_field("ended_at", &format_args!("{ended_at:.6}"))?;
         task.serialize_field("duration_ms", &self.duration())?;
         task.serialize_field("cost_usd", &self.cost())?;
         task.serialize_field("cost_final", &self.cost_is_final())?;

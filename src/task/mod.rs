@@ -1,6 +1,6 @@
-//! Tasks: what their requests add up to, when they settle, and with what verdict.
+//! Tasks: the totals of their requests, when they settle, and with which verdict. Nothing here does I/O.
 
-mod counting;
+mod counter_delta;
 mod json;
 pub mod retry;
 #[cfg(test)]
@@ -13,7 +13,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 pub use self::{
-    counting::{Counted, News},
+    counter_delta::{CountedTotals, CounterDelta},
     waste::{Waste, WasteCause, is_failed},
 };
 use crate::record::{
@@ -23,20 +23,33 @@ use crate::record::{
 const MAX_LABELS: usize = 32;
 const MAX_LINKS: usize = 128;
 
-/// The part of the configuration that settling follows.
+/// The settings that decide when a task settles, and whether its verdict is inferred.
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
     pub idle_timeout: Duration,
     pub infer: bool,
 }
 
+/// A verdict, and whether it was reported or inferred.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Judgement {
     pub verdict: Verdict,
     pub source: VerdictSource,
 }
 
-/// Running totals of a task's requests, so that the work for one more does not grow with their number.
+/// A unit of work that is made of one or more calls, and that succeeds or fails as a whole.
+///
+/// It holds running totals and not the requests themselves, so adding a request takes constant time. A request that
+/// names no task is a task of its own (`TaskSource::Own`).
+///
+/// The ledger owns the stored copy. In each transaction that touches a task, it calls these in order:
+///
+/// 1. [`add`](Self::add) for each new request, and [`report`](Self::report) for each verdict. To change a request that
+///    was added before, it calls `exclude` with the old copy and `include` with the new one.
+/// 2. [`review`](Self::review), which settles the task or sets `due_at`.
+/// 3. [`take_counter_delta`](Self::take_counter_delta), for the metrics.
+///
+/// A settled task stays settled, but later requests and verdicts still change it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Task {
     pub key: TaskKey,
@@ -45,19 +58,20 @@ pub struct Task {
     pub labels: Labels,
 
     pub settled: bool,
-    /// Always there once it has settled; before that, only if it was reported.
+    /// A settled task always has a judgement. An open task has one only if a verdict was reported.
     pub judgement: Option<Judgement>,
     pub reason: Option<String>,
     pub reported_at: Option<Timestamp>,
-    /// The verdict that the call which ended last suggests.
+    /// The verdict that follows from the call that ended last.
     pub inferred: Verdict,
-    /// The last request of that call, unless it is the one that a task of its own is named after.
+    /// The last request of that call. It is `None` if the task is named after that request, which saves storing the id
+    /// twice.
     pub last_request: Option<RequestId>,
-    /// For a task of its own: the end of the time in which its client may try again.
+    /// For a task of its own that failed, the time until which its client may still retry.
     pub retry_until: Option<Timestamp>,
-    /// Its one request may yet turn out to be a retry in another task.
-    pub undecided: bool,
-    /// When a server should look at it next.
+    /// True while the task's first request may still prove to be a retry that belongs to another task.
+    pub correlation_pending: bool,
+    /// When a server should review the task next.
     pub due_at: Option<Timestamp>,
 
     pub calls: u64,
@@ -70,28 +84,31 @@ pub struct Task {
 
     pub priced_attempts: u64,
     pub unpriced_requests: u64,
-    /// Requests whose share of an hourly price is not known yet.
+    /// The number of requests whose share of an hourly price is not known yet.
     pub pending_requests: u64,
     pub known_cost: Usd,
-    /// What is waste whatever the verdict.
+    /// The spend that is waste whatever the verdict is.
     pub failed_spend: Waste,
 
-    /// What counters have been told of it.
-    pub counted: Option<Counted>,
-    /// Trace and span ids of its first sampled requests.
+    /// What the metrics' counters have counted of the task.
+    pub counted: Option<CountedTotals>,
+    /// The trace and span ids of the first sampled requests, which the task's span links to.
     pub links: Vec<(u128, u64)>,
-    /// What its requests have in common, for reports.
+    /// The encoded dimensions that its requests have in common, such as model and backend. Reports group and filter by
+    /// them.
     pub traits: Vec<u8>,
 }
 
-/// The verdict of a task whose last call ended with this request.
+/// Returns the verdict of a task whose last call ended with this request.
 pub fn infer(record: &Record) -> Verdict {
     // An image or a transcription alone is not known to be a task, and would dilute the cost per success.
     if record.api == Api::Other && record.task_source == TaskSource::Own {
         return Verdict::Unknown;
     }
+    if record.is_served() {
+        return Verdict::Success;
+    }
     match record.outcome {
-        _ if record.is_served() => Verdict::Success,
         Outcome::Cancelled => Verdict::Abandoned,
         Outcome::Unmeasured => Verdict::Unknown,
         _ => Verdict::Failure,
@@ -107,10 +124,11 @@ impl Task {
         Self { key, ..Self::default() }
     }
 
-    /// `None` if no cost is known. Free errors beside an answer of unknown price do not make it $0.
+    /// Returns `None` if no cost is known. A free error beside an answer of unknown price does not make the cost $0.
     pub fn cost(&self) -> Option<Usd> {
         let is_whole = !self.cost_is_partial() && self.cost_is_final();
-        (self.priced_attempts > 0 && (is_whole || self.known_cost > Usd::ZERO)).then_some(self.known_cost)
+        let is_known = self.priced_attempts > 0 && (is_whole || self.known_cost > Usd::ZERO);
+        if is_known { Some(self.known_cost) } else { None }
     }
 
     pub fn cost_is_partial(&self) -> bool {
@@ -125,9 +143,12 @@ impl Task {
         Elapsed::between(self.started_at, self.ended_at)
     }
 
-    /// `None` while it is open.
+    /// Returns `None` while the task is open.
     pub fn verdict(&self) -> Option<Verdict> {
-        self.judgement.filter(|_| self.settled).map(|judgement| judgement.verdict)
+        if !self.settled {
+            return None;
+        }
+        self.judgement.map(|judgement| judgement.verdict)
     }
 
     pub fn waste(&self) -> Waste {
@@ -136,66 +157,82 @@ impl Task {
         Waste { failed_task, ..self.failed_spend }
     }
 
-    /// `None` if no cost is known.
+    /// Returns `None` if no cost is known.
     pub fn wasted_cost(&self) -> Option<Usd> {
         self.cost().map(|_| self.waste().total())
     }
 
-    /// Takes in a request that has no successor yet. Requests may come in any order.
+    /// Adds a request that has not been retried yet. Requests may be added in any order.
     pub fn add(&mut self, record: &Record) {
         let is_first = self.requests == 0;
         if is_first {
-            (self.source, self.started_at, self.ended_at) = (record.task_source, record.arrived_at, record.arrived_at);
+            self.source = record.task_source;
+            self.started_at = record.arrived_at;
+            self.ended_at = record.arrived_at;
         }
         self.started_at = self.started_at.min(record.arrived_at);
         if record.ended_at() >= self.ended_at {
             self.ended_at = record.ended_at();
-            self.follow(record);
+            self.set_last_request(record);
         }
         if self.task_type.is_none() {
-            let by_api = || (record.task_source == TaskSource::Own).then(|| record.api.to_string());
-            self.task_type = record.task_type.clone().or_else(by_api);
+            self.task_type.clone_from(&record.task_type);
+        }
+        if self.task_type.is_none() && record.task_source == TaskSource::Own {
+            self.task_type = Some(record.api.to_string());
         }
         for (name, value) in &record.labels {
             if self.labels.len() < MAX_LABELS && !self.labels.contains_key(name) {
                 self.labels.insert(name.clone(), value.clone());
             }
         }
-        if let Some(trace) = record.trace.as_ref().filter(|trace| trace.sampled && self.links.len() < MAX_LINKS) {
+        if let Some(trace) = &record.trace
+            && trace.sampled
+            && self.links.len() < MAX_LINKS
+        {
             self.links.push((trace.trace_id, trace.span_id));
         }
         self.include(record, false);
     }
 
-    /// A call's outcome is that of its last try, even where an earlier one was seen to end after it.
+    /// Notes that `retry` repeats `earlier`. A call's outcome is that of its last try, even if an earlier try ended
+    /// later.
     pub fn note_retry(&mut self, earlier: &Record, retry: &Record) {
-        if self.last_request == Self::name_of(earlier) {
-            self.follow(retry);
+        if self.last_request == Self::last_request_id(earlier) {
+            self.set_last_request(retry);
         }
     }
 
-    fn name_of(record: &Record) -> Option<RequestId> {
-        (record.task_source != TaskSource::Own || record.id != record.call_id).then_some(record.id)
+    fn last_request_id(record: &Record) -> Option<RequestId> {
+        let names_the_task = record.task_source == TaskSource::Own && record.id == record.call_id;
+        if names_the_task { None } else { Some(record.id) }
     }
 
-    fn follow(&mut self, record: &Record) {
+    fn set_last_request(&mut self, record: &Record) {
         self.inferred = infer(record);
-        self.last_request = Self::name_of(record);
-        let waits = record.task_source == TaskSource::Own && !record.is_served() && retry::can_be_retried(record);
-        self.retry_until = waits.then(|| retry::WINDOW.after(record.ended_at()));
+        self.last_request = Self::last_request_id(record);
+        let may_be_retried =
+            record.task_source == TaskSource::Own && !record.is_served() && retry::can_be_retried(record);
+        self.retry_until = if may_be_retried { Some(retry::WINDOW.after(record.ended_at())) } else { None };
     }
 
-    /// Adds a request to the totals. `superseded` says that its client tried again.
+    /// Adds a request to the totals. `superseded` is true if its client retried it.
     pub fn include(&mut self, record: &Record, superseded: bool) {
-        self.tally(record, superseded, u64::saturating_add, |total, part| total + part);
+        self.update_totals(record, superseded, u64::saturating_add, |total, part| total + part);
     }
 
     /// Undoes `include`, before a request is changed.
     pub fn exclude(&mut self, record: &Record, superseded: bool) {
-        self.tally(record, superseded, u64::saturating_sub, |total, part| total - part);
+        self.update_totals(record, superseded, u64::saturating_sub, |total, part| total - part);
     }
 
-    fn tally(&mut self, record: &Record, superseded: bool, count: fn(u64, u64) -> u64, sum: fn(Usd, Usd) -> Usd) {
+    fn update_totals(
+        &mut self,
+        record: &Record,
+        superseded: bool,
+        count: fn(u64, u64) -> u64,
+        sum: fn(Usd, Usd) -> Usd,
+    ) {
         self.calls = count(self.calls, (record.id == record.call_id).into());
         self.requests = count(self.requests, 1);
         self.attempts = count(self.attempts, record.attempts.len() as u64);
@@ -211,36 +248,47 @@ impl Task {
         }
     }
 
-    /// Of several reported verdicts, the last wins.
+    /// Sets a reported verdict, which replaces any earlier one. Repeating a verdict with no reason keeps its reason.
     pub fn report(&mut self, verdict: Verdict, reason: Option<String>, at: Timestamp) {
         let judgement = Some(Judgement { verdict, source: VerdictSource::Reported });
-        let earlier_reason = self.reason.take().filter(|_| self.judgement == judgement);
-        (self.judgement, self.reason, self.reported_at) = (judgement, reason.or(earlier_reason), Some(at));
+        if reason.is_some() || self.judgement != judgement {
+            self.reason = reason;
+        }
+        self.judgement = judgement;
+        self.reported_at = Some(at);
     }
 
-    /// Settles it if its time has come, and otherwise sets `due_at`. Every request that ended before `horizon` is
-    /// known. `busy_until` is set while this replica has a request of it in flight.
-    pub fn review(&mut self, rules: Rules, horizon: Timestamp, busy_until: Option<Timestamp>) {
+    /// Settles the task if its time has come, and otherwise sets `due_at`.
+    ///
+    /// Every request that ended before `watermark` has been added. `busy_until` is set while this replica has a request
+    /// of the task in flight.
+    pub fn review(&mut self, rules: Rules, watermark: Timestamp, busy_until: Option<Timestamp>) {
         if !self.settled {
-            let idle_at = Elapsed::from(rules.idle_timeout).after(self.ended_at);
-            let is_single_call = self.source == TaskSource::Own && self.calls == 1;
-            let settles_at = match self.retry_until {
-                _ if self.reported_at.is_some() => None,
-                Some(retry_until) if is_single_call => Some(retry_until.min(idle_at)),
-                None if is_single_call => None,
-                // Another replica may have put it off for a request in flight there.
-                _ => self.due_at.max(Some(idle_at)),
-            };
-            let settles_at = settles_at.filter(|&at| at > horizon);
-            if self.undecided || busy_until.is_some() || settles_at.is_some() {
-                self.due_at = settles_at.max(busy_until);
+            let open_until = self.open_until(rules).filter(|&until| until > watermark);
+            if self.correlation_pending || busy_until.is_some() || open_until.is_some() {
+                self.due_at = open_until.max(busy_until);
                 return;
             }
         }
-        (self.settled, self.due_at) = (true, None);
+        self.settled = true;
+        self.due_at = None;
         if self.reported_at.is_none() {
             let verdict = if rules.infer { self.inferred } else { Verdict::Unknown };
             self.judgement = Some(Judgement { verdict, source: VerdictSource::Inferred });
         }
+    }
+
+    /// Returns the time until which the task waits for more requests, or `None` if it does not wait.
+    fn open_until(&self, rules: Rules) -> Option<Timestamp> {
+        if self.reported_at.is_some() {
+            return None;
+        }
+        let idle_at = Elapsed::from(rules.idle_timeout).after(self.ended_at);
+        let is_single_call = self.source == TaskSource::Own && self.calls == 1;
+        if is_single_call {
+            return self.retry_until.map(|retry_until| retry_until.min(idle_at));
+        }
+        // Another replica may have postponed the task for a request in flight there.
+        self.due_at.max(Some(idle_at))
     }
 }

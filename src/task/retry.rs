@@ -1,4 +1,4 @@
-//! Which requests are a client's retries, and of what.
+//! The rules that say which requests are a client's retries, and of which earlier request.
 
 use jiff::Timestamp;
 
@@ -8,24 +8,27 @@ use crate::record::{Elapsed, Outcome, Record, TaskSource};
 pub const WINDOW: Elapsed = Elapsed::from_millis(150_000);
 
 /// A client that gives up on a request may send it again before the proxy has noticed the first one's closed socket.
-const TIME_TO_NOTICE_LEAVING: Elapsed = Elapsed::from_millis(50);
+const DISCONNECT_DETECTION_DELAY: Elapsed = Elapsed::from_millis(50);
 
-/// Why an SDK may not have retried a request. The ledger stores the number.
+/// How likely it is that an SDK retried a request. The ledger stores the numbers, so they must not change.
 #[derive(Clone, Copy)]
-pub enum Doubt {
-    None,
-    /// The official SDKs do not retry a stream once they have received its head.
-    Discouraged,
-    Served,
+pub enum RetryLikelihood {
+    Likely = 0,
+    /// A stream failed after its response head. The official SDKs do not retry that.
+    Unlikely = 1,
+    /// The proxy saw the request succeed, so only a fault beyond the proxy would make the client retry.
+    AlreadyServed = 2,
 }
 
-impl Doubt {
+impl RetryLikelihood {
     pub fn of(record: &Record) -> Self {
-        match record.status {
-            _ if record.is_served() => Self::Served,
-            Some(..300) if record.streamed => Self::Discouraged,
-            _ => Self::None,
+        if record.is_served() {
+            return Self::AlreadyServed;
         }
+        if record.streamed && matches!(record.status, Some(..300)) {
+            return Self::Unlikely;
+        }
+        Self::Likely
     }
 }
 
@@ -44,11 +47,12 @@ pub fn invites_retry(record: &Record) -> bool {
     record.outcome == Outcome::Timeout || matches!(record.status, Some(429 | 500..))
 }
 
+/// True if a later request could be correlated with this one as its retry.
 pub fn can_be_retried(record: &Record) -> bool {
     record.fingerprint.is_some() && (record.declared_retry.is_some() || invites_retry(record))
 }
 
-/// The request's retry count, if that says that it is a retry.
+/// Returns the retry count that the client sent, if it is above zero.
 pub fn declared_count(record: &Record) -> Option<u32> {
     record.declared_retry.filter(|&count| count > 0)
 }
@@ -63,15 +67,21 @@ pub fn may_be_a_retry(record: &Record) -> bool {
     record.fingerprint.is_some() && (declared_count(record).is_some() || may_follow_failure(record))
 }
 
-/// The earliest that its client can have known how it ended. The record's own end is stamped after the last write,
-/// and a quick client's retry can arrive before that.
+/// Returns the earliest time at which the client can have known the request's outcome. The record's own end is stamped
+/// after the last write, and a quick client's retry can arrive before that.
 pub fn answered_at(record: &Record) -> Timestamp {
     if record.outcome == Outcome::Cancelled {
-        return (record.total - TIME_TO_NOTICE_LEAVING).after(record.arrived_at);
+        return (record.total - DISCONNECT_DETECTION_DELAY).after(record.arrived_at);
     }
-    let refused_at = record.first_byte.filter(|_| matches!(record.status, Some(400..)));
-    let ends = [record.last_attempt().map(|attempt| attempt.ended), refused_at];
-    let earliest = ends.into_iter().flatten().fold(record.total, Ord::min);
+    let mut earliest = record.total;
+    if let Some(attempt) = record.last_attempt() {
+        earliest = earliest.min(attempt.ended);
+    }
+    if matches!(record.status, Some(400..))
+        && let Some(first_byte) = record.first_byte
+    {
+        earliest = earliest.min(first_byte);
+    }
     earliest.after(record.arrived_at)
 }
 

@@ -17,8 +17,8 @@ pub enum WasteCause {
 impl WasteCause {
     pub const ALL: [Self; 4] = [Self::Retried, Self::Cancelled, Self::FailedRequest, Self::FailedTask];
 
-    /// The first cause that applies to an attempt. `superseded` says that the client tried its request again, and
-    /// `verdict` is that of its task once it has settled.
+    /// Returns the first cause that applies to an attempt. `superseded` is true if the client retried the request, and
+    /// `verdict` is that of the task once it has settled.
     pub fn of(record: &Record, attempt: usize, superseded: bool, verdict: Option<Verdict>) -> Option<Self> {
         if superseded || attempt + 1 < record.attempts.len() {
             Some(Self::Retried)
@@ -26,8 +26,10 @@ impl WasteCause {
             Some(Self::Cancelled)
         } else if record.is_error() {
             Some(Self::FailedRequest)
+        } else if verdict.is_some_and(is_failed) {
+            Some(Self::FailedTask)
         } else {
-            verdict.is_some_and(is_failed).then_some(Self::FailedTask)
+            None
         }
     }
 

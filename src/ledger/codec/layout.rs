@@ -1,4 +1,9 @@
-//! The stored layout of every struct. A list may grow at its end, with a new format number, and never otherwise.
+//! The stored layout of every struct.
+//!
+//! A list of fields may only grow at its end, and only together with a new format number. Each struct is destructured
+//! without `..`, so a field that is missing from its list does not compile.
+
+use jiff::Timestamp;
 
 use super::{Stored, stored_as};
 use crate::{
@@ -7,26 +12,36 @@ use crate::{
         minute::{Minute, Second, Seconds, Totals},
     },
     record::{
-        Api, AppliedPrice, ArrivalClock, Attempt, Cost, CostSource, Endpoint, EngineTimings, Outcome, Rates, Record,
-        Sampling, Stall, TaskKey, TaskSource, Trace, Usage, UsageSource, Usd, Verdict, VerdictSource, Word,
+        Api, AppliedPrice, ArrivalClock, Attempt, Cost, CostSource, Elapsed, Endpoint, EngineTimings, Outcome, Rates,
+        Record, RequestId, Sampling, Stall, TaskKey, TaskSource, Trace, Usage, UsageSource, Usd, Verdict,
+        VerdictSource, Word,
     },
-    task::{Counted, Judgement, Task, Waste},
+    task::{CountedTotals, Judgement, Task, Waste},
 };
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Fields after `apart` are stored elsewhere, and are read as their defaults.
+/// The first field is the lowest bit.
+fn presence_mask(present: &[bool]) -> u64 {
+    present.iter().rev().fold(0, |mask, &is_present| mask << 1 | u64::from(is_present))
+}
+
+/// Implements `Stored` for a struct, with its fields in the given order.
+///
+/// The fields under `columns` are left out of the encoded body, because they have SQL columns or tables of their own.
+/// The macro declares a struct that holds them, so that every reader of the body has to supply all of them.
 macro_rules! layout {
-    ($name:ident { $($field:ident),* $(,)? } $(apart { $($apart:ident),* })?) => {
+    ($name:ident { $($field:ident),* $(,)? } $(columns $columns:ident { $($column:ident: $type:ty),* $(,)? })?) => {
         impl Stored for $name {
             fn put(&self, out: &mut Vec<u8>) {
-                let present = [$(!is_default(&self.$field)),*];
-                present.iter().rev().fold(0_u64, |mask, &is_present| mask << 1 | u64::from(is_present)).put(out);
+                let Self { $($field,)* $($($column: _,)*)? } = self;
+                let present = [$(!is_default($field)),*];
+                presence_mask(&present).put(out);
                 let mut present = present.into_iter();
                 $(if present.next() == Some(true) {
-                    self.$field.put_field(out);
+                    $field.put_field(out);
                 })*
             }
 
@@ -39,26 +54,48 @@ macro_rules! layout {
                 };
                 let value = Self {
                     $($field: if is_present() { Stored::take_field(input)? } else { Default::default() },)*
-                    $($($apart: Default::default(),)*)?
+                    $($($column: Default::default(),)*)?
                 };
-                (mask == 0).then_some(value)
+                // A bit that is left over stands for a field that this build does not know.
+                if mask != 0 {
+                    return None;
+                }
+                Some(value)
             }
         }
+
+        $(
+            /// The fields that are stored outside the encoded body.
+            pub struct $columns {
+                $(pub $column: $type,)*
+            }
+
+            impl $columns {
+                /// Fills these fields into a decoded body.
+                pub fn complete(self, mut body: $name) -> $name {
+                    $(body.$column = self.$column;)*
+                    body
+                }
+            }
+        )?
     };
 }
 
-macro_rules! words {
+/// Stores each of these enums as its one-byte code.
+macro_rules! enums {
     ($($name:ty),*) => {$(stored_as!($name, u8, |word| word.code(), Word::from_code);)*};
 }
 
-words!(Api, ArrivalClock, CostSource, Outcome, TaskSource, UsageSource, Verdict, VerdictSource);
+enums!(Api, ArrivalClock, CostSource, Outcome, TaskSource, UsageSource, Verdict, VerdictSource);
 
 layout!(Record {
     task_source, tenant, task_type, labels, session_id, api, model, route, streamed, sampling, status, outcome,
     answered, partial, arrival_clock, dispatch, first_byte, first_token, first_answer, last_token, total, token_events,
     max_gap, stalls, tpot, proxy_delay, client_blocked, client_rtt, client_first_token, declared_retry, fingerprint,
     prompt_hash, client_retry, caller_wait, trace, attempts,
-} apart { id, call_id, task_id, arrived_at, gaps });
+} columns RecordColumns {
+    id: RequestId, call_id: RequestId, arrived_at: Timestamp, task_id: String, gaps: Vec<Elapsed>,
+});
 
 layout!(Attempt {
     backend,
@@ -95,14 +132,14 @@ layout!(Endpoint { backend, instance });
 layout!(TaskKey { tenant, id });
 
 layout!(Task {
-    task_type, source, labels, settled, judgement, reason, reported_at, inferred, last_request, retry_until, undecided,
-    calls, requests, attempts, started_at, priced_attempts, unpriced_requests, pending_requests, known_cost,
-    failed_spend, counted, links, traits,
-} apart { key, ended_at, due_at });
+    task_type, source, labels, settled, judgement, reason, reported_at, inferred, last_request, retry_until,
+    correlation_pending, calls, requests, attempts, started_at, priced_attempts, unpriced_requests, pending_requests,
+    known_cost, failed_spend, counted, links, traits,
+} columns TaskColumns { key: TaskKey, ended_at: Timestamp, due_at: Option<Timestamp> });
 
 layout!(Judgement { verdict, source });
 layout!(Waste { retried, cancelled, failed_request, failed_task });
-layout!(Counted { judgement, cost, waste });
+layout!(CountedTotals { judgement, cost, waste });
 
 impl Stored for AppliedPrice {
     fn put(&self, out: &mut Vec<u8>) {
@@ -130,7 +167,9 @@ layout!(Totals { watched, busy, attempt_time, cost, allocated });
 
 impl Stored for Seconds {
     fn put(&self, out: &mut Vec<u8>) {
-        self.0.chunk_by(PartialEq::eq).for_each(|run| (run.len() as u8, run[0]).put(out));
+        for run in self.0.chunk_by(PartialEq::eq) {
+            (run.len() as u8, run[0]).put(out);
+        }
     }
 
     fn take(input: &mut &[u8]) -> Option<Self> {

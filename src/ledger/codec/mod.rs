@@ -1,4 +1,4 @@
-//! The binary form of what the ledger and the spool hold.
+//! The binary encoding of the values in the ledger and in the spool.
 //!
 //! Numbers are LEB128. A struct is a mask of the fields that differ from their defaults, followed by those fields in
 //! the order that `layout.rs` gives. A field that is added at the end therefore leaves all stored data readable.
@@ -10,15 +10,18 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+pub use self::layout::{RecordColumns, TaskColumns};
 use super::sql::SqlError;
 use crate::record::{Digest, Elapsed, RequestId, Usd};
 
+/// A value with a stored encoding.
 pub trait Stored: Sized {
     fn put(&self, out: &mut Vec<u8>);
 
-    /// `None` for bytes that `put` did not write.
+    /// Decodes a value from the front of `input`, and advances it. Returns `None` for bytes that `put` did not write.
     fn take(input: &mut &[u8]) -> Option<Self>;
 
+    /// Encodes a field that the struct's mask marks as present.
     fn put_field(&self, out: &mut Vec<u8>) {
         self.put(out);
     }
@@ -34,9 +37,12 @@ pub fn encode(value: &impl Stored) -> Vec<u8> {
     out
 }
 
+/// Decodes one value, which must use all of `bytes`.
 pub fn decode<T: Stored>(mut bytes: &[u8]) -> anyhow::Result<T> {
-    let value = T::take(&mut bytes).filter(|_| bytes.is_empty());
-    value.ok_or_else(|| SqlError::BadData("the ledger is corrupt: a stored value cannot be read".into()).into())
+    match T::take(&mut bytes) {
+        Some(value) if bytes.is_empty() => Ok(value),
+        _ => Err(SqlError::BadData("the ledger is corrupt: a stored value cannot be read".into()).into()),
+    }
 }
 
 macro_rules! unsigned {
@@ -52,7 +58,8 @@ macro_rules! unsigned {
             }
 
             fn take(input: &mut &[u8]) -> Option<Self> {
-                let (mut number, mut shift) = (0, 0);
+                let mut number = 0;
+                let mut shift = 0;
                 loop {
                     let byte = u8::take(input)?;
                     number |= Self::from(byte & 0x7f).checked_shl(shift)?;
@@ -67,7 +74,7 @@ macro_rules! unsigned {
 }
 unsigned!(u16, u32, u64, u128);
 
-/// Stores a type as another.
+/// Stores a type by converting it to another stored type and back.
 macro_rules! stored_as {
     ($name:ty, $form:ty, $to:expr, $from:expr) => {
         impl $crate::ledger::codec::Stored for $name {
@@ -138,7 +145,9 @@ impl Stored for String {
 impl<T: Stored> Stored for Vec<T> {
     fn put(&self, out: &mut Vec<u8>) {
         (self.len() as u64).put(out);
-        self.iter().for_each(|item| item.put(out));
+        for item in self {
+            item.put(out);
+        }
     }
 
     fn take(input: &mut &[u8]) -> Option<Self> {
@@ -176,7 +185,7 @@ impl<A: Stored, B: Stored> Stored for (A, B) {
     }
 }
 
-/// As a field it needs no tag, for the struct's mask says whether it is there.
+/// As a field of a struct, an `Option` needs no tag, because the struct's mask says whether it is present.
 impl<T: Stored> Stored for Option<T> {
     fn put(&self, out: &mut Vec<u8>) {
         self.is_some().put(out);

@@ -1,79 +1,100 @@
-//! A batch as entries of the spool. Each stands alone, so that a torn one costs no other.
+//! Encodes a batch as spool entries. Each entry can be decoded alone, so a torn entry costs no other.
+//!
+//! An entry is the batch's run, number and time, then a tag, and then either one record or the batch's side data.
 
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{Stored, decode, encode};
+use super::{RecordColumns, Stored, decode, encode};
 use crate::{
     ledger::{Batch, Timing, Watch},
     record::Record,
 };
 
-/// Run, number and time of the batch.
-type Head = (i64, (i64, Timestamp));
+const RECORD_TAG: u8 = 0;
+const SIDE_DATA_TAG: u8 = 1;
 
-enum Part {
+/// The run, the number and the time of the batch.
+type Header = (i64, (i64, Timestamp));
+
+enum Payload {
     Record(Box<Record>),
-    Rest(Vec<Timing>, Vec<Watch>),
+    SideData(Vec<Timing>, Vec<Watch>),
 }
 
 impl Batch {
     pub fn spool_entries(&self) -> impl Iterator<Item = Vec<u8>> {
-        let head = encode(&(self.run, (self.number, self.cut_at)));
-        let mut rest = head.clone();
-        put_rest(&self.timings, &self.watches, &mut rest);
-        let records = self.records.iter().map(move |record| {
-            let mut entry = head.clone();
+        let Self { run, number, cut_at, records, timings, watches } = self;
+        let header = encode(&(*run, (*number, *cut_at)));
+        let mut side_data = header.clone();
+        put_side_data(timings, watches, &mut side_data);
+        let records = records.iter().map(move |record| {
+            let mut entry = header.clone();
             put_record(record, &mut entry);
             entry
         });
-        std::iter::once(rest).chain(records)
+        std::iter::once(side_data).chain(records)
     }
 
-    /// Adds an entry to the last of `batches` if it is part of that one, and otherwise as the start of another.
+    /// Adds an entry to the last of `batches` if it belongs to that batch, and otherwise starts a new batch with it.
     pub fn read_spool_entry(batches: &mut Vec<Self>, entry: &[u8]) -> Result<()> {
-        let ((run, (number, cut_at)), part): (Head, Part) = decode(entry)?;
-        let same = batches.pop_if(|last| (last.run, last.number) == (run, number));
-        let mut batch = same.unwrap_or(Self { run, number, cut_at, ..Self::default() });
-        match part {
-            Part::Record(record) => batch.records.push(*record),
-            Part::Rest(timings, watches) => (batch.timings, batch.watches) = (timings, watches),
+        let ((run, (number, cut_at)), payload): (Header, Payload) = decode(entry)?;
+        let same_batch = batches.pop_if(|last| last.run == run && last.number == number);
+        let mut batch = same_batch.unwrap_or(Self { run, number, cut_at, ..Self::default() });
+        match payload {
+            Payload::Record(record) => batch.records.push(*record),
+            Payload::SideData(timings, watches) => {
+                batch.timings = timings;
+                batch.watches = watches;
+            }
         }
         batches.push(batch);
         Ok(())
     }
 }
 
-fn put_record(record: &Record, out: &mut Vec<u8>) {
-    0_u8.put(out);
-    record.put(out);
-    (record.id, (record.call_id, record.arrived_at)).put(out);
-    record.task_id.put(out);
-    record.gaps.put(out);
-}
-
-fn put_rest(timings: &[Timing], watches: &[Watch], out: &mut Vec<u8>) {
-    (1_u8, (timings.to_vec(), watches.to_vec())).put(out);
-}
-
-impl Stored for Part {
+impl Stored for Payload {
     fn put(&self, out: &mut Vec<u8>) {
         match self {
             Self::Record(record) => put_record(record, out),
-            Self::Rest(timings, watches) => put_rest(timings, watches, out),
+            Self::SideData(timings, watches) => put_side_data(timings, watches, out),
         }
     }
 
     fn take(input: &mut &[u8]) -> Option<Self> {
         match u8::take(input)? {
-            0 => {
-                let mut record = Record::take(input)?;
-                (record.id, (record.call_id, record.arrived_at)) = Stored::take(input)?;
-                (record.task_id, record.gaps) = Stored::take(input)?;
-                Some(Self::Record(record.into()))
-            }
-            1 => Some(Self::Rest(Stored::take(input)?, Stored::take(input)?)),
+            RECORD_TAG => Some(Self::Record(take_record(input)?.into())),
+            SIDE_DATA_TAG => Some(Self::SideData(Stored::take(input)?, Stored::take(input)?)),
             _ => None,
         }
     }
+}
+
+/// The spool has no columns, so the fields of `RecordColumns` follow the record's body.
+fn put_record(record: &Record, out: &mut Vec<u8>) {
+    RECORD_TAG.put(out);
+    record.put(out);
+    record.id.put(out);
+    record.call_id.put(out);
+    record.arrived_at.put(out);
+    record.task_id.put(out);
+    record.gaps.put(out);
+}
+
+fn take_record(input: &mut &[u8]) -> Option<Record> {
+    let body = Record::take(input)?;
+    let columns = RecordColumns {
+        id: Stored::take(input)?,
+        call_id: Stored::take(input)?,
+        arrived_at: Stored::take(input)?,
+        task_id: Stored::take(input)?,
+        gaps: Stored::take(input)?,
+    };
+    Some(columns.complete(body))
+}
+
+fn put_side_data(timings: &[Timing], watches: &[Watch], out: &mut Vec<u8>) {
+    SIDE_DATA_TAG.put(out);
+    timings.to_vec().put(out);
+    watches.to_vec().put(out);
 }

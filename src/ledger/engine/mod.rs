@@ -1,4 +1,4 @@
-//! Readings of the engines' metrics pages, and what they add up to in a window.
+//! Stores samples of the engines' metrics pages, and summarizes them over a window.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -15,8 +15,8 @@ use crate::engines::{Figures, Mean, Sample};
 #[cfg(test)]
 mod tests;
 
-/// `turn` is the start of the interval in which the page was read. Replicas that read the same instance meet in one
-/// row, so that an engine's counters are not counted once for each of them.
+/// The column `turn` is the sample's slot: the start of the scrape interval in which the page was read. Replicas that
+/// read the same instance share one row for each slot, so that an engine's counters are counted once.
 pub const SCHEMA: &str = "
 CREATE TABLE engine_samples (
     turn BIGINT NOT NULL,
@@ -42,116 +42,121 @@ CREATE TABLE engine_samples (
 );
 ";
 
-const LEVELS: &str = "backend, MAX(engine), COUNT(DISTINCT instance), COUNT(*), COUNT(stale), MAX(turn),
+const GAUGE_AGGREGATES: &str = "backend, MAX(engine), COUNT(DISTINCT instance), COUNT(*), COUNT(stale), MAX(turn),
     AVG(kv_cache_usage), MAX(kv_cache_usage), AVG(waiting), MAX(waiting), AVG(running), MAX(running)";
-const CHANGES: &str = "SUM(preemptions), SUM(prefix_hits), SUM(prefix_queries), SUM(step_tokens), SUM(steps),
+const COUNTER_SUMS: &str = "SUM(preemptions), SUM(prefix_hits), SUM(prefix_queries), SUM(step_tokens), SUM(steps),
     SUM(queue_seconds), SUM(queue_count), SUM(prefill_seconds), SUM(prefill_count), SUM(decode_seconds), SUM(decode_count)";
 
 const EXPIRY_STEP: i64 = 2000;
 
-/// What a backend's engines said of themselves, about all their traffic. What they lack is `None`.
+/// The metrics of a backend's engines over a window. They cover all of the engines' traffic, not only the proxy's. A
+/// figure that the engines do not export is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct EngineSummary {
     pub backend: String,
     pub engine: Option<String>,
     pub instances: u64,
     pub samples: u64,
-    /// Readings that failed, and are in no figure.
+    /// The number of samples that failed. They count toward no figure.
     pub stale_samples: u64,
-    /// The last reading of the window failed.
+    /// True if the last sample of the window failed.
     pub stale: bool,
     pub stale_reason: Option<String>,
-    /// From 0 to 1.
+    /// A fraction from 0 to 1.
     pub kv_cache_usage: Option<Level>,
     pub waiting: Option<Level>,
     pub running: Option<Level>,
     pub preemptions: Option<u64>,
     pub prefix_cache_hit_rate: Option<f64>,
     pub tokens_per_step: Option<f64>,
-    /// This and the next two are means for a request.
+    /// This and the next two fields are means per request.
     pub queue_ms: Option<f64>,
     pub prefill_ms: Option<f64>,
     pub decode_ms: Option<f64>,
 }
 
-/// A gauge of one instance, over all readings.
+/// The mean and the maximum of one instance's gauge, over all samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Level {
     pub mean: f64,
     pub max: f64,
 }
 
-/// The first good reading of a turn stays, so storing one twice does no harm.
+/// Stores samples. The first good sample of each slot is kept, so storing one twice does no harm.
 pub fn insert(ledger: &mut Ledger, samples: &[Sample]) -> Result<()> {
     let mut rows = BTreeMap::new();
     for sample in samples {
-        let key = (turn_of(sample.at, sample.interval), &sample.endpoint);
+        let key = (slot_of(sample.at, sample.interval), &sample.endpoint);
         if rows.get(&key).is_none_or(|kept: &&Sample| kept.figures.is_err()) {
             rows.insert(key, sample);
         }
     }
     ledger.write(|ledger| {
-        let forget =
+        let delete_failed =
             "DELETE FROM engine_samples WHERE turn = ?1 AND backend = ?2 AND instance = ?3 AND stale IS NOT NULL";
         for sample in rows.into_values() {
-            let sample = without_what_is_stored(ledger, sample)?;
+            let sample = subtract_stored_counts(ledger, sample)?;
             let row = row_of(&sample);
-            ledger.sql.execute(forget, &row[..3])?;
+            ledger.sql.execute(delete_failed, &row[..3])?;
             ledger.sql.insert("engine_samples", "ON CONFLICT DO NOTHING", &[row])?;
         }
         Ok(())
     })
 }
 
-/// After failed readings, changes cover turns that another replica may have stored.
-fn without_what_is_stored(ledger: &mut Ledger, sample: &Sample) -> Result<Sample> {
-    let mut rest = sample.clone();
-    let (turn, turn_before) =
-        (turn_of(sample.at, sample.interval), sample.since.map(|at| turn_of(at, sample.interval)));
-    let missed_turns = |&before: &i64| u128::from(turn.abs_diff(before)) > sample.interval.as_micros();
-    let (Ok(figures), Some(turn_before)) = (&mut rest.figures, turn_before.filter(missed_turns)) else {
-        return Ok(rest);
-    };
+/// After failed scrapes, a sample's counter increases span several slots. This subtracts what other replicas have
+/// stored for those slots.
+fn subtract_stored_counts(ledger: &mut Ledger, sample: &Sample) -> Result<Sample> {
+    let mut remainder = sample.clone();
+    let Ok(figures) = &mut remainder.figures else { return Ok(remainder) };
+    let Some(since) = sample.since else { return Ok(remainder) };
+    let slot = slot_of(sample.at, sample.interval);
+    let previous_slot = slot_of(since, sample.interval);
+    let has_missed_slots = u128::from(slot.abs_diff(previous_slot)) > sample.interval.as_micros();
+    if !has_missed_slots {
+        return Ok(remainder);
+    }
     let [_, backend, instance, ..] = row_of(sample);
     let statement = format!(
-        "SELECT {CHANGES} FROM engine_samples WHERE turn > ?1 AND turn < ?2 AND backend = ?3 AND instance = ?4"
+        "SELECT {COUNTER_SUMS} FROM engine_samples WHERE turn > ?1 AND turn < ?2 AND backend = ?3 AND instance = ?4"
     );
-    ledger.sql.query(&statement, &[turn_before.into(), turn.into(), backend, instance], |stored| {
-        let less = |own: f64, column| anyhow::Ok((own - stored.optional_real(column)?.unwrap_or(0.0)).max(0.0));
-        figures.preemptions = figures.preemptions.map(|own| less(own, 0)).transpose()?;
+    ledger.sql.query(&statement, &[previous_slot.into(), slot.into(), backend, instance], |stored| {
+        let minus_stored = |own: f64, column| anyhow::Ok((own - stored.optional_real(column)?.unwrap_or(0.0)).max(0.0));
+        figures.preemptions = figures.preemptions.map(|own| minus_stored(own, 0)).transpose()?;
         let Figures { prefix_cache_hits, tokens_per_step, queue_seconds, prefill_seconds, decode_seconds, .. } =
             figures;
         let means = [prefix_cache_hits, tokens_per_step, queue_seconds, prefill_seconds, decode_seconds];
         for (mean, column) in means.into_iter().zip((1..).step_by(2)) {
             let Some(mean) = mean else { continue };
-            let count = less(mean.count, column + 1)?;
-            *mean = Mean { sum: if count > 0.0 { less(mean.sum, column)? } else { 0.0 }, count };
+            let count = minus_stored(mean.count, column + 1)?;
+            *mean = Mean { sum: if count > 0.0 { minus_stored(mean.sum, column)? } else { 0.0 }, count };
         }
         Ok(())
     })?;
-    Ok(rest)
+    Ok(remainder)
 }
 
-/// Removes some of the readings before a time, and says whether there may be more.
+/// Removes some of the samples before a time. Returns true if there may be more.
 pub fn expire(ledger: &mut Ledger, before: Timestamp) -> Result<bool> {
     let step_end = "SELECT turn FROM engine_samples WHERE turn < ?1 ORDER BY turn LIMIT 1 OFFSET ?2";
     let last = ledger.sql.int(step_end, &[before.into(), EXPIRY_STEP.into()])?;
-    let end = last.map_or(before.as_microsecond(), |turn| turn + 1);
+    let end = last.map_or(before.as_microsecond(), |slot| slot + 1);
     ledger.sql.execute("DELETE FROM engine_samples WHERE turn < ?1", &[end.into()])?;
     Ok(last.is_some())
 }
 
-/// One for each backend whose page was read in the window.
+/// Returns a summary for each backend that was sampled in the window.
 pub fn summaries(ledger: &mut Ledger, since: Timestamp, until: Timestamp) -> Result<Vec<EngineSummary>> {
     let statement = format!(
-        "SELECT {LEVELS}, {CHANGES} FROM engine_samples WHERE turn >= ?1 AND turn < ?2 GROUP BY backend ORDER BY backend"
+        "SELECT {GAUGE_AGGREGATES}, {COUNTER_SUMS} FROM engine_samples WHERE turn >= ?1 AND turn < ?2 \
+         GROUP BY backend ORDER BY backend"
     );
     let summaries =
         ledger.sql.rows(&statement, &[since.into(), until.into()], |row| Ok((summary_of(row)?, row.int(5)?)))?;
-    let with_last_state = summaries.into_iter().map(|(summary, last_turn)| {
+    let with_last_state = summaries.into_iter().map(|(summary, last_slot)| {
         let stale_reason = ledger.sql.row(
             "SELECT stale FROM engine_samples WHERE turn = ?1 AND backend = ?2 AND stale IS NOT NULL LIMIT 1",
-            &[last_turn.into(), summary.backend.as_str().into()],
+            &[last_slot.into(), summary.backend.as_str().into()],
             |row| Ok(row.text(0)?.to_owned()),
         )?;
         Ok(EngineSummary { stale: stale_reason.is_some(), stale_reason, ..summary })
@@ -159,8 +164,9 @@ pub fn summaries(ledger: &mut Ledger, since: Timestamp, until: Timestamp) -> Res
     with_last_state.collect()
 }
 
-fn turn_of(at: Timestamp, interval: Duration) -> i64 {
-    let (at, interval) = (at.as_microsecond(), i64::try_from(interval.as_micros()).unwrap_or(i64::MAX));
+fn slot_of(at: Timestamp, interval: Duration) -> i64 {
+    let at = at.as_microsecond();
+    let interval = i64::try_from(interval.as_micros()).unwrap_or(i64::MAX);
     at - at % interval.max(1)
 }
 
@@ -169,7 +175,7 @@ fn row_of(sample: &Sample) -> [Value<'_>; 19] {
     let sum = |mean: Option<Mean>| mean.map(|mean| mean.sum).into();
     let count = |mean: Option<Mean>| mean.map(|mean| mean.count).into();
     [
-        turn_of(sample.at, sample.interval).into(),
+        slot_of(sample.at, sample.interval).into(),
         sample.endpoint.backend.as_str().into(),
         sample.endpoint.instance.as_deref().unwrap_or_default().into(),
         sample.figures.as_ref().ok().map(|figures| figures.engine.as_str()).into(),

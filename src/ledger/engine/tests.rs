@@ -27,7 +27,9 @@ fn figures(waiting: f64, queue_seconds: f64, requests: f64) -> Result<Figures, S
 fn ledger_with(batches: &[&[Sample]]) -> (Ledger, Site) {
     let site = Site::new();
     let mut ledger = site.open();
-    batches.iter().for_each(|samples| insert(&mut ledger, samples).unwrap());
+    for samples in batches {
+        insert(&mut ledger, samples).unwrap();
+    }
     (ledger, site)
 }
 
@@ -59,7 +61,8 @@ fn a_window_weighs_means_by_requests_and_keeps_what_is_absent_absent() {
 
 #[test]
 fn replicas_that_read_one_engine_count_it_once_and_a_good_reading_wins() {
-    let (good, stale) = (sample(1, "a", figures(1.0, 1.0, 1.0)), sample(2, "a", Err(Stale::TimedOut)));
+    let good = sample(1, "a", figures(1.0, 1.0, 1.0));
+    let stale = sample(2, "a", Err(Stale::TimedOut));
     let together = [stale.clone(), good.clone(), good, stale];
     for batches in [together.chunks(1).collect(), vec![&together[..]]] {
         let (mut ledger, _site) = ledger_with(&batches);
@@ -70,7 +73,7 @@ fn replicas_that_read_one_engine_count_it_once_and_a_good_reading_wins() {
 
 #[test]
 fn old_readings_go_in_steps() {
-    let samples: Vec<_> = (0..3000).map(|turn| sample(turn * 5, "a", figures(0.0, 0.0, 0.0))).collect();
+    let samples: Vec<_> = (0..3000).map(|slot| sample(slot * 5, "a", figures(0.0, 0.0, 0.0))).collect();
     let (mut ledger, _site) = ledger_with(&[&samples]);
     assert!(expire(&mut ledger, at(2990 * 5)).unwrap());
     assert!(!expire(&mut ledger, at(2990 * 5)).unwrap());

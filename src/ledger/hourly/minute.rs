@@ -1,4 +1,4 @@
-//! One place's use during one minute, second by second. Times here are microseconds since 1970.
+//! The use of one endpoint during one minute, second by second. Times are microseconds since 1970.
 
 use std::ops::Range;
 
@@ -10,33 +10,37 @@ pub const SECOND: i64 = 1_000_000;
 pub const MINUTE: i64 = 60 * SECOND;
 const HOUR: i64 = 60 * MINUTE;
 
-/// Lengths are in microseconds.
+/// The use of one endpoint during one second, summed over all replicas. Durations are microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Second {
     pub hourly_price: Option<Usd>,
-    /// From the first to the last moment of it that any replica watched.
+    /// The offsets within the second of the first and the last moment that any replica watched.
     pub watched_from: u64,
     pub watched_to: u64,
     /// The sum of each replica's time with an attempt in flight.
     pub busy: u64,
+    /// The sum of all attempts' durations.
     pub attempt_time: u64,
-    /// The part of `attempt_time` whose attempts have been given their shares, and what those came to.
+    /// The part of `attempt_time` whose attempts have been given their shares.
     pub shared_time: u64,
+    /// The sum of those shares.
     pub allocated: Usd,
 }
 
+/// The body of one row of the table `minutes`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Minute {
     pub seconds: Seconds,
-    /// A bit for each second whose idle cost counters have not been told.
+    /// One bit for each second whose idle cost the metrics have not counted yet.
     pub uncounted: u64,
-    /// Shares were given on figures that have changed since.
+    /// True if the figures have changed since shares were allocated, so that the shares must be recomputed.
     pub is_stale: bool,
-    /// Of the requests that have a share in it.
+    /// The earliest arrival among the requests that have a share in this minute.
     pub earliest_arrival: Option<Timestamp>,
 }
 
-/// Stored as runs of equal seconds, so that the size follows the number of requests and not the passing of time.
+/// The seconds are run-length encoded, so that the stored size grows with the number of requests and not with idle
+/// time.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Seconds(pub [Second; 60]);
 
@@ -46,7 +50,7 @@ impl Default for Seconds {
     }
 }
 
-/// Sums over seconds that have an hourly price.
+/// The sums over those seconds that have an hourly price.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     pub watched: u64,
@@ -61,14 +65,16 @@ impl Second {
         self.watched_to - self.watched_from
     }
 
-    /// `part` lies within this second.
+    /// Extends the watched time to cover `part`, which must lie within this second.
     pub fn watch(&mut self, part: &Range<i64>) {
         let from = part.start.rem_euclid(SECOND) as u64;
         let to = from + (part.end - part.start) as u64;
         if self.watched() == 0 {
-            (self.watched_from, self.watched_to) = (from, to);
+            self.watched_from = from;
+            self.watched_to = to;
         } else if to > from {
-            (self.watched_from, self.watched_to) = (self.watched_from.min(from), self.watched_to.max(to));
+            self.watched_from = self.watched_from.min(from);
+            self.watched_to = self.watched_to.max(to);
         }
     }
 
@@ -76,7 +82,8 @@ impl Second {
         self.hourly_price.and_then(|price| price.scaled(micros, HOUR as u64)).unwrap_or_default()
     }
 
-    /// The price of its watched time. Rounding is carried through the hour, so that seconds add up to the price.
+    /// Returns the price of the watched time. Rounding is carried through the hour, so that its seconds add up to the
+    /// hourly price.
     pub fn cost(&self, start: i64) -> Usd {
         let into_hour = start.rem_euclid(HOUR) as u64;
         self.price_of(into_hour + self.watched_to) - self.price_of(into_hour + self.watched_from)
@@ -86,14 +93,14 @@ impl Second {
         self.price_of(self.busy.min(self.watched()))
     }
 
-    /// What `micros` of attempt time cost. It is rounded down, and what remains is idle cost.
+    /// Returns the cost of `micros` of attempt time. It is rounded down, and the remainder is idle cost.
     pub fn share(&self, micros: u64) -> Usd {
         self.busy_cost().scaled(micros, self.attempt_time.max(micros)).unwrap_or_default()
     }
 }
 
 impl Minute {
-    /// Each second with its start, given the minute's.
+    /// Returns each second with its start, given the start of the minute.
     pub fn seconds_from(&self, start: i64) -> impl Iterator<Item = (i64, &Second)> {
         (start..).step_by(SECOND as usize).zip(&self.seconds.0)
     }
@@ -112,7 +119,7 @@ impl Minute {
 }
 
 impl Totals {
-    /// `None` if none of the seconds was watched at an hourly price.
+    /// Returns `None` if none of the seconds was watched at an hourly price.
     pub fn of<'a>(seconds: impl Iterator<Item = (i64, &'a Second)>) -> Option<Self> {
         let mut totals = Self::default();
         for (start, second) in seconds.filter(|(_, second)| second.hourly_price.is_some()) {
@@ -122,10 +129,11 @@ impl Totals {
             totals.cost += second.cost(start);
             totals.allocated += second.allocated;
         }
-        (totals.watched > 0).then_some(totals)
+        if totals.watched == 0 { None } else { Some(totals) }
     }
 }
 
+/// Returns the index, within its minute, of the second that holds `time`.
 pub fn index_of(time: i64) -> usize {
     (time.rem_euclid(MINUTE) / SECOND) as usize
 }
@@ -134,16 +142,17 @@ pub fn floor(time: i64, unit: i64) -> i64 {
     time - time.rem_euclid(unit)
 }
 
-/// `span` cut at every multiple of `unit`. An empty span gives one empty part.
-pub fn parts(span: Range<i64>, unit: i64) -> impl Iterator<Item = Range<i64>> {
+/// Cuts `span` at every multiple of `unit`. An empty span gives one empty part.
+pub fn split_at_multiples(span: Range<i64>, unit: i64) -> impl Iterator<Item = Range<i64>> {
     let starts = (floor(span.start, unit)..span.end.max(span.start + 1)).step_by(unit as usize);
     starts.map(move |start| start.max(span.start)..(start + unit).min(span.end))
 }
 
-/// The time that at least one of `spans` covers.
-pub fn covered(spans: &mut [Range<i64>]) -> u64 {
+/// Returns the length of time that at least one of `spans` covers.
+pub fn union_length(spans: &mut [Range<i64>]) -> u64 {
     spans.sort_unstable_by_key(|span| span.start);
-    let (mut total, mut reached) = (0, i64::MIN);
+    let mut total = 0;
+    let mut reached = i64::MIN;
     for span in spans {
         total += (span.end - span.start.max(reached)).max(0) as u64;
         reached = reached.max(span.end);

@@ -1,7 +1,8 @@
-//! Splits hourly prices among attempts.
+//! Splits the price of hourly backends among the attempts that used them.
 //!
-//! Replicas add what they watched to each second. An attempt's cost is a function of the seconds that it overlaps
-//! alone, so it can be worked out again when a price is corrected or a replica reports late. Idle cost is what is left.
+//! Each replica adds its readings to the seconds that they cover. The busy part of a second is divided among its
+//! attempts in proportion to their time, and the rest is idle cost. An attempt's share depends only on the seconds that
+//! it overlaps, so it can be recomputed when a price is corrected or a replica reports late.
 
 pub mod minute;
 mod reshare;
@@ -15,20 +16,19 @@ use std::{
 use anyhow::Result;
 use jiff::Timestamp;
 
-use self::minute::{MINUTE, Minute, SECOND, Totals, floor, index_of, parts};
+use self::minute::{MINUTE, Minute, SECOND, Totals, floor, index_of, split_at_multiples};
 pub use self::usage::HourlyUse;
 use super::{
-    Entry, Gaps, Ledger, Watch,
-    changes::{Changes, Counters},
-    codec,
+    Entry, Gaps, Ledger, Watch, codec,
     sql::{Row, Value},
+    task_cache::{CounterUpdate, TaskCache},
 };
 use crate::record::{AppliedPrice, Attempt, CostSource, Endpoint, Record, Usd};
 
 /// A replica learns of an attempt's start a moment after it, so a second is complete only this long after its end.
 const GRACE: i64 = SECOND / 4;
 
-/// An attempt's cost has become known, or has grown.
+/// An increase in an attempt's cost, because its share has become known or has grown.
 #[derive(Debug)]
 pub struct Share {
     pub record: Record,
@@ -36,9 +36,11 @@ pub struct Share {
     pub added: Usd,
 }
 
-/// The minutes that one transaction works on, by their start.
+/// A write-back cache of the minutes that one transaction works on, by their start and then by endpoint.
+///
+/// An ingest transaction calls `add_readings`, `allocate_shares`, `count_idle` and `save`, in that order.
 #[derive(Default)]
-pub(super) struct Minutes(BTreeMap<i64, BTreeMap<Endpoint, Slot>>);
+pub(super) struct MinuteCache(BTreeMap<i64, BTreeMap<Endpoint, Slot>>);
 
 #[derive(Default)]
 struct Slot {
@@ -46,15 +48,14 @@ struct Slot {
     is_changed: bool,
 }
 
+/// Returns the index, the endpoint and the time span of each attempt that is priced by the hour.
 fn hourly_attempts(record: &Record) -> impl Iterator<Item = (usize, Endpoint, Range<i64>)> {
     let attempts = record.attempts.iter().enumerate().filter(|(_, attempt)| attempt.cost.source == CostSource::Hourly);
     attempts.map(|(index, attempt)| {
-        let [start, end] = [attempt.started, attempt.ended].map(|time| time.after(record.arrived_at).as_microsecond());
-        (
-            index,
-            Endpoint { backend: attempt.backend.clone(), instance: attempt.instance.clone() },
-            start..end.max(start),
-        )
+        let start = attempt.started.after(record.arrived_at).as_microsecond();
+        let end = attempt.ended.after(record.arrived_at).as_microsecond();
+        let endpoint = Endpoint { backend: attempt.backend.clone(), instance: attempt.instance.clone() };
+        (index, endpoint, start..end.max(start))
     })
 }
 
@@ -62,14 +63,15 @@ fn hourly_price(attempt: &Attempt) -> Option<Usd> {
     if let Some(AppliedPrice::Hourly(price)) = attempt.cost.price { Some(price) } else { None }
 }
 
-/// From the second and third columns of a row.
-fn endpoint(row: Row) -> Result<Endpoint> {
+/// Reads an endpoint from the second and third columns of a row.
+fn read_endpoint(row: Row) -> Result<Endpoint> {
     let instance = Some(row.text(2)?).filter(|instance| !instance.is_empty());
     Ok(Endpoint { backend: row.text(1)?.to_owned(), instance: instance.map(str::to_owned) })
 }
 
 impl Ledger {
-    pub(super) fn await_shares(&mut self, records: &[&Record]) -> Result<()> {
+    /// Queues the records that wait for a share. Each is due once the last second that it overlaps is complete.
+    pub(super) fn queue_for_shares(&mut self, records: &[&Record]) -> Result<()> {
         let rows = records.iter().filter(|record| !record.cost_is_final()).filter_map(|record| {
             let end = hourly_attempts(record).map(|(_, _, span)| span.end).max()?;
             Some([(&record.id).into(), record.arrived_at.into(), (floor(end, SECOND) + SECOND + GRACE).into()])
@@ -78,15 +80,15 @@ impl Ledger {
     }
 }
 
-impl Minutes {
-    /// All places of the minute that holds `time`.
+impl MinuteCache {
+    /// Returns every endpoint of the minute that holds `time`, and reads that minute on first use.
     fn endpoints(&mut self, ledger: &mut Ledger, time: i64) -> Result<&mut BTreeMap<Endpoint, Slot>> {
         Ok(match self.0.entry(floor(time, MINUTE)) {
             btree_map::Entry::Occupied(known) => known.into_mut(),
             btree_map::Entry::Vacant(unread) => {
                 let statement = "SELECT body, backend, instance FROM minutes WHERE minute = ?1";
                 let endpoints = ledger.sql.rows(statement, &[(*unread.key()).into()], |row| {
-                    Ok((endpoint(row)?, Slot { minute: codec::decode(row.blob(0)?)?, is_changed: false }))
+                    Ok((read_endpoint(row)?, Slot { minute: codec::decode(row.blob(0)?)?, is_changed: false }))
                 })?;
                 unread.insert(endpoints.into_iter().collect())
             }
@@ -99,76 +101,84 @@ impl Minutes {
         Ok(&mut slot.minute)
     }
 
-    pub fn watch(&mut self, ledger: &mut Ledger, watches: &[&Watch]) -> Result<()> {
-        for watch in watches {
-            let from = watch.from.as_microsecond();
-            let minute = self.edit(ledger, &watch.endpoint, from)?;
+    /// Adds this replica's readings to their seconds.
+    pub fn add_readings(&mut self, ledger: &mut Ledger, readings: &[&Watch]) -> Result<()> {
+        for reading in readings {
+            let from = reading.from.as_microsecond();
+            let minute = self.edit(ledger, &reading.endpoint, from)?;
             let second = minute.second_at(from);
             let before = *second;
-            second.watch(&(from..from + watch.length.micros() as i64));
-            second.busy += watch.busy.micros();
-            second.attempt_time += watch.attempt_time.micros();
-            second.hourly_price = second.hourly_price.or(watch.hourly_price);
-            let (is_priced, is_news) = (second.hourly_price.is_some(), *second != before);
-            minute.is_stale |= before.shared_time > 0 && is_news;
-            minute.uncounted |= u64::from(is_priced && before.watched() == 0) << index_of(from);
+            second.watch(&(from..from + reading.length.micros() as i64));
+            second.busy += reading.busy.micros();
+            second.attempt_time += reading.attempt_time.micros();
+            second.hourly_price = second.hourly_price.or(reading.hourly_price);
+            let after = *second;
+            if before.shared_time > 0 && after != before {
+                minute.is_stale = true;
+            }
+            if after.hourly_price.is_some() && before.watched() == 0 {
+                minute.uncounted |= 1 << index_of(from);
+            }
         }
         Ok(())
     }
 
-    /// Gives their shares to the requests whose seconds are complete.
-    pub fn share(
+    /// Allocates shares to the queued requests whose seconds are complete.
+    pub fn allocate_shares(
         &mut self,
         ledger: &mut Ledger,
-        changes: &mut Changes,
-        horizon: Timestamp,
+        task_cache: &mut TaskCache,
+        watermark: Timestamp,
         limit: usize,
     ) -> Result<Vec<Share>> {
         let due = "SELECT id FROM unshared WHERE due_at <= ?1 ORDER BY due_at LIMIT ?2";
-        let ids = ledger.sql.rows(due, &[horizon.into(), (limit as i64).into()], |row| row.request_id(0))?;
+        let ids = ledger.sql.rows(due, &[watermark.into(), (limit as i64).into()], |row| row.request_id(0))?;
         let keys: Vec<_> = ids.iter().map(Value::from).collect();
         ledger.sql.query_keys("DELETE FROM unshared WHERE id = ?*", &keys, |_| Ok(()))?;
         let entries = ledger.entries(&ids, Gaps::Without)?;
         for record in entries.iter().map(|entry| &entry.record) {
             for (index, endpoint, span) in hourly_attempts(record) {
-                for part in parts(span, SECOND) {
+                for part in split_at_multiples(span, SECOND) {
                     let minute = self.edit(ledger, &endpoint, part.start)?;
                     minute.note_arrival(record.arrived_at);
-                    let (second, length) = (minute.second_at(part.start), (part.end - part.start) as u64);
+                    let second = minute.second_at(part.start);
+                    let length = (part.end - part.start) as u64;
                     second.hourly_price = second.hourly_price.or(hourly_price(&record.attempts[index]));
                     second.shared_time += length;
                     second.allocated += second.share(length);
-                    // Some of its time was never reported, so the others' shares were too large.
+                    // If some of this attempt's time was never reported, the other attempts' shares were too large.
                     minute.is_stale |= second.shared_time > second.attempt_time;
                 }
             }
         }
-        let mut pairs = self.with_costs(ledger, entries)?;
-        changes.amend(ledger, &pairs, Counters::Follow)?;
+        let mut pairs = self.recompute_costs(ledger, entries)?;
+        task_cache.amend(ledger, &pairs, CounterUpdate::Emit)?;
 
-        let waiting = self.needing_work(ledger)?;
+        // Recomputing a minute reads all of its requests, so each transaction does at most one.
+        let loaded = self.load_minutes_needing_work(ledger)?;
         let is_stale = |start: &i64| self.0[start].values().any(|slot| slot.minute.is_stale);
-        if let Some(start) = waiting.into_iter().find(is_stale) {
-            pairs.extend(self.reshare(ledger, changes, start, Counters::Follow)?);
+        if let Some(start) = loaded.into_iter().find(is_stale) {
+            pairs.extend(self.reshare(ledger, task_cache, start, CounterUpdate::Emit)?);
         }
-        Ok(shares(pairs))
+        Ok(added_shares(pairs))
     }
 
-    /// Pairs those of `entries` whose costs are not what the seconds now say with what they should be.
-    fn with_costs(&mut self, ledger: &mut Ledger, entries: Vec<Entry>) -> Result<Vec<(Entry, Entry)>> {
+    /// Computes the hourly costs of `entries` from their seconds. Returns each entry that changed, before and after.
+    fn recompute_costs(&mut self, ledger: &mut Ledger, entries: Vec<Entry>) -> Result<Vec<(Entry, Entry)>> {
         let mut pairs = Vec::new();
         for before in entries {
             let mut after = before.clone();
             for (index, endpoint, span) in hourly_attempts(&before.record) {
                 let cost = &mut after.record.attempts[index].cost;
                 let mut sum = Usd::ZERO;
-                for part in parts(span, SECOND) {
+                for part in split_at_multiples(span, SECOND) {
                     let Some(slot) = self.endpoints(ledger, part.start)?.get_mut(&endpoint) else { continue };
                     let second = slot.minute.second_at(part.start);
                     sum += second.share((part.end - part.start) as u64);
                     cost.price = second.hourly_price.map(AppliedPrice::Hourly).or(cost.price);
                 }
-                (cost.usd, cost.pending) = (Some(sum), false);
+                cost.usd = Some(sum);
+                cost.pending = false;
             }
             if after != before {
                 pairs.push((before, after));
@@ -177,8 +187,8 @@ impl Minutes {
         Ok(pairs)
     }
 
-    /// Reads some of the minutes that need work, and gives the starts of all that are read.
-    fn needing_work(&mut self, ledger: &mut Ledger) -> Result<Vec<i64>> {
+    /// Reads some of the minutes that need work. Returns the start of every minute in the cache.
+    fn load_minutes_needing_work(&mut self, ledger: &mut Ledger) -> Result<Vec<i64>> {
         let statement = "SELECT DISTINCT minute FROM minutes WHERE needs_work = 1 ORDER BY minute LIMIT 16";
         for start in ledger.sql.rows(statement, &[], |row| row.int(0))? {
             self.endpoints(ledger, start)?;
@@ -186,16 +196,17 @@ impl Minutes {
         Ok(self.0.keys().copied().collect())
     }
 
-    /// The idle cost, by backend, of the complete seconds that counters have not been told of.
-    pub fn count_idle(&mut self, ledger: &mut Ledger, horizon: Timestamp) -> Result<Vec<(String, Usd)>> {
-        self.needing_work(ledger)?;
+    /// Returns the idle cost, by backend, of the complete seconds that have not been counted yet, and marks them as
+    /// counted.
+    pub fn count_idle(&mut self, ledger: &mut Ledger, watermark: Timestamp) -> Result<Vec<(String, Usd)>> {
+        self.load_minutes_needing_work(ledger)?;
         let mut idle = BTreeMap::<String, Usd>::new();
         for (&start, endpoints) in &mut self.0 {
             for (endpoint, slot) in endpoints.iter_mut().filter(|(_, slot)| slot.minute.uncounted != 0) {
                 let mut uncounted = slot.minute.uncounted;
                 for (start, second) in slot.minute.seconds_from(start) {
                     let bit = 1 << index_of(start);
-                    if uncounted & bit != 0 && start + SECOND + GRACE <= horizon.as_microsecond() {
+                    if uncounted & bit != 0 && start + SECOND + GRACE <= watermark.as_microsecond() {
                         uncounted &= !bit;
                         *idle.entry(endpoint.backend.clone()).or_default() += second.cost(start) - second.busy_cost();
                     }
@@ -227,7 +238,7 @@ impl Minutes {
     }
 }
 
-fn shares(pairs: Vec<(Entry, Entry)>) -> Vec<Share> {
+fn added_shares(pairs: Vec<(Entry, Entry)>) -> Vec<Share> {
     let mut shares = Vec::new();
     for (before, after) in pairs {
         for (attempt, (old, new)) in before.record.attempts.iter().zip(&after.record.attempts).enumerate() {

@@ -1,4 +1,4 @@
-//! Works shares out again: after a replica has reported late, and when a price is corrected.
+//! Recomputes hourly shares, after a replica has reported late or a price has been corrected.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -9,34 +9,37 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::{
-    Minutes, hourly_attempts, hourly_price,
-    minute::{MINUTE, SECOND, covered, floor, parts},
+    MinuteCache, hourly_attempts, hourly_price,
+    minute::{MINUTE, SECOND, floor, split_at_multiples, union_length},
 };
 use crate::{
     ledger::{
         Entry, Gaps, Ledger,
-        changes::{Changes, Counters},
+        task_cache::{CounterUpdate, TaskCache},
     },
     record::{CostSource, Endpoint, RequestId, Usd},
 };
 
 impl Ledger {
     /// Corrects the hourly prices of the seconds that begin in `window`, and the shares of the attempts in them.
-    /// `price_of` a backend is `None` to leave it alone, and `Some(None)` if it was not paid by the hour.
     ///
-    /// Attempts that become or stop being hourly must have been given their new `cost.source` with `correct_costs`
-    /// before; the former as pending. `changed` is told each step from a request as it was to what it has become.
+    /// `price_of` returns `None` for a backend that is to be left alone, and `Some(None)` for one that was not paid by
+    /// the hour. `changed` is called with a request before and after each change to it.
+    ///
+    /// Call `correct_costs` first for the attempts that become or stop being hourly, to give them their new
+    /// `cost.source`. Those that become hourly must be marked as pending.
     pub fn reprice_hours(
         &mut self,
         window: Range<Timestamp>,
         price_of: &dyn Fn(&str) -> Option<Option<Usd>>,
         mut changed: impl FnMut(&Entry, &Entry),
     ) -> Result<()> {
-        let (from, to) = (window.start.as_microsecond(), window.end.as_microsecond());
+        let from = window.start.as_microsecond();
+        let to = window.end.as_microsecond();
         self.write(|ledger| {
             let statement = "SELECT DISTINCT minute FROM minutes WHERE minute >= ?1 AND minute < ?2";
             for start in ledger.sql.rows(statement, &[floor(from, MINUTE).into(), to.into()], |row| row.int(0))? {
-                let mut minutes = Minutes::default();
+                let mut minutes = MinuteCache::default();
                 for (endpoint, slot) in minutes.endpoints(ledger, start)? {
                     let Some(price) = price_of(&endpoint.backend) else { continue };
                     for time in
@@ -45,33 +48,37 @@ impl Ledger {
                         let second = slot.minute.second_at(time);
                         if second.watched() > 0 && second.hourly_price != price {
                             second.hourly_price = price;
-                            (slot.minute.is_stale, slot.is_changed) = (true, true);
+                            slot.minute.is_stale = true;
+                            slot.is_changed = true;
                         }
                     }
                 }
                 minutes.save(ledger)?;
             }
-            ledger.enlist_newly_hourly(window)?;
+            ledger.mark_newly_hourly_minutes(window)?;
 
             let statement = "SELECT DISTINCT minute FROM minutes WHERE needs_work = 1 ORDER BY minute";
             for start in ledger.sql.rows(statement, &[], |row| row.int(0))? {
-                let (mut minutes, mut changes) = (Minutes::default(), Changes::default());
-                let pairs = minutes.reshare(ledger, &mut changes, start, Counters::Ignore)?;
-                pairs.iter().for_each(|(before, after)| changed(before, after));
+                let mut minutes = MinuteCache::default();
+                let mut task_cache = TaskCache::default();
+                let pairs = minutes.reshare(ledger, &mut task_cache, start, CounterUpdate::Suppress)?;
+                for (before, after) in &pairs {
+                    changed(before, after);
+                }
                 minutes.save(ledger)?;
-                changes.save(ledger).map(drop)?;
+                task_cache.save(ledger)?;
             }
             Ok(())
         })
     }
 
-    /// Makes the minutes of attempts that stop being hourly give up their shares, outside a repriced window too.
+    /// Marks as stale the minutes of attempts that stop being hourly, including minutes outside the repriced window.
     pub fn release_shares(&mut self, corrections: &[(Entry, Entry)]) -> Result<()> {
-        let mut minutes = Minutes::default();
+        let mut minutes = MinuteCache::default();
         for (before, after) in corrections {
             let is_released = |index: usize| after.record.attempts[index].cost.source != CostSource::Hourly;
             for (_, endpoint, span) in hourly_attempts(&before.record).filter(|&(index, ..)| is_released(index)) {
-                for part in parts(span, MINUTE) {
+                for part in split_at_multiples(span, MINUTE) {
                     minutes.edit(self, &endpoint, part.start)?.is_stale = true;
                 }
             }
@@ -79,14 +86,14 @@ impl Ledger {
         minutes.save(self)
     }
 
-    /// Makes the minutes of attempts that have just become hourly look for them.
-    fn enlist_newly_hourly(&mut self, window: Range<Timestamp>) -> Result<()> {
-        let waiting = self.unshared()?;
+    /// Marks as stale the minutes of attempts that have just become hourly, so that those attempts get shares.
+    fn mark_newly_hourly_minutes(&mut self, window: Range<Timestamp>) -> Result<()> {
+        let pending = self.requests_awaiting_shares()?;
         let mut wanted = BTreeMap::<(i64, Endpoint), Timestamp>::new();
         self.scan_requests(window, Gaps::Without, |Entry { record, .. }| {
-            if !record.cost_is_final() && !waiting.contains(&record.id) {
+            if !record.cost_is_final() && !pending.contains(&record.id) {
                 for (_, endpoint, span) in hourly_attempts(&record) {
-                    for part in parts(span, MINUTE) {
+                    for part in split_at_multiples(span, MINUTE) {
                         wanted.entry((floor(part.start, MINUTE), endpoint.clone())).or_insert(record.arrived_at);
                     }
                 }
@@ -94,7 +101,7 @@ impl Ledger {
             Ok(())
         })?;
         for ((start, endpoint), arrived_at) in wanted {
-            let mut minutes = Minutes::default();
+            let mut minutes = MinuteCache::default();
             let minute = minutes.edit(self, &endpoint, start)?;
             minute.note_arrival(arrived_at);
             minute.is_stale = true;
@@ -103,22 +110,23 @@ impl Ledger {
         Ok(())
     }
 
-    /// Requests that a server will give their shares.
-    fn unshared(&mut self) -> Result<HashSet<RequestId>> {
+    /// Returns the queued requests, whose shares a server will allocate.
+    fn requests_awaiting_shares(&mut self) -> Result<HashSet<RequestId>> {
         Ok(self.sql.rows("SELECT id FROM unshared", &[], |row| row.request_id(0))?.into_iter().collect())
     }
 }
 
-impl Minutes {
-    /// Shares the stale places of one minute anew among the stored attempts, and gives the requests that changed.
+impl MinuteCache {
+    /// Recomputes the shares of the stale endpoints of one minute from the stored attempts. Returns each request that
+    /// changed, before and after.
     pub(super) fn reshare(
         &mut self,
         ledger: &mut Ledger,
-        changes: &mut Changes,
+        task_cache: &mut TaskCache,
         start: i64,
-        counters: Counters,
+        counters: CounterUpdate,
     ) -> Result<Vec<(Entry, Entry)>> {
-        let waiting = ledger.unshared()?;
+        let pending = ledger.requests_awaiting_shares()?;
         let endpoints = self.endpoints(ledger, start)?;
         let mut stale: BTreeMap<_, _> = endpoints.iter_mut().filter(|(_, slot)| slot.minute.is_stale).collect();
         let end = Timestamp::from_microsecond(start + MINUTE)?;
@@ -127,14 +135,15 @@ impl Minutes {
         let mut entries = Vec::new();
         let mut spans = BTreeMap::<(Endpoint, i64), Vec<Range<i64>>>::new();
         ledger.scan_requests(earliest..end, Gaps::Without, |entry| {
+            if pending.contains(&entry.record.id) {
+                return Ok(());
+            }
             let mut has_share = false;
-            for (index, endpoint, span) in
-                hourly_attempts(&entry.record).filter(|_| !waiting.contains(&entry.record.id))
-            {
+            for (index, endpoint, span) in hourly_attempts(&entry.record) {
                 let Some(slot) = stale.get_mut(&endpoint) else { continue };
-                for part in parts(span, SECOND).filter(|part| floor(part.start, MINUTE) == start) {
+                for part in split_at_multiples(span, SECOND).filter(|part| floor(part.start, MINUTE) == start) {
                     let second = slot.minute.second_at(part.start);
-                    // A second that was watched has its own price, or has none on purpose.
+                    // A second that was watched already has its price, or is known to have none.
                     if second.watched() == 0 {
                         second.hourly_price = second.hourly_price.or(hourly_price(&entry.record.attempts[index]));
                     }
@@ -143,24 +152,27 @@ impl Minutes {
                     has_share = true;
                 }
             }
-            entries.extend(has_share.then_some(entry));
+            if has_share {
+                entries.push(entry);
+            }
             Ok(())
         })?;
 
         for (endpoint, slot) in stale {
-            (slot.minute.is_stale, slot.is_changed) = (false, true);
+            slot.minute.is_stale = false;
+            slot.is_changed = true;
             for time in (start..start + MINUTE).step_by(SECOND as usize) {
                 let mut spans = spans.remove(&(endpoint.clone(), time)).unwrap_or_default();
                 let second = slot.minute.second_at(time);
-                second.busy = second.busy.max(covered(&mut spans));
+                second.busy = second.busy.max(union_length(&mut spans));
                 let lengths = spans.iter().map(|span| (span.end - span.start) as u64);
                 second.shared_time = lengths.clone().sum();
                 second.attempt_time = second.attempt_time.max(second.shared_time);
                 second.allocated = lengths.map(|length| second.share(length)).sum();
             }
         }
-        let pairs = self.with_costs(ledger, entries)?;
-        changes.amend(ledger, &pairs, counters)?;
+        let pairs = self.recompute_costs(ledger, entries)?;
+        task_cache.amend(ledger, &pairs, counters)?;
         Ok(pairs)
     }
 }

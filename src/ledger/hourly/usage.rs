@@ -1,4 +1,4 @@
-//! Reads how the backends that are paid by the hour were used.
+//! Reads the use and the cost of hourly backends, for reports.
 
 use std::ops::Range;
 
@@ -6,65 +6,74 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::{
-    endpoint,
     minute::{MINUTE, Minute, SECOND, Totals, floor},
+    read_endpoint,
 };
 use crate::{
     ledger::{Ledger, REPLICA_TIMEOUT, codec, earlier},
     record::{Elapsed, Endpoint, Usd},
 };
 
-/// One place during one minute. `allocated + idle + unshared` is its price times `watched`.
+/// The use of one endpoint during one minute. `allocated + idle + unshared` equals its price times `watched`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HourlyUse {
     pub minute: Timestamp,
     pub endpoint: Endpoint,
     pub watched: Elapsed,
-    /// Time with at least one attempt in flight.
+    /// The time with at least one attempt in flight.
     pub busy: Elapsed,
-    /// The time of all attempts together.
+    /// The sum of all attempts' durations.
     pub attempt_time: Elapsed,
     pub allocated: Usd,
     pub idle: Usd,
-    /// What attempts that are in flight, or have only just ended, will be charged.
+    /// The cost that will go to attempts which are in flight or have only just ended.
     pub unshared: Usd,
 }
 
 impl Ledger {
-    /// Visits the minutes of `window` in order. Of those at its edges, it takes the seconds that begin in it.
+    /// Visits the minutes of `window` in order. A minute at an edge includes only the seconds that begin in the window.
     pub fn hourly_use(
         &mut self,
         window: Range<Timestamp>,
         now: Timestamp,
         mut visit: impl FnMut(HourlyUse),
     ) -> Result<()> {
-        let (from, to) = (window.start.as_microsecond(), window.end.as_microsecond());
-        // Attempt time from before this that has no share was lost in a crash, and its cost stays idle.
+        let from = window.start.as_microsecond();
+        let to = window.end.as_microsecond();
+        // Attempt time from before `open_from` that has no share was lost in a crash, so its cost stays idle.
         let alive_after = earlier(now, REPLICA_TIMEOUT);
         let in_flight = "SELECT MIN(oldest_attempt) FROM replicas WHERE seen_at > ?1";
         let in_flight = self.sql.int(in_flight, &[alive_after.into()])?;
         let ended = self.sql.int("SELECT MIN(arrived_at) FROM unshared", &[])?;
         let open_from = in_flight.into_iter().chain(ended).min().map_or(i64::MAX, |time| floor(time, SECOND));
 
+        // The large `body` is read only for minutes that are cut by the window or still open.
         let statement = "SELECT minute, backend, instance, totals, CASE WHEN minute < ?1 OR minute > ?3 THEN body END \
             FROM minutes WHERE minute >= ?4 AND minute < ?2 AND totals IS NOT NULL ORDER BY minute, backend, instance";
         let parameters = [from.into(), to.into(), (to.min(open_from) - MINUTE).into(), floor(from, MINUTE).into()];
         self.sql.query(statement, &parameters, |row| {
             let (totals, unshared) = if row.blob(4)?.is_empty() {
-                (Some(codec::decode(row.blob(3)?)?), Usd::ZERO)
+                (Some(codec::decode::<Totals>(row.blob(3)?)?), Usd::ZERO)
             } else {
-                let (minute, start) = (codec::decode::<Minute>(row.blob(4)?)?, row.int(0)?);
+                let minute = codec::decode::<Minute>(row.blob(4)?)?;
+                let start = row.int(0)?;
                 let seconds = || minute.seconds_from(start).filter(|(time, _)| (from..to).contains(time));
                 let open = seconds().filter(|&(time, _)| time >= open_from);
                 let unshared =
                     open.map(|(_, second)| second.share(second.attempt_time.saturating_sub(second.shared_time)));
                 (Totals::of(seconds()), unshared.sum())
             };
-            if let Some(Totals { watched, busy, attempt_time, cost, allocated }) = totals {
-                let [watched, busy, attempt_time] = [watched, busy, attempt_time].map(Elapsed::from_micros);
-                let (minute, endpoint, idle) = (row.time(0)?, endpoint(row)?, cost - allocated - unshared);
-                visit(HourlyUse { minute, endpoint, watched, busy, attempt_time, allocated, idle, unshared });
-            }
+            let Some(totals) = totals else { return Ok(()) };
+            visit(HourlyUse {
+                minute: row.time(0)?,
+                endpoint: read_endpoint(row)?,
+                watched: Elapsed::from_micros(totals.watched),
+                busy: Elapsed::from_micros(totals.busy),
+                attempt_time: Elapsed::from_micros(totals.attempt_time),
+                allocated: totals.allocated,
+                idle: totals.cost - totals.allocated - unshared,
+                unshared,
+            });
             Ok(())
         })
     }

@@ -1,4 +1,4 @@
-//! What a repricing changed, as it is shown and as the ledger keeps it for ever.
+//! The audit entry of a repricing, which the command prints and the ledger keeps for ever.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,9 +13,10 @@ use crate::{
 
 pub const SCHEMA: &str = "CREATE TABLE repricings (started_at BIGINT NOT NULL PRIMARY KEY, entry TEXT NOT NULL);";
 
-pub(super) type Idle = BTreeMap<String, Usd>;
+pub(super) type IdleCosts = BTreeMap<String, Usd>;
 
-/// Past it, further models share one change for each backend. Clients choose the names.
+/// Beyond this many changes, further models share one change for each backend. Clients choose the model names, so their
+/// number is unbounded.
 const MAX_CHANGES: usize = 500;
 const OTHER_MODELS: &str = "(other)";
 
@@ -23,24 +24,25 @@ const OTHER_MODELS: &str = "(other)";
 #[serde(default)]
 pub struct Repricing {
     pub started_at: Timestamp,
-    /// False for a dry run, and for a run that was cut short: its changes are those that it got to.
+    /// False for a dry run, and for a run that was cut short. Such a run lists the changes that it made before it
+    /// stopped.
     pub completed: bool,
     pub user: Option<String>,
     pub note: Option<String>,
     pub config: String,
     pub since: Timestamp,
     pub until: Timestamp,
-    /// In the window, changed or not.
+    /// The number of attempts in the window, changed or not.
     pub attempts: u64,
-    /// Those that have no price even now.
+    /// The number of attempts that still have no price.
     pub unpriced_attempts: u64,
-    /// Those of the window that the file does not name.
+    /// The backends in the window that the configuration file does not name.
     pub unnamed_backends: BTreeSet<String>,
     pub changes: Vec<Change>,
     pub idle_changes: Vec<IdleChange>,
 }
 
-/// Attempts that went from one price to another.
+/// A group of attempts that went from one price to another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
     pub backend: String,
@@ -100,16 +102,24 @@ impl Repricing {
         self.changes.is_empty() && self.idle_changes.is_empty()
     }
 
-    /// The known cost of what changed, idle cost included: before and after.
+    /// Returns the known cost of everything that changed, idle cost included, before and after.
     pub fn totals(&self) -> (Usd, Usd) {
-        let known = |charge: &Charge| charge.cost_usd.unwrap_or_default();
-        let attempts = self.changes.iter().map(|change| (known(&change.before), known(&change.after)));
-        let idle = self.idle_changes.iter().map(|change| (change.before_usd, change.after_usd));
-        attempts.chain(idle).fold(Default::default(), |sums, costs| (sums.0 + costs.0, sums.1 + costs.1))
+        let mut before = Usd::ZERO;
+        let mut after = Usd::ZERO;
+        for change in &self.changes {
+            before += change.before.cost_usd.unwrap_or_default();
+            after += change.after.cost_usd.unwrap_or_default();
+        }
+        for change in &self.idle_changes {
+            before += change.before_usd;
+            after += change.after_usd;
+        }
+        (before, after)
     }
 
-    /// Each by backend. What will be `seen_again` in the next slice's `before` is left for that one to count.
-    pub(super) fn note_idle(&mut self, before: &Idle, after: &Idle, seen_again: &Idle) {
+    /// Adds one slice's idle cost. `seen_again` is the part that the next slice's `before` also covers, which is left
+    /// for that slice to count.
+    pub(super) fn note_idle(&mut self, before: &IdleCosts, after: &IdleCosts, seen_again: &IdleCosts) {
         for backend in before.keys().chain(after.keys()) {
             if !self.idle_changes.iter().any(|idle| idle.backend == *backend) {
                 self.idle_changes.push(IdleChange {
@@ -120,10 +130,9 @@ impl Repricing {
             }
         }
         for idle in &mut self.idle_changes {
-            let of = |costs: &Idle| costs.get(&idle.backend).copied().unwrap_or_default();
-            let (was, is) = (of(before) - of(seen_again), of(after) - of(seen_again));
-            idle.before_usd += was;
-            idle.after_usd += is;
+            let of = |costs: &IdleCosts| costs.get(&idle.backend).copied().unwrap_or_default();
+            idle.before_usd += of(before) - of(seen_again);
+            idle.after_usd += of(after) - of(seen_again);
         }
     }
 
@@ -133,10 +142,12 @@ impl Repricing {
         if before.cost == after.cost {
             return;
         }
-        let (from, to) = (Charge::from(&before.cost), Charge::from(&after.cost));
+        let from = Charge::from(&before.cost);
+        let to = Charge::from(&after.cost);
         let position = |changes: &[Change], model: Option<&str>| {
             changes.iter().position(|change| {
-                (change.backend.as_str(), change.model.as_deref()) == (&after.backend, model)
+                change.backend == after.backend
+                    && change.model.as_deref() == model
                     && change.before.has_the_price_of(&from)
                     && change.after.has_the_price_of(&to)
             })
@@ -153,7 +164,8 @@ impl Repricing {
                 change.after.add(&to);
             }
             None => {
-                let (backend, model) = (after.backend.clone(), model.map(str::to_owned));
+                let backend = after.backend.clone();
+                let model = model.map(str::to_owned);
                 self.changes.push(Change { backend, model, attempts: 1, before: from, after: to });
             }
         }
@@ -161,7 +173,7 @@ impl Repricing {
 }
 
 impl Ledger {
-    /// Oldest first.
+    /// Returns the audit entries, oldest first.
     pub fn repricings(&mut self) -> Result<Vec<Repricing>> {
         self.sql.rows("SELECT entry FROM repricings ORDER BY started_at", &[], |row| {
             serde_json::from_str(row.text(0)?).context("the ledger is corrupt: an audit entry cannot be read")

@@ -7,7 +7,7 @@ use crate::{
     config::Config,
     ledger::{
         Batch, Watch,
-        minute::covered,
+        minute::union_length,
         tests::{ALL_TIME, Site, at, request, usd},
     },
     record::{Endpoint, Outcome, Usage, Usd},
@@ -43,7 +43,8 @@ fn traffic(rng: &mut Rng) -> Vec<Record> {
 fn served(site: &Site, pricer: &Pricer, traffic: &[Record]) -> Ledger {
     let hourly_price = pricer.hourly_price("gpu").flatten();
     let watch = |second: u64| {
-        let (from, to) = (at(second * 1000).as_microsecond(), at(second * 1000 + 1000).as_microsecond());
+        let from = at(second * 1000).as_microsecond();
+        let to = at(second * 1000 + 1000).as_microsecond();
         let within =
             |record: &Record| record.arrived_at.as_microsecond().max(from)..record.ended_at().as_microsecond().min(to);
         let mut spans: Vec<_> =
@@ -54,11 +55,13 @@ fn served(site: &Site, pricer: &Pricer, traffic: &[Record]) -> Ledger {
             from: at(second * 1000),
             length: Elapsed::from_millis(1000),
             attempt_time: Elapsed::from_micros(spans.iter().map(|span| (span.end - span.start) as u64).sum()),
-            busy: Elapsed::from_micros(covered(&mut spans)),
+            busy: Elapsed::from_micros(union_length(&mut spans)),
         }
     };
     let mut records = traffic.to_vec();
-    records.iter_mut().for_each(|record| pricer.price(record));
+    for record in &mut records {
+        pricer.price(record);
+    }
     let mut server = site.replica();
     server.send(SECONDS * 1000, Batch { records, watches: (0..SECONDS).map(watch).collect(), ..Batch::default() });
     for millis in [300_000, 900_000] {
@@ -105,7 +108,8 @@ fn any_correction_gives_the_figures_of_the_right_price_and_a_dry_run_foretells_i
     for (seed, (wrong, right)) in
         TERMS.iter().flat_map(|wrong| TERMS.iter().map(move |right| (wrong, right))).enumerate()
     {
-        let (sites, traffic) = ([Site::new(), Site::new()], traffic(&mut Rng::with_seed(seed as u64)));
+        let sites = [Site::new(), Site::new()];
+        let traffic = traffic(&mut Rng::with_seed(seed as u64));
         let expected = Figures::of(&mut served(&sites[0], &pricer(right), &traffic));
         let mut ledger = served(&sites[1], &pricer(wrong), &traffic);
         let before = Figures::of(&mut ledger);
@@ -124,7 +128,8 @@ fn any_correction_gives_the_figures_of_the_right_price_and_a_dry_run_foretells_i
 
 #[test]
 fn an_attempt_that_reaches_into_the_window_pays_the_new_price_for_that_part() {
-    let (site, traffic) = (Site::new(), [lasting(10_000, 20_000), lasting(90_000, 1000)]);
+    let site = Site::new();
+    let traffic = [lasting(10_000, 20_000), lasting(90_000, 1000)];
     let mut ledger = served(&site, &pricer("hourly_usd = 3600"), &traffic);
     let run = reprice(&mut ledger, &pricer("hourly_usd = 7200"), at(25_000)..at(40_000), Mode::Apply);
     let after = Figures::of(&mut ledger);
@@ -135,7 +140,8 @@ fn an_attempt_that_reaches_into_the_window_pays_the_new_price_for_that_part() {
 #[test]
 fn an_hourly_price_is_added_or_removed_for_the_seconds_of_the_window_alone() {
     let traffic = [lasting(50_000, 20_000), lasting(65_000, 1000)];
-    let (early, late) = (at(0)..at(60_000), at(60_000)..at(SECONDS * 1000));
+    let early = at(0)..at(60_000);
+    let late = at(60_000)..at(SECONDS * 1000);
     for (from, to) in [("", "hourly_usd = 3600"), ("hourly_usd = 3600", "")] {
         for [first, second] in [[&early, &late], [&late, &early]] {
             let sites = [Site::new(), Site::new()];

@@ -1,4 +1,4 @@
-//! The little that SQLite and PostgreSQL must do for us, so that all logic above is written once.
+//! A thin layer over SQLite and PostgreSQL, so that the ledger's logic is written once.
 //!
 //! Statements number their parameters `?1`, `?2` and use the types BIGINT, DOUBLE PRECISION, TEXT and BYTEA.
 //! PostgreSQL sums integers as NUMERIC, so write `CAST(SUM(x) AS BIGINT)`.
@@ -16,18 +16,22 @@ pub(super) use self::{postgres::Postgres, postgres_url::PostgresUrl, sqlite::Sql
 /// Why a statement failed. The text names the cause and never holds a password.
 #[derive(Debug, thiserror::Error)]
 pub enum SqlError {
-    /// Down or locked: the same work may succeed later.
+    /// The database is down or locked, so the same work may succeed later.
     #[error("{0}")]
     Unavailable(String),
-    /// The data is at fault, and will be again.
+    /// The data is at fault, so the same work will fail again.
     #[error("{0}")]
     BadData(String),
-    /// Someone has to mend it: a full disk, a wrong password, a corrupt file.
+    /// An operator has to fix it: a full disk, a wrong password or a corrupt file.
     #[error("{0}")]
     Broken(String),
 }
 
 impl SqlError {
+    pub fn is_unavailable(error: &anyhow::Error) -> bool {
+        matches!(error.downcast_ref(), Some(Self::Unavailable(_)))
+    }
+
     pub fn is_bad_data(error: &anyhow::Error) -> bool {
         matches!(error.downcast_ref(), Some(Self::BadData(_)))
     }
@@ -43,27 +47,30 @@ pub(super) enum Access {
 
 pub type Visit<'a> = &'a mut dyn FnMut(Row) -> Result<()>;
 
+/// What each database implements. The methods of [`Sql`] describe the queries.
 pub(super) trait Driver: Send {
     fn begin(&mut self, access: Access) -> Result<()>;
+    /// Runs statements that have no parameters and return no rows.
     fn script(&mut self, statements: &str) -> Result<()>;
     fn execute(&mut self, statement: &str, parameters: &[Value]) -> Result<u64>;
     fn query(&mut self, statement: &str, parameters: &[Value], visit: Visit) -> Result<()>;
     fn query_keys(&mut self, statement: &str, keys: &[Value], visit: Visit) -> Result<()>;
     fn insert(&mut self, into: &str, on_conflict: &str, width: usize, values: &[Value]) -> Result<()>;
     fn tables(&mut self) -> Result<Vec<String>>;
-    /// The database is known to be ours, so its settings may be changed.
+    /// Applies our settings to the database. It is called only once the database is known to be empty or a ledger.
     fn adopt(&mut self) -> Result<()>;
 }
 
+/// A database connection, with helpers for the common shapes of query.
 pub struct Sql(pub(super) Box<dyn Driver>);
 
 impl Sql {
-    /// Gives the number of rows changed.
+    /// Returns the number of rows changed.
     pub fn execute(&mut self, statement: &str, parameters: &[Value]) -> Result<u64> {
         self.0.execute(statement, parameters)
     }
 
-    /// Rows are visited as they come, in constant memory.
+    /// Visits the rows as they arrive, in constant memory.
     pub fn query(
         &mut self,
         statement: &str,
@@ -80,11 +87,14 @@ impl Sql {
         mut read: impl FnMut(Row) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut rows = Vec::new();
-        self.query(statement, parameters, |row| read(row).map(|row| rows.push(row)))?;
+        self.query(statement, parameters, |row| {
+            rows.push(read(row)?);
+            Ok(())
+        })?;
         Ok(rows)
     }
 
-    /// For a statement that gives one row at most.
+    /// Runs a statement that returns at most one row.
     pub fn row<T>(
         &mut self,
         statement: &str,
@@ -94,12 +104,12 @@ impl Sql {
         Ok(self.rows(statement, parameters, read)?.pop())
     }
 
-    /// `None` for no row and for NULL.
+    /// Returns the first column as an integer, or `None` if there is no row or the value is NULL.
     pub fn int(&mut self, statement: &str, parameters: &[Value]) -> Result<Option<i64>> {
         Ok(self.row(statement, parameters, |row| row.optional_int(0))?.flatten())
     }
 
-    /// Runs a statement that says `column = ?*` for all of `keys`, which are distinct, in one round trip.
+    /// Runs a statement that contains `column = ?*` for all of `keys`, in one round trip. The keys must be distinct.
     pub fn query_keys(
         &mut self,
         statement: &str,
@@ -109,7 +119,7 @@ impl Sql {
         if keys.is_empty() { Ok(()) } else { self.0.query_keys(statement, keys, &mut visit) }
     }
 
-    /// `INSERT INTO {into} VALUES ... {on_conflict}` in few round trips. No two rows may share a key.
+    /// Runs `INSERT INTO {into} VALUES ... {on_conflict}` in few round trips. No two rows may share a key.
     pub fn insert<const N: usize>(&mut self, into: &str, on_conflict: &str, rows: &[[Value; N]]) -> Result<()> {
         if rows.is_empty() { Ok(()) } else { self.0.insert(into, on_conflict, N, rows.as_flattened()) }
     }

@@ -1,4 +1,4 @@
-//! A `postgres://` URL, with the TLS settings that libpq gives it.
+//! Parses a `postgres://` URL, and interprets its TLS parameters as libpq does.
 
 use std::{sync::Arc, time::Duration};
 
@@ -54,12 +54,14 @@ impl PostgresUrl {
             let (_, value) = others.remove(position).split_once('=')?;
             Some(percent_decode_str(value).decode_utf8_lossy().into_owned())
         };
-        let (mode, root_cert) = (take("sslmode"), take("sslrootcert"));
-        let (client_cert, client_key) = (take("sslcert"), take("sslkey"));
+        let mode = take("sslmode");
+        let root_cert = take("sslrootcert");
+        let client_cert = take("sslcert");
+        let client_key = take("sslkey");
         let given_roots = if root_cert.is_some() { Verify::Issuer } else { Verify::Nothing };
         let (ssl_mode, verify) = match mode.as_deref() {
             Some("disable") => (SslMode::Disable, Verify::Nothing),
-            // Any site has a certificate from the system's roots, so with them only the name proves anything.
+            // Anyone can get a certificate from the system's roots, so with those roots the name must be checked too.
             _ if root_cert.as_deref() == Some("system") => (SslMode::Require, Verify::IssuerAndName),
             None | Some("allow" | "prefer") => (SslMode::Prefer, given_roots),
             Some("require") => (SslMode::Require, given_roots),
@@ -76,13 +78,15 @@ impl PostgresUrl {
         if config.get_application_name().is_none() {
             config.application_name("streamgauge");
         }
-        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
+        if config.get_password().is_none()
+            && let Ok(password) = std::env::var("PGPASSWORD")
+        {
             config.password(password);
         }
         Ok(Self { config, verify, root_cert, client_cert, client_key })
     }
 
-    /// For messages: no password and no parameters.
+    /// Returns the URL without its password and parameters, for messages.
     pub fn name(&self) -> String {
         let host = match self.config.get_hosts().first() {
             Some(Host::Tcp(host)) => host.clone(),
@@ -96,11 +100,12 @@ impl PostgresUrl {
     pub(super) fn tls(&self) -> Result<MakeRustlsConnect> {
         let provider = crate::tls::crypto_provider();
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match self.root_cert.as_deref() {
-            _ if self.verify == Verify::Nothing => vec![],
-            None | Some("system") => rustls_native_certs::load_native_certs().certs,
-            Some(path) => certificates(path)?,
-        });
+        if self.verify != Verify::Nothing {
+            roots.add_parsable_certificates(match self.root_cert.as_deref() {
+                None | Some("system") => rustls_native_certs::load_native_certs().certs,
+                Some(path) => certificates(path)?,
+            });
+        }
         let verifier = Verifier { verify: self.verify, roots, algorithms: provider.signature_verification_algorithms };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?

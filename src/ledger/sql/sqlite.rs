@@ -1,4 +1,4 @@
-//! The driver for a ledger in a file.
+//! The SQLite driver, for a ledger in a local file.
 
 use std::{fs, io, path::Path, time::Duration};
 
@@ -25,18 +25,20 @@ impl Sqlite {
         // is new: closing any descriptor of it would release the locks of this process's other connections.
         match fs::metadata(path) {
             Ok(found) if !found.is_file() => bail!("it is not a file"),
-            // SQLite would take it for empty, and overwrite it.
+            // SQLite would treat a one-byte file as empty, and overwrite it.
             Ok(found) if found.len() == 1 => bail!("the file is not a streamgauge ledger"),
             Ok(_) => {}
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
             Err(_) if !create => bail!("it does not exist; `streamgauge serve` creates it"),
-            Err(_) => drop(fs::File::options().append(true).create(true).open(path)?),
+            Err(_) => {
+                fs::File::options().append(true).create(true).open(path)?;
+            }
         }
         // An absolute path is never taken for a URI or for `:memory:`.
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let connection = Connection::open_with_flags(std::path::absolute(path)?, flags).map_err(explain)?;
-        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(explain)?;
-        connection.busy_timeout(LOCK_TIMEOUT).map_err(explain)?;
+        let connection = Connection::open_with_flags(std::path::absolute(path)?, flags).map_err(classify)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(classify)?;
+        connection.busy_timeout(LOCK_TIMEOUT).map_err(classify)?;
         connection.set_prepared_statement_cache_capacity(128);
         Ok(Self { connection, syncs_commits: true })
     }
@@ -45,43 +47,48 @@ impl Sqlite {
 impl Driver for Sqlite {
     fn begin(&mut self, access: Access) -> Result<()> {
         if access == Access::Snapshot {
-            return self.execute("BEGIN", &[]).map(drop);
+            self.execute("BEGIN", &[])?;
+            return Ok(());
         }
         let sync = access == Access::DurableWrite;
         if sync != self.syncs_commits {
             self.script(if sync { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" })?;
             self.syncs_commits = sync;
         }
-        self.execute("BEGIN IMMEDIATE", &[]).map(drop)
+        self.execute("BEGIN IMMEDIATE", &[])?;
+        Ok(())
     }
 
     fn script(&mut self, statements: &str) -> Result<()> {
-        self.connection.execute_batch(statements).map_err(explain)
+        self.connection.execute_batch(statements).map_err(classify)
     }
 
     fn execute(&mut self, statement: &str, parameters: &[Value]) -> Result<u64> {
-        let mut statement = self.connection.prepare_cached(statement).map_err(explain)?;
+        let mut statement = self.connection.prepare_cached(statement).map_err(classify)?;
         bind(&mut statement, parameters)?;
-        Ok(statement.raw_execute().map_err(explain)? as u64)
+        Ok(statement.raw_execute().map_err(classify)? as u64)
     }
 
     fn query(&mut self, statement: &str, parameters: &[Value], visit: Visit) -> Result<()> {
-        let mut statement = self.connection.prepare_cached(statement).map_err(explain)?;
+        let mut statement = self.connection.prepare_cached(statement).map_err(classify)?;
         visit_rows(&mut statement, parameters, visit)
     }
 
     fn query_keys(&mut self, statement: &str, keys: &[Value], visit: Visit) -> Result<()> {
-        let mut statement = self.connection.prepare_cached(&statement.replace("?*", "?1")).map_err(explain)?;
-        keys.chunks(1).try_for_each(|key| visit_rows(&mut statement, key, visit))
+        let mut statement = self.connection.prepare_cached(&statement.replace("?*", "?1")).map_err(classify)?;
+        for key in keys.chunks(1) {
+            visit_rows(&mut statement, key, visit)?;
+        }
+        Ok(())
     }
 
     fn insert(&mut self, into: &str, on_conflict: &str, width: usize, values: &[Value]) -> Result<()> {
         // A failure undoes the whole transaction, so SQLite need not keep a journal to undo the statement alone.
         let statement = insert_statement(into, on_conflict, width, 1).replacen("INSERT", "INSERT OR FAIL", 1);
-        let mut statement = self.connection.prepare_cached(&statement).map_err(explain)?;
+        let mut statement = self.connection.prepare_cached(&statement).map_err(classify)?;
         for row in values.chunks(width) {
             bind(&mut statement, row)?;
-            statement.raw_execute().map_err(explain)?;
+            statement.raw_execute().map_err(classify)?;
         }
         Ok(())
     }
@@ -89,18 +96,19 @@ impl Driver for Sqlite {
     fn tables(&mut self) -> Result<Vec<String>> {
         let mut names = Vec::new();
         self.query("SELECT name FROM sqlite_schema WHERE type = 'table'", &[], &mut |row| {
-            row.text(0).map(|name| names.push(name.to_owned()))
+            names.push(row.text(0)?.to_owned());
+            Ok(())
         })?;
         Ok(names)
     }
 
     fn adopt(&mut self) -> Result<()> {
-        self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(explain)?;
+        self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(classify)?;
         self.script(
             "PRAGMA page_size = 8192; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -4096;
              PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = 2048; PRAGMA journal_size_limit = 33554432",
         )?;
-        // Changing the journal does not wait for locks, so processes that create a ledger together take turns here.
+        // Changing the journal mode ignores the busy timeout, so processes that create a ledger together retry here.
         let mut tries_left = 100;
         loop {
             match self.connection.execute_batch("PRAGMA journal_mode = WAL") {
@@ -110,22 +118,24 @@ impl Driver for Sqlite {
                 }
                 // A copy that cannot be written can still be reported on.
                 Err(error) if error.sqlite_error_code() == Some(ErrorCode::ReadOnly) => return Ok(()),
-                result => return result.map_err(explain),
+                result => return result.map_err(classify),
             }
         }
     }
 }
 
 fn bind(statement: &mut Statement, parameters: &[Value]) -> Result<()> {
-    let mut numbered = parameters.iter().zip(1_usize..);
-    numbered.try_for_each(|(value, number)| statement.raw_bind_parameter(number, value)).map_err(explain)
+    for (index, value) in parameters.iter().enumerate() {
+        statement.raw_bind_parameter(index + 1, value).map_err(classify)?;
+    }
+    Ok(())
 }
 
 fn visit_rows(statement: &mut Statement, parameters: &[Value], visit: Visit) -> Result<()> {
     bind(statement, parameters)?;
     let width = statement.column_count();
     let mut rows = statement.raw_query();
-    while let Some(row) = rows.next().map_err(explain)? {
+    while let Some(row) = rows.next().map_err(classify)? {
         let values: SmallVec<[Value; 8]> = (0..width)
             .map(|column| match row.get_ref_unwrap(column) {
                 ValueRef::Null => Value::Null,
@@ -153,7 +163,8 @@ impl ToSql for Value<'_> {
     }
 }
 
-fn explain(error: rusqlite::Error) -> anyhow::Error {
+/// Turns a SQLite error into a [`SqlError`].
+fn classify(error: rusqlite::Error) -> anyhow::Error {
     match error.sqlite_error_code() {
         Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
             SqlError::Unavailable("the ledger is locked by another process".into())

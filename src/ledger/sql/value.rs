@@ -17,7 +17,7 @@ pub enum Value<'a> {
     Blob(Cow<'a, [u8]>),
 }
 
-/// PostgreSQL cannot store a NUL in text, so neither database is given one.
+/// Replaces each NUL with U+FFFD. PostgreSQL cannot store a NUL in text, and both databases should hold the same.
 pub fn storable_text(text: &str) -> Cow<'_, str> {
     if text.contains('\0') { text.replace('\0', "\u{fffd}").into() } else { text.into() }
 }
@@ -115,7 +115,7 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// Empty for NULL.
+    /// Returns an empty slice for NULL.
     pub fn blob(self, column: usize) -> Result<&'a [u8]> {
         match self.0.get(column) {
             Some(Value::Blob(bytes)) => Ok(bytes),

@@ -1,44 +1,52 @@
-//! A block: the summaries of one stretch of time, in order, with the names that they use.
+//! A block holds the summaries of one period, in order of time, with the names that they use.
 //!
-//! Its bytes are the `Names` in postcard, then each summary with its gap counts.
+//! Its bytes are the `Names` in postcard, and then each summary followed by its gap counts.
 
 use anyhow::Result;
 
 use super::{
     Memo, Name, Names,
-    layout::Layout,
     numbers::{Reader, Writer},
 };
 use crate::ledger::{Ledger, sql::SqlError};
 
-/// Of a request or of a task.
-pub trait Summary: Layout {
-    /// In `summary_blocks`.
-    const KIND: i64;
-    /// In `summary_journal`.
-    const COLUMN: &str;
+/// The encoding of a summary, which `layout.rs` implements.
+pub trait Layout: Default {
+    fn write(&self, out: &mut Writer<'_>);
 
-    /// What puts it in a window, in microseconds since 1970.
+    /// Sets every field, so that one value can be reused for a whole block. Returns `None` for bytes that `write` never
+    /// produces.
+    fn read(&mut self, from: &mut Reader<'_>) -> Option<()>;
+}
+
+/// The summary of a request or of a task.
+pub trait Summary: Layout {
+    /// The value of `kind` in `summary_blocks`.
+    const KIND: i64;
+    /// The column of `summary_journal` that lists the changed instants.
+    const JOURNAL_COLUMN: &str;
+
+    /// The instant that decides which window holds the summary, in microseconds since 1970.
     fn at(&self) -> i64;
 
     fn started_at(&self) -> i64;
 
     fn names_mut(&mut self) -> impl Iterator<Item = &mut Name>;
 
-    /// Summarises the rows of `instants` as they are now, in order of time. Each comes with its gap counts.
-    fn fresh(ledger: &mut Ledger, instants: &[i64], names: &mut Names) -> Result<Vec<(Self, Vec<u8>)>>;
+    /// Summarizes the current rows of `instants`, in order of time. Each summary comes with its gap counts.
+    fn from_rows(ledger: &mut Ledger, instants: &[i64], names: &mut Names) -> Result<Vec<(Self, Vec<u8>)>>;
 }
 
-/// What the table says of a block.
+/// A block's row in `summary_blocks`, without its data.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Head {
+pub(super) struct BlockHeader {
     pub first_at: i64,
     pub last_at: i64,
     pub entries: usize,
 }
 
-impl Head {
-    /// `rest` narrows and orders the blocks of kind `?1`, with the parameters `?2` and on.
+impl BlockHeader {
+    /// Lists the blocks of one kind. `rest` is the SQL that filters and orders them, and its parameters start at `?2`.
     pub fn select<S: Summary>(ledger: &mut Ledger, rest: &str, parameters: &[i64]) -> Result<Vec<Self>> {
         let statement = format!("SELECT first_at, last_at, entries FROM summary_blocks WHERE kind = ?1 AND {rest}");
         let parameters: Vec<_> = [S::KIND].iter().chain(parameters).map(|&number| number.into()).collect();
@@ -55,7 +63,8 @@ impl Head {
 
 pub(super) fn visit<S: Summary>(block: &[u8], mut visitor: impl FnMut(&Names, &mut S, &[u8])) -> Result<()> {
     let (names, entries): (Names, _) = postcard::take_from_bytes(block).map_err(|_| corrupt())?;
-    let (mut entries, mut summary) = (Reader(entries), S::default());
+    let mut entries = Reader(entries);
+    let mut summary = S::default();
     while !entries.0.is_empty() {
         let gaps = read_entry(&mut entries, &mut summary)?;
         visitor(&names, &mut summary, gaps);
@@ -63,10 +72,11 @@ pub(super) fn visit<S: Summary>(block: &[u8], mut visitor: impl FnMut(&Names, &m
     Ok(())
 }
 
-/// Gives its gap counts.
+/// Reads the next entry into `summary`, and returns its gap counts.
 #[inline]
 pub(super) fn read_entry<'a>(entries: &mut Reader<'a>, summary: &mut impl Summary) -> Result<&'a [u8]> {
-    summary.read(entries).and_then(|()| entries.bytes()).ok_or_else(corrupt)
+    summary.read(entries).ok_or_else(corrupt)?;
+    entries.bytes().ok_or_else(corrupt)
 }
 
 #[cold]
@@ -74,33 +84,37 @@ fn corrupt() -> anyhow::Error {
     SqlError::BadData("the ledger is corrupt: a block of summaries cannot be read".into()).into()
 }
 
+/// A block that is being built. Add summaries with `push` or `copy`, and finish with `bytes` or `store`.
 #[derive(Default)]
-pub(super) struct NewBlock {
-    /// Right only if summaries came in order of time.
-    pub head: Head,
+pub(super) struct BlockBuilder {
+    /// The header is correct only if the summaries were added in order of time.
+    pub header: BlockHeader,
     earliest_start: i64,
     pub names: Names,
     copied: Memo<Name>,
     pub entries: Vec<u8>,
 }
 
-impl NewBlock {
-    /// For a summary that was made with this block's names.
+impl BlockBuilder {
+    /// Appends a summary that was made with this block's names.
     pub fn push(&mut self, summary: &impl Summary, gaps: &[u8]) {
-        if self.head.entries == 0 {
-            (self.head.first_at, self.earliest_start) = (summary.at(), summary.started_at());
+        if self.header.entries == 0 {
+            self.header.first_at = summary.at();
+            self.earliest_start = summary.started_at();
         }
-        self.head.last_at = summary.at();
-        self.head.entries += 1;
+        self.header.last_at = summary.at();
+        self.header.entries += 1;
         self.earliest_start = self.earliest_start.min(summary.started_at());
         let mut out = Writer(&mut self.entries);
         summary.write(&mut out);
         out.bytes(gaps);
     }
 
-    /// Leaves the summary under this block's names.
+    /// Appends a summary that was made with other `names`, and rewrites it to use this block's names.
     pub fn copy(&mut self, names: &Names, summary: &mut impl Summary, gaps: &[u8]) {
-        summary.names_mut().for_each(|name| *name = self.copied.get(names, *name, || self.names.copy(names, *name)));
+        for name in summary.names_mut() {
+            *name = self.copied.get(names, *name, || self.names.copy(names, *name));
+        }
         self.push(summary, gaps);
     }
 
@@ -109,13 +123,14 @@ impl NewBlock {
     }
 
     pub fn store<S: Summary>(self, ledger: &mut Ledger) -> Result<()> {
-        let Head { first_at, last_at, entries } = self.head;
-        let [kind, first_at, last_at, earliest_start, entries] =
-            [S::KIND, first_at, last_at, self.earliest_start, entries as i64].map(Into::into);
-        ledger.sql.insert(
-            "summary_blocks",
-            "",
-            &[[kind, first_at, last_at, earliest_start, entries, self.bytes().into()]],
-        )
+        let row = [
+            S::KIND.into(),
+            self.header.first_at.into(),
+            self.header.last_at.into(),
+            self.earliest_start.into(),
+            (self.header.entries as i64).into(),
+            self.bytes().into(),
+        ];
+        ledger.sql.insert("summary_blocks", "", &[row])
     }
 }

@@ -1,4 +1,4 @@
-//! The names that requests are grouped and chosen by.
+//! The built-in dimensions that reports group and filter requests by.
 
 use crate::record::{Attempt, Record};
 
@@ -16,7 +16,7 @@ pub enum Column {
     Concurrency,
 }
 
-/// Each band with the lowest number that it holds.
+/// The ranges of a numeric column, each with the lowest number that it holds.
 type Bands = &'static [(u64, &'static str)];
 
 const PROMPT_SIZES: Bands = &[
@@ -49,7 +49,8 @@ impl Column {
     pub const OF_ATTEMPTS: [Self; 5] =
         [Self::Backend, Self::ServedModel, Self::PromptSize, Self::UncachedPromptSize, Self::Concurrency];
 
-    /// Where it stands in `OF_ATTEMPTS`; else it stands at its own number in `OF_REQUESTS`.
+    /// Returns the column's index in `OF_ATTEMPTS`. For any other column, its discriminant is its index in
+    /// `OF_REQUESTS`.
     #[inline]
     pub fn among_attempts(self) -> Option<usize> {
         (self as usize).checked_sub(Self::OF_REQUESTS.len())
@@ -73,12 +74,12 @@ impl Column {
         }
     }
 
-    /// A request that got no answer has no value for it.
+    /// True if only a request that got an answer has a value for this column.
     pub fn comes_with_answer(self) -> bool {
         matches!(self, Self::ServedModel | Self::PromptSize | Self::UncachedPromptSize)
     }
 
-    /// Rising; none for a column that is not a number.
+    /// Returns the bands in ascending order. A column that is not numeric has none.
     pub fn bands(self) -> Bands {
         match self {
             Self::PromptSize | Self::UncachedPromptSize => PROMPT_SIZES,

@@ -1,13 +1,15 @@
-//! What the requests of a task have in common. It is stored with the task, so that a report need not read them.
+//! The dimensions that a task's requests have in common. They are stored with the task, so that a report need not read
+//! its requests.
 
 use serde::{Deserialize, Serialize};
 
 use super::Column;
 use crate::record::Record;
 
-/// Further label names of one task are not kept.
+/// A task keeps at most this many label names.
 const MAX_LABELS: usize = 64;
 
+/// The value of one dimension. It is `Mixed` for a task whose requests differ in it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Value<'a> {
     #[default]
@@ -23,20 +25,21 @@ impl<'a> From<Option<&'a str>> for Value<'a> {
 }
 
 impl Value<'_> {
-    fn and(self, other: Self) -> Self {
+    fn merge(self, other: Self) -> Self {
         if self == other { self } else { Self::Mixed }
     }
 
-    /// For what only an answer shows: a try that failed has no served model, but it did not have another one.
-    fn and_if_known(self, other: Self) -> Self {
+    /// Merges a dimension that only an answer reveals. A failed try has no served model, which does not make the task
+    /// mixed.
+    fn merge_known(self, other: Self) -> Self {
         match (self, other) {
             (Self::Missing, known) | (known, Self::Missing) => known,
-            _ => self.and(other),
+            _ => self.merge(other),
         }
     }
 }
 
-/// Sorted by name.
+/// Labels and their values, sorted by name.
 pub type LabelValues<'a> = Vec<(&'a str, Value<'a>)>;
 
 pub fn labels_of(record: &Record) -> LabelValues<'_> {
@@ -55,18 +58,21 @@ pub struct Traits<'a> {
     pub(super) of_attempts: [Value<'a>; Column::OF_ATTEMPTS.len()],
     #[serde(borrow)]
     pub(super) labels: LabelValues<'a>,
-    /// The longest request, in microseconds.
+    /// The duration of the longest request, in microseconds.
     pub(super) slowest: u64,
 }
 
 impl<'a> Traits<'a> {
-    /// `None` for a task that has no request yet.
+    /// Returns `None` for bytes that cannot be decoded, such as the empty bytes of a task with no request yet.
     pub fn read(bytes: &'a [u8]) -> Option<Self> {
         postcard::from_bytes(bytes).ok()
     }
 
     pub fn value(&self, column: Column) -> Value<'a> {
-        column.among_attempts().map_or_else(|| self.of_requests[column as usize], |index| self.of_attempts[index])
+        match column.among_attempts() {
+            Some(index) => self.of_attempts[index],
+            None => self.of_requests[column as usize],
+        }
     }
 
     pub fn label(&self, name: &str) -> Value<'a> {
@@ -74,11 +80,12 @@ impl<'a> Traits<'a> {
     }
 
     fn of(record: &'a Record) -> Self {
-        // A task that a fallback saved belongs to neither backend alone. For the rest, the last attempt speaks.
+        // A task that a fallback saved belongs to neither backend alone, so all attempts count for the backend. The
+        // other columns come from the last attempt.
         let of_attempts = Column::OF_ATTEMPTS.map(|column| {
             let first = if column == Column::Backend { 0 } else { record.attempts.len().saturating_sub(1) };
             let values = record.attempts[first..].iter().map(|attempt| column.value(record, Some(attempt)).into());
-            values.fold(Value::Missing, Value::and_if_known)
+            values.fold(Value::Missing, Value::merge_known)
         });
         Self {
             of_requests: Column::OF_REQUESTS.map(|column| column.value(record, None).into()),
@@ -88,25 +95,25 @@ impl<'a> Traits<'a> {
         }
     }
 
-    fn and(self, other: Self) -> Self {
+    fn merge(self, other: Self) -> Self {
         let mut names: Vec<_> = self.labels.iter().chain(&other.labels).map(|&(name, _)| name).collect();
         names.sort_unstable();
         names.dedup();
         names.truncate(MAX_LABELS);
         Self {
-            of_requests: std::array::from_fn(|index| self.of_requests[index].and(other.of_requests[index])),
-            of_attempts: std::array::from_fn(|index| self.of_attempts[index].and_if_known(other.of_attempts[index])),
-            labels: names.into_iter().map(|name| (name, self.label(name).and(other.label(name)))).collect(),
+            of_requests: std::array::from_fn(|index| self.of_requests[index].merge(other.of_requests[index])),
+            of_attempts: std::array::from_fn(|index| self.of_attempts[index].merge_known(other.of_attempts[index])),
+            labels: names.into_iter().map(|name| (name, self.label(name).merge(other.label(name)))).collect(),
             slowest: self.slowest.max(other.slowest),
         }
     }
 }
 
-/// Adds a request to the traits of its task, which begin empty. Order and repetition make no difference.
+/// Merges a request into its task's encoded dimensions, which start empty. Order and repetition make no difference.
 pub fn fold_traits(traits: &mut Vec<u8>, record: &Record) {
     let added = Traits::of(record);
     let folded = match Traits::read(traits) {
-        Some(known) => known.and(added),
+        Some(known) => known.merge(added),
         None => added,
     };
     *traits = super::encode(&folded, Vec::with_capacity(128));

@@ -1,7 +1,8 @@
-//! Where each field of a summary stands in its bytes. This is part of the ledger's format.
+//! The position of each field in a summary's bytes. This is part of the ledger's format.
 
 use super::{
     AttemptSummary, Name, RequestSummary, TaskSummary,
+    block::Layout,
     numbers::{Reader, Writer, from_cost, from_optional, to_cost, to_optional},
 };
 use crate::{record::Word, slo::Timings};
@@ -9,13 +10,6 @@ use crate::{record::Word, slo::Timings};
 /// The bits that say which optional parts follow an attempt.
 const HAS_ENGINE: u64 = 1;
 const HAS_UNKNOWN_FINISH_REASON: u64 = 2;
-
-pub trait Layout: Default {
-    fn write(&self, out: &mut Writer<'_>);
-
-    /// Sets every field, so that one value can be used for a whole block. `None` for bytes that `write` never gives.
-    fn read(&mut self, from: &mut Reader<'_>) -> Option<()>;
-}
 
 impl Layout for RequestSummary {
     fn write(&self, out: &mut Writer<'_>) {
@@ -27,17 +21,24 @@ impl Layout for RequestSummary {
         out.run([first_token, first_answer, last_token, tpot, max_gap, self.caller_wait].map(from_optional));
         out.run([total, self.tag.into()]);
         out.run([self.token_events.into(), from_optional(self.streamed_tokens), from_optional(self.max_tokens)]);
-        self.attempts.iter().for_each(|attempt| attempt.write(out));
+        for attempt in &self.attempts {
+            attempt.write(out);
+        }
     }
 
     #[inline]
     fn read(&mut self, from: &mut Reader<'_>) -> Option<()> {
         let [arrived_at, task_tag] = from.run()?;
-        (self.arrived_at, self.task_tag) = (arrived_at as i64, task_tag);
+        self.arrived_at = arrived_at as i64;
+        self.task_tag = task_tag;
         self.columns = from.run()?.map(Name::numbered);
-        [self.labels, self.sampling] = from.run()?.map(Name::numbered);
+        let [labels, sampling] = from.run()?;
+        self.labels = Name::numbered(labels);
+        self.sampling = Name::numbered(sampling);
         let [streamed, answered, outcome, attempts] = from.run()?;
-        (self.streamed, self.answered, self.outcome) = (streamed != 0, answered != 0, Word::from_code(outcome as u8)?);
+        self.streamed = streamed != 0;
+        self.answered = answered != 0;
+        self.outcome = Word::from_code(outcome as u8)?;
         let [first_token, first_answer, last_token, tpot, max_gap, caller_wait] = from.run()?;
         let [total, tag] = from.run()?;
         self.timings = Timings {
@@ -48,12 +49,17 @@ impl Layout for RequestSummary {
             tpot: to_optional(tpot),
             max_gap: to_optional(max_gap),
         };
-        (self.caller_wait, self.tag) = (to_optional(caller_wait), tag as u32);
+        self.caller_wait = to_optional(caller_wait);
+        self.tag = tag as u32;
         let [events, tokens, max_tokens] = from.run()?;
-        (self.token_events, self.streamed_tokens, self.max_tokens) =
-            (events as u32, to_optional(tokens), to_optional(max_tokens));
+        self.token_events = events as u32;
+        self.streamed_tokens = to_optional(tokens);
+        self.max_tokens = to_optional(max_tokens);
         self.attempts.resize_with((attempts as usize).min(from.0.len()), AttemptSummary::default);
-        self.attempts.iter_mut().try_for_each(|attempt| attempt.read(from))
+        for attempt in &mut self.attempts {
+            attempt.read(from)?;
+        }
+        Some(())
     }
 }
 
@@ -67,7 +73,7 @@ impl Layout for AttemptSummary {
         out.run([
             self.instance.number(),
             self.outcome.code().into(),
-            self.facts.into(),
+            self.flags.into(),
             optional_parts,
             is_priced,
             cost_high,
@@ -86,19 +92,26 @@ impl Layout for AttemptSummary {
     #[inline]
     fn read(&mut self, from: &mut Reader<'_>) -> Option<()> {
         self.columns = from.run()?.map(Name::numbered);
-        let [instance, outcome, facts, optional_parts, is_priced, cost_high] = from.run()?;
-        (self.instance, self.outcome, self.facts) =
-            (Name::numbered(instance), Word::from_code(outcome as u8)?, facts as u8);
+        let [instance, outcome, flags, optional_parts, is_priced, cost_high] = from.run()?;
+        self.instance = Name::numbered(instance);
+        self.outcome = Word::from_code(outcome as u8)?;
+        self.flags = flags as u8;
         let [started, first_token, ended] = from.run()?;
-        (self.started, self.first_token, self.ended) = (started, to_optional(first_token), ended);
+        self.started = started;
+        self.first_token = to_optional(first_token);
+        self.ended = ended;
         let [concurrency, input, cached_input, output] = from.run()?;
-        (self.concurrency, self.input, self.cached_input, self.output) =
-            (concurrency as u32, to_optional(input), to_optional(cached_input), output);
-        self.cost = to_cost([is_priced, cost_high, u64::from_le_bytes(from.0.split_off(..8)?.try_into().ok()?)]);
+        self.concurrency = concurrency as u32;
+        self.input = to_optional(input);
+        self.cached_input = to_optional(cached_input);
+        self.output = output;
+        let cost_low = u64::from_le_bytes(from.0.split_off(..8)?.try_into().ok()?);
+        self.cost = to_cost([is_priced, cost_high, cost_low]);
         self.engine = if optional_parts & HAS_ENGINE == 0 { None } else { Some(from.run()?.map(to_optional)) };
         self.unknown_finish_reason = Name::MISSING;
         if optional_parts & HAS_UNKNOWN_FINISH_REASON != 0 {
-            [self.unknown_finish_reason] = from.run()?.map(Name::numbered);
+            let [reason] = from.run()?;
+            self.unknown_finish_reason = Name::numbered(reason);
         }
         Some(())
     }
@@ -126,14 +139,20 @@ impl Layout for TaskSummary {
     #[inline]
     fn read(&mut self, from: &mut Reader<'_>) -> Option<()> {
         let [ended_at, tag, cost_low] = from.run()?;
-        (self.ended_at, self.tag) = (ended_at as i64, tag);
-        [self.duration, self.slowest] = from.run()?;
+        self.ended_at = ended_at as i64;
+        self.tag = tag;
+        let [duration, slowest] = from.run()?;
+        self.duration = duration;
+        self.slowest = slowest;
         self.of_requests = from.run()?.map(Name::numbered);
         self.of_attempts = from.run()?.map(Name::numbered);
         let [labels, verdict, is_reported, is_unpriced, is_pending, is_priced, cost_high] = from.run()?;
-        (self.labels, self.cost) = (Name::numbered(labels), to_cost([is_priced, cost_high, cost_low]));
+        self.labels = Name::numbered(labels);
+        self.cost = to_cost([is_priced, cost_high, cost_low]);
         self.verdict = to_optional(verdict).and_then(|code| Word::from_code(code as u8));
-        (self.is_reported, self.is_unpriced, self.is_pending) = (is_reported != 0, is_unpriced != 0, is_pending != 0);
+        self.is_reported = is_reported != 0;
+        self.is_unpriced = is_unpriced != 0;
+        self.is_pending = is_pending != 0;
         Some(())
     }
 }

@@ -1,11 +1,15 @@
-//! What reports read: a summary of each request and task, packed in blocks.
+//! Compact summaries of requests and tasks, packed in blocks, which reports read instead of the rows.
 //!
-//! The rows stay the truth. A write notes in a journal the instants at which it changed something, and `pack` later
-//! moves those changes into the blocks. Until then a reader takes those instants from the rows, so it never sees a
-//! stale figure and never has to write. The types that blocks hold are part of the ledger's format.
+//! The rows remain the source of truth. Each write lists in a journal the *instants* that it changed: a request's
+//! arrival or a task's end, in microseconds. `pack` later moves those changes into the blocks. Until then a reader
+//! takes those instants from the rows, so it never sees a stale figure and never has to write.
+//!
+//! The types that blocks hold are part of the ledger's format.
 
 mod block;
 mod column;
+mod dimensions;
+mod journal;
 mod layout;
 mod names;
 mod numbers;
@@ -13,20 +17,18 @@ mod pack;
 mod read;
 mod request;
 mod task;
-mod touched;
-mod traits;
 
 #[cfg(test)]
 pub use self::pack::pack_oldest;
 pub use self::{
     column::Column,
+    dimensions::{Traits, Value, fold_traits},
+    journal::DirtyJournal,
     names::{Memo, Name, Names},
     pack::pack,
     read::{find_request, find_task, read_requests, read_tasks},
     request::{AttemptSummary, RequestSummary},
     task::{TaskSummary, task_tag},
-    touched::Touched,
-    traits::{Traits, Value, fold_traits},
 };
 
 pub const SCHEMA: &str = "
@@ -48,7 +50,8 @@ CREATE TABLE summary_blocks (
 );
 ";
 
-/// PostgreSQL would compress summaries: that saves little, and takes longer than all the rest of a report.
+/// Turns off PostgreSQL's compression of summaries. Compression saves little space, and takes longer than all the rest
+/// of a report.
 pub const POSTGRES_SETTINGS: &str = "
 ALTER TABLE summary_journal ALTER new_requests SET STORAGE EXTERNAL, ALTER new_tasks SET STORAGE EXTERNAL;
 ALTER TABLE summary_blocks ALTER data SET STORAGE EXTERNAL;

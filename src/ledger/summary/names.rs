@@ -1,4 +1,4 @@
-//! The texts of a block, each held once, so that a summary is only numbers.
+//! Interns the strings of a block, so that a summary holds only numbers.
 
 use std::{
     collections::HashMap,
@@ -7,9 +7,9 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::traits::{LabelValues, Value, label};
+use super::dimensions::{LabelValues, Value, label};
 
-/// A place in some `Names`.
+/// An interned string: an index into one [`Names`] table. It has no meaning in another table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Name(u32);
 
@@ -32,15 +32,18 @@ impl Name {
     }
 }
 
+/// A table of interned strings. A table that was read from a block is only for lookups.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Names {
-    /// Where each name ends in `bytes`.
+    /// The offset in `bytes` at which each name ends.
     ends: Vec<usize>,
     bytes: Vec<u8>,
     #[serde(skip)]
     known: HashMap<Box<[u8]>, Name>,
+    /// A small cache in front of `known`.
     #[serde(skip)]
     recent: [Name; 32],
+    /// Identifies this table, so that a [`Memo`] notices when it is given another.
     #[serde(skip, default = "next_serial")]
     serial: u64,
 }
@@ -84,7 +87,7 @@ impl Names {
     }
 
     fn add_bytes(&mut self, bytes: &[u8]) -> Name {
-        // A name that came lately is found by a glance at its length and its ends, without hashing it.
+        // A recent name is found from its length and its first and last bytes, without hashing all of it.
         let ends =
             bytes.first().zip(bytes.last()).map_or(0, |(&first, &last)| usize::from(first) * 7 + usize::from(last));
         let slot = (bytes.len() * 13 + ends) % self.recent.len();
@@ -115,13 +118,13 @@ impl Names {
         }
     }
 
-    /// `labels` names a whole set of them.
+    /// Returns the value of the label `name`. `labels` is an interned set of labels.
     pub fn label(&self, labels: Name, name: &str) -> Value<'_> {
         label(&postcard::from_bytes::<LabelValues>(self.bytes(labels)).unwrap_or_default(), name)
     }
 }
 
-/// Remembers what was worked out from each name, for as long as the names stay the same.
+/// Caches a result for each name. The cache is cleared when it is used with another table.
 #[derive(Debug)]
 pub struct Memo<T> {
     serial: u64,
@@ -136,21 +139,22 @@ impl<T> Default for Memo<T> {
 
 impl<T: Copy> Memo<T> {
     #[inline]
-    pub fn get(&mut self, names: &Names, name: Name, work_out: impl FnOnce() -> T) -> T {
+    pub fn get(&mut self, names: &Names, name: Name, compute: impl FnOnce() -> T) -> T {
         match self.results.get(name.index()) {
             Some(&Some(result)) if self.serial == names.serial => result,
-            _ => self.remember(names, name, work_out()),
+            _ => self.remember(names, name, compute()),
         }
     }
 
     #[cold]
     fn remember(&mut self, names: &Names, name: Name, result: T) -> T {
-        if std::mem::replace(&mut self.serial, names.serial) != names.serial {
+        if self.serial != names.serial {
+            self.serial = names.serial;
             self.results.clear();
         }
         self.results.resize(names.count(), None);
-        if let Some(place) = self.results.get_mut(name.index()) {
-            *place = Some(result);
+        if let Some(slot) = self.results.get_mut(name.index()) {
+            *slot = Some(result);
         }
         result
     }

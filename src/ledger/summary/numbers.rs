@@ -1,5 +1,5 @@
-//! The bytes of a summary: runs of numbers, each run as wide as its largest needs. That reads several times faster than
-//! numbers of varying length, and takes little more room.
+//! Encodes the numbers of a summary in runs, each as wide as its largest number needs. That reads several times faster
+//! than varints, and takes little more space.
 
 use crate::record::Usd;
 
@@ -8,7 +8,7 @@ pub struct Writer<'a>(pub &'a mut Vec<u8>);
 pub struct Reader<'a>(pub &'a [u8]);
 
 impl Writer<'_> {
-    /// The width in bytes, then each number, little-endian.
+    /// Writes the width in bytes, and then each number in little-endian order.
     #[inline]
     pub fn run<const N: usize>(&mut self, numbers: [u64; N]) {
         match numbers.iter().fold(0, |bits, number| bits | number) {
@@ -46,7 +46,8 @@ impl<'a> Reader<'a> {
 
     #[inline(always)]
     fn of_width<const N: usize, const WIDTH: usize>(&mut self) -> Option<[u64; N]> {
-        let (narrow, mut numbers) = (self.0.split_off(..N * WIDTH)?, [0; N]);
+        let narrow = self.0.split_off(..N * WIDTH)?;
+        let mut numbers = [0; N];
         for (number, narrow) in numbers.iter_mut().zip(narrow.as_chunks::<WIDTH>().0) {
             let mut wide = [0; 8];
             wide[..WIDTH].copy_from_slice(narrow);
@@ -62,7 +63,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// 0 stands for `None`.
+/// Encodes `None` as 0, and any other number as one more than itself.
 #[inline]
 pub fn from_optional(number: Option<u64>) -> u64 {
     number.map_or(0, |number| number.saturating_add(1))
@@ -73,7 +74,7 @@ pub fn to_optional(number: u64) -> Option<u64> {
     number.checked_sub(1)
 }
 
-/// Whether it is known, and its high and low halves.
+/// Splits a cost into a flag that it is known, its high half and its low half.
 #[inline]
 pub fn from_cost(cost: Option<Usd>) -> [u64; 3] {
     let picos = cost.unwrap_or_default().picos();
@@ -82,5 +83,8 @@ pub fn from_cost(cost: Option<Usd>) -> [u64; 3] {
 
 #[inline]
 pub fn to_cost([is_known, high, low]: [u64; 3]) -> Option<Usd> {
-    (is_known != 0).then_some(Usd::from_picos(i128::from(high) << 64 | i128::from(low)))
+    if is_known == 0 {
+        return None;
+    }
+    Some(Usd::from_picos(i128::from(high) << 64 | i128::from(low)))
 }

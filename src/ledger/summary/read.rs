@@ -1,4 +1,4 @@
-//! Reads summaries as they are now: from blocks, but from the rows themselves wherever the journal notes a change.
+//! Reads current summaries: from the blocks, but from the rows wherever the journal lists a change.
 
 use std::ops::Range;
 
@@ -6,10 +6,10 @@ use anyhow::Result;
 
 use super::{
     Names, RequestSummary, TaskSummary,
-    block::{Head, Summary},
+    block::{BlockHeader, Summary},
+    journal,
     request::request_tag,
     task::task_tag,
-    touched,
 };
 use crate::{ledger::Ledger, record::Record, task::Task};
 
@@ -37,15 +37,15 @@ fn read<S: Summary>(
 ) -> Result<()> {
     ledger.snapshot(|ledger| {
         let mut changed = Vec::new();
-        ledger.sql.query(&format!("SELECT {} FROM summary_journal", S::COLUMN), &[], |row| {
-            changed.extend(touched::instants(row.blob(0)?).filter(|at| window.contains(at)));
+        ledger.sql.query(&format!("SELECT {} FROM summary_journal", S::JOURNAL_COLUMN), &[], |row| {
+            changed.extend(journal::instants(row.blob(0)?).filter(|at| window.contains(at)));
             Ok(())
         })?;
         changed.sort_unstable();
         changed.dedup();
         let from = block_before::<S>(ledger, window.start)?.map_or(window.start, |block| block.first_at);
         let rest = "first_at >= ?2 AND first_at < ?3 AND earliest_start < ?4 ORDER BY first_at";
-        let blocks = Head::select::<S>(ledger, rest, &[from, window.end, started_before])?;
+        let blocks = BlockHeader::select::<S>(ledger, rest, &[from, window.end, started_before])?;
         merge(ledger, &blocks, &changed, |names, summary: &mut S, gaps| {
             if window.contains(&summary.at()) && summary.started_at() < started_before {
                 visit(names, summary, gaps);
@@ -54,15 +54,16 @@ fn read<S: Summary>(
     })
 }
 
-/// The last block that begins at or before `at`.
-pub(super) fn block_before<S: Summary>(ledger: &mut Ledger, at: i64) -> Result<Option<Head>> {
-    Ok(Head::select::<S>(ledger, "first_at <= ?2 ORDER BY first_at DESC LIMIT 1", &[at])?.pop())
+/// Returns the last block that begins at or before `at`.
+pub(super) fn block_before<S: Summary>(ledger: &mut Ledger, at: i64) -> Result<Option<BlockHeader>> {
+    Ok(BlockHeader::select::<S>(ledger, "first_at <= ?2 ORDER BY first_at DESC LIMIT 1", &[at])?.pop())
 }
 
-/// Visits what `blocks` hold, with what the rows now say in place of it at the `changed` instants. Both are sorted.
+/// Visits the summaries of `blocks` in order, but takes those of the `changed` instants from the rows. Both lists must
+/// be sorted.
 pub(super) fn merge<S: Summary>(
     ledger: &mut Ledger,
-    blocks: &[Head],
+    blocks: &[BlockHeader],
     mut changed: &[i64],
     mut visit: impl FnMut(&Names, &mut S, &[u8]),
 ) -> Result<()> {
@@ -70,10 +71,10 @@ pub(super) fn merge<S: Summary>(
         let (before, rest) = changed.split_at(changed.partition_point(|&at| at < block.first_at));
         let (within, rest) = rest.split_at(rest.partition_point(|&at| at <= block.last_at));
         changed = rest;
-        visit_fresh(ledger, before, &mut visit)?;
+        visit_rows(ledger, before, &mut visit)?;
 
         let mut fresh_names = Names::default();
-        let mut fresh = S::fresh(ledger, within, &mut fresh_names)?.into_iter().peekable();
+        let mut fresh = S::from_rows(ledger, within, &mut fresh_names)?.into_iter().peekable();
         block.visit(ledger, |names, packed: &mut S, gaps| {
             while let Some((mut summary, gaps)) = fresh.next_if(|(summary, _)| summary.at() <= packed.at()) {
                 visit(&fresh_names, &mut summary, &gaps);
@@ -83,28 +84,30 @@ pub(super) fn merge<S: Summary>(
             }
         })?;
     }
-    visit_fresh(ledger, changed, &mut visit)
+    visit_rows(ledger, changed, &mut visit)
 }
 
-fn visit_fresh<S: Summary>(
+fn visit_rows<S: Summary>(
     ledger: &mut Ledger,
     instants: &[i64],
     visit: &mut impl FnMut(&Names, &mut S, &[u8]),
 ) -> Result<()> {
     for instants in instants.chunks(INSTANTS_AT_ONCE) {
         let mut names = Names::default();
-        for (mut summary, gaps) in S::fresh(ledger, instants, &mut names)? {
+        for (mut summary, gaps) in S::from_rows(ledger, instants, &mut names)? {
             visit(&names, &mut summary, &gaps);
         }
     }
     Ok(())
 }
 
-/// The request that a summary stands for, without its single gaps.
+/// Returns the request that a summary stands for, without its gaps.
 pub fn find_request(ledger: &mut Ledger, arrived_at: i64, tag: u32) -> Result<Option<Record>> {
     let mut found = None;
     ledger.requests_at(&[arrived_at], |entry| {
-        found = found.take().or((request_tag(&entry.record) == tag).then_some(entry.record));
+        if found.is_none() && request_tag(&entry.record) == tag {
+            found = Some(entry.record);
+        }
         Ok(())
     })?;
     Ok(found)
@@ -113,7 +116,9 @@ pub fn find_request(ledger: &mut Ledger, arrived_at: i64, tag: u32) -> Result<Op
 pub fn find_task(ledger: &mut Ledger, ended_at: i64, tag: u64) -> Result<Option<Task>> {
     let mut found = None;
     ledger.tasks_at(&[ended_at], |task| {
-        found = found.take().or((task_tag(task.key.tenant.as_deref(), &task.key.id) == tag).then_some(task));
+        if found.is_none() && task_tag(task.key.tenant.as_deref(), &task.key.id) == tag {
+            found = Some(task);
+        }
         Ok(())
     })?;
     Ok(found)

@@ -1,8 +1,8 @@
-//! A request as reports read it. Times are microseconds.
+//! The summary of a request, as reports read it. Times are microseconds.
 
 use anyhow::Result;
 
-use super::{Column, Name, Names, Value, block::Summary, task::task_tag, traits::labels_of};
+use super::{Column, Name, Names, Value, block::Summary, dimensions::labels_of, task::task_tag};
 use crate::{
     ledger::Ledger,
     record::{Attempt, CostSource, Elapsed, Outcome, Record, Sampling, UsageSource, Usd},
@@ -13,12 +13,12 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RequestSummary {
     pub arrived_at: i64,
-    /// Tells it from others that arrived in the same microsecond.
+    /// Tells this request from others that arrived in the same microsecond.
     pub tag: u32,
     pub task_tag: u64,
     pub columns: [Name; Column::OF_REQUESTS.len()],
     pub labels: Name,
-    /// The settings other than `max_tokens`, as a line of text.
+    /// The sampling settings other than `max_tokens`, as a line of text.
     pub sampling: Name,
     pub max_tokens: Option<u64>,
     pub streamed: bool,
@@ -27,7 +27,7 @@ pub struct RequestSummary {
     pub timings: Timings,
     pub caller_wait: Option<u64>,
     pub token_events: u32,
-    /// The tokens that those events carried, where that is known.
+    /// The number of tokens that those events carried, if it is known.
     pub streamed_tokens: Option<u64>,
     pub attempts: Vec<AttemptSummary>,
 }
@@ -45,10 +45,11 @@ pub struct AttemptSummary {
     pub cached_input: Option<u64>,
     pub output: u64,
     pub cost: Option<Usd>,
-    pub(super) facts: u8,
-    /// Queue, prefill and decode, as the engine gave them in its answer.
+    /// The bits that are defined below, and the waste cause from `WASTE_SHIFT` up.
+    pub(super) flags: u8,
+    /// The queue, prefill and decode times from the engine's response.
     pub engine: Option<[Option<u64>; 3]>,
-    /// Its finish reason, where that is on no list.
+    /// The finish reason, if it is not one that the proxy knows.
     pub unknown_finish_reason: Name,
 }
 
@@ -64,7 +65,7 @@ pub(super) fn request_tag(record: &Record) -> u32 {
 }
 
 impl RequestSummary {
-    /// `superseded` says that its client tried again.
+    /// `superseded` is true if the client retried the request.
     pub fn of(record: &Record, superseded: bool, names: &mut Names) -> Self {
         let attempts = record.attempts.iter().enumerate().map(|(index, attempt)| {
             AttemptSummary::of(record, attempt, WasteCause::of(record, index, superseded, None), names)
@@ -88,7 +89,7 @@ impl RequestSummary {
         }
     }
 
-    /// The time for each output token, also where there is no TPOT.
+    /// Returns the time per output token, even for a request that has no TPOT.
     #[inline]
     pub fn pace(&self) -> Option<u64> {
         let estimate =
@@ -99,7 +100,7 @@ impl RequestSummary {
 
 impl Summary for RequestSummary {
     const KIND: i64 = 0;
-    const COLUMN: &str = "requests";
+    const JOURNAL_COLUMN: &str = "requests";
 
     fn at(&self) -> i64 {
         self.arrived_at
@@ -109,7 +110,7 @@ impl Summary for RequestSummary {
         self.arrived_at
     }
 
-    fn fresh(ledger: &mut Ledger, instants: &[i64], names: &mut Names) -> Result<Vec<(Self, Vec<u8>)>> {
+    fn from_rows(ledger: &mut Ledger, instants: &[i64], names: &mut Names) -> Result<Vec<(Self, Vec<u8>)>> {
         let mut summaries = Vec::with_capacity(instants.len());
         ledger.requests_at(instants, |entry| {
             summaries.push((Self::of(&entry.record, entry.superseded, names), entry.itl));
@@ -129,15 +130,19 @@ impl Summary for RequestSummary {
 impl AttemptSummary {
     fn of(record: &Record, attempt: &Attempt, waste: Option<WasteCause>, names: &mut Names) -> Self {
         let is_by_token = !matches!(attempt.cost.source, CostSource::Hourly | CostSource::Backend);
-        let facts = [
+        let has_estimated_counts = attempt.usage_source == UsageSource::Estimated;
+        let conditions = [
             (HOURLY, attempt.cost.source == CostSource::Hourly),
             (PENDING, attempt.cost.pending),
             (UNPRICED, attempt.is_unpriced()),
-            (ESTIMATED_COST, is_by_token && attempt.usage_source == UsageSource::Estimated),
-            (ESTIMATED_COUNTS, attempt.usage_source == UsageSource::Estimated),
+            (ESTIMATED_COST, is_by_token && has_estimated_counts),
+            (ESTIMATED_COUNTS, has_estimated_counts),
         ];
-        let facts: u8 = facts.into_iter().map(|(bit, is_so)| bit * u8::from(is_so)).sum();
+        let flags: u8 = conditions.into_iter().map(|(bit, is_set)| bit * u8::from(is_set)).sum();
         let engine = [attempt.engine.queue, attempt.engine.prefill, attempt.engine.decode];
+        let has_engine_timings = engine.iter().any(Option::is_some);
+        let unknown_finish_reason =
+            if attempt.has_unknown_finish_reason { attempt.finish_reason.as_deref() } else { None };
         Self {
             columns: Column::OF_ATTEMPTS.map(|column| names.add(column.value(record, Some(attempt)).into())),
             instance: names.add(attempt.instance.as_deref().into()),
@@ -150,10 +155,9 @@ impl AttemptSummary {
             cached_input: attempt.usage.cached_input,
             output: attempt.usage.output.unwrap_or(0),
             cost: attempt.cost.usd,
-            unknown_finish_reason: names
-                .add(attempt.finish_reason.as_deref().filter(|_| attempt.has_unknown_finish_reason).into()),
-            facts: facts | waste.map_or(0, |cause| cause as u8 + 1) << WASTE_SHIFT,
-            engine: engine.iter().any(Option::is_some).then(|| engine.map(|time| time.map(Elapsed::micros))),
+            unknown_finish_reason: names.add(unknown_finish_reason.into()),
+            flags: flags | waste.map_or(0, |cause| cause as u8 + 1) << WASTE_SHIFT,
+            engine: if has_engine_timings { Some(engine.map(|time| time.map(Elapsed::micros))) } else { None },
         }
     }
 
@@ -166,28 +170,28 @@ impl AttemptSummary {
     }
 
     pub fn is_hourly(&self) -> bool {
-        self.facts & HOURLY != 0
+        self.flags & HOURLY != 0
     }
 
     pub fn is_pending(&self) -> bool {
-        self.facts & PENDING != 0
+        self.flags & PENDING != 0
     }
 
     pub fn is_unpriced(&self) -> bool {
-        self.facts & UNPRICED != 0
+        self.flags & UNPRICED != 0
     }
 
     pub fn has_estimated_cost(&self) -> bool {
-        self.facts & ESTIMATED_COST != 0
+        self.flags & ESTIMATED_COST != 0
     }
 
     pub fn has_estimated_counts(&self) -> bool {
-        self.facts & ESTIMATED_COUNTS != 0
+        self.flags & ESTIMATED_COUNTS != 0
     }
 
-    /// Why it is waste whatever becomes of its task.
+    /// Returns the cause if the attempt is waste whatever its task's verdict is.
     pub fn waste(&self) -> Option<WasteCause> {
-        WasteCause::ALL.get(usize::from(self.facts >> WASTE_SHIFT).checked_sub(1)?).copied()
+        WasteCause::ALL.get(usize::from(self.flags >> WASTE_SHIFT).checked_sub(1)?).copied()
     }
 }
 

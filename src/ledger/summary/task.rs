@@ -1,4 +1,4 @@
-//! A task as reports read it. Times are microseconds.
+//! The summary of a task, as reports read it. Times are microseconds.
 
 use anyhow::Result;
 
@@ -14,12 +14,12 @@ pub struct TaskSummary {
     pub ended_at: i64,
     pub tag: u64,
     pub duration: u64,
-    /// Its longest request.
+    /// The duration of its longest request.
     pub slowest: u64,
     pub of_requests: [Name; Column::OF_REQUESTS.len()],
     pub of_attempts: [Name; Column::OF_ATTEMPTS.len()],
     pub labels: Name,
-    /// `None` while it is open.
+    /// The verdict is `None` while the task is open.
     pub verdict: Option<Verdict>,
     pub is_reported: bool,
     pub cost: Option<Usd>,
@@ -27,10 +27,10 @@ pub struct TaskSummary {
     pub is_pending: bool,
 }
 
-/// Stands for a task's key in its summary and in those of its requests.
+/// Hashes a task's key. The tag links the task's summary to those of its requests.
 pub fn task_tag(tenant: Option<&str>, id: &str) -> u64 {
     let mut hasher = blake3::Hasher::new();
-    // 0xff is in no UTF-8, so the parts cannot run together.
+    // UTF-8 never contains 0xff, so the tenant and the id cannot run together.
     hasher.update(tenant.unwrap_or_default().as_bytes()).update(&[0xff]).update(id.as_bytes());
     let hash = hasher.finalize();
     u64::from_le_bytes(std::array::from_fn(|index| hash.as_bytes()[index]))
@@ -57,7 +57,10 @@ impl TaskSummary {
 
     #[inline]
     pub fn name(&self, column: Column) -> Name {
-        column.among_attempts().map_or_else(|| self.of_requests[column as usize], |index| self.of_attempts[index])
+        match column.among_attempts() {
+            Some(index) => self.of_attempts[index],
+            None => self.of_requests[column as usize],
+        }
     }
 
     pub fn started_at(&self) -> i64 {
@@ -67,7 +70,7 @@ impl TaskSummary {
 
 impl Summary for TaskSummary {
     const KIND: i64 = 1;
-    const COLUMN: &str = "tasks";
+    const JOURNAL_COLUMN: &str = "tasks";
 
     fn at(&self) -> i64 {
         self.ended_at
@@ -77,7 +80,7 @@ impl Summary for TaskSummary {
         Self::started_at(self)
     }
 
-    fn fresh(ledger: &mut Ledger, instants: &[i64], names: &mut Names) -> Result<Vec<(Self, Vec<u8>)>> {
+    fn from_rows(ledger: &mut Ledger, instants: &[i64], names: &mut Names) -> Result<Vec<(Self, Vec<u8>)>> {
         let mut summaries = Vec::with_capacity(instants.len());
         ledger.tasks_at(instants, |task| {
             summaries.push((Self::of(&task, names), Vec::new()));

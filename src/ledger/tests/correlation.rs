@@ -20,8 +20,8 @@ fn three_tries_are_one_call_whose_wait_includes_the_back_off() {
     let events =
         [(200, &tries[0]), (800, &tries[1]), (1900, &tries[2])].map(|(at, record)| server.store(at, &[record]));
 
-    let told: Vec<_> = events.iter().flat_map(Events::joined).map(|record| record.client_retry).collect();
-    assert_eq!(told, [0, 1, 2]);
+    let observed: Vec<_> = events.iter().flat_map(IngestEvents::joined).map(|record| record.client_retry).collect();
+    assert_eq!(observed, [0, 1, 2]);
     assert_eq!(events.each_ref().map(|events| events.tasks.len()), [0, 0, 1]);
     let last = server.stored(&tries[2]);
     assert_eq!((last.call_id, &last.task_id), (tries[0].id, &tries[0].task_id));
@@ -93,8 +93,10 @@ fn retries_in_a_named_task_are_one_call_of_it() {
 fn a_retry_that_is_stored_first_waits_for_the_other_replica() {
     for count in [Some(1), None] {
         let site = Site::new();
-        let (mut slow, mut quick) = (site.replica(), site.replica());
-        let (first, retry) = (request(100).counted(0).failing(503), Record { declared_retry: count, ..request(250) });
+        let mut slow = site.replica();
+        let mut quick = site.replica();
+        let first = request(100).counted(0).failing(503);
+        let retry = Record { declared_retry: count, ..request(250) };
         slow.tick(50);
         let early = quick.store(400, &[&retry]);
         assert!(early.joined().is_empty() && early.tasks.is_empty());
@@ -112,7 +114,8 @@ fn a_retry_that_is_stored_first_waits_for_the_other_replica() {
 fn a_generated_id_stays_a_name_of_the_joined_task() {
     let site = Site::new();
     let mut server = site.replica();
-    let (first, retry) = (request(0).failing(503), request(500));
+    let first = request(0).failing(503);
+    let retry = request(500);
     let follow_up = |millis| Record { fingerprint: None, ..request(millis).for_task(&retry.task_id) };
     server.store(900, &[&first, &retry, &follow_up(700)]);
     let later = server.store(1900, &[&follow_up(1700)]);
@@ -125,11 +128,12 @@ fn a_generated_id_stays_a_name_of_the_joined_task() {
 #[test]
 fn a_retry_of_nothing_settles_after_a_short_wait() {
     let site = Site::new();
-    let (mut server, orphan) = (site.replica(), request(0).counted(1));
-    assert!(server.store(200, &[&orphan]).is_awaited);
+    let mut server = site.replica();
+    let orphan = request(0).counted(1);
+    assert!(server.store(200, &[&orphan]).needs_follow_up);
     assert!(!server.task(&orphan.task_id).settled);
     let events = server.tick(2000);
-    assert_eq!((events.joined(), events.tasks.len(), events.is_awaited), (vec![&orphan], 1, false));
+    assert_eq!((events.joined(), events.tasks.len(), events.needs_follow_up), (vec![&orphan], 1, false));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! One suite for both databases: it runs on SQLite, or on the PostgreSQL that `STREAMGAUGE_TEST_POSTGRES` names.
 
-mod joining;
+mod correlation;
 mod opening;
 mod properties;
 mod retention;
@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 pub use self::storing::full_record;
 use super::{
-    Batch, Entry, Events, Gaps, Ledger, Phase, REPLICA_TIMEOUT, Turn, earlier,
+    Batch, Entry, Gaps, IngestEvents, Ledger, Phase, REPLICA_TIMEOUT, Turn, earlier,
     sql::{Driver, Postgres, PostgresUrl},
 };
 use crate::{
@@ -68,7 +68,7 @@ impl Site {
     }
 }
 
-/// A server whose turns are taken by the test, at times that it chooses.
+/// A server whose ingest transactions are run by the test, at times that it chooses.
 pub struct Replica {
     pub ledger: Ledger,
     id: i64,
@@ -80,52 +80,53 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn store(&mut self, millis: u64, records: &[&Record]) -> Events {
+    pub fn store(&mut self, millis: u64, records: &[&Record]) -> IngestEvents {
         self.send(millis, Batch { records: records.iter().copied().cloned().collect(), ..Batch::default() })
     }
 
-    pub fn tick(&mut self, millis: u64) -> Events {
+    pub fn tick(&mut self, millis: u64) -> IngestEvents {
         self.store(millis, &[])
     }
 
-    pub fn judge(&mut self, millis: u64, task: &str, verdict: Verdict) -> Events {
+    pub fn judge(&mut self, millis: u64, task: &str, verdict: Verdict) -> IngestEvents {
         self.verdicts.push(report(task, verdict));
         self.tick(millis)
     }
 
-    pub fn send(&mut self, millis: u64, batch: Batch) -> Events {
+    pub fn send(&mut self, millis: u64, batch: Batch) -> IngestEvents {
         self.number += 1;
         let batch = Batch { run: self.id, number: self.number, cut_at: at(millis), ..batch };
-        self.turn(millis, &[Arc::new(batch)], Phase::Running)
+        self.ingest(millis, &[Arc::new(batch)], Phase::Running)
     }
 
     /// Stores at `millis` a batch from the spool that was cut at `cut_millis`.
-    pub fn replay(&mut self, millis: u64, cut_millis: u64, records: &[&Record]) -> Events {
+    pub fn replay(&mut self, millis: u64, cut_millis: u64, records: &[&Record]) -> IngestEvents {
         self.number += 1;
         let records = records.iter().copied().cloned().collect();
         let batch = Batch { run: self.id, number: self.number, cut_at: at(cut_millis), records, ..Batch::default() };
-        self.turn(millis, &[Arc::new(batch)], Phase::CatchingUp)
+        self.ingest(millis, &[Arc::new(batch)], Phase::CatchingUp)
     }
 
-    pub fn turn(&mut self, millis: u64, batches: &[Arc<Batch>], phase: Phase) -> Events {
-        let turn = Turn {
+    pub fn ingest(&mut self, millis: u64, batches: &[Arc<Batch>], phase: Phase) -> IngestEvents {
+        let stored_until = match batches.last() {
+            Some(last) if phase == Phase::CatchingUp => last.cut_at,
+            _ => at(millis),
+        };
+        let transaction = Turn {
             replica: self.id,
             id: fastrand::i64(..),
             now: at(millis),
             alive_after: earlier(at(millis), REPLICA_TIMEOUT),
             rules: self.rules,
             phase,
-            stored_until: batches
-                .last()
-                .filter(|_| phase == Phase::CatchingUp)
-                .map_or(at(millis), |batch| batch.cut_at),
+            stored_until,
             busy: &self.busy,
             oldest_attempt: self.oldest_attempt,
             batches,
             verdicts: &std::mem::take(&mut self.verdicts),
             loss: None,
         };
-        self.ledger.take_turn(&turn).unwrap()
+        self.ledger.take_turn(&transaction).unwrap()
     }
 
     pub fn task(&mut self, id: &str) -> Task {
@@ -177,7 +178,8 @@ pub fn report(task: &str, verdict: Verdict) -> VerdictReport {
 
 /// A task of its own that is served in 100 ms, for a dollar.
 pub fn request(arrival_millis: u64) -> Record {
-    let (id, total) = (RequestId::generate(), Elapsed::from_millis(100));
+    let id = RequestId::generate();
+    let total = Elapsed::from_millis(100);
     let cost = Cost { usd: Some(usd("1")), source: CostSource::Configured, ..Cost::default() };
     let attempt = Attempt {
         backend: "gpu".into(),

@@ -9,7 +9,10 @@ use crate::task::WasteCause;
 fn traffic(rng: &mut Rng) -> Vec<Record> {
     let mut records = Vec::new();
     for _ in 0..25 {
-        let (mut millis, task, body, counts) = (rng.u64(0..4000), rng.u8(0..8), rng.u8(0..5), rng.bool());
+        let mut millis = rng.u64(0..4000);
+        let task = rng.u8(0..8);
+        let body = rng.u8(0..5);
+        let counts = rng.bool();
         for count in 0..rng.u32(1..4) {
             let mut record = match rng.u8(0..5) {
                 0 | 1 => request(millis).failing(503),
@@ -31,8 +34,8 @@ fn traffic(rng: &mut Rng) -> Vec<Record> {
     records
 }
 
-/// Stores the traffic through replicas that take their turns at odd times, and gives all that counters were told.
-fn play(site: &Site, replicas: usize, records: &[Record], rng: &mut Rng) -> Vec<Events> {
+/// Stores the traffic through replicas that ingest at odd times, and returns everything that the counters saw.
+fn play(site: &Site, replicas: usize, records: &[Record], rng: &mut Rng) -> Vec<IngestEvents> {
     let mut servers: Vec<_> = (0..replicas).map(|_| (site.replica(), Vec::new())).collect();
     let mut events: Vec<_> = servers.iter_mut().map(|(server, _)| server.tick(0)).collect();
     for record in records {
@@ -51,7 +54,8 @@ fn play(site: &Site, replicas: usize, records: &[Record], rng: &mut Rng) -> Vec<
 #[test]
 fn costs_add_up_from_attempts_to_requests_to_tasks_to_counters() {
     for seed in 0..12 {
-        let (site, mut rng) = (Site::new(), Rng::with_seed(seed));
+        let site = Site::new();
+        let mut rng = Rng::with_seed(seed);
         let records = traffic(&mut rng);
         let events = play(&site, 1 + seed as usize % 3, &records, &mut rng);
         let mut ledger = site.open();
@@ -76,13 +80,13 @@ fn costs_add_up_from_attempts_to_requests_to_tasks_to_counters() {
             records.iter().flat_map(|record| &record.attempts).filter_map(|attempt| attempt.cost.usd).sum();
         assert_eq!(tasks.iter().filter_map(Task::cost).sum::<Usd>(), spent, "seed {seed}");
 
-        let news = || events.iter().flat_map(|events| &events.tasks);
-        let settled = || news().filter(|(_, news)| news.first_settling);
-        let counted = settled().map(|(task, _)| task.known_cost).chain(news().map(|(_, news)| news.late_cost));
+        let delta = || events.iter().flat_map(|events| &events.tasks);
+        let settled = || delta().filter(|(_, delta)| delta.first_settling);
+        let counted = settled().map(|(task, _)| task.known_cost).chain(delta().map(|(_, delta)| delta.late_cost));
         assert_eq!((settled().count(), counted.sum::<Usd>()), (tasks.len(), spent), "seed {seed}");
         let wasted: Usd = tasks.iter().filter_map(Task::wasted_cost).sum();
-        assert_eq!(news().map(|(_, news)| news.waste.total()).sum::<Usd>(), wasted, "seed {seed}");
-        assert_eq!(events.iter().flat_map(Events::joined).count(), records.len(), "seed {seed}");
+        assert_eq!(delta().map(|(_, delta)| delta.waste.total()).sum::<Usd>(), wasted, "seed {seed}");
+        assert_eq!(events.iter().flat_map(IngestEvents::joined).count(), records.len(), "seed {seed}");
     }
 }
 

@@ -16,7 +16,8 @@ fn gaps_expire_before_records_and_a_window_that_lacks_them_says_so() {
     let site = Site::new();
     let mut server = site.replica();
     let with_gaps = |millis| Record { gaps: vec![Elapsed::from_millis(5)], ..request(millis) };
-    let (old, recent) = (with_gaps(0), with_gaps(380 * DAY));
+    let old = with_gaps(0);
+    let recent = with_gaps(380 * DAY);
     server.store(380 * DAY + 200, &[&old, &recent]);
     expire(&mut server, 30 * DAY);
     assert_eq!((server.stored(&old), server.ledger.missing(ALL_TIME).unwrap()), (old.clone(), Missing::default()));
@@ -59,7 +60,7 @@ fn drops_are_known_to_the_windows_that_they_touch() {
     let site = Site::new();
     let mut ledger = site.open();
     for requests in [3, 5] {
-        ledger.put_loss(Loss { id: 1, first_at: at(100), last_at: at(200), requests }).unwrap();
+        ledger.put_drops(Loss { id: 1, first_at: at(100), last_at: at(200), requests }).unwrap();
     }
     let windows = [at(0)..at(100), at(0)..at(101), at(200)..at(300), at(201)..at(300)];
     assert_eq!(windows.map(|window| ledger.missing(window).unwrap().dropped_requests), [None, Some(5), Some(5), None]);
@@ -69,7 +70,8 @@ fn drops_are_known_to_the_windows_that_they_touch() {
 fn a_try_waits_for_its_retry_while_an_old_spool_is_stored() {
     let site = Site::new();
     let mut server = site.replica();
-    let (first, retry) = (request(0).counted(0).failing(503), request(600).counted(1));
+    let first = request(0).counted(0).failing(503);
+    let retry = request(600).counted(1);
     server.replay(DAY, 200, &[&first]);
     expire(&mut server, DAY + 100);
     server.replay(DAY + 200, 900, &[&retry]);
@@ -84,6 +86,6 @@ fn a_server_that_fell_silent_may_still_hold_records() {
     server.tick(5000);
     let ends = [at(4000), at(9000), at(60_000)];
     assert_eq!(ends.map(|end| server.ledger.stored_only_until(end).unwrap()), [None, None, Some(at(5000))]);
-    server.turn(6000, &[], Phase::Leaving);
+    server.ingest(6000, &[], Phase::Leaving);
     assert_eq!(server.ledger.stored_only_until(at(60_000)).unwrap(), None);
 }

@@ -1,15 +1,15 @@
 use super::*;
 use crate::{
     record::VerdictSource,
-    task::{Judgement, News, Waste},
+    task::{CounterDelta, Judgement, Waste},
 };
 
-fn news(events: &Events) -> Vec<News> {
-    events.tasks.iter().map(|&(_, news)| news).collect()
+fn delta(events: &IngestEvents) -> Vec<CounterDelta> {
+    events.tasks.iter().map(|&(_, delta)| delta).collect()
 }
 
-fn settled(events: &Events) -> usize {
-    news(events).iter().filter(|news| news.first_settling).count()
+fn settled(events: &IngestEvents) -> usize {
+    delta(events).iter().filter(|delta| delta.first_settling).count()
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn an_idle_task_follows_the_call_that_ended_last_and_survives_a_restart() {
     let slow = Record { total: Elapsed::from_millis(900), ..request(0).for_task("t").ended_as(Outcome::Cancelled) };
     let mut first = site.replica();
     first.store(1000, &[&slow, &request(500).for_task("t")]);
-    first.turn(1000, &[], Phase::Leaving);
+    first.ingest(1000, &[], Phase::Leaving);
 
     let mut server = site.replica();
     assert_eq!(settled(&server.tick(300_899)), 0);
@@ -55,7 +55,8 @@ fn an_idle_task_follows_the_call_that_ended_last_and_survives_a_restart() {
 #[test]
 fn without_inference_the_verdict_is_unknown_and_nothing_is_called_waste() {
     let site = Site::new();
-    let (mut server, record) = (site.replica(), request(0));
+    let mut server = site.replica();
+    let record = request(0);
     server.rules.infer = false;
     server.store(200, &[&record]);
     let task = server.task(&record.task_id);
@@ -79,7 +80,8 @@ fn a_request_in_flight_keeps_its_task_open_even_with_a_verdict() {
 #[test]
 fn a_request_in_flight_on_another_replica_keeps_an_idle_task_open() {
     let site = Site::new();
-    let (mut one, mut other) = (site.replica(), site.replica());
+    let mut one = site.replica();
+    let mut other = site.replica();
     one.store(200, &[&request(0).for_task("t")]);
     other.busy.insert(key("t").into());
     for millis in (299_000..303_000).step_by(200) {
@@ -112,15 +114,16 @@ fn a_changed_verdict_moves_the_cost_and_a_repeated_one_is_no_news() {
     let mut server = site.replica();
     server.store(200, &[&request(0).for_task("t")]);
     let wasted = |amount| Waste { failed_task: usd(amount), ..Waste::default() };
-    let first = News { first_settling: true, waste: wasted("1"), ..News::default() };
-    assert_eq!(news(&server.judge(300, "t", Verdict::Failure)), [first]);
-    assert_eq!(news(&server.judge(400, "t", Verdict::Failure)), []);
+    let first = CounterDelta { first_settling: true, waste: wasted("1"), ..CounterDelta::default() };
+    assert_eq!(delta(&server.judge(300, "t", Verdict::Failure)), [first]);
+    assert_eq!(delta(&server.judge(400, "t", Verdict::Failure)), []);
 
     let from = Judgement { verdict: Verdict::Failure, source: VerdictSource::Reported };
-    let revision = News { revised_from: Some((from, usd("1"))), waste: wasted("-1"), ..News::default() };
-    assert_eq!(news(&server.judge(500, "t", Verdict::Success)), [revision]);
+    let revision =
+        CounterDelta { revised_from: Some((from, usd("1"))), waste: wasted("-1"), ..CounterDelta::default() };
+    assert_eq!(delta(&server.judge(500, "t", Verdict::Success)), [revision]);
 
-    let late = news(&server.store(900, &[&request(700).for_task("t").ended_as(Outcome::Truncated)]));
+    let late = delta(&server.store(900, &[&request(700).for_task("t").ended_as(Outcome::Truncated)]));
     assert_eq!((late[0].first_settling, late[0].revised_from, late[0].late_cost), (false, None, usd("1")));
     assert_eq!(server.task("t").verdict(), Some(Verdict::Success));
 }
@@ -130,16 +133,20 @@ fn a_late_request_can_change_an_inferred_verdict() {
     let site = Site::new();
     let mut server = site.replica();
     assert_eq!(settled(&server.store(400_000, &[&request(0).for_task("t").failing(400)])), 1);
-    let late = news(&server.store(500_200, &[&request(500_000).for_task("t")]));
+    let late = delta(&server.store(500_200, &[&request(500_000).for_task("t")]));
     let from = Judgement { verdict: Verdict::Failure, source: VerdictSource::Inferred };
-    assert_eq!(late, [News { revised_from: Some((from, usd("1"))), late_cost: usd("1"), ..News::default() }]);
+    assert_eq!(
+        late,
+        [CounterDelta { revised_from: Some((from, usd("1"))), late_cost: usd("1"), ..CounterDelta::default() }]
+    );
     assert_eq!(server.task("t").verdict(), Some(Verdict::Success));
 }
 
 #[test]
 fn a_verdict_from_a_command_shows_at_once_and_is_counted_by_one_replica() {
     let site = Site::new();
-    let (mut one, mut other) = (site.replica(), site.replica());
+    let mut one = site.replica();
+    let mut other = site.replica();
     one.store(200, &[&request(0).for_task("t")]);
     let reports = [report("t", Verdict::Success), report("nobody", Verdict::Success), report("t", Verdict::Failure)];
     assert_eq!(site.open().report_verdicts(&reports, at(300)).unwrap(), [true, false, true]);
@@ -150,7 +157,8 @@ fn a_verdict_from_a_command_shows_at_once_and_is_counted_by_one_replica() {
 #[test]
 fn counters_do_not_follow_a_corrected_price() {
     let site = Site::new();
-    let (mut server, record) = (site.replica(), request(0).ended_as(Outcome::Truncated));
+    let mut server = site.replica();
+    let record = request(0).ended_as(Outcome::Truncated);
     server.store(200, &[&record]);
     let before = server.ledger.all_entries().remove(0);
     let mut after = before.clone();
@@ -158,14 +166,15 @@ fn counters_do_not_follow_a_corrected_price() {
     server.ledger.correct_costs(&[(before, after)]).unwrap();
     assert_eq!(server.task(&record.task_id).wasted_cost(), Some(usd("5")));
 
-    let late = news(&server.store(900, &[&request(700).for_task(&record.task_id)]));
+    let late = delta(&server.store(900, &[&request(700).for_task(&record.task_id)]));
     assert_eq!((late[0].late_cost, late[0].waste), (usd("1"), Waste::default()));
 }
 
 #[test]
 fn a_task_that_is_busy_on_a_replica_which_is_catching_up_stays_open() {
     let site = Site::new();
-    let (mut behind, mut other) = (site.replica(), site.replica());
+    let mut behind = site.replica();
+    let mut other = site.replica();
     other.store(200, &[&request(0).for_task("t")]);
     behind.busy.insert(key("t").into());
     behind.replay(400_000, 350_000, &[]);

@@ -6,7 +6,8 @@ use crate::{
 
 /// Every field that a record of format 1 can have differs from its default.
 pub fn full_record() -> Record {
-    let (id, ms) = (RequestId::from_bytes([9; 16]), |millis| Some(Elapsed::from_millis(millis)));
+    let id = RequestId::from_bytes([9; 16]);
+    let ms = |millis| Some(Elapsed::from_millis(millis));
     let text = |text: &str| Some(text.to_owned());
     let [input, cached_input, cache_write, cache_write_1h, output] = ["2", "0.5", "2.5", "4", "8"].map(usd);
     let price = Some(AppliedPrice::Tokens(Rates { input, cached_input, cache_write, cache_write_1h, output }));
@@ -34,7 +35,9 @@ pub fn full_record() -> Record {
         ..Attempt::default()
     };
     let [at_ms, gap, proxy, client] = [230, 60, 1, 2].map(Elapsed::from_millis);
-    let (temperature, top_p, reasoning_effort) = (Some(0.0), Some(0.95), text("low"));
+    let temperature = Some(0.0);
+    let top_p = Some(0.95);
+    let reasoning_effort = text("low");
     Record {
         id,
         call_id: id,
@@ -89,7 +92,8 @@ pub fn full_record() -> Record {
 #[test]
 fn a_record_comes_back_as_it_was_stored() {
     let site = Site::new();
-    let (mut server, record) = (site.replica(), full_record());
+    let mut server = site.replica();
+    let record = full_record();
     server.store(2000, &[&record]);
     assert_eq!(server.stored(&record), record);
     assert_eq!(server.ledger.all_tasks()[0].links, [(u128::MAX, 5)]);
@@ -134,9 +138,9 @@ fn a_batch_that_is_offered_again_is_not_stored_or_told_again() {
     let records = || vec![request(0).for_task("t")];
     let batch = |number| Arc::new(Batch { run: 1, number, cut_at: at(200), records: records(), ..Batch::default() });
     let batches = [batch(1), batch(2)];
-    assert_eq!(server.turn(200, &batches[..1], Phase::Running).joined().len(), 1);
-    assert_eq!(server.turn(400, &batches, Phase::CatchingUp).joined().len(), 1);
-    assert_eq!(site.replica().turn(600, &batches, Phase::CatchingUp).joined().len(), 0);
+    assert_eq!(server.ingest(200, &batches[..1], Phase::Running).joined().len(), 1);
+    assert_eq!(server.ingest(400, &batches, Phase::CatchingUp).joined().len(), 1);
+    assert_eq!(site.replica().ingest(600, &batches, Phase::CatchingUp).joined().len(), 0);
     assert_eq!(server.task("t").requests, 2);
 }
 
@@ -163,7 +167,8 @@ fn pages_give_each_row_of_a_window_once_in_both_directions() {
             expected.reverse();
         }
         let mut walk = |window: Range<Timestamp>, read: fn(&mut Ledger, &Page) -> Vec<(String, Cursor)>| {
-            let (mut page, mut seen) = (Page { window, newest_first, after: None, limit: 4 }, Vec::new());
+            let mut page = Page { window, newest_first, after: None, limit: 4 };
+            let mut seen = Vec::new();
             while let rows @ [.., (_, cursor)] = read(&mut server.ledger, &page).as_slice() {
                 seen.extend(rows.iter().map(|(id, _)| id.clone()));
                 page.after = Some(cursor.to_string().parse().unwrap());
@@ -187,7 +192,8 @@ fn a_clients_timing_reaches_its_own_request_early_or_late() {
     let mut server = site.replica();
     let records = [request(0), request(0), request(0)];
     let timing = |index: usize, tenant: Option<&str>| {
-        let (request, tenant) = (records[index].id, tenant.map(str::to_owned));
+        let request = records[index].id;
+        let tenant = tenant.map(str::to_owned);
         Batch { timings: vec![Timing { request, tenant, first_token: Elapsed::from_millis(180) }], ..Batch::default() }
     };
     server.send(50, timing(0, None));

@@ -6,10 +6,10 @@ use fastrand::Rng;
 
 use crate::{
     ledger::{
-        Batch, Events, HourlyUse, Ledger, Phase,
+        Batch, HourlyUse, IngestEvents, Ledger, Phase,
         tests::{ALL_TIME, Replica, Site, at, request, usd},
     },
-    pipeline::meter::{Attempts, Meter},
+    pipeline::meter::{HourlyAttempts, Meter},
     record::{AppliedPrice, Cost, CostSource, Elapsed, Endpoint, Record, Usd},
 };
 
@@ -24,11 +24,11 @@ fn pending(price: Usd) -> Cost {
 struct Watcher {
     server: Replica,
     meter: Meter,
-    attempts: Attempts,
+    attempts: HourlyAttempts,
     price: Option<Usd>,
     coming: Vec<Record>,
     running: Vec<Record>,
-    told: Vec<Events>,
+    events: Vec<IngestEvents>,
 }
 
 impl Watcher {
@@ -40,16 +40,17 @@ impl Watcher {
             record.attempts[0].cost = price.map(pending).unwrap_or_default();
             record
         };
-        let (mut server, coming) = (site.replica(), spans.iter().map(record).collect());
-        let told = vec![server.tick(start)];
+        let mut server = site.replica();
+        let coming = spans.iter().map(record).collect();
+        let events = vec![server.tick(start)];
         Self {
             server,
             meter: Meter::new(at(start)),
-            attempts: Attempts::default(),
+            attempts: HourlyAttempts::default(),
             price,
             coming,
             running: vec![],
-            told,
+            events,
         }
     }
 
@@ -62,17 +63,21 @@ impl Watcher {
             self.running.push(record);
         }
         let ends = self.running.iter().map(|record| (record.id, record.attempts[0].ended.after(record.arrived_at)));
-        ends.filter(|&(_, end)| end <= now).for_each(|(id, end)| self.attempts.ended(id, 0, end, true));
+        for (id, end) in ends.filter(|&(_, end)| end <= now) {
+            self.attempts.ended(id, 0, end, true);
+        }
         let records: Vec<_> = self.running.extract_if(.., |record| record.ended_at() <= now).collect();
-        records.iter().for_each(|record| self.attempts.recorded(record.id));
+        for record in &records {
+            self.attempts.recorded(record.id);
+        }
         let watches = self.meter.read(&[(gpu(), self.price)], &self.attempts.take_until(now), now);
         self.server.oldest_attempt = self.attempts.oldest();
-        self.told.push(self.server.send(millis, Batch { records, watches, ..Batch::default() }));
+        self.events.push(self.server.send(millis, Batch { records, watches, ..Batch::default() }));
     }
 
     fn leave(&mut self, millis: u64) {
         self.tick(millis);
-        self.told.push(self.server.turn(millis, &[], Phase::Leaving));
+        self.events.push(self.server.ingest(millis, &[], Phase::Leaving));
     }
 }
 
@@ -95,7 +100,8 @@ fn split(ledger: &mut Ledger, now: u64) -> [Usd; 3] {
 
 fn random_spans(rng: &mut Rng, from: u64, to: u64) -> Vec<(u64, u64)> {
     let span = |_| {
-        let (start, longest) = (rng.u64(from..to), rng.choice([1, 300, 9000]).unwrap());
+        let start = rng.u64(from..to);
+        let longest = rng.choice([1, 300, 9000]).unwrap();
         (start, to.min(start + rng.u64(0..longest)))
     };
     (0..12).map(span).collect()
@@ -105,10 +111,14 @@ fn random_spans(rng: &mut Rng, from: u64, to: u64) -> Vec<(u64, u64)> {
 fn attempts_split_the_time_in_which_they_overlap() {
     let site = Site::new();
     let mut one = Watcher::new(&site, 0, Some(usd("3600")), &[(1000, 4000), (3000, 5000), (7100, 7350)]);
-    (200..=4200).step_by(200).for_each(|millis| one.tick(millis));
+    for millis in (200..=4200).step_by(200) {
+        one.tick(millis);
+    }
     assert!(!one.server.ledger.all_entries()[0].record.cost_is_final());
     assert_eq!(split(&mut one.server.ledger, 4200), ["0", "1", "3.2"].map(usd));
-    (4400..10_000).step_by(200).for_each(|millis| one.tick(millis));
+    for millis in (4400..10_000).step_by(200) {
+        one.tick(millis);
+    }
     assert_eq!(costs(&mut one.server.ledger), ["2.5", "1.5", "0.25"].map(|cost| Some(usd(cost))));
     one.leave(10_000);
     assert_eq!(split(&mut one.server.ledger, 10_000), ["4.25", "5.75", "0"].map(usd));
@@ -121,15 +131,19 @@ fn attempts_split_the_time_in_which_they_overlap() {
 #[test]
 fn allocated_and_idle_add_up_to_the_price_for_any_overlap_on_any_replicas() {
     for seed in 0..16 {
-        let (site, mut rng) = (Site::new(), Rng::with_seed(seed));
+        let site = Site::new();
+        let mut rng = Rng::with_seed(seed);
         let price = if seed % 2 == 0 { usd("3600") } else { Usd::from_picos(rng.i128(1..1 << 46)) };
-        let (start, end) = (55_300, 65_300);
+        let start = 55_300;
+        let end = 65_300;
         let new = |_| Watcher::new(&site, start, Some(price), &random_spans(&mut rng, start, end));
         let mut watchers: Vec<_> = (0..=seed % 3).map(new).collect();
         for millis in (start..end).step_by(370) {
             rng.choice(watchers.iter_mut()).unwrap().tick(millis);
         }
-        watchers.iter_mut().for_each(|watcher| watcher.leave(end));
+        for watcher in &mut watchers {
+            watcher.leave(end);
+        }
 
         let mut ledger = site.open();
         let [allocated, idle, unshared] = split(&mut ledger, end);
@@ -139,9 +153,9 @@ fn allocated_and_idle_add_up_to_the_price_for_any_overlap_on_any_replicas() {
         assert_eq!(costs(&mut ledger).into_iter().sum::<Option<Usd>>(), Some(allocated), "seed {seed}");
         assert_eq!(ledger.all_tasks().iter().map(|task| task.known_cost).sum::<Usd>(), allocated, "seed {seed}");
 
-        let told = || watchers.iter().flat_map(|watcher| &watcher.told);
-        let shares: Usd = told().flat_map(|events| &events.shares).map(|share| share.added).sum();
-        let counted_idle: Usd = told().flat_map(|events| &events.idle).map(|&(_, cost)| cost).sum();
+        let events = || watchers.iter().flat_map(|watcher| &watcher.events);
+        let shares: Usd = events().flat_map(|events| &events.shares).map(|share| share.added).sum();
+        let counted_idle: Usd = events().flat_map(|events| &events.idle).map(|&(_, cost)| cost).sum();
         assert!(shares == allocated && (idle - counted_idle).picos().abs() < 1000, "seed {seed}");
     }
 }
@@ -151,7 +165,9 @@ fn a_failed_attempt_is_not_idle_cost_while_its_fallback_streams() {
     let site = Site::new();
     let mut watcher = Watcher::new(&site, 0, Some(usd("3600")), &[(0, 4000)]);
     watcher.coming[0].total = Elapsed::from_millis(9000);
-    [2000, 6000].into_iter().for_each(|millis| watcher.tick(millis));
+    for millis in [2000, 6000] {
+        watcher.tick(millis);
+    }
     assert_eq!(split(&mut site.open(), 6000), ["0", "2", "4"].map(usd));
 }
 
@@ -159,8 +175,8 @@ fn a_failed_attempt_is_not_idle_cost_while_its_fallback_streams() {
 fn the_time_of_an_attempt_that_a_crash_lost_becomes_idle() {
     let site = Site::new();
     let price = Some(usd("3600"));
-    let (mut dying, mut other) =
-        (Watcher::new(&site, 0, price, &[(0, 9000)]), Watcher::new(&site, 0, price, &[(1000, 4000)]));
+    let mut dying = Watcher::new(&site, 0, price, &[(0, 9000)]);
+    let mut other = Watcher::new(&site, 0, price, &[(1000, 4000)]);
     dying.tick(2000);
     other.tick(11_000);
     assert_eq!(costs(&mut site.open()), [None]);
@@ -173,8 +189,8 @@ fn the_time_of_an_attempt_that_a_crash_lost_becomes_idle() {
 fn a_replica_that_was_cut_off_gets_its_share_when_it_is_back() {
     let site = Site::new();
     let price = Some(usd("3600"));
-    let (mut late, mut other) =
-        (Watcher::new(&site, 0, price, &[(2000, 6000)]), Watcher::new(&site, 0, price, &[(1000, 4000)]));
+    let mut late = Watcher::new(&site, 0, price, &[(2000, 6000)]);
+    let mut other = Watcher::new(&site, 0, price, &[(1000, 4000)]);
     other.tick(20_000);
     assert_eq!(costs(&mut site.open()), [Some(usd("3"))]);
     late.tick(20_000);
@@ -185,15 +201,19 @@ fn a_replica_that_was_cut_off_gets_its_share_when_it_is_back() {
 #[test]
 fn a_corrected_price_gives_the_figures_of_having_had_it_from_the_start() {
     for (seed, wrong) in [(1, Some(usd("900"))), (2, Some(usd("0"))), (3, None), (4, None)] {
-        let (right, spans) = (usd("4.0961"), random_spans(&mut Rng::with_seed(seed), 55_000, 65_000));
+        let right = usd("4.0961");
+        let spans = random_spans(&mut Rng::with_seed(seed), 55_000, 65_000);
         let watched_at = |price| {
             let site = Site::new();
             let mut watcher = Watcher::new(&site, 55_000, price, &spans);
-            (55_000..65_000).step_by(430).for_each(|millis| watcher.tick(millis));
+            for millis in (55_000..65_000).step_by(430) {
+                watcher.tick(millis);
+            }
             watcher.leave(65_000);
             (watcher.server.ledger, site)
         };
-        let ((mut expected, _kept), (mut ledger, _also_kept)) = (watched_at(Some(right)), watched_at(wrong));
+        let (mut expected, _kept) = watched_at(Some(right));
+        let (mut ledger, _also_kept) = watched_at(wrong);
         for window in [at(0)..at(58_500), at(58_500)..at(70_000)] {
             let mut entries = ledger.all_entries();
             entries.retain(|entry| wrong.is_none() && window.contains(&entry.record.arrived_at));

@@ -106,7 +106,9 @@ fn fresh() -> Record {
 }
 
 fn submit(pipeline: &Pipeline, count: usize) {
-    (0..count).for_each(|_| pipeline.intake().submit(fresh()));
+    for _ in 0..count {
+        pipeline.intake().submit(fresh());
+    }
 }
 
 fn judge(pipeline: &Pipeline, task: &str) -> Result<VerdictReceipt, VerdictError> {
@@ -159,7 +161,7 @@ fn a_verdict_that_was_refused_while_it_waited_for_the_lock_is_not_stored() {
     let rig = Rig::new();
     let pipeline = rig.start();
     pipeline.intake().submit(fresh().for_task("t"));
-    // Just after a turn, the verdict begins the next one.
+    // Just after a transaction, the verdict begins the next one.
     wait_until(|| rig.counts().joined == 1);
     rig.locked(|| assert_eq!(judge(&pipeline, "t"), Err(VerdictError)));
     pipeline.stop();
@@ -200,7 +202,7 @@ fn hourly_cost_that_the_spool_cannot_hold_is_a_loss_though_no_request_is() {
         let batch = Batch { watches: vec![Watch { hourly_price, ..Watch::default() }], ..Batch::default() };
         backlog.push(batch, Default::default(), vec![], vec![]);
         backlog.spool_all();
-        backlog.take().unwrap().loss.map(|loss| loss.requests)
+        backlog.take().unwrap().drops.map(|drops| drops.requests)
     };
     assert_eq!([None, Some(Usd::ZERO)].map(lost_with), [None, Some(0)]);
     assert_eq!(rig.counts().dropped, 1);
@@ -214,10 +216,11 @@ fn a_record_that_the_ledger_refuses_costs_only_itself() {
     let mut earlier = rig.site.replica();
     earlier.rules.idle_timeout = Duration::ZERO;
     earlier.store(200, &[&request(0).for_task("taken").counted(0)]);
-    let (pipeline, twice) = (rig.start(), fresh());
-    [twice.clone(), fresh().for_task("taken"), twice, fresh()]
-        .into_iter()
-        .for_each(|one| pipeline.intake().submit(one));
+    let pipeline = rig.start();
+    let twice = fresh();
+    for one in [twice.clone(), fresh().for_task("taken"), twice, fresh()] {
+        pipeline.intake().submit(one);
+    }
     pipeline.stop();
     assert_eq!(rig.counts(), Counts { ended: 4, joined: 2, settled: 2, dropped: 1 });
     assert_eq!((ledger.all_entries().len(), ledger.missing(ALL_TIME).unwrap().dropped_requests), (3, Some(1)));
@@ -226,7 +229,9 @@ fn a_record_that_the_ledger_refuses_costs_only_itself() {
 #[test]
 fn nothing_is_awaited_from_a_server_whose_spool_another_has_stored() {
     let rig = Rig::new();
-    let (first, second, mut ledger) = (rig.start(), rig.start(), rig.site.open());
+    let first = rig.start();
+    let second = rig.start();
+    let mut ledger = rig.site.open();
     for pipeline in [&first, &second] {
         judge(pipeline, "t").unwrap();
     }

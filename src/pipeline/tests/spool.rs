@@ -8,14 +8,15 @@ use crate::{
         tests::{at, full_record, request},
     },
     pipeline::{
-        backlog::{Backlog, Snapshot},
-        berth,
+        backlog::{Backlog, InFlight},
         spool::Spool,
+        spool_directory,
     },
 };
 
 fn batch(number: i64) -> Batch {
-    let (records, timings) = (vec![full_record(), request(0), request(10)], vec![Timing::default()]);
+    let records = vec![full_record(), request(0), request(10)];
+    let timings = vec![Timing::default()];
     Batch { run: -5, number, cut_at: at(2000), records, timings, watches: vec![Watch::default()] }
 }
 
@@ -23,16 +24,19 @@ fn batch(number: i64) -> Batch {
 fn after_damage(damage: impl Fn(&mut Vec<u8>)) -> (usize, u64) {
     let folder = tempfile::tempdir().unwrap();
     let open = || Spool::open(folder.path().into(), &[], 1 << 20).unwrap();
-    let (mut spool, batches) = (open(), [batch(1), batch(2)]);
-    batches.iter().for_each(|batch| spool.append(batch).unwrap());
+    let mut spool = open();
+    let batches = [batch(1), batch(2)];
+    for batch in &batches {
+        spool.append(batch).unwrap();
+    }
     let whole = spool.oldest().unwrap().unwrap();
-    assert_eq!((whole.batches.as_slice(), whole.loss), (batches.as_slice(), None));
+    assert_eq!((whole.batches.as_slice(), whole.drops), (batches.as_slice(), None));
 
     let mut bytes = fs::read(&whole.file).unwrap();
     damage(&mut bytes);
     fs::write(whole.file, bytes).unwrap();
     let damaged = open().oldest().unwrap().unwrap();
-    (damaged.batches.iter().map(|batch| batch.records.len()).sum(), damaged.loss.map_or(0, |loss| loss.requests))
+    (damaged.batches.iter().map(|batch| batch.records.len()).sum(), damaged.drops.map_or(0, |drops| drops.requests))
 }
 
 #[test]
@@ -54,20 +58,21 @@ fn a_spool_of_a_newer_format_is_refused() {
 #[test]
 fn servers_share_a_spool_and_take_over_only_their_own_ledgers_records() {
     let folder = tempfile::tempdir().unwrap();
-    let claim = |name, key| berth::claim(folder.path(), name, key).unwrap();
+    let claim = |name, key| spool_directory::claim(folder.path(), name, key).unwrap();
     assert!(claim("a", None).is_none());
-    let ((first, _), (second, _)) = (claim("a", Some([1; 32])).unwrap(), claim("a", Some([1; 32])).unwrap());
+    let (first, _) = claim("a", Some([1; 32])).unwrap();
+    let (second, _) = claim("a", Some([1; 32])).unwrap();
     assert_ne!(first.replica, second.replica);
-    Spool::open(second.directory.clone(), &[], 1 << 20).unwrap().append(&batch(1)).unwrap();
+    Spool::open(second.path.clone(), &[], 1 << 20).unwrap().append(&batch(1)).unwrap();
     let replica = first.replica;
     drop((first, second));
 
     let (again, orphans) = claim("a", None).unwrap();
     assert_eq!((again.replica, again.hash_key, orphans.len()), (replica, [1; 32], 1));
-    let orphan = orphans.into_iter().next().unwrap().directory;
+    let orphan = orphans.into_iter().next().unwrap().path;
     let (stranger, _) = claim("a", Some([2; 32])).unwrap();
-    assert!(Spool::open(stranger.directory, &[], 1 << 20).unwrap().is_empty());
-    assert_eq!(Spool::open(again.directory, &[orphan], 1 << 20).unwrap().oldest().unwrap().unwrap().batches.len(), 1);
+    assert!(Spool::open(stranger.path, &[], 1 << 20).unwrap().is_empty());
+    assert_eq!(Spool::open(again.path, &[orphan], 1 << 20).unwrap().oldest().unwrap().unwrap().batches.len(), 1);
 }
 
 #[test]
@@ -75,7 +80,8 @@ fn a_file_that_cannot_be_read_is_tried_again_before_it_is_set_aside() {
     let folder = tempfile::tempdir().unwrap();
     let mut spool = Spool::open(folder.path().into(), &[], 1 << 20).unwrap();
     spool.append(&batch(1)).unwrap();
-    let (file, away) = (spool.oldest().unwrap().unwrap().file, folder.path().join("away"));
+    let file = spool.oldest().unwrap().unwrap().file;
+    let away = folder.path().join("away");
     let obstruct = || fs::rename(&file, &away).and_then(|()| fs::create_dir(&file)).unwrap();
     obstruct();
     assert!(spool.oldest().is_err());
@@ -84,7 +90,7 @@ fn a_file_that_cannot_be_read_is_tried_again_before_it_is_set_aside() {
 
     obstruct();
     let given_up = (0..100).find_map(|_| spool.oldest().ok()).unwrap().unwrap();
-    assert!(given_up.loss.is_some_and(|loss| loss.first_at < loss.last_at));
+    assert!(given_up.drops.is_some_and(|drops| drops.first_at < drops.last_at));
     assert!(file.with_extension("unreadable").exists());
 }
 
@@ -93,26 +99,26 @@ fn drops_are_remembered_over_a_restart_with_those_of_an_orphan() {
     let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let [own, orphan] = folders.each_ref().map(|folder| folder.path().to_owned());
     for (directory, millis) in [(&own, 100), (&orphan, 900)] {
-        let loss = Loss { id: i64::MIN, first_at: at(millis), last_at: at(millis), requests: 3 };
-        Spool::open(directory.clone(), &[], 1).unwrap().set_loss(Some(loss));
+        let drops = Loss { id: i64::MIN, first_at: at(millis), last_at: at(millis), requests: 3 };
+        Spool::open(directory.clone(), &[], 1).unwrap().save_drops(Some(drops));
     }
     let open = || Spool::open(own.clone(), std::slice::from_ref(&orphan), 1).unwrap();
     let both = Some(Loss { id: i64::MIN, first_at: at(100), last_at: at(900), requests: 6 });
-    assert_eq!([open().loss(), open().loss()], [both; 2]);
-    open().set_loss(None);
-    assert_eq!(open().loss(), None);
+    assert_eq!([open().saved_drops(), open().saved_drops()], [both; 2]);
+    open().save_drops(None);
+    assert_eq!(open().saved_drops(), None);
 }
 
 #[test]
-fn a_writer_whose_every_turn_is_slow_is_not_behind() {
+fn a_writer_whose_every_transaction_is_slow_is_not_behind() {
     let folder = tempfile::tempdir().unwrap();
     let backlog = Backlog::new(Spool::open(folder.path().into(), &[], 1 << 20).unwrap(), Arc::new(Counter::default()));
-    let push = |number| backlog.push(batch(number), Snapshot::default(), vec![], vec![]);
+    let push = |number| backlog.push(batch(number), InFlight::default(), vec![], vec![]);
     push(1);
     backlog.spool_all();
     push(2);
     let work = backlog.take().unwrap();
     assert_eq!((work.is_behind, work.batches.iter().map(|batch| batch.number).collect()), (false, vec![1, 2]));
-    backlog.done(&work);
+    backlog.acknowledge(&work);
     assert!(backlog.take().unwrap().batches.is_empty());
 }

@@ -1,4 +1,4 @@
-//! CSV and its relatives.
+//! Reads verdicts from CSV, or from text that is delimited by semicolons, tabs or bars.
 
 use csv::{ReaderBuilder, StringRecord};
 
@@ -11,7 +11,7 @@ const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 const MAX_LINES_ABOVE_HEADER: usize = 100;
 
 struct Layout {
-    /// Of the first line that is not a title.
+    /// The offset of the first line that is not a title.
     start: usize,
     delimiter: u8,
     columns: Columns,
@@ -21,10 +21,10 @@ struct Layout {
 
 impl Layout {
     fn row(&self, line: usize, cells: &StringRecord) -> Result<Row, Problem> {
-        self.columns.row(line, |column| Ok(plain(cells.get(column).unwrap_or_default()).to_owned()))
+        self.columns.row(line, |column| Ok(unescape(cells.get(column).unwrap_or_default()).to_owned()))
     }
 
-    /// For a line that would otherwise be passed over as a title.
+    /// True if a line above the header reads as a valid row, and so must not be skipped as a title.
     fn is_row(&self, line: &str) -> bool {
         reader(line, self.delimiter).records().flatten().any(|cells| self.row(0, &cells).is_ok())
     }
@@ -34,15 +34,19 @@ pub fn rows(text: &str) -> Vec<Result<Row, Problem>> {
     if text.trim().is_empty() {
         return vec![];
     }
-    match find_header(text).unwrap_or_else(|| without_header(text)) {
-        Ok(layout) => {
-            let above = text[..layout.start].lines().zip(1..).filter(|(line, _)| layout.is_row(line));
-            let misplaced =
-                |(_, line)| Err(Problem { line, message: "this reads as a row, but stands above the header".into() });
-            above.map(misplaced).chain(read(text, &layout)).collect()
+    let layout = match find_header(text).unwrap_or_else(|| without_header(text)) {
+        Ok(layout) => layout,
+        Err(problem) => return vec![Err(problem)],
+    };
+    let mut rows = vec![];
+    for (index, line) in text[..layout.start].lines().enumerate() {
+        if layout.is_row(line) {
+            let message = "this reads as a row, but stands above the header".into();
+            rows.push(Err(Problem { line: index + 1, message }));
         }
-        Err(problem) => vec![Err(problem)],
     }
+    rows.extend(read(text, &layout));
+    rows
 }
 
 fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
@@ -50,7 +54,7 @@ fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
     builder.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All).from_reader(text.as_bytes())
 }
 
-/// The line as each delimiter would split it.
+/// Splits the line with each delimiter in turn.
 fn splits(line: &str) -> impl Iterator<Item = (u8, StringRecord)> {
     DELIMITERS
         .into_iter()
@@ -74,7 +78,7 @@ fn find_header(text: &str) -> Option<Result<Layout, Problem>> {
 fn without_header(text: &str) -> Result<Layout, Problem> {
     let is_filled = |line: &str| line.bytes().any(|byte| !byte.is_ascii_whitespace() && !DELIMITERS.contains(&byte));
     let (index, first) = text.lines().enumerate().find(|(_, line)| is_filled(line)).unwrap_or_default();
-    // A third column is not taken on trust: it may be the real verdict, or a tenant.
+    // A third column is refused, because it may be the real verdict or a tenant.
     let is_row = |cells: &StringRecord| {
         cells.iter().skip(2).all(str::is_empty) && cells.get(1).is_some_and(|cell| parse_verdict(cell).is_ok())
     };
@@ -87,11 +91,18 @@ fn without_header(text: &str) -> Result<Layout, Problem> {
 
 fn read(text: &str, layout: &Layout) -> Vec<Result<Row, Problem>> {
     let body = &text[layout.start..];
-    let (mut reader, mut lines) = (reader(body, layout.delimiter), Lines::new(text));
-    let (mut cells, mut rows) = (StringRecord::new(), vec![]);
+    let mut reader = reader(body, layout.delimiter);
+    let mut lines = Lines::new(text);
+    let mut cells = StringRecord::new();
+    let mut rows = vec![];
     let mut end = 0;
-    while let Some(result) = reader.read_record(&mut cells).map(|more| more.then_some(())).transpose() {
-        let start = std::mem::replace(&mut end, reader.position().byte() as usize);
+    loop {
+        let result = reader.read_record(&mut cells);
+        if matches!(result, Ok(false)) {
+            break;
+        }
+        let start = end;
+        end = reader.position().byte() as usize;
         let written = body.get(start..end).unwrap_or_default().trim_start_matches('\n');
         let line = lines.at(layout.start + end - written.len());
         let problem = |message: &str| Err(Problem { line, message: message.into() });
@@ -110,7 +121,7 @@ fn read(text: &str, layout: &Layout) -> Vec<Result<Row, Problem>> {
     rows
 }
 
-/// With two of them, the second passes for the end of the first, but in the middle of a cell.
+/// True if a quote is never closed. If two are not, the second appears to close the first, but in the middle of a cell.
 fn has_unclosed_quote(row: &str, delimiter: u8) -> bool {
     let ends_cell =
         |after: &str| after.bytes().find(|&byte| byte != b' ').is_none_or(|byte| [delimiter, b'\n'].contains(&byte));
@@ -119,7 +130,7 @@ fn has_unclosed_quote(row: &str, delimiter: u8) -> bool {
 
 /// Undoes the apostrophe that keeps a formula as text, as in our own exports, and the quotes that the CSV reader
 /// leaves where a space follows the delimiter.
-fn plain(cell: &str) -> &str {
+fn unescape(cell: &str) -> &str {
     let unquoted = cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).filter(|inner| !inner.contains('"'));
     let cell = unquoted.unwrap_or(cell);
     cell.strip_prefix('\'').filter(|rest| rest.trim_start().starts_with(['=', '+', '-', '@'])).unwrap_or(cell)

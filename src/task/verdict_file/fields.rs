@@ -1,9 +1,9 @@
-//! Which column or JSON field means what, and the words for a verdict.
+//! Recognizes the names of columns and JSON fields, and the words for a verdict.
 
 use super::{Problem, Row};
 use crate::record::Verdict;
 
-/// The first name of each list is preferred. Any other counts only where it stands alone.
+/// The first name of each list is preferred. Another name is accepted only if it is the only match.
 const TASK_NAMES: &[&str] = &["taskid", "xtaskid", "task", "id"];
 const VERDICT_NAMES: &[&str] = &["verdict", "result", "outcome", "status", "success", "pass", "passed", "correct"];
 
@@ -24,7 +24,7 @@ pub fn parse_verdict(text: &str) -> Result<Verdict, String> {
     }
 }
 
-/// Where each value stands in a row.
+/// The position of each value in a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Columns {
     task: usize,
@@ -36,19 +36,20 @@ pub struct Columns {
 impl Columns {
     pub const WITHOUT_HEADER: Self = Self { task: 0, verdict: 1, tenant: None, reason: None };
 
-    /// `None` unless the names include a task and a verdict.
+    /// Returns `None` unless the names include a task and a verdict, and an error if either is ambiguous.
     pub fn find<'a>(names: impl Iterator<Item = &'a str>) -> Option<Result<Self, String>> {
         let names: Vec<String> = names
             .map(|name| name.chars().filter(|letter| letter.is_alphanumeric()).collect::<String>().to_lowercase())
             .collect();
-        let (task, verdict) = (pick(&names, TASK_NAMES, "task_id")?, pick(&names, VERDICT_NAMES, "verdict")?);
+        let task = pick(&names, TASK_NAMES, "task_id")?;
+        let verdict = pick(&names, VERDICT_NAMES, "verdict")?;
         let position = |wanted: &str| names.iter().position(|name| name == wanted);
         Some(task.and_then(|task| {
             Ok(Self { task, verdict: verdict?, tenant: position("tenant"), reason: position("reason") })
         }))
     }
 
-    /// `cell` gives the text in a column, which is empty where there is none.
+    /// Builds a row. `cell` returns the text of a column, which is empty if the row has no such cell.
     pub fn row(&self, line: usize, cell: impl Fn(usize) -> Result<String, String>) -> Result<Row, Problem> {
         let text = |column| cell(column).map(|text| Some(text.trim().to_owned()).filter(|text| !text.is_empty()));
         let optional = |column: Option<usize>| column.map_or(Ok(None), text);
@@ -68,8 +69,11 @@ impl Columns {
 fn pick(names: &[String], accepted: &[&str], proper_name: &str) -> Option<Result<usize, String>> {
     let among =
         |accepted: &[&str]| -> Vec<usize> { (0..names.len()).filter(|&at| accepted.contains(&&*names[at])).collect() };
-    let preferred = among(&accepted[..1]);
-    match *if preferred.is_empty() { among(accepted) } else { preferred } {
+    let mut matches = among(&accepted[..1]);
+    if matches.is_empty() {
+        matches = among(accepted);
+    }
+    match matches[..] {
         [] => None,
         [only] => Some(Ok(only)),
         [one, other, ..] => Some(Err(format!(

@@ -1,4 +1,4 @@
-//! JSON Lines, and also one JSON array or objects that span lines, as `jq` prints them.
+//! Reads verdicts from JSON Lines, from one JSON array, or from objects that span lines, as `jq` prints them.
 
 use std::fmt;
 
@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::{Lines, Problem, Row, fields::Columns};
 
-pub fn begins(text: &str) -> bool {
+pub fn is_json(text: &str) -> bool {
     let text = skip_comments(text);
     text.strip_prefix('[').map_or(text, str::trim_start).starts_with('{')
 }
@@ -38,7 +38,9 @@ fn array(text: &str) -> Vec<Result<Row, Problem>> {
 
 fn sequence(text: &str) -> Vec<Result<Row, Problem>> {
     const MAX_BROKEN_LINES: usize = 1000;
-    let (mut lines, mut rows, mut broken) = (Lines::new(text), vec![], 0);
+    let mut lines = Lines::new(text);
+    let mut rows = vec![];
+    let mut broken = 0;
     let mut rest = skip_comments(text);
     while !rest.is_empty() && broken < MAX_BROKEN_LINES {
         let line = lines.at(text.len() - rest.len());
@@ -75,7 +77,7 @@ fn row(line: usize, item: &RawValue) -> Result<Row, Problem> {
             "null" => Ok(String::new()),
             nested if nested.starts_with(['{', '[']) => Err(format!("{name:?} must be text, a number, true or false")),
             text if text.starts_with('"') => serde_json::from_str(text).map_err(|error| not_json(line, &error).message),
-            // As it is written: a long number is an id, and a float would round it.
+            // Keep the literal as it is written, because a long number may be an id, which a float would round.
             literal => Ok(literal.into()),
         }
     })

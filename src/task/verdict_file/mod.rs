@@ -1,4 +1,4 @@
-//! Verdicts in bulk, from CSV or JSON Lines as an evaluation run or a spreadsheet saves them.
+//! Parses files of verdicts: CSV or JSON Lines, as an evaluation run or a spreadsheet saves them.
 
 mod delimited;
 mod fields;
@@ -26,12 +26,13 @@ pub struct Problem {
     pub message: String,
 }
 
-/// Every row, or else every problem.
+/// Returns every row, or every problem if there is any.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Row>, Vec<Problem>> {
     let text = decode(bytes).map_err(|problem| vec![problem])?;
     let text = without_fence(&text);
-    let results = if json::begins(text) { json::rows(text) } else { delimited::rows(text) };
-    let (mut rows, mut problems) = (vec![], vec![]);
+    let results = if json::is_json(text) { json::rows(text) } else { delimited::rows(text) };
+    let mut rows = vec![];
+    let mut problems = vec![];
     for result in results {
         match result {
             Ok(row) => rows.push(row),
@@ -44,7 +45,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Row>, Vec<Problem>> {
     if problems.is_empty() { Ok(rows) } else { Err(problems) }
 }
 
-/// Text whose lines all end in `\n`.
+/// Decodes the file, and normalizes its line endings to `\n`.
 fn decode(bytes: &[u8]) -> Result<String, Problem> {
     if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
         return Err(Problem { line: 1, message: "this is a workbook or an archive; save the sheet as CSV".into() });
@@ -61,25 +62,29 @@ fn decode(bytes: &[u8]) -> Result<String, Problem> {
     }
 }
 
-/// A model that acts as the judge wraps its table in Markdown. Lines keep their numbers.
+/// Removes the Markdown code fence that a judge model puts around its table. Line numbers are unchanged.
 fn without_fence(text: &str) -> &str {
     let inside = || text.strip_prefix("```")?.trim_start_matches(char::is_alphanumeric).trim_end().strip_suffix("```");
     inside().unwrap_or(text)
 }
 
-/// Holds unless there is a byte order mark.
+/// Guesses the encoding. A byte order mark overrides the guess.
 fn likely_encoding(bytes: &[u8]) -> &'static Encoding {
-    let is_all_legacy = || !bytes.is_ascii() && bytes.utf8_chunks().all(|chunk| chunk.valid().is_ascii());
     match bytes {
         [1..=255, 0, ..] => UTF_16LE,
         [0, 1..=255, ..] => UTF_16BE,
-        // What Excel calls plain CSV in the Americas and western Europe.
-        _ if is_all_legacy() => WINDOWS_1252,
+        // Excel saves plain CSV in this encoding in the Americas and western Europe.
+        _ if is_legacy_encoded(bytes) => WINDOWS_1252,
         _ => UTF_8,
     }
 }
 
-/// Turns rising offsets into line numbers in one pass.
+/// True if there are bytes beyond ASCII, and none of them is part of valid UTF-8.
+fn is_legacy_encoded(bytes: &[u8]) -> bool {
+    !bytes.is_ascii() && bytes.utf8_chunks().all(|chunk| chunk.valid().is_ascii())
+}
+
+/// Converts byte offsets to line numbers in one pass. The offsets must not decrease.
 struct Lines<'a> {
     text: &'a [u8],
     offset: usize,
