@@ -24,6 +24,7 @@ mod task;
 mod telemetry;
 mod timeline;
 mod tls;
+mod uri;
 mod wire;
 
 #[global_allocator]

@@ -1,108 +1,111 @@
-//! The file as a whole, and its small sections.
+//! Reads the file as a whole, and its small sections.
 
 use std::{path::PathBuf, sync::Arc};
 
 use toml::de::{DeTable, DeValue};
 
 use super::{
-    Backend, Config, IdSource, Limits, Secret, Tasks, Tls,
     backends::{self, header_name},
-    keys, prices,
+    context::LoadContext,
+    model::{Backend, Config, IdSource, Limits, Route, Secret, Tasks, Tls},
+    prices,
     problems::line_at,
-    routes,
-    table::{Reading, Table, Value},
+    routes, secrets,
+    table::{Table, Value},
     url::parse_origin,
-    values::parse_address,
+    values::{check_ledger, parse_address},
 };
 use crate::credentials;
 
-/// TOML puts a key that is added at the end of a file into the last table, which surprises people.
-pub const TOP_LEVEL_VALUES: [&str; 10] = [
-    "listen",
-    "admin_listen",
-    "ledger",
-    "workers",
-    "admin_token_env",
-    "admin_token_file",
-    "allow_anonymous",
-    "cors_origins",
-    "access_log",
-    "drain_timeout",
-];
+const MAX_SYNTAX_ERRORS: usize = 100;
 
-/// `None` for what is not TOML. `given_backends` replace those of the file.
-pub fn read(text: &str, reading: &Reading, given_backends: Option<Vec<Backend>>) -> Option<Config> {
+/// Returns `None` if the text is not valid TOML. `backend_overrides` replace the file's backends.
+pub fn read(text: &str, context: &LoadContext, backend_overrides: Option<Vec<Backend>>) -> Option<Config> {
     let (document, errors) = DeTable::parse_recoverable(text);
     if !errors.is_empty() {
-        let mut last_line = 0;
-        for error in errors.iter().take(100) {
-            let offset = error.span().map_or(0, |span| span.start);
-            let line = line_at(text, offset);
-            if std::mem::replace(&mut last_line, line) != line {
-                let pasted = text.lines().nth(line - 1).and_then(pasting_mistake).map(str::to_owned);
-                let cause = pasted.unwrap_or_else(|| error.message().replace('\n', "; "));
-                reading.problems.add(Some(offset), format!("not valid TOML: {cause}"));
-            }
-        }
+        report_syntax_errors(text, &errors, context);
         return None;
     }
-    Value::root(reading, &DeValue::Table(document.into_inner())).table(|table| {
+    Value::root(context, &DeValue::Table(document.into_inner())).table(|table| {
         let mut config = Config::default();
         read_listeners(table, &mut config);
+        read_access(table, &mut config);
         read_storage(table, &mut config);
-        read_traffic(table, &mut config, given_backends);
+        read_routing(table, &mut config, backend_overrides);
         read_resilience(table, &mut config);
         table.section("limits", |table| read_limits(table, &mut config.limits));
         table.section("tasks", |table| read_tasks(table, &mut config.tasks));
         table.section("metrics", |table| {
-            table.set("max_label_values", &mut config.metrics.max_label_values, |value| value.count(1..=100_000));
+            table.set("max_label_values", &mut config.metrics.max_label_values, |value| value.integer(1..=100_000));
         });
         config
     })
 }
 
-/// What comes along from web pages and word processors is hard to see, and the parser's words for it mislead.
+/// Reports the first error of each line, since the others on it usually follow from that one.
+fn report_syntax_errors(text: &str, errors: &[toml::de::Error], context: &LoadContext) {
+    let mut previous_line = 0;
+    for error in errors.iter().take(MAX_SYNTAX_ERRORS) {
+        let offset = error.span().map_or(0, |span| span.start);
+        let line = line_at(text, offset);
+        if line == previous_line {
+            continue;
+        }
+        previous_line = line;
+        let cause = match text.lines().nth(line - 1).and_then(pasting_mistake) {
+            Some(advice) => advice.to_owned(),
+            None => error.message().replace('\n', "; "),
+        };
+        context.problems.add(Some(offset), format!("not valid TOML: {cause}"));
+    }
+}
+
+/// Recognises characters that were pasted from a web page or a word processor. They are hard to see, and the parser's
+/// own message about them misleads.
 fn pasting_mistake(line: &str) -> Option<&'static str> {
     let code = line.split('#').next()?;
     if code.contains(['\u{a0}', '\u{200b}', '\u{202f}']) {
         Some("the line holds a no-break or zero-width space; type a plain one")
     } else if code.contains(['“', '”', '‘', '’']) {
         Some("the line holds curly quotes; type straight ones")
+    } else if code.starts_with("```") {
+        Some("remove the Markdown fence")
     } else {
-        code.starts_with("```").then_some("remove the Markdown fence")
+        None
     }
 }
 
 fn read_listeners(table: &Table, config: &mut Config) {
-    let reading = table.value.reading;
-    reading.listen_at.set(table.get("listen").map(|value| value.offset));
-    reading.admin_listen_at.set(table.get("admin_listen").map(|value| value.offset));
+    let context = table.value.context;
+    context.listen_offset.set(table.get("listen").map(|value| value.offset));
+    context.admin_listen_offset.set(table.get("admin_listen").map(|value| value.offset));
     table.set("listen", &mut config.listen, |value| value.parsed("127.0.0.1:7400", parse_address));
     table.set("admin_listen", &mut config.admin_listen, |value| value.parsed("127.0.0.1:7401", parse_address));
-    config.workers = table.read("workers", |value| value.count(1..=1024));
+    config.workers = table.read("workers", |value| value.integer(1..=1024));
     table.set("drain_timeout", &mut config.drain_timeout, Value::duration_or_zero);
     table.section("tls", |table| {
-        let path = |key, example| table.required(key, example)?.path();
-        let files = path("cert_file", "cert.pem").zip(path("key_file", "key.pem"));
-        config.tls = files.map(|(cert_file, key_file)| Tls { cert_file, key_file });
+        let cert_file = table.required("cert_file", "cert.pem").and_then(|value| value.path());
+        let key_file = table.required("key_file", "key.pem").and_then(|value| value.path());
+        if let (Some(cert_file), Some(key_file)) = (cert_file, key_file) {
+            config.tls = Some(Tls { cert_file, key_file });
+        }
     });
+}
 
-    let admin_token = keys::read(table, "admin_token_env", "admin_token_file");
-    reading.names_admin_token.set(admin_token.is_some());
-    config.admin_token = admin_token.and_then(|token| token.secret);
-    table.set("allow_anonymous", &mut config.allow_anonymous, Value::flag);
-    let origins = table.get("cors_origins").map(|list| list.items()).unwrap_or_default();
-    config.cors_origins =
-        origins.iter().filter_map(|item| item.parsed("https://app.example.com", parse_origin)).collect();
-    config.tenants = table.get("tenants").map(|section| keys::tenants(&section)).unwrap_or_default();
+fn read_access(table: &Table, config: &mut Config) {
+    if let Some(token) = secrets::read(table, "admin_token_env", "admin_token_file") {
+        table.value.context.names_admin_token.set(true);
+        config.admin_token = token.secret;
+    }
+    table.set("allow_anonymous", &mut config.allow_anonymous, Value::boolean);
+    for origin in table.list("cors_origins") {
+        config.cors_origins.extend(origin.parsed("https://app.example.com", parse_origin));
+    }
+    config.tenants = secrets::read_tenants(table);
 }
 
 fn read_storage(table: &Table, config: &mut Config) {
-    table.set("ledger", &mut config.ledger, |value| {
-        let location = value.text()?;
-        value.checked(check_ledger(&location))?;
-        Some(Secret(if location.contains("://") { location } else { value.path()?.to_string_lossy().into_owned() }))
-    });
+    table.set("ledger", &mut config.ledger, read_ledger);
     config.access_log = table.read("access_log", |value| match value.text()?.as_str() {
         "-" => Some(PathBuf::from("-")),
         _ => value.path(),
@@ -117,56 +120,62 @@ fn read_storage(table: &Table, config: &mut Config) {
     });
 }
 
-pub fn check_ledger(location: &str) -> Result<(), String> {
-    match location.split_once("://") {
-        None | Some(("postgres" | "postgresql", _)) => Ok(()),
-        Some(_) => Err("expected the path of a SQLite file, or a URL that begins with postgres://".into()),
+fn read_ledger(value: &Value) -> Option<Secret> {
+    let location = value.text()?;
+    value.ok_or_report(check_ledger(&location))?;
+    if location.contains("://") {
+        return Some(Secret(location));
+    }
+    Some(Secret(value.path()?.to_string_lossy().into_owned()))
+}
+
+/// Reads the backends, and the sections that refer to them by name.
+fn read_routing(table: &Table, config: &mut Config, backend_overrides: Option<Vec<Backend>>) {
+    let is_overridden = backend_overrides.is_some();
+    let file_backends = if is_overridden { backends::read_names_only(table) } else { backends::read(table) };
+    let all_backends = file_backends.iter().chain(backend_overrides.iter().flatten());
+    let names: Vec<_> = all_backends.map(|backend| backend.name.as_str()).collect();
+    let can_check_names = table.value.context.is_serving() || !names.is_empty();
+    let known_backends = if can_check_names { Some(names.as_slice()) } else { None };
+
+    let slo = table.read("slo", |value| routes::read_slo(value, routes::NO_LIMITS)).unwrap_or(routes::NO_LIMITS);
+    if routes::has_limits(&slo) {
+        config.slo = Some(slo);
+    }
+    config.routes = routes::read(table, known_backends, slo);
+    config.prices = prices::read(table, known_backends);
+    config.backends = backend_overrides.unwrap_or(file_backends).into_iter().map(Arc::new).collect();
+
+    let names_in_use: Vec<_> = config.backends.iter().map(|backend| backend.name.clone()).collect();
+    for route in &mut config.routes {
+        if is_overridden {
+            route.backends.retain(|name| names_in_use.contains(name));
+            route.fallbacks.retain(|fallback| names_in_use.contains(&fallback.backend));
+        }
+        if route.backends.is_empty() {
+            route.backends = default_backends(route, &names_in_use);
+        }
     }
 }
 
-fn read_traffic(table: &Table, config: &mut Config, given_backends: Option<Vec<Backend>>) {
-    let reading = table.value.reading;
-    let in_file = match table.get("backends") {
-        Some(section) if given_backends.is_some() => backends::placeholders(&section),
-        Some(section) => backends::read(&section),
-        None => vec![],
-    };
-    let all = in_file.iter().chain(given_backends.iter().flatten());
-    let names: Vec<_> = all.map(|backend| backend.name.as_str()).collect();
-    let names = (reading.is_serving || !names.is_empty()).then_some(names.as_slice());
-
-    let slo = table.read("slo", |value| routes::read_slo(value, routes::NO_LIMITS)).unwrap_or(routes::NO_LIMITS);
-    config.slo = Some(slo).filter(routes::has_limits);
-    config.routes = table.get("routes").map(|section| routes::read(&section, names, slo)).unwrap_or_default();
-    config.prices = table.get("prices").map(|section| prices::read(&section, names)).unwrap_or_default();
-
-    let is_replaced = given_backends.is_some();
-    config.backends = given_backends.unwrap_or(in_file).into_iter().map(Arc::new).collect();
-    let names: Vec<_> = config.backends.iter().map(|backend| backend.name.clone()).collect();
-    for route in &mut config.routes {
-        if is_replaced {
-            route.backends.retain(|name| names.contains(name));
-            route.fallbacks.retain(|fallback| names.contains(&fallback.backend));
-        }
-        if route.backends.is_empty() {
-            let is_fallback = |name: &&String| route.fallbacks.iter().any(|fallback| fallback.backend == **name);
-            let others: Vec<_> = names.iter().filter(|name| !is_fallback(name)).cloned().collect();
-            route.backends = if others.is_empty() { names.clone() } else { others };
-        }
-    }
+/// A route that lists no backends uses all that are not its fallbacks. If that leaves none, it uses them all.
+fn default_backends(route: &Route, names: &[String]) -> Vec<String> {
+    let is_fallback = |name: &str| route.fallbacks.iter().any(|fallback| fallback.backend == name);
+    let others: Vec<_> = names.iter().filter(|name| !is_fallback(name)).cloned().collect();
+    if others.is_empty() { names.to_vec() } else { others }
 }
 
 fn read_resilience(table: &Table, config: &mut Config) {
     table.section("retry", |table| {
         let retry = &mut config.retry;
         table.set("budget", &mut retry.budget, |value| value.number(0.0..=1000.0).map(|budget| budget as f32));
-        table.set("min_per_second", &mut retry.min_per_second, |value| value.count(0..=100_000));
+        table.set("min_per_second", &mut retry.min_per_second, |value| value.integer(0..=100_000));
         table.set("backoff", &mut retry.backoff, Value::duration_or_zero);
         table.set("max_backoff", &mut retry.max_backoff, Value::duration_or_zero);
-        table.set("stop_client_retries", &mut retry.stop_client_retries, Value::flag);
+        table.set("stop_client_retries", &mut retry.stop_client_retries, Value::boolean);
     });
     table.section("health", |table| {
-        table.set("eject_after", &mut config.health.eject_after, |value| value.count(1..=1_000_000));
+        table.set("eject_after", &mut config.health.eject_after, |value| value.integer(1..=1_000_000));
         table.set("probe_interval", &mut config.health.probe_interval, Value::duration);
     });
 }
@@ -178,23 +187,28 @@ fn read_limits(table: &Table, limits: &mut Limits) {
     limits.max_buffered = limits.max_buffered.max(limits.max_body);
     table.set("max_buffered", &mut limits.max_buffered, |value| {
         let size = value.size(1)?;
-        let too_small = format!("is less than `max_body` ({} bytes); raise it, or lower that", limits.max_body);
-        value.checked(if size < limits.max_body { Err(too_small) } else { Ok(size) })
+        let max_body = limits.max_body;
+        if size < max_body {
+            return value.reject(format!("is less than `max_body` ({max_body} bytes); raise it, or lower that"));
+        }
+        Some(size)
     });
-    table.set("max_connections", &mut limits.max_connections, |value| value.count(1..=10_000_000));
+    table.set("max_connections", &mut limits.max_connections, |value| value.integer(1..=10_000_000));
     table.set("head_timeout", &mut limits.head_timeout, Value::duration);
     table.set("body_timeout", &mut limits.body_timeout, Value::duration);
     table.set("send_timeout", &mut limits.send_timeout, Value::duration);
 }
 
 fn read_tasks(table: &Table, tasks: &mut Tasks) {
-    let sources =
-        |list: &Value| Some(list.items().iter().filter_map(|item| item.parsed("x-run-id", parse_id_source)).collect());
     table.set("idle_timeout", &mut tasks.idle_timeout, Value::duration);
-    table.set("infer", &mut tasks.infer, Value::flag);
-    table.set("turn_ids", &mut tasks.turn_ids, sources);
-    table.set("session_ids", &mut tasks.session_ids, sources);
-    table.set("use_trace_id", &mut tasks.use_trace_id, Value::flag);
+    table.set("infer", &mut tasks.infer, Value::boolean);
+    table.set("turn_ids", &mut tasks.turn_ids, read_id_sources);
+    table.set("session_ids", &mut tasks.session_ids, read_id_sources);
+    table.set("use_trace_id", &mut tasks.use_trace_id, Value::boolean);
+}
+
+fn read_id_sources(list: &Value) -> Option<Vec<IdSource>> {
+    Some(list.items().iter().filter_map(|item| item.parsed("x-run-id", parse_id_source)).collect())
 }
 
 fn parse_id_source(text: &str) -> Result<IdSource, String> {

@@ -3,27 +3,31 @@
 use std::{fmt, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use http::{HeaderName, HeaderValue, Uri};
+use jiff::Timestamp;
 use wildmatch::WildMatch;
 
-use super::Prices;
 use crate::record::{Elapsed, Family, Outcome, Usd};
 
+/// One validated snapshot of every setting, including the secrets that the file refers to.
+///
+/// `Config::load_for_serving` or `Config::load` builds it. A reload builds a new one and hands it to each part of the
+/// server, so a `Config` that is in use never changes.
 #[derive(Clone, Debug)]
 pub struct Config {
     pub listen: SocketAddr,
     pub admin_listen: SocketAddr,
     /// A SQLite path or a `postgres://` URL, which may hold a password.
     pub ledger: Secret,
-    /// Threads that relay streams; one for each core by default.
+    /// The number of threads that relay streams. The default is one for each core.
     pub workers: Option<usize>,
     pub tls: Option<Tls>,
-    /// From `admin_token_env` or `admin_token_file`.
+    /// The token from `admin_token_env` or `admin_token_file`.
     pub admin_token: Option<Secret>,
     /// Lets a proxy that holds backend keys listen beyond loopback without tenants.
     pub allow_anonymous: bool,
-    /// Origins, or `*`.
+    /// Each is an origin or `*`.
     pub cors_origins: Vec<String>,
-    /// A file for one JSON line a request, or `-` for standard output.
+    /// A file that gets one line of JSON for each request, or `-` for standard output.
     pub access_log: Option<PathBuf>,
     /// How long streams may go on after SIGTERM.
     pub drain_timeout: Duration,
@@ -62,25 +66,25 @@ pub struct Tls {
 pub struct Limits {
     pub max_body: usize,
     pub max_head: usize,
-    /// For all request bodies that are held at once.
+    /// The most bytes that all buffered request bodies may take together.
     pub max_buffered: usize,
     pub max_connections: usize,
-    /// For a TLS handshake, a request's head, and an idle connection.
+    /// The time limit for a TLS handshake, for a request's head, and for an idle connection.
     pub head_timeout: Duration,
-    /// For a request's whole body.
+    /// The time limit for receiving a request's whole body.
     pub body_timeout: Duration,
-    /// For a client that takes nothing of what waits for it.
+    /// How long a client may read nothing while there is output waiting for it.
     pub send_timeout: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Retry {
-    /// Retries allowed for each request, over the last ten seconds.
+    /// The allowed ratio of retries to requests, over the last ten seconds.
     pub budget: f32,
-    /// Retries a second that are allowed beside `budget`.
+    /// The retries per second that are allowed on top of `budget`.
     pub min_per_second: u32,
     pub backoff: Duration,
-    /// A longer `Retry-After` is not waited for.
+    /// The longest wait before a retry. The proxy does not wait for a longer `Retry-After`.
     pub max_backoff: Duration,
     /// True if a failure that the proxy has already retried should tell the client not to retry it again.
     pub stop_client_retries: bool,
@@ -88,7 +92,7 @@ pub struct Retry {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Health {
-    /// Failures in a row.
+    /// The number of consecutive failures that ejects an instance.
     pub eject_after: u32,
     pub probe_interval: Duration,
 }
@@ -96,34 +100,34 @@ pub struct Health {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Backend {
     pub name: String,
-    /// `http` or `https`, with no user name, and a path that has no trailing slash. It may have a query.
+    /// An `http` or `https` URL with no user name and no trailing slash. It may have a query.
     pub url: Uri,
     pub weight: u32,
     pub hourly_usd: Option<Usd>,
-    /// The catalog's name for whoever runs it.
+    /// The provider's name in the price catalog.
     pub provider: Option<String>,
-    /// The families of APIs that it serves; all of them if `None`.
+    /// The families of APIs that it serves. `None` means all of them.
     pub apis: Option<Vec<Family>>,
-    /// For each instance, and each replica of the proxy.
+    /// The limit applies to each instance, and each replica of the proxy counts on its own.
     pub max_in_flight: Option<usize>,
     pub max_queue: usize,
     pub queue_timeout: Duration,
     pub connect_timeout: Duration,
-    /// From `api_key_env` or `api_key_file`; a valid header value.
+    /// The key from `api_key_env` or `api_key_file`. It is a valid header value.
     pub api_key: Option<Secret>,
-    /// `authorization` carries `Bearer KEY`, any other the key alone. `None` leaves the choice to the proxy.
+    /// `authorization` carries `Bearer KEY`, and any other header the bare key. `None` leaves the choice to the proxy.
     pub api_key_header: Option<HeaderName>,
-    /// Values are marked sensitive.
+    /// The headers to add to each request. Their values are marked sensitive, so `Debug` hides them.
     pub headers: Vec<(HeaderName, HeaderValue)>,
-    /// It adds a secret of its own to requests: `api_key`, one of `headers`, or a parameter of `url`.
+    /// True if the proxy adds a secret to its requests: `api_key`, one of `headers`, or a parameter of `url`.
     pub has_key: bool,
     pub ca_file: Option<PathBuf>,
-    /// `discover = "dns"`.
+    /// True for `discover = "dns"`.
     pub discover_dns: bool,
     pub discover_interval: Duration,
     pub ask_for_usage: bool,
     pub require_finish_reason: bool,
-    /// Its own finish reasons, with the outcome that each stands for.
+    /// The backend's nonstandard finish reasons, with the outcome that each stands for.
     pub finish_reasons: Option<Arc<[(String, Outcome)]>>,
     pub metrics_url: Option<Uri>,
     pub metrics_interval: Duration,
@@ -136,10 +140,10 @@ pub struct Route {
     pub fallbacks: Vec<Fallback>,
     pub max_attempts: u32,
     pub first_token_timeout: Option<Duration>,
-    /// How long a client may be kept without a response for the sake of `first_token_timeout`.
+    /// How long the proxy may hold back the response while it waits to see whether `first_token_timeout` passes.
     pub max_hold: Option<Duration>,
     pub stall_timeout: Option<Duration>,
-    /// `affinity = "task"`.
+    /// True for `affinity = "task"`.
     pub task_affinity: bool,
     pub slo: Option<Slo>,
 }
@@ -153,7 +157,7 @@ pub struct Fallback {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tenant {
     pub name: String,
-    /// Of the key in `key_env` or `key_file`, or given as it is. `None` where keys were not looked up.
+    /// The SHA-256 of the tenant's key. It is `None` if the command did not look secrets up.
     pub key_sha256: Option<[u8; 32]>,
 }
 
@@ -166,7 +170,7 @@ pub struct Tasks {
     pub use_trace_id: bool,
 }
 
-/// Where in a request an id stands.
+/// The place in a request that holds an id. Each variant's comment gives its syntax in the file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum IdSource {
     /// `NAME`
@@ -182,11 +186,42 @@ pub struct Slo {
     pub ttft: Option<Elapsed>,
     pub first_answer: Option<Elapsed>,
     pub tpot: Option<Elapsed>,
-    /// Holds for the request's gaps at `percentile`.
+    /// The limit on a request's token gaps at `percentile`.
     pub itl: Option<Elapsed>,
     pub max_gap: Option<Elapsed>,
-    /// Above 0 and up to 100.
+    /// A percentage from 1 to 100.
     pub percentile: f64,
+}
+
+/// The configured prices, in the order in which they are tried: the most specific first, and then the latest first.
+#[derive(Clone, Debug, Default)]
+pub struct Prices(pub Vec<Price>);
+
+#[derive(Clone, Debug)]
+pub struct Price {
+    pub model: WildMatch,
+    pub backend: Option<String>,
+    pub from: Option<Timestamp>,
+    pub standard: PriceList,
+    /// The prices for each service tier that a backend may report, by its lowercase name.
+    pub tiers: Vec<(String, PriceList)>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PriceList {
+    pub rates: RateCard,
+    /// The rates for prompts of more than the given number of tokens, in ascending order of that number.
+    pub long_context: Vec<(u64, RateCard)>,
+}
+
+/// USD per million tokens. A rate that a tier or a long-context entry omits is inherited from its parent table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RateCard {
+    pub input: Option<Usd>,
+    pub cached_input: Option<Usd>,
+    pub cache_write: Option<Usd>,
+    pub cache_write_1h: Option<Usd>,
+    pub output: Option<Usd>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -197,14 +232,14 @@ pub struct Retention {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spool {
-    /// Beside a SQLite ledger by default, else in the working directory.
+    /// By default the spool is beside a SQLite ledger, or in the working directory for PostgreSQL.
     pub dir: Option<PathBuf>,
     pub max_size: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Metrics {
-    /// For each label.
+    /// The cardinality limit for each label.
     pub max_label_values: usize,
 }
 
@@ -262,11 +297,14 @@ impl Config {
     }
 }
 
-/// The first route that matches `model`. A request that names no model takes the route that matches everything, or else
-/// the first one, since it is for a backend to refuse it.
+/// Finds the first route that matches `model`. A request without a model takes the catch-all route, or else the first
+/// one, because the backend and not the proxy should decide whether to refuse it.
 pub fn route_index(routes: &[Route], model: Option<&str>) -> Option<usize> {
     let matching = routes.iter().position(|route| route.model.matches(model.unwrap_or_default()));
-    if model.is_none() && !routes.is_empty() { matching.or(Some(0)) } else { matching }
+    if matching.is_none() && model.is_none() && !routes.is_empty() {
+        return Some(0);
+    }
+    matching
 }
 
 impl Default for Tasks {

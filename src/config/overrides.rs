@@ -1,80 +1,135 @@
-//! Flags and `STREAMGAUGE_*` variables.
+//! Applies flags and `STREAMGAUGE_*` variables. A flag overrides a variable, and a variable overrides the file.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use http::Uri;
 
 use super::{
-    Backend, Config, Secret, Sources,
     backends::has_key_in_query,
-    file::check_ledger,
-    keys, provider,
-    table::Reading,
+    context::LoadContext,
+    model::{Backend, Config, Secret},
+    provider, secrets,
     url::parse_backend_url,
-    values::{check_name, parse_address},
+    values::{check_ledger, check_name, parse_address},
 };
 
-/// `None` where neither `--backend` nor its variable is given.
-pub fn backends(sources: &Sources, reading: &Reading) -> Option<Vec<Backend>> {
-    let (origin, given) = match variable(reading, "STREAMGAUGE_BACKEND") {
-        _ if !sources.backends.is_empty() => ("--backend", sources.backends.clone()),
-        Some(list) if reading.is_serving => {
-            let items = list.split([',', ' ', '\n']).filter(|item| !item.is_empty());
-            ("STREAMGAUGE_BACKEND", items.map(str::to_owned).collect())
-        }
-        _ => return None,
-    };
+/// The settings that the command line gave.
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    pub file: Option<PathBuf>,
+    pub ledger: Option<String>,
+    pub listen: Option<String>,
+    pub admin_listen: Option<String>,
+    /// Each is `URL` or `NAME=URL`.
+    pub backends: Vec<String>,
+}
+
+/// A value from a flag or a variable.
+struct Override {
+    /// The name of the flag or variable, for error messages.
+    origin: &'static str,
+    text: String,
+}
+
+/// Returns the backends of `--backend` or its variable, or `None` if neither is given.
+pub fn backends(sources: &Sources, context: &LoadContext) -> Option<Vec<Backend>> {
+    if !sources.backends.is_empty() {
+        return Some(parse_backends(context, "--backend", sources.backends.iter().map(String::as_str)));
+    }
+    if !context.is_serving() {
+        return None;
+    }
+    let list = variable(context, "STREAMGAUGE_BACKEND")?;
+    let items = list.text.split([',', ' ', '\n']).filter(|item| !item.is_empty());
+    Some(parse_backends(context, list.origin, items))
+}
+
+fn parse_backends<'a>(context: &LoadContext, origin: &str, items: impl Iterator<Item = &'a str>) -> Vec<Backend> {
     let mut backends = vec![];
-    for text in given {
-        backends.extend(checked(reading, origin, parse_backend(&text, &backends)));
+    for text in items {
+        let backend = parse_backend(text, &backends);
+        backends.extend(ok_or_report(context, origin, backend));
     }
-    Some(backends)
+    backends
 }
 
-/// `NAME=URL`, or a URL that is named for its host and port.
+/// Parses `NAME=URL` or a bare URL.
 fn parse_backend(text: &str, earlier: &[Backend]) -> Result<Backend, String> {
-    let is_taken = |name: &str| earlier.iter().any(|backend| backend.name == name);
-    let (name, url) = match text.split_once('=').filter(|(name, _)| !name.contains(['/', '?', '@'])) {
-        Some((name, _)) if is_taken(name) => return Err(format!("two backends are named `{}`", name.escape_debug())),
-        Some((name, url)) => (check_name(name).map(|()| name.to_owned())?, parse_backend_url(url)?),
-        None => {
-            let url = parse_backend_url(text)?;
-            let host = url.authority().map(|host| host.as_str().to_ascii_lowercase()).unwrap_or_default();
-            let numbered = (2..).map(|number| format!("{host}-{number}"));
-            (std::iter::once(host.clone()).chain(numbered).find(|name| !is_taken(name)).unwrap_or_default(), url)
+    // A `=` that follows one of these characters is part of a URL.
+    if let Some((name, url)) = text.split_once('=')
+        && !name.contains(['/', '?', '@'])
+    {
+        if is_taken(name, earlier) {
+            return Err(format!("two backends are named `{}`", name.escape_debug()));
         }
-    };
-    Ok(Backend { provider: provider::infer(&url), has_key: has_key_in_query(&url), ..Backend::new(name, url) })
+        check_name(name)?;
+        return Ok(new_backend(name.to_owned(), parse_backend_url(url)?));
+    }
+    let url = parse_backend_url(text)?;
+    Ok(new_backend(default_name(&url, earlier), url))
 }
 
-pub fn apply(config: &mut Config, sources: &Sources, reading: &Reading) {
-    let given = |flag: &Option<String>, flag_name: &'static str, variable_name: &'static str| {
-        let flag = flag.clone().filter(|value| !value.is_empty()).map(|value| (flag_name, value));
-        flag.or_else(|| Some((variable_name, variable(reading, variable_name)?)))
-    };
-    if let Some((origin, location)) = given(&sources.ledger, "--ledger", "STREAMGAUGE_LEDGER") {
-        checked(reading, origin, check_ledger(&location));
-        config.ledger = Secret(location);
+/// Names a backend after its host and port, and adds `-2`, `-3` and so on if that name is taken.
+fn default_name(url: &Uri, earlier: &[Backend]) -> String {
+    let authority = url.authority().map(|authority| authority.as_str().to_ascii_lowercase()).unwrap_or_default();
+    let mut name = authority.clone();
+    let mut number = 1;
+    while is_taken(&name, earlier) {
+        number += 1;
+        name = format!("{authority}-{number}");
     }
-    if !reading.is_serving {
+    name
+}
+
+fn is_taken(name: &str, backends: &[Backend]) -> bool {
+    backends.iter().any(|backend| backend.name == name)
+}
+
+fn new_backend(name: String, url: Uri) -> Backend {
+    Backend { provider: provider::infer(&url), has_key: has_key_in_query(&url), ..Backend::new(name, url) }
+}
+
+/// Applies every override except the backends, which `file::read` needs earlier.
+pub fn apply(config: &mut Config, sources: &Sources, context: &LoadContext) {
+    if let Some(ledger) = flag("--ledger", &sources.ledger).or_else(|| variable(context, "STREAMGAUGE_LEDGER")) {
+        ok_or_report(context, ledger.origin, check_ledger(&ledger.text));
+        config.ledger = Secret(ledger.text);
+    }
+    if !context.is_serving() {
         return;
     }
-    let proxy = given(&sources.listen, "--listen", "STREAMGAUGE_LISTEN");
-    let admin = given(&sources.admin_listen, "--admin-listen", "STREAMGAUGE_ADMIN_LISTEN");
-    for (given, address, position) in
-        [(proxy, &mut config.listen, &reading.listen_at), (admin, &mut config.admin_listen, &reading.admin_listen_at)]
-    {
-        if let Some(given) = given.and_then(|(origin, text)| checked(reading, origin, parse_address(&text))) {
-            *address = given;
-            position.set(None);
-        }
+    if let Some(address) = address(context, flag("--listen", &sources.listen), "STREAMGAUGE_LISTEN") {
+        config.listen = address;
+        context.listen_offset.set(None);
     }
-    if let Some(token) = variable(reading, "STREAMGAUGE_ADMIN_TOKEN") {
-        config.admin_token = checked(reading, "STREAMGAUGE_ADMIN_TOKEN", keys::usable(&token));
+    if let Some(address) = address(context, flag("--admin-listen", &sources.admin_listen), "STREAMGAUGE_ADMIN_LISTEN") {
+        config.admin_listen = address;
+        context.admin_listen_offset.set(None);
+    }
+    if let Some(token) = variable(context, "STREAMGAUGE_ADMIN_TOKEN") {
+        config.admin_token = ok_or_report(context, token.origin, secrets::parse(&token.text));
     }
 }
 
-/// An empty variable counts as unset, since that is what Compose and systemd make of a missing one.
-fn variable(reading: &Reading, name: &str) -> Option<String> {
-    (reading.environment)(name).filter(|value| !value.trim().is_empty())
+fn address(context: &LoadContext, flag: Option<Override>, variable_name: &'static str) -> Option<SocketAddr> {
+    let given = flag.or_else(|| variable(context, variable_name))?;
+    ok_or_report(context, given.origin, parse_address(&given.text))
 }
 
-fn checked<T>(reading: &Reading, origin: &str, result: Result<T, String>) -> Option<T> {
-    result.map_err(|message| reading.problems.add(None, format!("{origin}: {message}"))).ok()
+fn flag(name: &'static str, value: &Option<String>) -> Option<Override> {
+    let text = value.clone().filter(|text| !text.is_empty())?;
+    Some(Override { origin: name, text })
+}
+
+/// An empty variable counts as unset, since Compose and systemd turn a missing variable into an empty one.
+fn variable(context: &LoadContext, name: &'static str) -> Option<Override> {
+    let text = (context.environment)(name).filter(|text| !text.trim().is_empty())?;
+    Some(Override { origin: name, text })
+}
+
+fn ok_or_report<T>(context: &LoadContext, origin: &str, result: Result<T, String>) -> Option<T> {
+    if let Err(message) = &result {
+        context.problems.add(None, format!("{origin}: {message}"));
+    }
+    result.ok()
 }

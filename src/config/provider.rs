@@ -1,12 +1,12 @@
-//! Who runs a backend, in the words of the price catalog.
+//! The provider of a backend, by the name that it has in the price catalog.
 
 use genai_prices::Calculator;
 use http::Uri;
 
 use super::table::Value;
 
-/// Whole host names. The catalog's own patterns also match `api.openai.com.example.org`, and hosts such as
-/// `*.modal.run` where people run their own models.
+/// Exact host names and their providers. The catalog's own patterns are too loose: they also match
+/// `api.openai.com.example.org`, and hosts such as `*.modal.run` where people run their own models.
 pub(super) const HOSTS: [(&str, &str); 20] = [
     ("api.anthropic.com", "anthropic"),
     ("api.cerebras.ai", "cerebras"),
@@ -32,16 +32,21 @@ pub(super) const HOSTS: [(&str, &str); 20] = [
 
 pub fn provider_of_host(host: &str) -> Option<&'static str> {
     let host = host.to_ascii_lowercase();
-    let exact = HOSTS.iter().find(|(known, _)| *known == host).map(|(_, provider)| *provider);
-    exact.or_else(|| host.ends_with(".openai.azure.com").then_some("azure"))
+    if host.ends_with(".openai.azure.com") {
+        return Some("azure");
+    }
+    HOSTS.iter().find(|(known, _)| *known == host).map(|(_, provider)| *provider)
 }
 
 pub fn infer(url: &Uri) -> Option<String> {
     provider_of_host(url.host()?).map(str::to_owned)
 }
 
-/// `Some(None)` for `"none"`, which turns the catalog off.
+/// Reads the `provider` key. `"none"` turns the catalog off and gives `Some(None)`, while an error gives `None`.
 pub fn read(value: &Value) -> Option<Option<String>> {
     let names: Vec<_> = Calculator::bundled().providers().map(|provider| provider.id()).chain(["none"]).collect();
-    value.one_of(&names).map(|name| (name != "none").then(|| name.to_owned()))
+    match value.one_of(&names)? {
+        "none" => Some(None),
+        name => Some(Some(name.to_owned())),
+    }
 }

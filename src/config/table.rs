@@ -1,11 +1,8 @@
-//! Reads TOML tables key by key. A bad value is noted and reads as absent, so that one pass finds every error.
+//! Typed access to TOML tables, key by key.
+//!
+//! A bad value is reported and then reads as absent, so that one pass over the file finds every error.
 
-use std::{
-    cell::{Cell, RefCell},
-    ops::RangeInclusive,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{cell::RefCell, ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use toml::{
     Spanned,
@@ -13,107 +10,120 @@ use toml::{
 };
 
 use super::{
-    Environment,
-    problems::{Problems, quoted, suggestion},
+    context::LoadContext,
+    problems::{quoted, suggestion},
     values,
 };
 use crate::record::Usd;
 
-/// What all the parts of one reading share.
-pub struct Reading<'a> {
-    pub problems: Problems<'a>,
-    pub environment: Environment<'a>,
-    /// False for commands that only use the ledger.
-    pub is_serving: bool,
-    /// Where `listen` and `admin_listen` stand in the file, unless they were overridden.
-    pub listen_at: Cell<Option<usize>>,
-    pub admin_listen_at: Cell<Option<usize>>,
-    pub names_admin_token: Cell<bool>,
-    folder: &'a Path,
+/// TOML puts a key that is added at the end of a file into the last table. That surprises people, so these keys get
+/// their own advice when they turn up inside a table.
+const TOP_LEVEL_KEYS: [&str; 10] = [
+    "listen",
+    "admin_listen",
+    "ledger",
+    "workers",
+    "admin_token_env",
+    "admin_token_file",
+    "allow_anonymous",
+    "cors_origins",
+    "access_log",
+    "drain_timeout",
+];
+
+#[cfg(test)]
+thread_local! {
+    /// Every key that a load on this thread asked for. A test compares them with the reference page.
+    pub static KNOWN_KEYS: RefCell<std::collections::BTreeSet<&'static str>> = RefCell::default();
 }
 
-impl<'a> Reading<'a> {
-    pub fn new(problems: Problems<'a>, path: &'a Path, environment: Environment<'a>, is_serving: bool) -> Self {
-        Self {
-            problems,
-            environment,
-            is_serving,
-            listen_at: None.into(),
-            admin_listen_at: None.into(),
-            names_admin_token: false.into(),
-            folder: path.parent().unwrap_or(Path::new("")),
-        }
-    }
-}
-
+/// A TOML value with its path and position, so that an error can name both.
+///
+/// Each typed accessor, such as `boolean` or `duration`, either returns the value, or reports an error to the context
+/// and returns `None`.
 #[derive(Clone)]
 pub struct Value<'a> {
-    pub reading: &'a Reading<'a>,
-    /// Such as `backends.gpu-a.url`.
+    pub context: &'a LoadContext<'a>,
+    /// The dotted path, such as `backends.gpu-a.url`. It is empty for the root.
     name: String,
+    /// The byte offset in the file.
     pub offset: usize,
     value: &'a DeValue<'a>,
 }
 
+/// A table with a fixed set of keys, which remembers the keys that its reader asks for.
+///
+/// `Value::table` creates it, runs the reader, and then reports every other key as unknown. A reader must therefore ask
+/// for each of its keys on every path.
 pub struct Table<'a> {
-    /// The table as a whole.
+    /// The table as a whole, for errors that concern no single key.
     pub value: Value<'a>,
     entries: &'a DeTable<'a>,
-    asked: RefCell<Vec<&'static str>>,
+    known_keys: RefCell<Vec<&'static str>>,
 }
 
 impl<'a> Value<'a> {
-    pub fn root(reading: &'a Reading<'a>, value: &'a DeValue<'a>) -> Self {
-        Self { reading, name: String::new(), offset: 0, value }
+    pub fn root(context: &'a LoadContext<'a>, value: &'a DeValue<'a>) -> Self {
+        Self { context, name: String::new(), offset: 0, value }
     }
 
     pub fn error(&self, message: impl std::fmt::Display) {
         let separator = if self.name.is_empty() { "" } else { ": " };
-        self.reading.problems.add(Some(self.offset), format!("{}{separator}{message}", self.name));
+        self.context.problems.add(Some(self.offset), format!("{}{separator}{message}", self.name));
     }
 
-    pub fn checked<T>(&self, result: Result<T, String>) -> Option<T> {
-        result.map_err(|message| self.error(message)).ok()
+    /// Reports an error, and returns `None` for the caller to pass on.
+    pub fn reject<T>(&self, message: impl std::fmt::Display) -> Option<T> {
+        self.error(message);
+        None
+    }
+
+    /// Like `Result::ok`, but reports the error.
+    pub fn ok_or_report<T>(&self, result: Result<T, String>) -> Option<T> {
+        match result {
+            Ok(value) => Some(value),
+            Err(message) => self.reject(message),
+        }
     }
 
     fn expected<T>(&self, what: &str) -> Option<T> {
         let found = self.value.type_str();
         let article = if found.starts_with(['a', 'i']) { "an" } else { "a" };
-        self.checked(Err(format!("expected {what}, not {article} {found}")))
+        self.reject(format!("expected {what}, not {article} {found}"))
     }
 
     pub fn is_table(&self) -> bool {
         self.value.is_table()
     }
 
-    /// A string, given to `parse`. `example` is for the message about any other type.
+    /// Parses a string. `example` is shown in the error for a value of any other type.
     pub fn parsed<T>(&self, example: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
         match self.value.as_str() {
-            Some(text) => self.checked(parse(text)),
+            Some(text) => self.ok_or_report(parse(text)),
             None => self.expected(&format!("text in quotes, such as \"{example}\"")),
         }
     }
 
     pub fn text(&self) -> Option<String> {
         match self.value.as_str() {
-            Some(text) if text.trim().is_empty() => self.checked(Err("is empty; give a value or remove it".into())),
+            Some(text) if text.trim().is_empty() => self.reject("is empty; give a value or remove it"),
             Some(text) => Some(text.to_owned()),
             None => self.expected("text in quotes"),
         }
     }
 
-    pub fn one_of(&self, words: &[&'static str]) -> Option<&'static str> {
-        self.parsed(words.first().unwrap_or(&""), |text| {
-            let word = words.iter().copied().find(|word| *word == text);
-            word.ok_or_else(|| format!("{} is not known; {}", quoted(text), suggestion(text, words)))
+    pub fn one_of(&self, choices: &[&'static str]) -> Option<&'static str> {
+        self.parsed(choices.first().unwrap_or(&""), |text| {
+            let choice = choices.iter().copied().find(|choice| *choice == text);
+            choice.ok_or_else(|| format!("{} is not known; {}", quoted(text), suggestion(text, choices)))
         })
     }
 
-    pub fn flag(&self) -> Option<bool> {
+    pub fn boolean(&self) -> Option<bool> {
         self.value.as_bool().or_else(|| self.expected("true or false, without quotes"))
     }
 
-    /// A number as it was written, in decimal.
+    /// Returns a number as decimal text, which has not been rounded to a float.
     fn digits(&self) -> Option<String> {
         match self.value {
             DeValue::Integer(number) => {
@@ -124,71 +134,77 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub fn count<T: TryFrom<u64>>(&self, range: RangeInclusive<u64>) -> Option<T> {
+    pub fn integer<T: TryFrom<u64>>(&self, range: RangeInclusive<u64>) -> Option<T> {
         let Some(digits) = self.digits() else { return self.expected("a whole number, without quotes") };
         let count = digits.parse().ok().filter(|count| range.contains(count)).and_then(|count| T::try_from(count).ok());
-        self.checked(count.ok_or_else(|| format!("must be a whole number from {} to {}", range.start(), range.end())))
+        self.ok_or_report(
+            count.ok_or_else(|| format!("must be a whole number from {} to {}", range.start(), range.end())),
+        )
     }
 
     pub fn number(&self, range: RangeInclusive<f64>) -> Option<f64> {
         let Some(digits) = self.digits() else { return self.expected("a number, without quotes") };
         let number = digits.parse().ok().filter(|number| range.contains(number));
-        self.checked(number.ok_or_else(|| format!("must be a number from {} to {}", range.start(), range.end())))
+        self.ok_or_report(number.ok_or_else(|| format!("must be a number from {} to {}", range.start(), range.end())))
     }
 
-    /// From the digits in the file, never through a float.
+    /// The amount is parsed from the digits in the file, so it is exact.
     pub fn usd(&self) -> Option<Usd> {
         match self.digits().or_else(|| self.value.as_str().map(str::to_owned)) {
-            Some(digits) => self.checked(values::parse_price(&digits)),
+            Some(digits) => self.ok_or_report(values::parse_price(&digits)),
             None => self.expected("an amount of dollars, such as 2.5"),
         }
     }
 
     pub fn duration_or_zero(&self) -> Option<Duration> {
         match self.digits() {
-            Some(digits) => self.checked(values::parse_duration(&digits)),
+            Some(digits) => self.ok_or_report(values::parse_duration(&digits)),
             None => self.parsed("30s", values::parse_duration),
         }
     }
 
     pub fn duration(&self) -> Option<Duration> {
         let duration = self.duration_or_zero()?;
-        self.checked(if duration.is_zero() { Err("must be longer than zero".into()) } else { Ok(duration) })
+        if duration.is_zero() {
+            return self.reject("must be longer than zero");
+        }
+        Some(duration)
     }
 
-    /// Nobody means minutes here, and to take months for minutes would erase a ledger.
+    /// A duration that refuses the unit `m`. Whoever writes `13m` means months, and 13 minutes would erase a ledger.
     pub fn retention(&self) -> Option<Duration> {
-        let (duration, is_in_minutes) = (self.duration()?, self.text()?.trim().ends_with(['m', 'M']));
-        self.checked(if is_in_minutes {
-            Err("`m` is minutes, not months; write days, such as \"400d\"".into())
-        } else {
-            Ok(duration)
-        })
+        let duration = self.duration()?;
+        if self.text()?.trim().ends_with(['m', 'M']) {
+            return self.reject("`m` is minutes, not months; write days, such as \"400d\"");
+        }
+        Some(duration)
     }
 
     pub fn size<T: TryFrom<u64>>(&self, at_least: u64) -> Option<T> {
         let size = match self.digits() {
-            Some(digits) => self.checked(values::parse_size(&digits)),
-            None => self.parsed("64MiB", values::parse_size),
-        }?;
-        let fitting = T::try_from(size).ok().filter(|_| size >= at_least);
-        self.checked(fitting.ok_or_else(|| format!("must be at least {at_least} bytes")))
+            Some(digits) => self.ok_or_report(values::parse_size(&digits))?,
+            None => self.parsed("64MiB", values::parse_size)?,
+        };
+        match T::try_from(size) {
+            Ok(converted) if size >= at_least => Some(converted),
+            _ => self.reject(format!("must be at least {at_least} bytes")),
+        }
     }
 
-    /// A TOML date or time, quoted or not.
+    /// Accepts a TOML date or time, whether or not it is quoted.
     pub fn time(&self) -> Option<jiff::Timestamp> {
         match self.value {
-            DeValue::Datetime(time) => self.checked(values::parse_time(&time.to_string())),
+            DeValue::Datetime(time) => self.ok_or_report(values::parse_time(&time.to_string())),
             _ => self.parsed("2026-03-01", values::parse_time),
         }
     }
 
-    /// Relative to the folder of the file, so that every command finds the same one from anywhere.
+    /// A relative path starts at the file's directory, so that every command finds the same file wherever it is run.
     pub fn path(&self) -> Option<PathBuf> {
-        self.text().map(|path| self.reading.folder.join(path))
+        self.text().map(|path| self.context.base_dir.join(path))
     }
 
-    /// The items of a list. Anything else is a list of one.
+    /// Returns the items of a list. Any other value counts as a list of one.
     pub fn items(&self) -> Vec<Self> {
         let item =
             |item: &'a Spanned<DeValue>| Self { offset: item.span().start, value: item.get_ref(), ..self.clone() };
@@ -198,8 +214,8 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// A table whose keys the user chose, in the order of the file.
-    pub fn named(&self) -> Vec<(&'a str, Self)> {
+    /// Returns the entries of a table whose keys the user chooses, such as `[backends]`, in the order of the file.
+    pub fn entries(&self) -> Vec<(&'a str, Self)> {
         let Some(table) = self.value.as_table().or_else(|| self.expected("a table of names")) else { return vec![] };
         let mut entries: Vec<_> = table
             .iter()
@@ -209,10 +225,10 @@ impl<'a> Value<'a> {
         entries
     }
 
-    /// Any key that `read` does not ask for is an error.
+    /// Runs `read` on a table with a fixed set of keys. Any key that it does not ask for is an error.
     pub fn table<T>(&self, read: impl FnOnce(&Table<'a>) -> T) -> Option<T> {
         let entries = self.value.as_table().or_else(|| self.expected("a table"))?;
-        let table = Table { value: self.clone(), entries, asked: RefCell::default() };
+        let table = Table { value: self.clone(), entries, known_keys: RefCell::default() };
         let result = read(&table);
         table.reject_unknown_keys();
         Some(result)
@@ -222,13 +238,13 @@ impl<'a> Value<'a> {
         let is_bare = key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
         let key = if is_bare && !key.is_empty() { key.to_owned() } else { format!("{key:?}") };
         let name = if self.name.is_empty() { key } else { format!("{}.{key}", self.name) };
-        Self { reading: self.reading, name, offset, value: value.get_ref() }
+        Self { context: self.context, name, offset, value: value.get_ref() }
     }
 }
 
 impl<'a> Table<'a> {
     pub fn get(&self, key: &'static str) -> Option<Value<'a>> {
-        self.asked.borrow_mut().push(key);
+        self.known_keys.borrow_mut().push(key);
         let (written, value) = self.entries.get_key_value(key)?;
         Some(self.value.child(key, written.span().start, value))
     }
@@ -237,11 +253,21 @@ impl<'a> Table<'a> {
         read(&self.get(key)?)
     }
 
-    /// Replaces the default in `target` if the key is there.
+    /// Replaces the default in `target` if the key is present and valid.
     pub fn set<T>(&self, key: &'static str, target: &mut T, read: impl FnOnce(&Value<'a>) -> Option<T>) {
         if let Some(value) = self.read(key, read) {
             *target = value;
         }
+    }
+
+    /// Returns the items of a list, or nothing if the key is absent.
+    pub fn list(&self, key: &'static str) -> Vec<Value<'a>> {
+        self.get(key).map(|list| list.items()).unwrap_or_default()
+    }
+
+    /// Returns the entries of a table whose keys the user chooses, or nothing if the key is absent.
+    pub fn map(&self, key: &'static str) -> Vec<(&'a str, Value<'a>)> {
+        self.get(key).map(|table| table.entries()).unwrap_or_default()
     }
 
     pub fn section(&self, key: &'static str, read: impl FnOnce(&Self)) {
@@ -257,22 +283,26 @@ impl<'a> Table<'a> {
     }
 
     fn reject_unknown_keys(&self) {
-        let mut known = self.asked.take();
+        let mut known = self.known_keys.take();
         known.sort_unstable();
         known.dedup();
         #[cfg(test)]
-        super::tests::KNOWN_KEYS.with_borrow_mut(|keys| keys.extend(&known));
-        for (key, value) in self.value.named().into_iter().filter(|(key, _)| !known.contains(key)) {
+        KNOWN_KEYS.with_borrow_mut(|keys| keys.extend(&known));
+        for (key, value) in self.value.entries() {
+            if known.contains(&key) {
+                continue;
+            }
             let variable = format!("{key}_env");
             let advice = if known.contains(&&*variable) {
                 format!("secrets stay out of this file: name a variable with `{variable}`, or a file with `{key}_file`")
-            } else if !self.value.name.is_empty() && super::file::TOP_LEVEL_VALUES.contains(&key) {
+            } else if !self.value.name.is_empty() && TOP_LEVEL_KEYS.contains(&key) {
                 "it belongs at the top of the file, above the first [table]".into()
             } else {
                 suggestion(key, &known)
             };
-            Value { offset: value.offset, ..self.value.clone() }
-                .error(format!("unknown key {}; {advice}", quoted(key)));
+            // The error has the table's name and the key's line.
+            let location = Value { offset: value.offset, ..self.value.clone() };
+            location.error(format!("unknown key {}; {advice}", quoted(key)));
         }
     }
 }

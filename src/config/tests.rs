@@ -4,14 +4,9 @@ mod errors;
 mod reading;
 mod warnings;
 
-use std::{cell::RefCell, collections::BTreeSet};
+use std::{collections::BTreeSet, path::Path};
 
-use super::*;
-
-thread_local! {
-    /// Every key that a reading on this thread asked for.
-    pub static KNOWN_KEYS: RefCell<BTreeSet<&'static str>> = RefCell::default();
-}
+use super::{context::Purpose, load::decode, table::KNOWN_KEYS, *};
 
 const BACKEND: &str = "[backends.a]\nurl = \"http://127.0.0.1:8000\"\n";
 const EXAMPLE: &str = include_str!("../../config/example.toml");

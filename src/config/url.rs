@@ -1,4 +1,4 @@
-//! URLs of backends. No message here repeats a user name, password or query.
+//! Parsers for URLs and CORS origins. No error message here repeats a user name, password or query.
 
 use http::Uri;
 
@@ -6,7 +6,7 @@ use super::problems::quoted;
 
 const ENDPOINTS: [&str; 5] = ["/chat/completions", "/completions", "/responses", "/embeddings", "/messages"];
 
-/// What one would give an OpenAI SDK as its base URL. A bare origin means `/v1`.
+/// Parses a base URL like the one that an OpenAI SDK takes. A URL without a path gets `/v1`.
 pub fn parse_backend_url(text: &str) -> Result<Uri, String> {
     let url = parse_http_url(text)?;
     let path = url.path().trim_end_matches('/');
@@ -17,9 +17,12 @@ pub fn parse_backend_url(text: &str) -> Result<Uri, String> {
         return Err("the URL's path must not hold `.` or `..`".into());
     }
     let path = if path.is_empty() { "/v1" } else { path };
-    let query = url.query().filter(|query| !query.is_empty()).map(|query| format!("?{query}")).unwrap_or_default();
+    let path_and_query = match url.query() {
+        None | Some("") => path.to_owned(),
+        Some(query) => format!("{path}?{query}"),
+    };
     let mut parts = url.clone().into_parts();
-    parts.path_and_query = format!("{path}{query}").parse().ok();
+    parts.path_and_query = path_and_query.parse().ok();
     Uri::from_parts(parts).map_err(|error| error.to_string())
 }
 
@@ -40,13 +43,14 @@ pub fn parse_http_url(text: &str) -> Result<Uri, String> {
     }
     let url: Uri = format!("{scheme}://{rest}").parse().map_err(|error| bad(&format!("{error}")))?;
     let host = url.host().filter(|host| !host.is_empty()).ok_or_else(|| bad("it has no host"))?;
-    if host.len() < authority.len() && url.port_u16().is_none_or(|port| port == 0) {
+    let has_port = host.len() < authority.len();
+    if has_port && url.port_u16().is_none_or(|port| port == 0) {
         return Err(bad("its port must be a number from 1 to 65535"));
     }
     Ok(url)
 }
 
-/// `*`, or an origin as browsers send it.
+/// Parses `*` or an origin, and normalises the origin to the form that browsers send.
 pub fn parse_origin(text: &str) -> Result<String, String> {
     if text == "*" {
         return Ok(text.into());

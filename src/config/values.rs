@@ -1,4 +1,4 @@
-//! Durations, sizes, prices, times and addresses as people write them.
+//! Parsers for durations, sizes, prices, times and addresses. Each error says how to write the value.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -15,7 +15,7 @@ const MAX_DURATION: Duration = Duration::from_hours(100 * 366 * 24);
 const MAX_SIZE: u64 = 1 << 50;
 const MAX_PRICE: Usd = Usd::from_picos(10_i128.pow(21));
 
-/// Such as `500ms`, `1.5s`, `1h30m` or `7d`.
+/// Parses a duration such as `500ms`, `1.5s`, `1h30m` or `7d`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const SECOND: u64 = 1_000_000;
     let micros = |unit: &str| match unit {
@@ -28,7 +28,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         "w" | "week" | "weeks" => Some(7 * 86_400 * SECOND),
         _ => None,
     };
-    match quantity(text, micros).map(Duration::from_micros) {
+    match parse_quantity(text, micros).map(Duration::from_micros) {
         Some(duration) if duration <= MAX_DURATION => Ok(duration),
         Some(_) => Err(format!("{} is over a hundred years", quoted(text))),
         None => Err(format!(
@@ -38,7 +38,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// Bytes, such as `4096`, `64KiB` or `1.5 GB`.
+/// Parses a number of bytes, such as `4096`, `64KiB` or `1.5 GB`.
 pub fn parse_size(text: &str) -> Result<u64, String> {
     let bytes = |unit: &str| match unit.to_ascii_lowercase().as_str() {
         "" | "b" => Some(1),
@@ -50,13 +50,13 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
         "gib" => Some(1 << 30),
         _ => None,
     };
-    quantity(text, bytes).filter(|size| *size <= MAX_SIZE).ok_or_else(|| {
+    parse_quantity(text, bytes).filter(|size| *size <= MAX_SIZE).ok_or_else(|| {
         format!("{} is not a size; write bytes, or a unit as in \"64KiB\", \"64MiB\" or \"1GiB\"", quoted(text))
     })
 }
 
-/// The sum of one or more numbers, each with a unit. It saturates.
-fn quantity(text: &str, scale_of: impl Fn(&str) -> Option<u64>) -> Option<u64> {
+/// Adds up one or more numbers that each have a unit, as in `1h30m`. The sum saturates.
+fn parse_quantity(text: &str, scale_of: impl Fn(&str) -> Option<u64>) -> Option<u64> {
     let mut rest = text.trim();
     let mut total = 0_u64;
     loop {
@@ -87,16 +87,22 @@ pub fn parse_price(text: &str) -> Result<Usd, String> {
     }
 }
 
-/// A date, or a time; UTC unless it has an offset.
+/// Parses a date or a time, which is in UTC unless it has an offset.
 pub fn parse_time(text: &str) -> Result<Timestamp, String> {
-    let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
-    (text.parse().ok().or_else(in_utc))
-        .ok_or_else(|| format!("{} is not a date or time; write 2026-03-01 or 2026-03-01T12:00:00Z", quoted(text)))
+    if let Ok(with_offset) = text.parse() {
+        return Ok(with_offset);
+    }
+    let in_utc = text.parse::<civil::DateTime>().and_then(|time| TimeZone::UTC.to_timestamp(time));
+    in_utc.map_err(|_| format!("{} is not a date or time; write 2026-03-01 or 2026-03-01T12:00:00Z", quoted(text)))
 }
 
 pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
-    let local = || Some((Ipv4Addr::LOCALHOST, text.strip_prefix("localhost:")?.parse().ok()?).into());
-    text.parse().ok().or_else(local).ok_or_else(|| {
+    if let Some(port) = text.strip_prefix("localhost:")
+        && let Ok(port) = port.parse()
+    {
+        return Ok(SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    }
+    text.parse().map_err(|_| {
         format!(
             "{} is not an address and port; write 127.0.0.1:7400, or 0.0.0.0:7400 for every interface",
             quoted(text)
@@ -104,8 +110,15 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
     })
 }
 
-/// Names go into labels, logs and the ledger.
+/// Checks the name of a backend or tenant, which ends up in metric labels, logs and the ledger.
 pub fn check_name(name: &str) -> Result<(), String> {
     let is_plain = !name.is_empty() && name.len() <= 128 && name.trim() == name && !name.contains(char::is_control);
     if is_plain { Ok(()) } else { Err("a name needs 1 to 128 bytes, with no control character or outer space".into()) }
+}
+
+pub fn check_ledger(location: &str) -> Result<(), String> {
+    match location.split_once("://") {
+        None | Some(("postgres" | "postgresql", _)) => Ok(()),
+        Some(_) => Err("expected the path of a SQLite file, or a URL that begins with postgres://".into()),
+    }
 }

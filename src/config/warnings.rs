@@ -1,8 +1,12 @@
-//! Settings that are allowed, but seldom what was meant.
+//! Warnings about settings that are allowed, but are seldom what was meant.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
-use super::{Backend, Config, Route, safety::is_loopback};
+use super::{
+    model::{Backend, Config, Price, Route},
+    safety::is_loopback,
+};
+use crate::uri;
 
 /// Load balancers commonly close a connection that has been silent for this long.
 const USUAL_IDLE_TIMEOUT: Duration = Duration::from_mins(1);
@@ -11,28 +15,15 @@ impl Config {
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = vec![];
         for backend in &self.backends {
-            let about = |warning| format!("backend `{}` {warning}", backend.name);
-            warnings.extend(self.backend_warnings(backend).map(about));
+            for warning in self.backend_warnings(backend) {
+                warnings.push(format!("backend `{}` {warning}", backend.name));
+            }
         }
         for (index, route) in self.routes.iter().enumerate() {
-            if let Some(earlier) = self.routes[..index].iter().find(|earlier| hides(earlier, route)) {
-                let (model, earlier) = (route.model.to_string(), earlier.model.to_string());
-                warnings.push(format!(
-                    "the route for {model:?} is never reached, as the one for {earlier:?} matches first"
-                ));
-            }
+            warnings.extend(shadowing_warning(route, &self.routes[..index]));
             warnings.extend(hold_warning(route));
         }
-        for price in &self.prices.0 {
-            let model = price.model.to_string();
-            if price.standard.rates.input.is_none() {
-                warnings.push(format!(
-                    "the price of {model:?} has no `input`, so it will not apply; write 0 if input is free"
-                ));
-            } else if price.standard.rates.output.is_none() {
-                warnings.push(format!("the price of {model:?} has no `output`, so it applies to embeddings alone"));
-            }
-        }
+        warnings.extend(self.prices.0.iter().filter_map(price_warning));
         if !is_loopback(self.listen) && !self.tenants.is_empty() && self.tls.is_none() {
             warnings
                 .push("tenants' keys arrive unencrypted; add [tls], unless a load balancer in front ends TLS".into());
@@ -40,28 +31,51 @@ impl Config {
         warnings
     }
 
-    fn backend_warnings(&self, backend: &Backend) -> impl Iterator<Item = &'static str> {
-        let name = &backend.name;
-        let has_price = backend.hourly_usd.is_some()
-            || backend.provider.is_some()
-            || self.prices.0.iter().any(|price| price.backend.as_ref().is_none_or(|only| only == name));
-        let uses =
-            |route: &Route| route.backends.contains(name) || route.fallbacks.iter().any(|to| to.backend == *name);
-        let host = backend.url.host().unwrap_or_default().trim_matches(['[', ']']);
-        let is_local =
-            host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|ip| is_loopback((ip, 0).into()));
-        let is_plain = backend.url.scheme_str() == Some("http");
-        let checks = [
-            (
-                !has_price,
+    fn backend_warnings(&self, backend: &Backend) -> Vec<&'static str> {
+        let mut warnings = vec![];
+        if !self.has_price(backend) {
+            warnings.push(
                 "has no price, so it is `unpriced` unless it reports costs; add `hourly_usd`, `provider` or [prices]",
-            ),
-            (!self.routes.is_empty() && !self.routes.iter().any(uses), "is in no route, so it gets no requests"),
-            (is_plain && !is_local && backend.has_key, "gets its key unencrypted; use an https:// URL"),
-            (is_plain && backend.ca_file.is_some(), "has a `ca_file`, but its URL is not https://"),
-        ];
-        checks.into_iter().filter_map(|(applies, warning)| applies.then_some(warning))
+            );
+        }
+        if !self.routes.is_empty() && !self.routes.iter().any(|route| uses(route, &backend.name)) {
+            warnings.push("is in no route, so it gets no requests");
+        }
+        if backend.url.scheme_str() == Some("http") {
+            if backend.has_key && !is_local(uri::host(&backend.url)) {
+                warnings.push("gets its key unencrypted; use an https:// URL");
+            }
+            if backend.ca_file.is_some() {
+                warnings.push("has a `ca_file`, but its URL is not https://");
+            }
+        }
+        warnings
     }
+
+    fn has_price(&self, backend: &Backend) -> bool {
+        backend.hourly_usd.is_some()
+            || backend.provider.is_some()
+            || self.prices.0.iter().any(|price| price.backend.as_ref().is_none_or(|only| *only == backend.name))
+    }
+}
+
+fn uses(route: &Route, backend: &String) -> bool {
+    route.backends.contains(backend) || route.fallbacks.iter().any(|fallback| fallback.backend == *backend)
+}
+
+fn is_local(host: &str) -> bool {
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
+}
+
+fn price_warning(price: &Price) -> Option<String> {
+    let model = price.model.to_string();
+    if price.standard.rates.input.is_none() {
+        return Some(format!("the price of {model:?} has no `input`, so it will not apply; write 0 if input is free"));
+    }
+    if price.standard.rates.output.is_none() {
+        return Some(format!("the price of {model:?} has no `output`, so it applies to embeddings alone"));
+    }
+    None
 }
 
 fn hold_warning(route: &Route) -> Option<String> {
@@ -76,8 +90,19 @@ fn hold_warning(route: &Route) -> Option<String> {
     ))
 }
 
-/// A `?` matches the character `*`, but not all that `*` stands for.
-fn hides(earlier: &Route, later: &Route) -> bool {
+fn shadowing_warning(route: &Route, earlier_routes: &[Route]) -> Option<String> {
+    let earlier = earlier_routes.iter().find(|earlier| shadows(earlier, route))?;
+    Some(format!(
+        "the route for {:?} is never reached, as the one for {:?} matches first",
+        route.model.to_string(),
+        earlier.model.to_string()
+    ))
+}
+
+/// True if `earlier` matches every model that `later` does.
+fn shadows(earlier: &Route, later: &Route) -> bool {
     let pattern = later.model.to_string();
-    earlier.model.matches(&pattern) && !(pattern.contains('*') && earlier.model.to_string().contains('?'))
+    // A `?` matches the character `*` in the later pattern, but not everything that the `*` stands for.
+    let is_uncertain = pattern.contains('*') && earlier.model.to_string().contains('?');
+    earlier.model.matches(&pattern) && !is_uncertain
 }

@@ -1,4 +1,4 @@
-//! What bad settings are told.
+//! The errors that bad settings get.
 
 use super::*;
 
@@ -142,4 +142,65 @@ fn backend_keys_need_tenants_beyond_loopback() {
         assert!(serving(&format!("{open}{backend}[tenants.t]\nkey_env = 'KEY'"), &variables).is_ok());
     }
     assert!(serving(&format!("{open}{BACKEND}headers = {{ x-team = 'search' }}"), &[]).is_ok());
+}
+
+#[test]
+fn bad_retry_api_finish_reason_and_hold_settings_get_exact_errors() {
+    const DURATION_ADVICE: &str =
+        r#"is not a duration; write a number and a unit, such as "500ms", "30s", "5m", "2h" or "7d""#;
+    for (mistake, expected) in [
+        (
+            "[retry]\nstop_client_retries = 'true'",
+            "4: retry.stop_client_retries: expected true or false, without quotes, not a string",
+        ),
+        (
+            "[retry]\nstop_client_retry = true",
+            "4: retry: unknown key `stop_client_retry`; did you mean `stop_client_retries`?",
+        ),
+        ("apis = []", "3: backends.a.apis: is empty; name a family, or remove the key to serve them all"),
+        ("apis = ['OpenAI']", "3: backends.a.apis: `OpenAI` is not known; did you mean `openai`?"),
+        ("apis = ['openai', 'chat']", "3: backends.a.apis: `chat` is not known; expected one of: openai, anthropic"),
+        ("apis = true", "3: backends.a.apis: expected text in quotes, such as \"openai\", not a boolean"),
+        ("finish_reasons = ['eos']", "3: backends.a.finish_reasons: expected a table of names, not an array"),
+        (
+            "finish_reasons = { eos = 'timeout' }",
+            "3: backends.a.finish_reasons.eos: `timeout` is not known; \
+             expected one of: ok, length, content_filter, malformed_tool_call, stream_error",
+        ),
+        (
+            "finish_reasons = { eos = 1 }",
+            "3: backends.a.finish_reasons.eos: expected text in quotes, such as \"ok\", not an integer",
+        ),
+        ("[[routes]]\nmax_hold = 30", &format!("4: routes.max_hold: `30` {DURATION_ADVICE}")),
+        ("[[routes]]\nmax_hold = '-1s'", &format!("4: routes.max_hold: `-1s` {DURATION_ADVICE}")),
+        ("[[routes]]\nmax_hold = false", "4: routes.max_hold: expected text in quotes, such as \"30s\", not a boolean"),
+    ] {
+        assert_eq!(serving(&format!("{BACKEND}{mistake}"), &[]).unwrap_err(), format!("etc/gauge.toml:{expected}"));
+    }
+}
+
+#[test]
+fn no_secret_header_may_name_a_task() {
+    for header in [
+        "authorization",
+        "x-api-key",
+        "api-key",
+        "x-goog-api-key",
+        "x-streamgauge-key",
+        "x-amz-security-token",
+        "ocp-apim-subscription-key",
+        "proxy-authorization",
+        "cookie",
+    ] {
+        for key in ["session_ids", "turn_ids"] {
+            let expected = format!(
+                "etc/gauge.toml:4: tasks.{key}: `{header}` carries a key, and task ids are stored; \
+                 use [tenants] to tell callers apart"
+            );
+            for source in [header.to_owned(), header.to_uppercase(), format!("{header}:field")] {
+                let text = format!("{BACKEND}[tasks]\n{key} = ['x-run-id', '{source}']");
+                assert_eq!(serving(&text, &[]).unwrap_err(), expected);
+            }
+        }
+    }
 }

@@ -1,11 +1,11 @@
-//! What good settings come to.
+//! The values that good settings are read as.
 
 use std::time::Duration;
 
 use super::*;
 use crate::{
     config::{url::parse_backend_url, values::parse_duration},
-    record::Elapsed,
+    record::{Elapsed, Family, Outcome},
 };
 
 fn with_flags(text: &str, backends: &[&str]) -> Config {
@@ -141,4 +141,95 @@ fn a_route_overrides_the_slo_key_by_key() {
     assert_eq!(limits(config.slo), Some((millis(450), millis(50), 99.0)));
     assert_eq!(limits(config.routes[0].slo), Some((millis(3000), millis(50), 99.9)));
     assert_eq!(config.routes[1].slo, None);
+}
+
+#[test]
+fn client_retries_are_stopped_only_on_request() {
+    for (setting, expected) in
+        [("", false), ("stop_client_retries = false", false), ("stop_client_retries = true", true)]
+    {
+        let config = serving(&format!("{BACKEND}[retry]\n{setting}"), &[]).unwrap();
+        assert_eq!(config.retry, Retry { stop_client_retries: expected, ..Config::default().retry }, "{setting}");
+    }
+}
+
+#[test]
+fn a_backend_serves_the_api_families_that_it_lists() {
+    use Family::{Anthropic, OpenAi};
+    for (setting, apis, serves) in [
+        ("", None, [true, true]),
+        ("apis = ['openai']", Some(vec![OpenAi]), [true, false]),
+        ("apis = 'anthropic'", Some(vec![Anthropic]), [false, true]),
+        ("apis = ['anthropic', 'openai']", Some(vec![Anthropic, OpenAi]), [true, true]),
+    ] {
+        let config = serving(&format!("{BACKEND}{setting}"), &[]).unwrap();
+        let backend = &config.backends[0];
+        assert_eq!(backend.apis, apis, "{setting}");
+        assert_eq!([OpenAi, Anthropic].map(|family| backend.serves(family)), serves, "{setting}");
+    }
+}
+
+#[test]
+fn finish_reasons_map_to_outcomes_and_keep_their_spelling() {
+    assert_eq!(serving(BACKEND, &[]).unwrap().backends[0].finish_reasons, None);
+    let text = format!(
+        "{BACKEND}[backends.a.finish_reasons]\nEOS = 'ok'\n'out of room' = 'length'\nblocked = 'content_filter'\n\
+         bad_call = 'malformed_tool_call'\nabort = 'stream_error'"
+    );
+    let expected = [
+        ("EOS", Outcome::Ok),
+        ("out of room", Outcome::Length),
+        ("blocked", Outcome::ContentFilter),
+        ("bad_call", Outcome::MalformedToolCall),
+        ("abort", Outcome::StreamError),
+    ];
+    let expected = expected.map(|(reason, outcome)| (reason.to_owned(), outcome));
+    assert_eq!(serving(&text, &[]).unwrap().backends[0].finish_reasons.as_deref(), Some(&expected[..]));
+}
+
+#[test]
+fn max_hold_is_unlimited_by_default_and_may_be_zero() {
+    for (setting, expected) in [
+        ("", None),
+        ("max_hold = '0s'", Some(Duration::ZERO)),
+        ("max_hold = '1m 500ms'", Some(Duration::from_millis(60_500))),
+    ] {
+        let config = serving(&format!("{BACKEND}[[routes]]\n{setting}"), &[]).unwrap();
+        assert_eq!(config.routes[0].max_hold, expected, "{setting}");
+    }
+}
+
+#[test]
+fn a_request_without_a_model_has_the_slo_of_the_catch_all_route_or_else_of_the_first() {
+    const GENERAL: &str = "[slo]\nttft = '1s'\n";
+    const NAMED: &str = "[[routes]]\nmodel = 'a'\nslo = { ttft = '2s' }\n";
+    const CATCH_ALL: &str = "[[routes]]\nslo = { ttft = '3s' }\n";
+    const WITHOUT_SLO: &str = "[[routes]]\nmodel = 'b'\n";
+    for (sections, model, expected_millis) in [
+        (&[][..], None, None),
+        (&[GENERAL], None, Some(1000)),
+        (&[GENERAL, NAMED], None, Some(2000)),
+        (&[GENERAL, NAMED, CATCH_ALL], None, Some(3000)),
+        (&[GENERAL, WITHOUT_SLO, NAMED], None, Some(1000)),
+        (&[WITHOUT_SLO, NAMED], None, None),
+        (&[GENERAL, NAMED, CATCH_ALL], Some("a"), Some(2000)),
+        (&[GENERAL, NAMED], Some("unrouted"), Some(1000)),
+    ] {
+        let config = serving(&format!("{BACKEND}{}", sections.concat()), &[]).unwrap();
+        let ttft = config.slo_for(model).map(|slo| slo.ttft.unwrap());
+        assert_eq!(ttft, expected_millis.map(Elapsed::from_millis), "{sections:?} {model:?}");
+    }
+}
+
+#[test]
+fn id_sources_are_headers_json_fields_or_baggage() {
+    let text = format!("{BACKEND}[tasks]\nturn_ids = []\nsession_ids = ['X-Run', 'x-meta:run.id', 'baggage:api-key']");
+    let tasks = serving(&text, &[]).unwrap().tasks;
+    let expected = [
+        IdSource::Header("x-run".parse().unwrap()),
+        IdSource::JsonField("x-meta".parse().unwrap(), "run.id".into()),
+        IdSource::Baggage("api-key".into()),
+    ];
+    assert_eq!(tasks.session_ids, expected);
+    assert_eq!(tasks.turn_ids, []);
 }

@@ -1,4 +1,4 @@
-//! What doubtful settings are told.
+//! The warnings that doubtful settings get.
 
 use super::*;
 
@@ -25,5 +25,27 @@ fn each_doubt_gives_one_warning() {
     ] {
         let warnings = serving(&text, &[("KEY", "k")]).unwrap().warnings();
         assert!(warnings.len() == 1 && warnings[0].contains(warning), "{text}: {warnings:?}");
+    }
+}
+
+#[test]
+fn a_hold_of_a_minute_or_more_gets_a_warning_unless_max_hold_is_set() {
+    for (settings, longest_hold) in [
+        ("", None),
+        ("first_token_timeout = '19999ms'", None),
+        ("first_token_timeout = '20s'", Some("60s")),
+        ("first_token_timeout = '59s'\nmax_attempts = 1", None),
+        ("first_token_timeout = '45s'\nmax_attempts = 2", Some("90s")),
+        ("first_token_timeout = '45s'\nmax_hold = '0s'", None),
+        ("first_token_timeout = '45s'\nmax_hold = '10m'", None),
+    ] {
+        let config = serving(&format!("{BACKEND}hourly_usd = 1\n[[routes]]\nmodel = 'm*'\n{settings}"), &[]).unwrap();
+        let expected = longest_hold.map(|hold| {
+            format!(
+                "the route for \"m*\" may keep a client without a byte for {hold} (`first_token_timeout` for each \
+                 attempt), and a load balancer in front may close such a connection; set `max_hold`"
+            )
+        });
+        assert_eq!(config.warnings(), expected.as_slice(), "{settings}");
     }
 }
