@@ -8,6 +8,7 @@ mod credentials;
 mod demo;
 mod descriptors;
 mod engines;
+mod http_client;
 mod ledger;
 mod logging;
 mod net;

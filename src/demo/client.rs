@@ -9,47 +9,49 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use http::{Request, Response, header::CONTENT_TYPE, request};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
-    rt::TokioExecutor,
-};
 use serde_json::{Value, json};
 use tokio::time::{self, Instant};
 
 use super::{answer::RIGHT_ENDING, backend::BYTES_PER_TOKEN};
-use crate::record::Verdict;
+use crate::{
+    http_client::{HttpClient, Options},
+    record::Verdict,
+};
 
 const MAX_RETRIES: u32 = 2;
 const BACKOFF: Duration = Duration::from_millis(250);
 
+/// Sends calls and verdicts to the proxy. Its clones share their connections and their count of requests.
 #[derive(Clone)]
 pub struct Client {
-    http: legacy::Client<HttpConnector, String>,
+    http: HttpClient,
     proxy: SocketAddr,
     requests: Arc<AtomicU64>,
 }
 
-/// What to ask, and how patient to be.
+/// One chat completion that a simulated user asks for.
 #[derive(Clone)]
 pub struct Call {
     pub model: &'static str,
     pub task_id: Option<String>,
     pub task_type: &'static str,
     pub team: &'static str,
-    /// The same for every call of a task type, so it can be cached.
+    /// The length of the system prompt, which is the same for every call of a task type so that it can be cached.
     pub system_tokens: usize,
     pub prompt_tokens: usize,
     pub output_tokens: u32,
     pub stream: bool,
-    /// The user leaves after this long.
+    /// The user gives up on the call, with all its retries, after this long.
     pub patience: Duration,
-    /// Tell the proxy when the first token came by this client's clock.
+    /// True if the client reports its own measurement of the time to first token to the proxy.
     pub reports_timing: bool,
 }
 
+/// How a call ended for the user. `Right` and `Wrong` judge the content of a complete answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reply {
     Right,
@@ -60,12 +62,10 @@ pub enum Reply {
 
 impl Client {
     pub fn new(proxy: SocketAddr) -> Self {
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        Self { http: legacy::Client::builder(TokioExecutor::new()).build(connector), proxy, requests: Arc::default() }
+        Self { http: HttpClient::new(Options::default()), proxy, requests: Arc::default() }
     }
 
-    /// Chat requests so far, retries included.
+    /// Returns the number of chat requests so far, including retries.
     pub fn requests_sent(&self) -> u64 {
         self.requests.load(Ordering::Relaxed)
     }
@@ -75,7 +75,7 @@ impl Client {
     }
 
     pub async fn report_verdict(&self, task_id: &str, verdict: Verdict, reason: &str) {
-        self.tell(&format!("tasks/{task_id}/verdict"), json!({"verdict": verdict, "reason": reason})).await;
+        self.send_feedback(&format!("tasks/{task_id}/verdict"), json!({"verdict": verdict, "reason": reason})).await;
     }
 
     async fn call_with_retries(&self, call: &Call) -> Reply {
@@ -98,15 +98,16 @@ impl Client {
             self.requests.fetch_add(1, Ordering::Relaxed);
             let sent = Instant::now();
             if let Ok(response) = self.send(request, &body).await {
-                return self.read(call, response, sent).await;
+                return self.read_reply(call, response, sent).await;
             }
         }
         Reply::Failed
     }
 
-    async fn read(&self, call: &Call, response: Response<Incoming>, sent: Instant) -> Reply {
+    async fn read_reply(&self, call: &Call, response: Response<Incoming>, sent: Instant) -> Reply {
         let (head, mut body) = response.into_parts();
-        let (mut text, mut first_token) = (String::new(), None);
+        let mut text = String::new();
+        let mut first_token = None;
         while let Some(frame) = body.frame().await {
             let Ok(frame) = frame else { return Reply::Failed };
             text.push_str(&String::from_utf8_lossy(&frame.into_data().unwrap_or_default()));
@@ -116,13 +117,17 @@ impl Client {
             }
         }
         let id = head.headers.get("x-streamgauge-request-id").and_then(|id| id.to_str().ok());
-        if let (true, Some(id), Some(wait)) = (call.reports_timing, id, first_token) {
-            self.tell(&format!("requests/{id}/timings"), json!({"first_token_ms": wait.as_secs_f64() * 1e3})).await;
+        if call.reports_timing
+            && let Some(id) = id
+            && let Some(wait) = first_token
+        {
+            self.send_feedback(&format!("requests/{id}/timings"), json!({"first_token_ms": wait.as_secs_f64() * 1e3}))
+                .await;
         }
         if text.contains(RIGHT_ENDING) { Reply::Right } else { Reply::Wrong }
     }
 
-    async fn tell(&self, route: &str, body: Value) {
+    async fn send_feedback(&self, route: &str, body: Value) {
         if let Err(error) = self.send(self.post(&format!("/streamgauge/v1/{route}")), &body).await {
             tracing::warn!("the proxy did not take {route}: {error:#}");
         }
@@ -133,12 +138,13 @@ impl Client {
     }
 
     async fn send(&self, request: request::Builder, body: &Value) -> anyhow::Result<Response<Incoming>> {
-        let response = self.http.request(request.body(body.to_string())?).await?;
+        let response = self.http.send(request.body(Bytes::from(body.to_string()))?).await?;
         anyhow::ensure!(response.status().is_success(), "it answered {}", response.status());
         Ok(response)
     }
 }
 
+/// Makes a text of about `tokens` tokens that begins with `opening`.
 fn filler(opening: &str, tokens: usize) -> String {
     let words = " some more made text to fill this one long page up";
     opening.to_owned() + &words.repeat(tokens * BYTES_PER_TOKEN / words.len())

@@ -1,14 +1,14 @@
-//! One line of the Prometheus text format.
+//! Parses one line of the Prometheus text format.
 
 pub struct Line<'a> {
     pub name: &'a [u8],
-    /// Values are left escaped: they are only compared.
+    /// Each label's name and value. Values stay escaped, since they are only compared.
     pub labels: Vec<(&'a [u8], &'a [u8])>,
     pub value: f64,
 }
 
 impl<'a> Line<'a> {
-    /// `None` for what is not a sample. A timestamp or an exemplar after the value is ignored.
+    /// Returns `None` if the line is not a sample. A timestamp or an exemplar after the value is ignored.
     pub fn parse(text: &'a [u8]) -> Option<Self> {
         let (name, rest) = split_name(text);
         let mut rest = rest.trim_ascii_start();
@@ -23,7 +23,7 @@ impl<'a> Line<'a> {
         Some(Self { name, labels, value: str::from_utf8(value).ok()?.parse().ok()? })
     }
 
-    /// Empty where the line lacks it, as in Prometheus.
+    /// Returns a label's value, which is empty if the label is absent, as in Prometheus.
     pub fn label(&self, name: &str) -> &'a [u8] {
         self.labels.iter().find(|label| label.0 == name.as_bytes()).map_or(b"", |label| label.1)
     }
@@ -33,6 +33,7 @@ fn split_name(text: &[u8]) -> (&[u8], &[u8]) {
     text.split_at(text.iter().take_while(|&&byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b':')).count())
 }
 
+/// Splits a leading quoted string, without its quotes, from what follows it.
 fn split_quoted(text: &[u8]) -> Option<(&[u8], &[u8])> {
     let text = text.strip_prefix(b"\"")?;
     let mut end = 0;
@@ -42,7 +43,7 @@ fn split_quoted(text: &[u8]) -> Option<(&[u8], &[u8])> {
     Some((&text[..end], &text[end + 1..]))
 }
 
-/// Gives what follows the closing brace.
+/// Appends the labels that follow an opening brace to `labels`, and returns what follows the closing brace.
 fn read_labels<'a>(mut text: &'a [u8], labels: &mut Vec<(&'a [u8], &'a [u8])>) -> Option<&'a [u8]> {
     loop {
         text = text.trim_ascii_start();
@@ -50,10 +51,14 @@ fn read_labels<'a>(mut text: &'a [u8], labels: &mut Vec<(&'a [u8], &'a [u8])>) -
             return Some(rest);
         }
         // Prometheus 3 quotes names that are not identifiers, and puts such a metric's name among its labels.
-        let (name, rest) = split_quoted(text).or_else(|| Some(split_name(text)).filter(|name| !name.0.is_empty()))?;
+        let is_quoted = text.starts_with(b"\"");
+        let (name, rest) = if is_quoted { split_quoted(text)? } else { split_name(text) };
+        if name.is_empty() && !is_quoted {
+            return None;
+        }
         let (value, rest) = match rest.trim_ascii_start().strip_prefix(b"=") {
             Some(rest) => split_quoted(rest.trim_ascii_start())?,
-            None if text.starts_with(b"\"") => (&b""[..], rest),
+            None if is_quoted => (&b""[..], rest),
             None => return None,
         };
         labels.push((name, value));

@@ -1,107 +1,97 @@
-//! Fetches one instance's page.
+//! Downloads one instance's metrics page.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, header};
-use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
-use hyper_util::rt::TokioIo;
-use rustls::pki_types::ServerName;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-    time,
-};
-use tokio_rustls::TlsConnector;
+use tokio::time;
 
 use super::Stale;
-use crate::{config::Backend, ports::InstanceStatus};
+use crate::{
+    config::Backend,
+    http_client::{self, BodyError, HttpClient, Options},
+    ports::InstanceStatus,
+    tls, uri,
+};
 
 pub const MAX_PAGE_BYTES: usize = 8 << 20;
-/// An engine under load is slow to answer, and that is when its figures matter.
+/// The timeout is long because an engine under load is slow to answer, and that is when its figures matter.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A scrape target: where one instance's page is, and which of the backend's credentials and CAs apply to it.
 pub struct Target {
     url: Uri,
-    /// Of a discovered instance; the URL's host then only names it.
-    ip: Option<IpAddr>,
+    /// The address to connect to, for a discovered instance. The URL's host then serves only as its name.
+    address: Option<SocketAddr>,
     headers: HeaderMap,
     ca_file: Option<PathBuf>,
-    tls: Option<TlsConnector>,
+    /// The client is built by the first fetch, so that an unreadable CA file makes samples stale and is tried again.
+    client: Option<HttpClient>,
 }
 
 impl Target {
+    /// Returns `None` if the instance's backend has no `metrics_url`.
     pub fn of(instance: &InstanceStatus) -> Option<Self> {
         let backend = &instance.backend;
         let url = backend.metrics_url.clone()?;
-        let same_host = host(&url).eq_ignore_ascii_case(host(&backend.url));
-        let same_origin = same_host && url.scheme() == backend.url.scheme() && port(&url) == port(&backend.url);
+        let same_host = uri::host(&url).eq_ignore_ascii_case(uri::host(&backend.url));
+        let same_origin =
+            same_host && url.scheme() == backend.url.scheme() && uri::port(&url) == uri::port(&backend.url);
         Some(Self {
-            ip: instance.address.map(|address| address.ip()),
+            address: instance.address.map(|address| SocketAddr::new(address.ip(), uri::port(&url))),
             headers: if same_origin { credentials(backend) } else { HeaderMap::new() },
-            ca_file: backend.ca_file.clone().filter(|_| same_host),
-            tls: None,
+            ca_file: if same_host { backend.ca_file.clone() } else { None },
+            client: None,
             url,
         })
     }
 
     pub async fn fetch(&mut self) -> Result<Bytes, Stale> {
-        let result = time::timeout(TIMEOUT, self.connect_and_get()).await.map_err(|_| Stale::TimedOut)?;
-        result.map_err(|error| error.downcast().unwrap_or_else(|error| Stale::Unreachable(format!("{error:#}"))))
+        time::timeout(TIMEOUT, self.get()).await.unwrap_or(Err(Stale::TimedOut))
     }
 
-    async fn connect_and_get(&mut self) -> anyhow::Result<Bytes> {
-        let stream = match self.ip {
-            Some(ip) => TcpStream::connect(SocketAddr::new(ip, port(&self.url))).await?,
-            None => TcpStream::connect((host(&self.url), port(&self.url))).await?,
-        };
-        if self.url.scheme_str() != Some("https") {
-            return self.get(stream).await;
+    async fn get(&mut self) -> Result<Bytes, Stale> {
+        let request = self.request().map_err(fetch_failed)?;
+        let client = self.client().map_err(fetch_failed)?;
+        let response = client.send(request).await.map_err(fetch_failed)?;
+        if response.status() != StatusCode::OK {
+            return Err(Stale::Status(response.status().as_u16()));
         }
-        let tls = match self.tls.take() {
-            Some(tls) => tls,
-            None => Arc::new(crate::tls::client_config(self.ca_file.as_deref())?).into(),
-        };
-        let stream = self.tls.insert(tls).connect(ServerName::try_from(host(&self.url).to_owned())?, stream).await?;
-        self.get(stream).await
+        match http_client::read_body(response.into_body(), MAX_PAGE_BYTES).await {
+            Ok(page) => Ok(page),
+            Err(BodyError::TooLarge) => Err(Stale::TooLarge),
+            Err(BodyError::Broken(error)) => Err(fetch_failed(error)),
+        }
     }
 
-    /// Redirects are not followed, since the request may carry a key.
-    async fn get(&self, stream: impl AsyncRead + AsyncWrite + Unpin) -> anyhow::Result<Bytes> {
-        let mut request = Request::get(self.url.path_and_query().map_or("/", |target| target.as_str()))
+    fn request(&self) -> anyhow::Result<Request<Bytes>> {
+        let mut request = Request::get(self.url.clone())
             .header(header::HOST, self.url.authority().map_or("", |authority| authority.as_str()))
             .header(header::ACCEPT, "text/plain; version=0.0.4")
             .header(header::ACCEPT_ENCODING, "identity")
             .header(header::USER_AGENT, concat!("streamgauge/", env!("CARGO_PKG_VERSION")))
-            .body(Empty::<Bytes>::new())?;
+            .body(Bytes::new())?;
         request.headers_mut().extend(self.headers.clone());
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        let exchange = async {
-            let response = sender.send_request(request).await?;
-            if response.status() != StatusCode::OK {
-                return Err(Stale::Status(response.status().as_u16()).into());
-            }
-            match Limited::new(response.into_body(), MAX_PAGE_BYTES).collect().await {
-                Ok(body) => Ok(body.to_bytes()),
-                Err(error) if error.is::<LengthLimitError>() => Err(Stale::TooLarge.into()),
-                Err(error) => Err(anyhow::Error::from_boxed(error)),
-            }
-        };
-        // A server may close rudely after a whole page. An error that cuts the page reaches the exchange too.
-        let drive = async {
-            let _ = connection.await;
-            std::future::pending().await
-        };
-        tokio::select! {
-            page = exchange => page,
-            never = drive => never,
-        }
+        Ok(request)
     }
+
+    fn client(&mut self) -> anyhow::Result<HttpClient> {
+        if let Some(client) = &self.client {
+            return Ok(client.clone());
+        }
+        // A server may close an idle connection just as the next scrape begins, so each scrape opens its own.
+        let mut options = Options { tls: None, address: self.address, disable_keep_alive: true };
+        if uri::is_https(&self.url) {
+            options.tls = Some(tls::client_config(self.ca_file.as_deref())?);
+        }
+        let client = HttpClient::new(options);
+        self.client = Some(client.clone());
+        Ok(client)
+    }
+}
+
+fn fetch_failed(error: anyhow::Error) -> Stale {
+    Stale::Unreachable(format!("{error:#}"))
 }
 
 fn credentials(backend: &Backend) -> HeaderMap {
@@ -115,12 +105,4 @@ fn credentials(backend: &Backend) -> HeaderMap {
         }
     }
     headers
-}
-
-fn host(url: &Uri) -> &str {
-    url.host().unwrap_or_default().trim_matches(['[', ']'])
-}
-
-fn port(url: &Uri) -> u16 {
-    url.port_u16().unwrap_or(if url.scheme_str() == Some("https") { 443 } else { 80 })
 }

@@ -1,4 +1,7 @@
-//! The engines' own view of their load, read from their Prometheus pages.
+//! Engine metrics: what inference servers such as vLLM say about their own load on their Prometheus pages.
+//!
+//! `scraper` schedules the scrapes, `fetch` downloads a page, `exposition` parses its lines, and `page` turns those
+//! into the figures of a `Sample`.
 
 mod exposition;
 mod fetch;

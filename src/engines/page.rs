@@ -1,4 +1,4 @@
-//! Turns an engine's page into figures. Pure: bytes in, numbers out.
+//! Turns an engine's metrics page into figures. Nothing here does I/O.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,12 +11,12 @@ use super::{
 };
 
 const MAX_SERIES: usize = 10_000;
-/// No count or time is larger, and sums of such values cannot overflow.
+/// No real count or time is larger than this, and sums of such values cannot overflow.
 const MAX_VALUE: f64 = 1e18;
-/// The ranks of one model each report the same requests.
+/// These labels are ignored, because the parallel ranks of one model each report the same requests.
 const RANK_LABELS: [&[u8]; 3] = [b"tp_rank", b"pp_rank", b"moe_ep_rank"];
 
-/// What a series tells. Those from `Preemptions` on are counters.
+/// What a series means, whichever engine names it. The gauges come first, and the counters start at `FIRST_COUNTER`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
     KvCacheUsage,
@@ -38,6 +38,9 @@ enum Role {
     DecodeCount,
 }
 
+const FIRST_COUNTER: Role = Role::Preemptions;
+
+/// Splits a metric's name into the engine that its prefix stands for, and the rest.
 fn split_engine(name: &str) -> Option<(Engine, &str)> {
     // Exporters that escape names turn the colon into an underscore.
     let (prefix, rest) = name.split_once([':', '_'])?;
@@ -110,7 +113,7 @@ fn role_of(engine: Engine, name: &str, line: &Line) -> Option<Role> {
     })
 }
 
-/// Tells apart the engines on one page: a hash of a series' labels.
+/// A hash of a series' labels, which tells apart the engines that share a page.
 type Source = u64;
 
 fn source_of(engine: Engine, line: &Line) -> Source {
@@ -119,22 +122,25 @@ fn source_of(engine: Engine, line: &Line) -> Source {
         label.hash(&mut hasher);
         hasher.finish()
     });
-    // A sum, so that the order of labels does not matter.
+    // The hashes are added, so that the order of the labels does not matter.
     hashes.fold(engine as u64, u64::wrapping_add)
 }
 
-/// The series of a page that we know.
+/// Owns the values of the recognised series of one scrape.
+///
+/// `parse` builds it. `figures` then compares it with the previous page, and keeps it as the baseline for the next.
 #[derive(Clone, Debug)]
 pub struct Page {
     engine: Engine,
-    /// `None` for a value that cannot be true, such as NaN.
+    /// A value is `None` if it is impossible, such as NaN or a negative count.
     values: BTreeMap<(Role, Source), Option<f64>>,
 }
 
 impl Page {
     pub fn parse(page: &[u8]) -> Result<Self, Stale> {
         let page = page.strip_prefix("\u{feff}".as_bytes()).unwrap_or(page);
-        let (mut first_engine, mut values) = (None, BTreeMap::new());
+        let mut first_engine = None;
+        let mut values = BTreeMap::new();
         for (index, text) in page.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).enumerate() {
             if text.is_empty() || text.starts_with(b"#") {
                 continue;
@@ -143,7 +149,7 @@ impl Page {
             let Some((engine, name)) = str::from_utf8(line.name).ok().and_then(split_engine) else { continue };
             let Some(role) = role_of(engine, name, &line) else { continue };
             let limit = if matches!(role, Role::KvCacheUsage | Role::PrefixHitRate) { 1.0 } else { MAX_VALUE };
-            // Ranks, and an old and a new name for one figure, meet in one entry.
+            // Parallel ranks share an entry, and so do a figure's old and new names. The largest value is kept.
             let value: &mut Option<f64> = values.entry((role, source_of(engine, &line))).or_default();
             if (0.0..=limit).contains(&line.value) {
                 *value = Some(value.unwrap_or(0.0).max(line.value));
@@ -156,16 +162,20 @@ impl Page {
         Ok(Self { engine: first_engine.ok_or(Stale::Unrecognised)?, values })
     }
 
-    fn of(&self, role: Role) -> impl Iterator<Item = (Source, f64)> {
+    fn series(&self, role: Role) -> impl Iterator<Item = (Source, f64)> {
         let entries = self.values.range((role, Source::MIN)..=(role, Source::MAX));
         entries.filter_map(|(&(_, source), &value)| Some((source, value?)))
     }
 
-    fn gauges(&self, role: Role) -> impl Iterator<Item = f64> {
-        self.of(role).map(|(_, value)| value)
+    fn counters(&self) -> impl Iterator<Item = (&(Role, Source), &Option<f64>)> {
+        self.values.range((FIRST_COUNTER, Source::MIN)..)
     }
 
-    /// `last` is the last good page of the same instance, and this page takes its place.
+    fn gauges(&self, role: Role) -> impl Iterator<Item = f64> {
+        self.series(role).map(|(_, value)| value)
+    }
+
+    /// `last` is the same instance's previous page, from which counters' increases are measured. This page replaces it.
     pub fn figures(mut self, last: &mut Option<Page>) -> Figures {
         let mut figures = Figures {
             engine: self.engine,
@@ -175,69 +185,86 @@ impl Page {
             ..Figures::default()
         };
         if let Some(last) = last {
-            let change = Change::between(last, &self);
-            change.fill(&mut figures);
-            let restarted = change.restarted;
-            // A counter that is NaN or missing for a while goes on from where it was.
-            for (&key, &before) in last.values.range((Role::Preemptions, Source::MIN)..) {
-                if self.values.len() < MAX_SERIES || self.values.contains_key(&key) {
-                    let before = if restarted.contains(&key.1) { Some(0.0) } else { before };
-                    let value = self.values.entry(key).or_default();
-                    *value = value.or(before);
-                }
-            }
+            let deltas = CounterDeltas::between(last, &self);
+            deltas.fill(&mut figures);
+            let restarted = deltas.restarted;
+            self.carry_counters_forward(last, &restarted);
         }
         *last = Some(self);
         figures
     }
+
+    /// Keeps the previous value of each counter that is NaN or missing here, so that its next increase is right.
+    fn carry_counters_forward(&mut self, previous: &Page, restarted: &BTreeSet<Source>) {
+        for (&(role, source), &before) in previous.counters() {
+            if self.values.len() >= MAX_SERIES && !self.values.contains_key(&(role, source)) {
+                continue;
+            }
+            let value = self.values.entry((role, source)).or_default();
+            if value.is_none() {
+                *value = if restarted.contains(&source) { Some(0.0) } else { before };
+            }
+        }
+    }
 }
 
+/// Returns the sum, or `None` if there are no values.
 fn total(values: impl Iterator<Item = f64>) -> Option<f64> {
     values.reduce(|sum, value| sum + value)
 }
 
-/// How the counters moved from one page to the next.
-struct Change<'a> {
+/// The increases of the counters from one page to the next.
+struct CounterDeltas<'a> {
     old: &'a Page,
     new: &'a Page,
-    /// Where one counter fell, the others began again too, even those that have passed their old value since.
+    /// The sources in which a counter fell. All their counters restarted, even those that have passed their old value.
     restarted: BTreeSet<Source>,
 }
 
-impl<'a> Change<'a> {
+impl<'a> CounterDeltas<'a> {
     fn between(old: &'a Page, new: &'a Page) -> Self {
-        let counters = new.values.range((Role::Preemptions, Source::MIN)..);
-        let fallen = counters.filter(|&(key, &now)| now.is_some() && now < old.values.get(key).copied().flatten());
-        Self { old, new, restarted: fallen.map(|(key, _)| key.1).collect() }
+        let mut restarted = BTreeSet::new();
+        for (&(role, source), &now) in new.counters() {
+            if let Some(now) = now
+                && let Some(&Some(before)) = old.values.get(&(role, source))
+                && now < before
+            {
+                restarted.insert(source);
+            }
+        }
+        Self { old, new, restarted }
     }
 
-    fn rise(&self, role: Role) -> Option<f64> {
-        total(self.new.of(role).filter_map(|(source, now)| match self.old.values.get(&(role, source)) {
+    /// A series that is new or has restarted counts from zero. One whose earlier value was impossible is left out.
+    fn increase(&self, role: Role) -> Option<f64> {
+        total(self.new.series(role).filter_map(|(source, now)| match self.old.values.get(&(role, source)) {
             Some(&before) if !self.restarted.contains(&source) => Some(now - before?),
             _ => Some(now),
         }))
     }
 
     fn mean(&self, sum: Role, count: Role) -> Option<Mean> {
-        Some(Mean { sum: self.rise(sum)?, count: self.rise(count)? })
+        Some(Mean { sum: self.increase(sum)?, count: self.increase(count)? })
     }
 
+    /// Uses the engine's counters if it has them, and otherwise its gauge of the hit rate.
     fn prefix_cache_hits(&self) -> Option<Mean> {
-        let hits = self.rise(Role::PrefixHits);
-        let queries = self.rise(Role::PrefixQueries).or_else(|| Some(hits? + self.rise(Role::PrefixMisses)?));
+        let hits = self.increase(Role::PrefixHits);
+        let queries = self.increase(Role::PrefixQueries).or_else(|| Some(hits? + self.increase(Role::PrefixMisses)?));
         if let (Some(sum), Some(count)) = (hits, queries) {
             return Some(Mean { sum, count });
         }
         let rates = || self.new.gauges(Role::PrefixHitRate);
-        let (rate, count) = (total(rates())? / rates().count() as f64, queries.unwrap_or(1.0));
+        let rate = total(rates())? / rates().count() as f64;
+        let count = queries.unwrap_or(1.0);
         Some(Mean { sum: rate * count, count })
     }
 
     fn fill(&self, figures: &mut Figures) {
-        let prompt_tokens = self.rise(Role::StepPromptTokens).unwrap_or(0.0);
+        let prompt_tokens = self.increase(Role::StepPromptTokens).unwrap_or(0.0);
         let steps = self.mean(Role::StepTokens, Role::Steps);
         figures.tokens_per_step = steps.map(|steps| Mean { sum: steps.sum + prompt_tokens, ..steps });
-        figures.preemptions = self.rise(Role::Preemptions);
+        figures.preemptions = self.increase(Role::Preemptions);
         figures.prefix_cache_hits = self.prefix_cache_hits();
         figures.queue_seconds = self.mean(Role::QueueSum, Role::QueueCount);
         figures.prefill_seconds = self.mean(Role::PrefillSum, Role::PrefillCount);

@@ -1,4 +1,4 @@
-//! What one reading of an engine's page yields.
+//! The result of one scrape of an engine's metrics page.
 
 use std::time::Duration;
 
@@ -10,22 +10,22 @@ use crate::record::Endpoint;
 pub struct Sample {
     pub endpoint: Endpoint,
     pub at: Timestamp,
-    /// The last good reading before it, from which its changes count.
+    /// The time of the previous successful scrape, from which the counters' increases are measured.
     pub since: Option<Timestamp>,
-    /// How often the page is read.
+    /// How often the page is scraped.
     pub interval: Duration,
     pub figures: Result<Figures, Stale>,
 }
 
-/// What an engine does not publish is `None`, and so are changes at the first reading.
+/// A figure is `None` if the engine does not publish it, or if it is an increase and this is the first scrape.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Figures {
     pub engine: Engine,
-    /// From 0 to 1; of the fullest engine where a page shows several.
+    /// A ratio from 0 to 1. If a page shows several engines, this is the fullest one's.
     pub kv_cache_usage: Option<f64>,
     pub waiting: Option<f64>,
     pub running: Option<f64>,
-    /// This and those below cover the time since the last good reading.
+    /// This field and those below it cover the time since the previous successful scrape.
     pub preemptions: Option<f64>,
     pub prefix_cache_hits: Option<Mean>,
     pub tokens_per_step: Option<Mean>,
@@ -34,7 +34,7 @@ pub struct Figures {
     pub decode_seconds: Option<Mean>,
 }
 
-/// Kept in parts, so that readings can be added up.
+/// A mean that is kept as a sum and a count, so that samples can be added up.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Mean {
     pub sum: f64,
@@ -63,7 +63,7 @@ impl Engine {
     }
 }
 
-/// Why a reading gave no figures. The text holds nothing of the page or of its address.
+/// Why a scrape gave no figures. The message quotes neither the page nor its URL.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Stale {
     #[error("the page could not be fetched: {0}")]

@@ -142,7 +142,8 @@ fn what_an_engine_lacks_stays_absent() {
          trtllm_request_prefill_time_seconds_sum 0..1\ntrtllm_request_prefill_time_seconds_count 0..2",
     );
     let load = |engine| Figures { engine, waiting: Some(1.0), running: Some(2.0), ..Figures::default() };
-    let (prefix_cache_hits, prefill_seconds) = (mean(3.0, 12.0), mean(1.0, 2.0));
+    let prefix_cache_hits = mean(3.0, 12.0);
+    let prefill_seconds = mean(1.0, 2.0);
     let expected =
         Figures { kv_cache_usage: Some(0.25), prefix_cache_hits, prefill_seconds, ..load(Engine::TensorRtLlm) };
     assert_eq!(tensorrt, expected);
@@ -298,7 +299,8 @@ async fn a_private_authority_is_trusted_for_the_backends_own_host_alone() {
     let config =
         ServerConfig::builder_with_provider(crate::tls::crypto_provider()).with_safe_default_protocol_versions();
     let config = config.unwrap().with_no_client_auth().with_single_cert(vec![identity.cert.der().clone()], key.into());
-    let (config, listener) = (Arc::new(config.unwrap()), TcpListener::bind("127.0.0.1:0").unwrap());
+    let config = Arc::new(config.unwrap());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     thread::spawn(move || {
         for stream in listener.incoming().take(2) {
@@ -324,4 +326,11 @@ async fn a_page_that_is_missing_huge_or_cut_is_stale() {
     assert_eq!(fetch_answer(&[PAGE, &vec![b'#'; MAX_PAGE_BYTES]].concat()).await, Stale::TooLarge);
     let cut = fetch_answer(b"HTTP/1.1 200 OK\r\ncontent-length: 99\r\n\r\ntgi_queue_size 1").await;
     assert!(matches!(cut, Stale::Unreachable(_)), "{cut}");
+}
+
+#[tokio::test]
+async fn a_redirect_is_not_followed() {
+    let redirect = b"HTTP/1.1 302 Found\r\nlocation: /elsewhere\r\ncontent-length: 0\r\n\r\n";
+    let url = format!("http://{}/metrics", serve_once(redirect.into()).0);
+    assert_eq!(fetch(&url, &url, None).await, Err(Stale::Status(302)));
 }

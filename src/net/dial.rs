@@ -1,4 +1,4 @@
-//! Connections to a backend: direct or through `HTTPS_PROXY`, with or without TLS.
+//! Opens connections to a backend: directly or through `HTTPS_PROXY`, with or without TLS.
 
 use std::{
     env, io,
@@ -21,35 +21,35 @@ use tokio::{
 use tokio_rustls::TlsConnector;
 
 use super::{Http1, Socket, Transport, os};
-use crate::{config::Backend, descriptors, tls};
+use crate::{config::Backend, descriptors, tls, uri};
 
-/// How long one of a name's addresses has to itself before the next is tried beside it.
-const NEXT_ADDRESS_AFTER: Duration = Duration::from_millis(250);
-/// Notices a host that has vanished, without a deadline on a model that thinks in silence.
+/// How long a connection attempt runs alone before the host's next address is tried too, as in Happy Eyeballs.
+const NEXT_ADDRESS_DELAY: Duration = Duration::from_millis(250);
+/// TCP keepalive detects a host that has vanished. A read timeout would also cut off a model that thinks in silence.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(30));
-const MAX_TUNNEL_ANSWER: usize = 8 << 10;
+const MAX_CONNECT_RESPONSE_BYTES: usize = 8 << 10;
 
+/// Owns what is needed to connect to one backend: its URL, its TLS settings and its forward proxy.
+///
+/// `new` reads the CA file and the environment once, when the configuration is loaded. Any thread may then call `dial`
+/// for each new connection. Pooling is left to the caller.
 pub struct Dialer {
     url: Uri,
     timeout: Duration,
     tls: Option<(TlsConnector, ServerName<'static>)>,
-    tunnel: Option<Intercept>,
+    forward_proxy: Option<Intercept>,
 }
 
 impl Dialer {
     pub fn new(backend: &Backend) -> anyhow::Result<Self> {
-        let mut dialer = Self { url: backend.url.clone(), timeout: backend.connect_timeout, tls: None, tunnel: None };
-        if backend.url.scheme_str() == Some("https") {
-            let name = ServerName::try_from(host(&backend.url).to_owned()).context("its host is no name for TLS")?;
-            dialer.tls = Some((Arc::new(tls::client_config(backend.ca_file.as_deref())?).into(), name));
-            dialer.tunnel = Matcher::builder()
-                .https(variable("HTTPS_PROXY"))
-                .no(variable("NO_PROXY"))
-                .build()
-                .intercept(&backend.url);
+        let url = &backend.url;
+        let mut dialer = Self { url: url.clone(), timeout: backend.connect_timeout, tls: None, forward_proxy: None };
+        if uri::is_https(url) {
+            let name = ServerName::try_from(uri::host(url).to_owned()).context("its host is no name for TLS")?;
+            let config = tls::client_config(backend.ca_file.as_deref())?;
+            dialer.tls = Some((TlsConnector::from(Arc::new(config)), name));
+            dialer.forward_proxy = forward_proxy_for(url)?;
         }
-        let is_usable = dialer.tunnel.as_ref().is_none_or(|tunnel| tunnel.uri().scheme_str() == Some("http"));
-        ensure!(is_usable, "HTTPS_PROXY must be an http:// URL, or NO_PROXY must name this backend");
         Ok(dialer)
     }
 
@@ -57,21 +57,16 @@ impl Dialer {
         self.tls.is_some()
     }
 
-    /// `address` picks one discovered instance.
+    /// Connects to the discovered instance at `address`, or to the URL's host if there is none.
     pub async fn dial(&self, address: Option<SocketAddr>) -> io::Result<Http1> {
-        let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("no connection within {:?}", self.timeout));
-        timeout(self.timeout, self.connect(address)).await.map_err(late)?
+        match timeout(self.timeout, self.connect(address)).await {
+            Ok(result) => result,
+            Err(_) => Err(io::Error::new(io::ErrorKind::TimedOut, format!("no connection within {:?}", self.timeout))),
+        }
     }
 
     async fn connect(&self, address: Option<SocketAddr>) -> io::Result<Http1> {
-        let stream = match (&self.tunnel, address) {
-            (Some(tunnel), _) => {
-                let by_name = || format!("{}:{}", self.url.host().unwrap_or_default(), port(&self.url));
-                open_tunnel(tunnel, &address.map_or_else(by_name, |address| address.to_string())).await?
-            }
-            (None, Some(address)) => TcpStream::connect(address).await?,
-            (None, None) => connect_to_any(&self.url).await?,
-        };
+        let stream = self.connect_tcp(address).await?;
         os::ask_for_stamps(&SockRef::from(&stream));
         let _ = SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE);
         let socket = Socket::new(stream);
@@ -80,63 +75,85 @@ impl Dialer {
         let stream = connector.connect(name.clone(), socket).await.map_err(tls::explain)?;
         Ok(Http1::new(Transport::Tls(Box::new(stream.into())), clock))
     }
+
+    async fn connect_tcp(&self, address: Option<SocketAddr>) -> io::Result<TcpStream> {
+        match (&self.forward_proxy, address) {
+            (None, Some(address)) => TcpStream::connect(address).await,
+            (None, None) => connect_to_any(&self.url).await,
+            (Some(proxy), Some(address)) => open_tunnel(proxy, &address.to_string()).await,
+            (Some(proxy), None) => {
+                let target = format!("{}:{}", self.url.host().unwrap_or_default(), uri::port(&self.url));
+                open_tunnel(proxy, &target).await
+            }
+        }
+    }
 }
 
-/// Every address of a URL's host. Blocks.
+/// Looks up every address of the URL's host. It blocks the calling thread.
 pub fn resolve(url: &Uri) -> io::Result<Vec<SocketAddr>> {
-    Ok((host(url), port(url)).to_socket_addrs()?.collect())
+    Ok((uri::host(url), uri::port(url)).to_socket_addrs()?.collect())
 }
 
+/// Races the addresses of the URL's host, with staggered starts, and returns the first connection that succeeds.
 async fn connect_to_any(url: &Uri) -> io::Result<TcpStream> {
-    let mut addresses = tokio::net::lookup_host((host(url), port(url))).await?.collect::<Vec<_>>().into_iter();
-    let mut trying = FuturesUnordered::new();
+    let addresses: Vec<_> = tokio::net::lookup_host((uri::host(url), uri::port(url))).await?.collect();
+    let mut untried = addresses.into_iter();
+    let mut connecting = FuturesUnordered::new();
     let mut last_error = io::Error::other("the name has no address");
     loop {
-        trying.extend(addresses.next().map(TcpStream::connect));
+        if let Some(address) = untried.next() {
+            connecting.push(TcpStream::connect(address));
+        }
         tokio::select! {
             biased;
-            result = trying.next() => match result {
+            result = connecting.next() => match result {
                 Some(Ok(stream)) => return Ok(stream),
                 Some(Err(error)) => last_error = error,
                 None => return Err(last_error),
             },
-            () = sleep(NEXT_ADDRESS_AFTER), if addresses.len() > 0 => {}
+            () = sleep(NEXT_ADDRESS_DELAY), if untried.len() > 0 => {}
         }
     }
 }
 
-async fn open_tunnel(tunnel: &Intercept, target: &str) -> io::Result<TcpStream> {
-    let blame = |error: io::Error| match descriptors::are_exhausted(&error) {
-        true => error,
-        false => io::Error::new(error.kind(), format!("HTTPS_PROXY: {error}")),
-    };
-    let mut stream = connect_to_any(tunnel.uri()).await.map_err(blame)?;
-    let credentials = tunnel.basic_auth().and_then(|value| value.to_str().ok());
-    let credentials = credentials.map(|value| format!("proxy-authorization: {value}\r\n")).unwrap_or_default();
-    stream.write_all(format!("CONNECT {target} HTTP/1.1\r\nhost: {target}\r\n{credentials}\r\n").as_bytes()).await?;
-    // In TLS the client speaks first, so nothing can follow the head of this answer.
-    let mut answer = Vec::with_capacity(512);
-    while memchr::memmem::find(&answer, b"\r\n\r\n").is_none() {
-        if stream.read_buf(&mut answer).await? == 0 || answer.len() > MAX_TUNNEL_ANSWER {
-            return Err(blame(io::Error::other("no answer to CONNECT")));
-        }
-    }
-    match String::from_utf8_lossy(&answer).split_whitespace().nth(1).and_then(|status| status.parse::<u16>().ok()) {
-        Some(200..=299) => Ok(stream),
-        Some(status) => Err(blame(io::Error::other(format!("CONNECT got status {status}")))),
-        None => Err(blame(io::Error::other("the answer to CONNECT is not HTTP"))),
-    }
+/// `ALL_PROXY` is not read, as it often names a SOCKS proxy that is meant for other programs.
+fn forward_proxy_for(url: &Uri) -> anyhow::Result<Option<Intercept>> {
+    let matcher = Matcher::builder().https(variable("HTTPS_PROXY")).no(variable("NO_PROXY")).build();
+    let Some(proxy) = matcher.intercept(url) else { return Ok(None) };
+    let is_http = proxy.uri().scheme_str() == Some("http");
+    ensure!(is_http, "HTTPS_PROXY must be an http:// URL, or NO_PROXY must name this backend");
+    Ok(Some(proxy))
 }
 
-/// In either letter case. `ALL_PROXY` is not read, as it often names a SOCKS proxy for other programs.
+/// Reads a variable by its uppercase name, or else by its lowercase one.
 fn variable(name: &str) -> String {
     env::var(name).or_else(|_| env::var(name.to_lowercase())).unwrap_or_default()
 }
 
-fn host(url: &Uri) -> &str {
-    url.host().unwrap_or_default().trim_matches(['[', ']'])
+/// Asks the forward proxy for a tunnel to `target`, which is a host and port.
+async fn open_tunnel(proxy: &Intercept, target: &str) -> io::Result<TcpStream> {
+    let mut stream = connect_to_any(proxy.uri()).await.map_err(blame_proxy)?;
+    let credentials = proxy.basic_auth().and_then(|value| value.to_str().ok());
+    let credentials = credentials.map(|value| format!("proxy-authorization: {value}\r\n")).unwrap_or_default();
+    stream.write_all(format!("CONNECT {target} HTTP/1.1\r\nhost: {target}\r\n{credentials}\r\n").as_bytes()).await?;
+    // In TLS the client speaks first, so these reads cannot consume bytes from beyond the response's head.
+    let mut response = Vec::with_capacity(512);
+    while memchr::memmem::find(&response, b"\r\n\r\n").is_none() {
+        if stream.read_buf(&mut response).await? == 0 || response.len() > MAX_CONNECT_RESPONSE_BYTES {
+            return Err(blame_proxy(io::Error::other("no answer to CONNECT")));
+        }
+    }
+    match String::from_utf8_lossy(&response).split_whitespace().nth(1).and_then(|status| status.parse::<u16>().ok()) {
+        Some(200..=299) => Ok(stream),
+        Some(status) => Err(blame_proxy(io::Error::other(format!("CONNECT got status {status}")))),
+        None => Err(blame_proxy(io::Error::other("the answer to CONNECT is not HTTP"))),
+    }
 }
 
-fn port(url: &Uri) -> u16 {
-    url.port_u16().unwrap_or(if url.scheme_str() == Some("https") { 443 } else { 80 })
+/// Names the forward proxy in an error. Running out of file descriptors is our own fault, so that error stays as it is.
+fn blame_proxy(error: io::Error) -> io::Error {
+    if descriptors::are_exhausted(&error) {
+        return error;
+    }
+    io::Error::new(error.kind(), format!("HTTPS_PROXY: {error}"))
 }

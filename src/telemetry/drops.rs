@@ -1,4 +1,4 @@
-//! Counts what each sink lost.
+//! Counts the measurements that each sink has dropped, for `streamgauge_dropped_total`.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ pub const ACCESS_LOG: &str = "access_log";
 pub struct Drops(Mutex<BTreeMap<&'static str, u64>>);
 
 impl Default for Drops {
-    /// Every sink is shown from the start, so that its first drop is a rise from 0.
+    /// Every sink is shown from the start, so that Prometheus sees its first drop as an increase from 0.
     fn default() -> Self {
         Self(Mutex::new(["ledger", "pipeline", SPANS, ACCESS_LOG].map(|sink| (sink, 0)).into()))
     }

@@ -1,4 +1,4 @@
-//! Metrics, spans and the access log: what the records look like in other people's tools.
+//! Exports records and tasks to monitoring tools, as Prometheus metrics, OTLP spans and an access log.
 
 mod access_log;
 mod drops;
@@ -25,6 +25,12 @@ use crate::{
     record::{Record, Trace, TraceParent},
 };
 
+/// Owns the metrics, the span exporter and the access log. All its methods may be called from any thread.
+///
+/// For each request, the data path calls it as a `Probe`: `start_trace` on arrival, and then `first_token`. The
+/// pipeline calls it as an `Observer`: `ended` once the record is priced, which updates the metrics, and `joined` once
+/// the ledger has committed it, which queues the spans and the access log's line. `stop` comes last, after the pipeline
+/// has stopped.
 pub struct Telemetry {
     config: Arc<ArcSwap<Config>>,
     drops: Arc<Drops>,
@@ -34,20 +40,20 @@ pub struct Telemetry {
 }
 
 impl Telemetry {
-    /// Spans are set up by the `OTEL_*` variables.
+    /// Span export is configured by the `OTEL_*` variables, and not by `config`.
     pub fn start(config: &Config, fleet: Arc<dyn Fleet>) -> anyhow::Result<Arc<Self>> {
         let drops = Arc::new(Drops::default());
-        let shared = Arc::new(ArcSwap::from_pointee(config.clone()));
+        let shared_config = Arc::new(ArcSwap::from_pointee(config.clone()));
         Ok(Arc::new(Self {
             metrics: Metrics::new(config, fleet, drops.clone(), Timestamp::now()),
             access_log: Mutex::new(open_access_log(config, &drops)?),
-            spans: Spans::start(shared.clone(), drops.clone())?,
-            config: shared,
+            spans: Spans::start(shared_config.clone(), drops.clone())?,
+            config: shared_config,
             drops,
         }))
     }
 
-    /// The text of `/metrics`. `scraper` tells one Prometheus from another, and is `None` for any other reader.
+    /// Returns the text of `/metrics`. `scraper` identifies a Prometheus server, and is `None` for any other reader.
     pub fn render(&self, scraper: Option<&str>) -> String {
         self.metrics.render(scraper, Timestamp::now())
     }
@@ -61,7 +67,7 @@ impl Telemetry {
         self.metrics.count_reload(was_applied);
     }
 
-    /// Also opens the access log anew, which is what log rotation needs.
+    /// Applies a new configuration. It also reopens the access log, which log rotation relies on.
     pub fn reload(&self, config: &Config) {
         self.metrics.configure(config);
         self.config.store(Arc::new(config.clone()));
@@ -71,9 +77,9 @@ impl Telemetry {
         }
     }
 
-    /// Flushes spans and the access log for no longer than `deadline`.
-    pub fn stop(&self, deadline: Duration) {
-        let deadline = Instant::now() + deadline;
+    /// Flushes spans and the access log for no longer than `timeout`.
+    pub fn stop(&self, timeout: Duration) {
+        let deadline = Instant::now() + timeout;
         let access_log = self.access_log.lock().take();
         if let Some(spans) = &self.spans {
             spans.stop(deadline);
@@ -90,7 +96,7 @@ fn open_access_log(config: &Config, drops: &Arc<Drops>) -> anyhow::Result<Option
 
 impl Probe for Telemetry {
     fn start_trace(&self, parent: Option<TraceParent>, state: Option<&str>) -> Option<Trace> {
-        Some(self.spans.as_ref()?.sampler.start(parent, state))
+        Some(self.spans.as_ref()?.sampler.start_trace(parent, state))
     }
 
     fn first_token(&self, record: &Record, backend: &str) {

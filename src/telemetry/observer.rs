@@ -1,8 +1,8 @@
-//! Hands what the pipeline tells to metrics, spans and the access log.
+//! Passes the pipeline's events on to metrics, spans and the access log.
 
 use std::time::SystemTime;
 
-use super::{Telemetry, spans::Subject};
+use super::{Telemetry, spans::SpanSource};
 use crate::{
     ports::Observer,
     record::{Attempt, Record, Usd},
@@ -21,25 +21,30 @@ impl Observer for Telemetry {
     fn joined(&self, records: &[&Record]) {
         for record in records {
             self.metrics.requests.joined(record);
-            if let (Some(spans), Some(trace)) = (&self.spans, record.trace.as_ref().filter(|trace| trace.sampled)) {
-                spans.submit(Subject::Request(without_gaps(record), trace.clone()));
+            if let Some(spans) = &self.spans
+                && let Some(trace) = &record.trace
+                && trace.sampled
+            {
+                spans.submit(SpanSource::Request(without_gaps(record), trace.clone()));
             }
         }
         if let Some(log) = &*self.access_log.lock() {
-            records.iter().for_each(|record| log.submit(without_gaps(record)));
+            for record in records {
+                log.submit(without_gaps(record));
+            }
         }
     }
 
     fn tasks_settled(&self, tasks: &[&Task]) {
         for task in tasks {
             self.metrics.tasks.settled(task);
-            self.trace_task(task, Subject::Task);
+            self.trace_task(task, SpanSource::Task);
         }
     }
 
     fn task_revised(&self, task: &Task, from: Judgement, cost: Usd) {
         self.metrics.tasks.revised(task, from, cost);
-        self.trace_task(task, |task| Subject::Revision { task, from, at: SystemTime::now() });
+        self.trace_task(task, |task| SpanSource::Revision { task, from, at: SystemTime::now() });
     }
 
     fn task_late_cost(&self, task: &Task, cost: Usd) {
@@ -64,16 +69,18 @@ impl Observer for Telemetry {
 }
 
 impl Telemetry {
-    /// A task is sampled if any of its requests was.
-    fn trace_task(&self, task: &Task, subject: impl FnOnce(Box<Task>) -> Subject) {
-        if let Some(spans) = self.spans.as_ref().filter(|_| !task.links.is_empty()) {
-            // A reason is free text, which may quote an answer.
-            spans.submit(subject(Box::new(Task { reason: None, ..task.clone() })));
+    fn trace_task(&self, task: &Task, to_source: impl FnOnce(Box<Task>) -> SpanSource) {
+        let Some(spans) = &self.spans else { return };
+        // A task is sampled if any of its requests was, and it has a link to each of those.
+        if task.links.is_empty() {
+            return;
         }
+        // The reason is left out because it is free text, which may quote a model's answer.
+        spans.submit(to_source(Box::new(Task { reason: None, ..task.clone() })));
     }
 }
 
-/// A queued record must not grow with the length of its stream.
+/// Copies a record for a queue. The gaps are left out, so that a queue's memory does not grow with streams' lengths.
 fn without_gaps(record: &Record) -> Box<Record> {
     let mut copy = Box::new(record.clone());
     copy.gaps = Vec::new();

@@ -1,4 +1,4 @@
-//! What the tests of this module share, and those of the access log.
+//! Fixtures for this module's tests, and the tests of the access log.
 
 use std::{
     io::{self, Write},
@@ -107,7 +107,9 @@ fn an_access_log_that_hangs_or_fails_holds_nothing_up_and_counts_every_line() {
     let (release, stuck) = mpsc::channel();
     let drops = Arc::new(Drops::default());
     let log = AccessLog::start(Stuck(stuck), drops.clone()).unwrap();
-    (0..17_000).for_each(|_| log.submit(Box::default()));
+    for _ in 0..17_000 {
+        log.submit(Box::default());
+    }
     assert!(drops.counts()["access_log"] > 0);
     drop(release);
     log.stop(soon());

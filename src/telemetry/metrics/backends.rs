@@ -1,4 +1,4 @@
-//! The series of backends: their state, their idle cost and what their engines say.
+//! The series of backends: their state, their idle cost and their engines' metrics.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::{
     catalog,
-    labels::{Labels, Value},
+    labels::{LabelId, Labels},
     page::{Page, Section},
 };
 use crate::{
@@ -18,11 +18,12 @@ use crate::{
     record::{Endpoint, Usd},
 };
 
-pub struct Backends {
+/// Owns the backends' counters and their engines' latest figures. Other gauges come from the fleet at each scrape.
+pub struct BackendMetrics {
     labels: Arc<Labels>,
     fleet: Arc<dyn Fleet>,
-    totals: Mutex<HashMap<Value, Totals>>,
-    /// The last reading of each instance; `None` if it was stale.
+    totals: Mutex<HashMap<LabelId, Totals>>,
+    /// The figures of each instance's latest sample, or `None` if that sample was stale.
     engines: Mutex<HashMap<Endpoint, Option<Figures>>>,
 }
 
@@ -32,7 +33,7 @@ struct Totals {
     preemptions: Option<f64>,
 }
 
-impl Backends {
+impl BackendMetrics {
     pub(super) fn new(labels: Arc<Labels>, fleet: Arc<dyn Fleet>) -> Self {
         Self { labels, fleet, totals: Mutex::default(), engines: Mutex::default() }
     }
@@ -45,22 +46,26 @@ impl Backends {
         let figures = sample.figures.as_ref().ok().copied();
         if let Some(preemptions) = figures.and_then(|figures| figures.preemptions) {
             let backend = self.labels.backend(Some(&sample.endpoint.backend));
-            *self.totals.lock().entry(backend).or_default().preemptions.get_or_insert(0.0) += preemptions;
+            let mut totals = self.totals.lock();
+            let total = totals.entry(backend).or_default().preemptions.get_or_insert(0.0);
+            *total += preemptions;
         }
         let is_new = self.engines.lock().insert(sample.endpoint.clone(), figures).is_none();
+        // The map grows only here, so this is enough to keep instances that have gone from piling up.
         if is_new {
             let instances = self.fleet.instances();
             self.engines.lock().retain(|endpoint, _| instances.iter().any(|instance| instance.endpoint == *endpoint));
         }
     }
 
-    pub(super) fn show(&self, page: &mut Page) {
+    pub(super) fn collect(&self, page: &mut Page) {
         let mut section = page.section(&[]);
         section.count(&catalog::IN_FLIGHT, &[], self.fleet.requests_in_flight() as u64);
         section.count(&catalog::QUEUED, &[], self.fleet.requests_queued() as u64);
 
+        let totals = self.totals.lock().clone();
+        let engines = self.engines.lock().clone();
         // A backend that a reload removed keeps its counters.
-        let (totals, engines) = (self.totals.lock().clone(), self.engines.lock().clone());
         let mut backends: BTreeMap<_, Vec<_>> = totals.keys().map(|&backend| (backend, vec![])).collect();
         for instance in self.fleet.instances() {
             backends.entry(self.labels.backend(Some(&instance.endpoint.backend))).or_default().push(instance);
@@ -75,29 +80,28 @@ impl Backends {
                 section.number(&catalog::ENGINE_PREEMPTIONS, &[], preemptions);
             }
             if !instances.is_empty() {
-                show_instances(&mut section, &instances);
-                let watched = instances.iter().filter(|instance| instance.backend.metrics_url.is_some());
-                let readings: Vec<_> =
-                    watched.filter_map(|instance| engines.get(&instance.endpoint).copied()).collect();
-                show_engines(&mut section, &readings);
+                collect_instances(&mut section, &instances);
+                let scraped = instances.iter().filter(|instance| instance.backend.metrics_url.is_some());
+                let samples: Vec<_> = scraped.filter_map(|instance| engines.get(&instance.endpoint).copied()).collect();
+                collect_engines(&mut section, &samples);
             }
         }
     }
 }
 
-fn show_instances(section: &mut Section, instances: &[InstanceStatus]) {
+fn collect_instances(section: &mut Section, instances: &[InstanceStatus]) {
     section.count(&catalog::BACKEND_INSTANCES, &[], instances.len() as u64);
     section.count(&catalog::BACKEND_HEALTHY, &[], instances.iter().map(|instance| u64::from(instance.healthy)).sum());
     section.count(&catalog::BACKEND_IN_FLIGHT, &[], instances.iter().map(|instance| instance.in_flight as u64).sum());
 }
 
 /// A figure that no instance has right now is left out.
-fn show_engines(section: &mut Section, readings: &[Option<Figures>]) {
-    if readings.is_empty() {
+fn collect_engines(section: &mut Section, samples: &[Option<Figures>]) {
+    if samples.is_empty() {
         return;
     }
-    section.count(&catalog::ENGINE_STALE, &[], readings.iter().map(|reading| u64::from(reading.is_none())).sum());
-    let fresh = || readings.iter().flatten();
+    section.count(&catalog::ENGINE_STALE, &[], samples.iter().map(|sample| u64::from(sample.is_none())).sum());
+    let fresh = || samples.iter().flatten();
     let gauges = [
         (&catalog::ENGINE_KV_CACHE, fresh().filter_map(|figures| figures.kv_cache_usage).reduce(f64::max)),
         (&catalog::ENGINE_WAITING, fresh().filter_map(|figures| figures.waiting).reduce(|sum, more| sum + more)),

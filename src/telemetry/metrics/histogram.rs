@@ -1,4 +1,4 @@
-//! Histograms of lengths of time that any thread can add to without a lock.
+//! Histograms of durations that any thread can add to without a lock.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -6,14 +6,15 @@ use prometheus::proto;
 
 use crate::record::Elapsed;
 
-/// Upper bounds in microseconds. Each list holds vLLM's bounds for the like series, so that the two can be compared.
+/// Upper bounds in microseconds. Each list includes the bounds of vLLM's equivalent series, so the two can be compared.
 pub type Bounds = &'static [u64];
 
 const MAX_BUCKETS: usize = 48;
 
 const fn from_millis<const N: usize>(millis: [f64; N]) -> [u64; N] {
     assert!(N < MAX_BUCKETS);
-    let (mut micros, mut index) = ([0; N], 0);
+    let mut micros = [0; N];
+    let mut index = 0;
     while index < N {
         micros[index] = (millis[index] * 1e3 + 0.5) as u64;
         index += 1;
@@ -50,7 +51,7 @@ pub const DELAYS: Bounds = &from_millis([0.05, 0.1, 0.25, 0.5, 1., 2.5, 5., 10.,
 
 pub struct Histogram {
     bounds: Bounds,
-    /// One for each bound, and one for what is above them all.
+    /// One count for each bound, and a last one for `+Inf`. They are not cumulative.
     counts: Box<[AtomicU64]>,
     sum_micros: AtomicU64,
 }
@@ -64,7 +65,7 @@ impl Histogram {
         self.bounds.partition_point(|&bound| bound < time.micros())
     }
 
-    /// What did not happen is not counted.
+    /// Ignores `None`, which means that the event did not happen.
     pub fn observe(&self, time: Option<Elapsed>) {
         if let Some(time) = time {
             self.counts[self.bucket_of(time)].fetch_add(1, Relaxed);
@@ -84,18 +85,19 @@ impl Histogram {
         self.sum_micros.fetch_add(times.iter().copied().sum::<Elapsed>().micros(), Relaxed);
     }
 
-    /// The count is the sum of the buckets as they were read, so the two agree whatever is observed meanwhile.
+    /// Takes a snapshot. Its count is the sum of the buckets as they were read, so the two agree despite other threads.
     pub fn read(&self) -> proto::Histogram {
         let mut total = 0;
-        let buckets = self.bounds.iter().zip(&self.counts).map(|(&bound, count)| {
+        let mut buckets = Vec::with_capacity(self.bounds.len());
+        for (&bound, count) in self.bounds.iter().zip(&self.counts) {
             total += count.load(Relaxed);
             let mut bucket = proto::Bucket::default();
             bucket.set_upper_bound(Elapsed::from_micros(bound).seconds());
             bucket.set_cumulative_count(total);
-            bucket
-        });
+            buckets.push(bucket);
+        }
         let mut histogram = proto::Histogram::default();
-        histogram.set_bucket(buckets.collect());
+        histogram.set_bucket(buckets);
         histogram.set_sample_count(total + self.counts[self.bounds.len()].load(Relaxed));
         histogram.set_sample_sum(Elapsed::from_micros(self.sum_micros.load(Relaxed)).seconds());
         histogram

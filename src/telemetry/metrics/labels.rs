@@ -1,6 +1,6 @@
-//! Label values, capped in number and stood for by small integers.
+//! Interns label values as small integers, and limits how many each label may have.
 
-use super::roster::{Claim, Roster};
+use super::cardinality::{CardinalityLimiter, Evidence};
 use crate::{
     config::Config,
     record::{Api, Word},
@@ -8,74 +8,80 @@ use crate::{
 
 const MAX_VALUE_BYTES: usize = 128;
 
+/// An interned label value. It has a meaning only for the `Interner` that gave it out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Value(usize);
+pub struct LabelId(usize);
 
-impl Value {
+impl LabelId {
+    /// The id of `(none)`, which stands for a missing value.
     pub const NONE: Self = Self(0);
+    /// The id of `(other)`, which stands for a value that is over the limit or unfit for a label.
     pub const OTHER: Self = Self(1);
 }
 
-/// The values of one label.
-pub struct Values(Roster<String, Value>);
+/// Owns the values of one label. Ids count up from 0 and are never reused.
+pub struct Interner(CardinalityLimiter<String, LabelId>);
 
-impl Default for Values {
+impl Default for Interner {
     fn default() -> Self {
-        let values = Self(Roster::default());
-        values.reserve("(none)");
-        values.reserve("(other)");
-        values
+        let interner = Self(CardinalityLimiter::default());
+        interner.reserve("(none)");
+        interner.reserve("(other)");
+        interner
     }
 }
 
-impl Values {
-    pub fn of(&self, text: Option<&str>, claim: Claim) -> Value {
+impl Interner {
+    pub fn intern(&self, text: Option<&str>, evidence: Evidence) -> LabelId {
         match text {
-            None | Some("") => Value::NONE,
-            Some(text) if text.len() > MAX_VALUE_BYTES || text.bytes().any(|byte| byte < b' ') => Value::OTHER,
-            Some(text) => self.0.seat(text, claim, Value).unwrap_or(Value::OTHER),
+            None | Some("") => LabelId::NONE,
+            Some(text) if text.len() > MAX_VALUE_BYTES || text.bytes().any(|byte| byte < b' ') => LabelId::OTHER,
+            Some(text) => self.0.get_or_admit(text, evidence, LabelId).unwrap_or(LabelId::OTHER),
         }
     }
 
     fn reserve(&self, text: &str) {
-        self.0.reserve(text, Value);
+        self.0.reserve(text, LabelId);
     }
 
-    /// Knows every value that was handed out before this call.
+    /// The result knows only the ids that were given out before this call, so take it after reading the ids.
     pub fn texts(&self) -> Texts {
         let entries = self.0.entries();
         let mut texts = vec![String::new(); entries.len()];
-        for (text, value) in entries {
-            texts[value.0] = text;
+        for (text, id) in entries {
+            texts[id.0] = text;
         }
         Texts(texts)
     }
 }
 
+/// A snapshot of one label's values, by id.
 pub struct Texts(Vec<String>);
 
 impl Texts {
-    pub fn of(&self, value: Value) -> &str {
-        &self.0[value.0]
+    pub fn of(&self, id: LabelId) -> &str {
+        &self.0[id.0]
     }
 }
 
+/// The interners of the labels that have no fixed set of values. All series share them.
 #[derive(Default)]
 pub struct Labels {
-    pub model: Values,
-    pub task_type: Values,
-    pub backend: Values,
-    pub tenant: Values,
+    pub model: Interner,
+    pub task_type: Interner,
+    pub backend: Interner,
+    pub tenant: Interner,
 }
 
 impl Labels {
-    /// Names that the configuration spells out never have to compete with what clients send.
+    /// Sets the limits, and reserves the names that the configuration spells out, so clients cannot crowd them out.
     pub fn configure(&self, config: &Config) {
-        for values in [&self.model, &self.task_type, &self.backend, &self.tenant] {
-            values.0.set_places(config.metrics.max_label_values);
+        for interner in [&self.model, &self.task_type, &self.backend, &self.tenant] {
+            interner.0.set_capacity(config.metrics.max_label_values);
         }
         let routed = config.routes.iter().map(|route| &route.model);
-        for pattern in routed.chain(config.prices.0.iter().map(|price| &price.model)).map(ToString::to_string) {
+        let priced = config.prices.0.iter().map(|price| &price.model);
+        for pattern in routed.chain(priced).map(ToString::to_string) {
             if !pattern.contains(['*', '?']) {
                 self.model.reserve(&pattern);
             }
@@ -85,11 +91,11 @@ impl Labels {
         }
     }
 
-    pub fn backend(&self, name: Option<&str>) -> Value {
-        self.backend.of(name, Claim::Trusted)
+    pub fn backend(&self, name: Option<&str>) -> LabelId {
+        self.backend.intern(name, Evidence::Trusted)
     }
 
-    pub fn tenant(&self, name: Option<&str>) -> Value {
-        self.tenant.of(name, Claim::Trusted)
+    pub fn tenant(&self, name: Option<&str>) -> LabelId {
+        self.tenant.intern(name, Evidence::Trusted)
     }
 }

@@ -1,19 +1,20 @@
 //! The Prometheus series.
 //!
-//! Values are kept here, as integers and exact money, and become the `prometheus` crate's families at each scrape.
-//! Its own vectors will not do: they hash label values with no separator, take a lock to look one up, and sum floats.
+//! Values are kept here as integers and exact money, and are converted to the `prometheus` crate's metric families at
+//! each scrape. That crate's own vectors are not used, because they hash label values with no separator, take a lock
+//! for each lookup, and add up floats.
 
 mod backends;
+mod cardinality;
 mod catalog;
-mod first_sight;
 mod histogram;
 mod labels;
 mod page;
 mod requests;
-mod roster;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod zero_injection;
 
 use std::sync::{
     Arc,
@@ -24,22 +25,26 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus::{TextEncoder, proto::MetricFamily};
 
-pub use self::{backends::Backends, requests::Requests, tasks::Tasks};
-use self::{first_sight::FirstSight, labels::Labels, page::Page};
+pub use self::{backends::BackendMetrics, requests::RequestMetrics, tasks::TaskMetrics};
+use self::{labels::Labels, page::Page, zero_injection::ZeroInjector};
 use super::drops::Drops;
 use crate::{config::Config, ports::Fleet};
 
+/// Owns the value of every series.
+///
+/// Any thread may update it, through its methods or its three public parts. `configure` is called again at each reload,
+/// and `render` takes a snapshot for each scrape.
 pub struct Metrics {
-    pub requests: Requests,
-    pub tasks: Tasks,
-    pub backends: Backends,
+    pub requests: RequestMetrics,
+    pub tasks: TaskMetrics,
+    pub backends: BackendMetrics,
     labels: Arc<Labels>,
     drops: Arc<Drops>,
     slo_target: Mutex<Option<f64>>,
     passthrough_requests: AtomicU64,
     reloads: Mutex<Reloads>,
-    /// Held through a scrape, so that a scraper's pages are made in the order of their dates.
-    first_sight: Mutex<FirstSight>,
+    /// This is locked while a snapshot is taken, so that the injector sees a scraper's snapshots in order of time.
+    zero_injector: Mutex<ZeroInjector>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -53,15 +58,15 @@ impl Metrics {
     pub fn new(config: &Config, fleet: Arc<dyn Fleet>, drops: Arc<Drops>, now: Timestamp) -> Self {
         let labels = Arc::new(Labels::default());
         let metrics = Self {
-            requests: Requests::new(labels.clone()),
-            tasks: Tasks::new(labels.clone()),
-            backends: Backends::new(labels.clone(), fleet),
+            requests: RequestMetrics::new(labels.clone()),
+            tasks: TaskMetrics::new(labels.clone()),
+            backends: BackendMetrics::new(labels.clone(), fleet),
             labels,
             drops,
             slo_target: Mutex::default(),
             passthrough_requests: AtomicU64::new(0),
             reloads: Mutex::default(),
-            first_sight: Mutex::new(FirstSight::new(now)),
+            zero_injector: Mutex::new(ZeroInjector::new(now)),
         };
         metrics.configure(config);
         metrics
@@ -71,8 +76,8 @@ impl Metrics {
         let slos = config.routes.iter().filter_map(|route| route.slo).chain(config.slo);
         *self.slo_target.lock() = slos.map(|slo| slo.percentile / 100.0).reduce(f64::min);
         self.labels.configure(config);
-        self.requests.set_cap(config.metrics.max_label_values);
-        self.tasks.set_cap(config.metrics.max_label_values);
+        self.requests.set_limit(config.metrics.max_label_values);
+        self.tasks.set_limit(config.metrics.max_label_values);
     }
 
     pub fn count_passthrough(&self) {
@@ -81,20 +86,21 @@ impl Metrics {
 
     pub fn count_reload(&self, was_applied: bool) {
         let mut reloads = self.reloads.lock();
-        reloads.applied += u64::from(was_applied);
-        reloads.refused += u64::from(!was_applied);
+        if was_applied {
+            reloads.applied += 1;
+        } else {
+            reloads.refused += 1;
+        }
         reloads.last_was_refused = !was_applied;
     }
 
     pub fn render(&self, scraper: Option<&str>, now: Timestamp) -> String {
-        let mut families;
-        {
-            let mut first_sight = self.first_sight.lock();
-            families = self.families();
-            if let Some(scraper) = scraper {
-                first_sight.add_zeros(&mut families, scraper, now);
-            }
+        let mut zero_injector = self.zero_injector.lock();
+        let mut families = self.families();
+        if let Some(scraper) = scraper {
+            zero_injector.add_zeros(&mut families, scraper, now);
         }
+        drop(zero_injector);
         #[cfg(target_os = "linux")]
         families
             .extend(prometheus::core::Collector::collect(&prometheus::process_collector::ProcessCollector::for_self()));
@@ -103,9 +109,9 @@ impl Metrics {
 
     fn families(&self) -> Vec<MetricFamily> {
         let mut page = Page::default();
-        self.requests.show(&mut page);
-        self.tasks.show(&mut page);
-        self.backends.show(&mut page);
+        self.requests.collect(&mut page);
+        self.tasks.collect(&mut page);
+        self.backends.collect(&mut page);
         let mut section = page.section(&[]);
         for (sink, count) in self.drops.counts() {
             section.count(&catalog::DROPPED, &[("sink", sink)], count);

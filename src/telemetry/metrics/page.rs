@@ -11,6 +11,7 @@ use super::{
 
 pub type Label<'a> = (&'static str, &'a str);
 
+/// Owns the metric families of one scrape, in order of name. Series are added through `section`.
 #[derive(Default)]
 pub struct Page(BTreeMap<&'static str, MetricFamily>);
 

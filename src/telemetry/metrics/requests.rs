@@ -1,4 +1,4 @@
-//! The series that requests and their attempts feed.
+//! The series of requests and their attempts.
 
 use std::sync::{
     Arc,
@@ -8,11 +8,11 @@ use std::sync::{
 use parking_lot::Mutex;
 
 use super::{
+    cardinality::{CardinalityLimiter, Evidence},
     catalog,
     histogram::{COARSE_GAPS, COARSE_WAITS, DELAYS, DURATIONS, GAPS, Histogram, WAITS},
-    labels::{Labels, Value},
+    labels::{LabelId, Labels},
     page::{Page, Section},
-    roster::{Claim, Roster},
 };
 use crate::{
     record::{Attempt, Elapsed, Outcome, Record, Usd, Word},
@@ -21,21 +21,22 @@ use crate::{
 
 const OUTCOMES: usize = Outcome::ALL.len();
 const TOKEN_KINDS: [&str; 5] = ["input", "cached_input", "cache_write", "output", "reasoning"];
-/// Combinations of label values, as multiples of the cap on one label. A lane has ten times the lines of an account.
-const LANES_PER_VALUE: usize = 2;
-const ACCOUNTS_PER_VALUE: usize = 8;
+/// These limit the combinations of label values, as multiples of `max_label_values`. Histograms get the lower limit
+/// because a set of them takes ten times as many lines of the page as a set of counters.
+const HISTOGRAM_SETS_PER_VALUE: usize = 2;
+const COUNTER_SETS_PER_VALUE: usize = 8;
 
-/// The labels of an account.
+/// The labels of one set of `Counters`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-struct Names {
-    model: Value,
-    backend: Value,
-    tenant: Value,
-    task_type: Value,
+struct CounterKey {
+    model: LabelId,
+    backend: LabelId,
+    tenant: LabelId,
+    task_type: LabelId,
 }
 
-/// How one model does on one backend.
-struct Lane {
+/// The latency histograms of one model on one backend, and its attempts by outcome.
+struct Histograms {
     first_token: Histogram,
     first_answer: Histogram,
     caller_wait: Histogram,
@@ -49,9 +50,9 @@ struct Lane {
     attempts: [AtomicU64; OUTCOMES],
 }
 
-/// What one tenant's tasks of one type took of a lane.
+/// The requests, tokens and cost of one combination of model, backend, tenant and task type.
 #[derive(Clone, Copy, Default)]
-struct Account {
+struct Counters {
     requests: [u64; OUTCOMES],
     errors: u64,
     client_retries: u64,
@@ -62,116 +63,136 @@ struct Account {
     cost: Usd,
 }
 
-pub struct Requests {
+/// Owns the series of requests.
+///
+/// For each request, `first_token` is called if it gets a token, then `ended`, and then `joined`. `hourly_cost` may
+/// follow later, more than once.
+pub struct RequestMetrics {
     labels: Arc<Labels>,
-    /// By model and backend.
-    lanes: Roster<(Value, Value), Arc<Lane>>,
-    accounts: Roster<Names, Arc<Mutex<Account>>>,
+    /// The key is the model and the backend.
+    histograms: CardinalityLimiter<(LabelId, LabelId), Arc<Histograms>>,
+    counters: CardinalityLimiter<CounterKey, Arc<Mutex<Counters>>>,
 }
 
-impl Requests {
+impl RequestMetrics {
     pub(super) fn new(labels: Arc<Labels>) -> Self {
-        let requests = Self { labels, lanes: Roster::default(), accounts: Roster::default() };
-        // A request with no names at all counts here. Being there from the start, it also shows every series.
-        let nameless = Names { model: Value::NONE, backend: Value::NONE, tenant: Value::NONE, task_type: Value::NONE };
-        requests.lanes.reserve(&(Value::NONE, Value::NONE), |_| Arc::default());
-        requests.accounts.reserve(&nameless, |_| Arc::default());
+        let requests =
+            Self { labels, histograms: CardinalityLimiter::default(), counters: CardinalityLimiter::default() };
+        // The series with `(none)` for every label exist from the start, so the first scrape shows every metric.
+        let no_labels = CounterKey {
+            model: LabelId::NONE,
+            backend: LabelId::NONE,
+            tenant: LabelId::NONE,
+            task_type: LabelId::NONE,
+        };
+        requests.histograms.reserve(&(LabelId::NONE, LabelId::NONE), |_| Arc::default());
+        requests.counters.reserve(&no_labels, |_| Arc::default());
         requests
     }
 
-    pub(super) fn set_cap(&self, values: usize) {
-        self.lanes.set_places(values.saturating_mul(LANES_PER_VALUE));
-        self.accounts.set_places(values.saturating_mul(ACCOUNTS_PER_VALUE));
+    pub(super) fn set_limit(&self, max_label_values: usize) {
+        self.histograms.set_capacity(max_label_values.saturating_mul(HISTOGRAM_SETS_PER_VALUE));
+        self.counters.set_capacity(max_label_values.saturating_mul(COUNTER_SETS_PER_VALUE));
     }
 
     /// Runs on the data path. It takes a lock only to admit a new name, and never one that a scrape holds.
     pub fn first_token(&self, record: &Record, backend: &str) {
-        let model = self.labels.model.of(record.model.as_deref(), Claim::Accepted);
-        self.lane(model, self.labels.backend(Some(backend)), Claim::Accepted).first_token.observe(record.first_token);
+        let model = self.labels.model.intern(record.model.as_deref(), Evidence::Accepted);
+        self.histograms_for(model, self.labels.backend(Some(backend)), Evidence::Accepted)
+            .first_token
+            .observe(record.first_token);
     }
 
     /// `met_slo` is `None` for a request that is not judged.
     pub fn ended(&self, record: &Record, met_slo: Option<bool>) {
-        let claim = claim_of(record, Claim::Recurring);
-        let names = self.names_of(record, claim);
-        let (lane, account) = (self.lane(names.model, names.backend, claim), self.account(names, claim));
-        lane.observe(record);
-        account.lock().add_request(record, met_slo);
+        let evidence = evidence_of(record, Evidence::Recurring);
+        let key = self.key_of(record, evidence);
+        let histograms = self.histograms_for(key.model, key.backend, evidence);
+        let counters = self.counters_for(key, evidence);
+        histograms.observe(record);
+        counters.lock().add_request(record, met_slo);
 
         let Some((last, earlier)) = record.attempts.split_last() else { return };
-        lane.count_attempt(last);
-        account.lock().add_attempt(last);
+        histograms.count_attempt(last);
+        counters.lock().add_attempt(last);
         for attempt in earlier {
-            let names = Names { backend: self.labels.backend(Some(&attempt.backend)), ..names };
-            self.lane(names.model, names.backend, claim).count_attempt(attempt);
-            self.account(names, claim).lock().add_attempt(attempt);
+            let key = CounterKey { backend: self.labels.backend(Some(&attempt.backend)), ..key };
+            self.histograms_for(key.model, key.backend, evidence).count_attempt(attempt);
+            self.counters_for(key, evidence).lock().add_attempt(attempt);
         }
     }
 
-    /// The request's place in its call is final.
+    /// Counts what is known only after retry correlation: the caller's wait, and whether this was a client's retry.
     pub fn joined(&self, record: &Record) {
         if record.caller_wait.is_none() && record.client_retry == 0 {
             return;
         }
-        let claim = claim_of(record, Claim::Accepted);
-        let names = self.names_of(record, claim);
-        self.lane(names.model, names.backend, claim).caller_wait.observe(record.caller_wait);
+        let evidence = evidence_of(record, Evidence::Accepted);
+        let key = self.key_of(record, evidence);
+        self.histograms_for(key.model, key.backend, evidence).caller_wait.observe(record.caller_wait);
         if record.client_retry > 0 {
-            self.account(names, claim).lock().client_retries += 1;
+            self.counters_for(key, evidence).lock().client_retries += 1;
         }
     }
 
-    /// A share of an hourly price, which is known some seconds after its request was counted.
+    /// Adds a share of an hourly price, which is known some seconds after its request was counted.
     pub fn hourly_cost(&self, record: &Record, attempt: &Attempt, usd: Usd) {
-        let claim = claim_of(record, Claim::Accepted);
-        let names = Names { backend: self.labels.backend(Some(&attempt.backend)), ..self.names_of(record, claim) };
-        self.account(names, claim).lock().cost += usd.max(Usd::ZERO);
+        let evidence = evidence_of(record, Evidence::Accepted);
+        let key = CounterKey { backend: self.labels.backend(Some(&attempt.backend)), ..self.key_of(record, evidence) };
+        self.counters_for(key, evidence).lock().cost += usd.max(Usd::ZERO);
     }
 
-    fn names_of(&self, record: &Record, claim: Claim) -> Names {
-        Names {
-            model: self.labels.model.of(record.model.as_deref(), claim),
+    fn key_of(&self, record: &Record, evidence: Evidence) -> CounterKey {
+        CounterKey {
+            model: self.labels.model.intern(record.model.as_deref(), evidence),
             backend: self.labels.backend(record.last_attempt().map(|attempt| attempt.backend.as_str())),
             tenant: self.labels.tenant(record.tenant.as_deref()),
-            task_type: self.labels.task_type.of(record.task_type.as_deref(), claim),
+            task_type: self.labels.task_type.intern(record.task_type.as_deref(), evidence),
         }
     }
 
-    fn lane(&self, model: Value, backend: Value, claim: Claim) -> Arc<Lane> {
-        self.lanes.seat_or((model, backend), claim, (Value::OTHER, backend))
+    fn histograms_for(&self, model: LabelId, backend: LabelId, evidence: Evidence) -> Arc<Histograms> {
+        self.histograms.get_or_overflow((model, backend), evidence, (LabelId::OTHER, backend))
     }
 
-    /// An overflow gives up the names that clients choose, so that sums by backend and by tenant stay right.
-    fn account(&self, names: Names, claim: Claim) -> Arc<Mutex<Account>> {
-        self.accounts.seat_or(names, claim, Names { model: Value::OTHER, task_type: Value::OTHER, ..names })
+    /// On overflow only the labels that clients choose become `(other)`, so sums by backend and by tenant stay right.
+    fn counters_for(&self, key: CounterKey, evidence: Evidence) -> Arc<Mutex<Counters>> {
+        self.counters.get_or_overflow(
+            key,
+            evidence,
+            CounterKey { model: LabelId::OTHER, task_type: LabelId::OTHER, ..key },
+        )
     }
 
-    pub(super) fn show(&self, page: &mut Page) {
-        let (lanes, accounts) = (self.lanes.entries(), self.accounts.entries());
-        let Labels { model, backend, tenant, task_type } = &*self.labels;
-        let [models, backends, tenants, task_types] = [model, backend, tenant, task_type].map(|values| values.texts());
-        for ((model, backend), lane) in lanes {
-            lane.show(page.section(&[("model", models.of(model)), ("backend", backends.of(backend))]));
+    pub(super) fn collect(&self, page: &mut Page) {
+        let all_histograms = self.histograms.entries();
+        let all_counters = self.counters.entries();
+        let models = self.labels.model.texts();
+        let backends = self.labels.backend.texts();
+        let tenants = self.labels.tenant.texts();
+        let task_types = self.labels.task_type.texts();
+        for ((model, backend), histograms) in all_histograms {
+            histograms.collect(page.section(&[("model", models.of(model)), ("backend", backends.of(backend))]));
         }
-        for (names, account) in accounts {
-            let account = *account.lock();
-            account.show(page.section(&[
-                ("model", models.of(names.model)),
-                ("backend", backends.of(names.backend)),
-                ("tenant", tenants.of(names.tenant)),
-                ("task_type", task_types.of(names.task_type)),
+        for (key, counters) in all_counters {
+            let counters = *counters.lock();
+            counters.collect(page.section(&[
+                ("model", models.of(key.model)),
+                ("backend", backends.of(key.backend)),
+                ("tenant", tenants.of(key.tenant)),
+                ("task_type", task_types.of(key.task_type)),
             ]));
         }
     }
 }
 
-/// `if_accepted` holds where a backend took the request.
-fn claim_of(record: &Record, if_accepted: Claim) -> Claim {
+/// Returns `if_accepted` if a backend answered the request with a 2xx, and `Unproven` otherwise.
+fn evidence_of(record: &Record, if_accepted: Evidence) -> Evidence {
     let status = record.last_attempt().and_then(|attempt| attempt.status);
-    if matches!(status, Some(200..=299)) { if_accepted } else { Claim::Unproven }
+    if matches!(status, Some(200..=299)) { if_accepted } else { Evidence::Unproven }
 }
 
-impl Default for Lane {
+impl Default for Histograms {
     fn default() -> Self {
         Self {
             first_token: Histogram::new(WAITS),
@@ -189,14 +210,16 @@ impl Default for Lane {
     }
 }
 
-impl Lane {
+impl Histograms {
     fn observe(&self, record: &Record) {
         self.duration.observe(Some(record.total));
         if !record.awaited_tokens() {
             return;
         }
         self.first_answer.observe(record.first_answer);
-        self.no_first_token.observe(record.first_token.is_none().then_some(record.total));
+        if record.first_token.is_none() {
+            self.no_first_token.observe(Some(record.total));
+        }
         self.gap.observe_all(&record.gaps);
         self.max_gap.observe(record.max_gap);
         self.silence.observe(Timings::of(record).longest_silence(record.is_served()).map(Elapsed::from_micros));
@@ -208,7 +231,7 @@ impl Lane {
         self.attempts[usize::from(attempt.outcome.code())].fetch_add(1, Relaxed);
     }
 
-    fn show(&self, mut section: Section) {
+    fn collect(&self, mut section: Section) {
         section.histogram(&catalog::FIRST_TOKEN, &self.first_token);
         section.histogram(&catalog::FIRST_ANSWER, &self.first_answer);
         section.histogram(&catalog::CALLER_WAIT, &self.caller_wait);
@@ -225,7 +248,7 @@ impl Lane {
     }
 }
 
-impl Account {
+impl Counters {
     fn add_request(&mut self, record: &Record, met_slo: Option<bool>) {
         self.requests[usize::from(record.outcome.code())] += 1;
         self.errors += u64::from(record.is_error());
@@ -245,7 +268,7 @@ impl Account {
         }
     }
 
-    fn show(&self, mut section: Section) {
+    fn collect(&self, mut section: Section) {
         for (outcome, count) in Outcome::ALL.iter().zip(self.requests) {
             section.count(&catalog::REQUESTS, &[("outcome", outcome.as_str())], count);
         }

@@ -1,26 +1,27 @@
-//! The series that settled tasks and waste feed.
+//! The series of settled tasks and their wasted cost.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 
 use super::{
+    cardinality::{CardinalityLimiter, Evidence},
     catalog,
-    labels::{Labels, Value},
+    labels::{LabelId, Labels},
     page::{Page, Section},
-    roster::{Claim, Roster},
 };
 use crate::{
     record::{Usd, Verdict, VerdictSource},
     task::{Judgement, Task, WasteCause},
 };
 
-const BOOKS_PER_VALUE: usize = 4;
+/// This limits the combinations of tenant and task type, as a multiple of `max_label_values`.
+const COUNTER_SETS_PER_VALUE: usize = 4;
 
-type Judged = (Verdict, VerdictSource);
+type VerdictLabels = (Verdict, VerdictSource);
 
-/// The judgements that a task can get. Their series are shown before they happen.
-const JUDGEMENTS: [Judged; 6] = [
+/// The judgements that a task can get. Their series exist at 0 before any task has them.
+const JUDGEMENTS: [VerdictLabels; 6] = [
     (Verdict::Success, VerdictSource::Inferred),
     (Verdict::Failure, VerdictSource::Inferred),
     (Verdict::Abandoned, VerdictSource::Inferred),
@@ -30,7 +31,7 @@ const JUDGEMENTS: [Judged; 6] = [
 ];
 
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct Totals {
     tasks: u64,
     cost: Usd,
 }
@@ -41,109 +42,120 @@ struct Waste {
     reversed: Usd,
 }
 
-/// The tasks of one tenant and type.
+/// The counters of one tenant's tasks of one type.
 #[derive(Clone)]
-struct Book {
-    settled: BTreeMap<Judged, Tally>,
-    revised: BTreeMap<(Judged, Judged), Tally>,
+struct TaskCounters {
+    settled: BTreeMap<VerdictLabels, Totals>,
+    /// The key is the judgement before the revision, and the one after it.
+    revised: BTreeMap<(VerdictLabels, VerdictLabels), Totals>,
     waste: [Waste; WasteCause::ALL.len()],
 }
 
-pub struct Tasks {
+/// Owns the series of tasks.
+///
+/// `settled` is called once for each task. A counter cannot decrease, so later changes are counted separately, by
+/// `revised`, `late_cost` and `waste`.
+pub struct TaskMetrics {
     labels: Arc<Labels>,
-    /// By tenant and task type.
-    books: Roster<(Value, Value), Arc<Mutex<Book>>>,
+    /// The key is the tenant and the task type.
+    counters: CardinalityLimiter<(LabelId, LabelId), Arc<Mutex<TaskCounters>>>,
 }
 
-impl Tasks {
+impl TaskMetrics {
     pub(super) fn new(labels: Arc<Labels>) -> Self {
-        let books = Roster::default();
-        books.reserve(&(Value::NONE, Value::NONE), |_| Arc::default());
-        Self { labels, books }
+        let counters = CardinalityLimiter::default();
+        counters.reserve(&(LabelId::NONE, LabelId::NONE), |_| Arc::default());
+        Self { labels, counters }
     }
 
-    pub(super) fn set_cap(&self, values: usize) {
-        self.books.set_places(values.saturating_mul(BOOKS_PER_VALUE));
+    pub(super) fn set_limit(&self, max_label_values: usize) {
+        self.counters.set_capacity(max_label_values.saturating_mul(COUNTER_SETS_PER_VALUE));
     }
 
     pub fn settled(&self, task: &Task) {
-        let tally = Tally { tasks: 1, cost: task.known_cost };
-        self.book(task).lock().settled.entry(judged(task.judgement)).or_default().add(tally);
+        let totals = Totals { tasks: 1, cost: task.known_cost };
+        self.counters_for(task).lock().settled.entry(verdict_labels(task.judgement)).or_default().add(totals);
     }
 
     pub fn late_cost(&self, task: &Task, cost: Usd) {
-        self.book(task).lock().settled.entry(judged(task.judgement)).or_default().add(Tally { tasks: 0, cost });
+        self.counters_for(task)
+            .lock()
+            .settled
+            .entry(verdict_labels(task.judgement))
+            .or_default()
+            .add(Totals { tasks: 0, cost });
     }
 
     pub fn revised(&self, task: &Task, from: Judgement, cost: Usd) {
-        let change = (judged(Some(from)), judged(task.judgement));
-        self.book(task).lock().revised.entry(change).or_default().add(Tally { tasks: 1, cost });
+        let change = (verdict_labels(Some(from)), verdict_labels(task.judgement));
+        self.counters_for(task).lock().revised.entry(change).or_default().add(Totals { tasks: 1, cost });
     }
 
-    /// An amount below zero takes waste back.
+    /// A negative amount reverses waste that was counted earlier.
     pub fn waste(&self, task: &Task, cause: WasteCause, usd: Usd) {
-        let book = self.book(task);
-        let waste = &mut book.lock().waste[cause as usize];
+        let counters = self.counters_for(task);
+        let waste = &mut counters.lock().waste[cause as usize];
         waste.added += usd.max(Usd::ZERO);
         waste.reversed += (Usd::ZERO - usd).max(Usd::ZERO);
     }
 
-    fn book(&self, task: &Task) -> Arc<Mutex<Book>> {
+    fn counters_for(&self, task: &Task) -> Arc<Mutex<TaskCounters>> {
         let tenant = self.labels.tenant(task.key.tenant.as_deref());
-        // Its requests have made the case for the type already, unless they went to another replica.
-        let claim = if task.inferred == Verdict::Success { Claim::Accepted } else { Claim::Unproven };
-        let task_type = self.labels.task_type.of(task.task_type.as_deref(), claim);
-        self.books.seat_or((tenant, task_type), Claim::Trusted, (tenant, Value::OTHER))
+        // The task's requests have usually had its type admitted already, unless they went to another replica.
+        let evidence = if task.inferred == Verdict::Success { Evidence::Accepted } else { Evidence::Unproven };
+        let task_type = self.labels.task_type.intern(task.task_type.as_deref(), evidence);
+        self.counters.get_or_overflow((tenant, task_type), Evidence::Trusted, (tenant, LabelId::OTHER))
     }
 
-    pub(super) fn show(&self, page: &mut Page) {
-        let books = self.books.entries();
-        let (tenants, task_types) = (self.labels.tenant.texts(), self.labels.task_type.texts());
-        for ((tenant, task_type), book) in books {
-            let book = book.lock().clone();
-            book.show(page.section(&[("tenant", tenants.of(tenant)), ("task_type", task_types.of(task_type))]));
+    pub(super) fn collect(&self, page: &mut Page) {
+        let all_counters = self.counters.entries();
+        let tenants = self.labels.tenant.texts();
+        let task_types = self.labels.task_type.texts();
+        for ((tenant, task_type), counters) in all_counters {
+            let counters = counters.lock().clone();
+            counters.collect(page.section(&[("tenant", tenants.of(tenant)), ("task_type", task_types.of(task_type))]));
         }
     }
 }
 
-fn judged(judgement: Option<Judgement>) -> Judged {
+fn verdict_labels(judgement: Option<Judgement>) -> VerdictLabels {
     judgement.map(|judgement| (judgement.verdict, judgement.source)).unwrap_or_default()
 }
 
-impl Tally {
-    /// A counter cannot fall, so a cost below zero is left out.
+impl Totals {
+    /// A counter cannot decrease, so a negative cost is ignored.
     fn add(&mut self, more: Self) {
         self.tasks += more.tasks;
         self.cost += more.cost.max(Usd::ZERO);
     }
 }
 
-impl Default for Book {
+impl Default for TaskCounters {
     fn default() -> Self {
         Self {
-            settled: JUDGEMENTS.map(|judgement| (judgement, Tally::default())).into(),
+            settled: JUDGEMENTS.map(|judgement| (judgement, Totals::default())).into(),
             revised: BTreeMap::new(),
             waste: Default::default(),
         }
     }
 }
 
-impl Book {
-    fn show(&self, mut section: Section) {
-        for ((verdict, source), tally) in &self.settled {
+impl TaskCounters {
+    fn collect(&self, mut section: Section) {
+        for ((verdict, source), totals) in &self.settled {
             let labels = [("verdict", verdict.as_str()), ("verdict_source", source.as_str())];
-            section.count(&catalog::TASKS, &labels, tally.tasks);
-            section.number(&catalog::TASK_COST, &labels, tally.cost.to_f64());
+            section.count(&catalog::TASKS, &labels, totals.tasks);
+            section.number(&catalog::TASK_COST, &labels, totals.cost.to_f64());
         }
-        for ((from, to), tally) in &self.revised {
+        for ((from, to), totals) in &self.revised {
             let labels = [
                 ("from_verdict", from.0.as_str()),
                 ("from_verdict_source", from.1.as_str()),
                 ("to_verdict", to.0.as_str()),
                 ("to_verdict_source", to.1.as_str()),
             ];
-            section.count(&catalog::REVISIONS, &labels, tally.tasks);
-            section.number(&catalog::COST_REVISIONS, &labels, tally.cost.to_f64());
+            section.count(&catalog::REVISIONS, &labels, totals.tasks);
+            section.number(&catalog::COST_REVISIONS, &labels, totals.cost.to_f64());
         }
         for (cause, waste) in WasteCause::ALL.map(WasteCause::as_str).into_iter().zip(self.waste) {
             section.number(&catalog::WASTE, &[("cause", cause)], waste.added.to_f64());

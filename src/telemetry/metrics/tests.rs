@@ -146,7 +146,9 @@ fn an_attempt_is_charged_to_its_own_backend_and_money_is_exact() {
     let mut record = served("m");
     let first = Attempt { backend: "slow".into(), outcome: Outcome::Timeout, ..record.attempts[0].clone() };
     record.attempts.insert(0, first);
-    (0..3).for_each(|_| count(&metrics, &record));
+    for _ in 0..3 {
+        count(&metrics, &record);
+    }
     metrics.requests.hourly_cost(&record, &record.attempts[0], usd("1"));
     let page = metrics.render(None, ARRIVAL);
     assert_eq!(samples(&page, "cost_usd_total", &[r#"backend="gpu""#]), ["0.3"]);
@@ -171,7 +173,9 @@ fn label_values_stay_apart_and_stay_text() {
 #[test]
 fn names_that_backends_refuse_leave_room_for_real_ones() {
     let metrics = metrics();
-    (0..1000).for_each(|n| count(&metrics, &failed(&format!("junk-{}", n % 100), Outcome::Rejected, 404)));
+    for n in 0..1000 {
+        count(&metrics, &failed(&format!("junk-{}", n % 100), Outcome::Rejected, 404));
+    }
     count(&metrics, &served("real"));
     count(&metrics, &failed("named", Outcome::UpstreamError, 500));
     let page = metrics.render(None, ARRIVAL);

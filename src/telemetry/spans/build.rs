@@ -1,6 +1,7 @@
 //! Turns requests and tasks into spans.
 
 use std::{
+    ops::Range,
     sync::LazyLock,
     time::{Duration, SystemTime},
 };
@@ -13,25 +14,31 @@ use opentelemetry::{
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
 use serde_json::json;
 
-use super::{attributes::Attributes, names};
+use super::{attributes::Attributes, fields, names};
 use crate::{
     config::Config,
     record::{Attempt, Elapsed, Outcome, Record, Trace, UsageSource, Verdict},
     task::{Judgement, Task},
+    uri,
 };
 
 static SCOPE: LazyLock<InstrumentationScope> = LazyLock::new(|| {
     InstrumentationScope::builder(env!("CARGO_PKG_NAME")).with_version(env!("CARGO_PKG_VERSION")).build()
 });
 
-/// What waits in the queue. Spans are several times larger, and are built on the exporter's thread.
-pub enum Subject {
+/// An entry of the export queue. Its spans are several times larger, so they are built on the exporter's thread.
+pub enum SpanSource {
     Request(Box<Record>, Trace),
     Task(Box<Task>),
-    Revision { task: Box<Task>, from: Judgement, at: SystemTime },
+    /// A settled task whose verdict has changed.
+    Revision {
+        task: Box<Task>,
+        from: Judgement,
+        at: SystemTime,
+    },
 }
 
-impl Subject {
+impl SpanSource {
     pub fn span_count(&self) -> usize {
         match self {
             Self::Request(record, _) => 1 + record.attempts.len(),
@@ -53,22 +60,25 @@ impl Subject {
 
 fn request_span(record: &Record, trace: &Trace) -> SpanData {
     let route = names::route(record.api);
-    // Usage in the conventions' names is left to the attempts, so that tools which add it up count it once.
-    let mut attributes = Attributes::of_fields(record);
+    // Only the attempts' spans have `gen_ai.usage.*`, so that tools which add it up count each token once.
+    let mut attributes = fields::record_attributes(record);
     attributes.set(names::HTTP_METHOD, "POST");
     attributes.set(names::HTTP_ROUTE, route);
-    attributes.set_known(names::HTTP_STATUS, record.status.map(i64::from));
+    attributes.set_optional(names::HTTP_STATUS, record.status.map(i64::from));
     attributes.set(names::OPERATION, names::operation(record.api));
-    attributes.set_known(names::REQUEST_MODEL, record.model.clone());
-    attributes.set_known(names::CONVERSATION, record.session_id.clone());
+    attributes.set_optional(names::REQUEST_MODEL, record.model.clone());
+    attributes.set_optional(names::CONVERSATION, record.session_id.clone());
     let status = status_of(record.outcome, record.answered, &mut attributes);
 
     let mut events = SpanEvents::default();
-    let event = |name, at, attributes: Attributes| Event::new(name, time_of(record, at), attributes.0, 0);
-    events.events.extend(record.first_token.map(|at| event("first_token", at, Attributes::default())));
-    events.events.extend(record.stalls.iter().map(|stall| event("stall", stall.at, Attributes::of_fields(stall))));
+    if let Some(at) = record.first_token {
+        events.events.push(Event::new("first_token", time_of(record, at), Vec::new(), 0));
+    }
+    for stall in &record.stalls {
+        events.events.push(Event::new("stall", time_of(record, stall.at), Attributes::from_json(stall).0, 0));
+    }
 
-    let times = [Elapsed::ZERO, record.total].map(|elapsed| time_of(record, elapsed));
+    let times = time_of(record, Elapsed::ZERO)..time_of(record, record.total);
     SpanData {
         parent_span_id: trace.parent_span_id.map_or(SpanId::INVALID, SpanId::from),
         parent_span_is_remote: trace.parent_span_id.is_some(),
@@ -83,22 +93,21 @@ fn attempt_span(config: &Config, record: &Record, trace: &Trace, index: usize) -
     let attempt = &record.attempts[index];
     let backend = config.backends.iter().find(|backend| backend.name == attempt.backend);
     let operation = names::operation(record.api);
-    let mut attributes = Attributes::of_fields(attempt);
+    let mut attributes = fields::attempt_attributes(attempt);
     attributes.set(names::OPERATION, operation);
     let provider = names::provider(backend.and_then(|backend| backend.provider.as_deref()), record.api);
     attributes.set(names::PROVIDER, provider.to_owned());
-    if let Some(url) = backend.map(|backend| &backend.url) {
-        let default_port = if url.scheme_str() == Some("https") { 443 } else { 80 };
-        attributes.set_known(names::SERVER_ADDRESS, url.host().map(|host| host.trim_matches(['[', ']']).to_owned()));
-        attributes.set(names::SERVER_PORT, i64::from(url.port_u16().unwrap_or(default_port)));
+    if let Some(backend) = backend {
+        attributes.set(names::SERVER_ADDRESS, uri::host(&backend.url).to_owned());
+        attributes.set(names::SERVER_PORT, i64::from(uri::port(&backend.url)));
     }
-    describe_question(&mut attributes, record, attempt);
-    describe_answer(&mut attributes, attempt);
+    add_request_attributes(&mut attributes, record, attempt);
+    add_response_attributes(&mut attributes, attempt);
     let is_last = index + 1 == record.attempts.len();
     let status = status_of(attempt.outcome, is_last && record.answered, &mut attributes);
 
     let name = attempt.model.as_ref().map_or_else(|| operation.to_owned(), |model| format!("{operation} {model}"));
-    let times = [attempt.started, attempt.ended].map(|elapsed| time_of(record, elapsed));
+    let times = time_of(record, attempt.started)..time_of(record, attempt.ended);
     SpanData {
         parent_span_id: trace.span_id.into(),
         span_kind: SpanKind::Client,
@@ -107,26 +116,28 @@ fn attempt_span(config: &Config, record: &Record, trace: &Trace, index: usize) -
     }
 }
 
-fn describe_question(attributes: &mut Attributes, record: &Record, attempt: &Attempt) {
+fn add_request_attributes(attributes: &mut Attributes, record: &Record, attempt: &Attempt) {
     let sampling = &record.sampling;
-    attributes.set_known(names::REQUEST_MODEL, attempt.model.clone());
-    attributes.set_known(names::CONVERSATION, record.session_id.clone());
-    attributes.set_known(names::STREAM, record.streamed.then_some(true));
+    attributes.set_optional(names::REQUEST_MODEL, attempt.model.clone());
+    attributes.set_optional(names::CONVERSATION, record.session_id.clone());
+    if record.streamed {
+        attributes.set(names::STREAM, true);
+    }
     attributes.set_count(names::MAX_TOKENS, sampling.max_tokens);
-    attributes.set_known(names::TEMPERATURE, sampling.temperature);
-    attributes.set_known(names::TOP_P, sampling.top_p);
-    attributes.set_known(names::CHOICES, sampling.choices.filter(|&choices| choices != 1).map(i64::from));
-    attributes.set_known(names::REASONING_LEVEL, sampling.reasoning_effort.clone());
+    attributes.set_optional(names::TEMPERATURE, sampling.temperature);
+    attributes.set_optional(names::TOP_P, sampling.top_p);
+    attributes.set_optional(names::CHOICES, sampling.choices.filter(|&choices| choices != 1).map(i64::from));
+    attributes.set_optional(names::REASONING_LEVEL, sampling.reasoning_effort.clone());
 }
 
-fn describe_answer(attributes: &mut Attributes, attempt: &Attempt) {
-    attributes.set_known(names::HTTP_STATUS, attempt.status.map(i64::from));
-    attributes.set_known(names::RESPONSE_ID, attempt.response_id.clone());
-    attributes.set_known(names::RESPONSE_MODEL, attempt.served_model.clone());
+fn add_response_attributes(attributes: &mut Attributes, attempt: &Attempt) {
+    attributes.set_optional(names::HTTP_STATUS, attempt.status.map(i64::from));
+    attributes.set_optional(names::RESPONSE_ID, attempt.response_id.clone());
+    attributes.set_optional(names::RESPONSE_MODEL, attempt.served_model.clone());
     let reasons = attempt.finish_reason.clone().map(|reason| Array::from(vec![StringValue::from(reason)]));
-    attributes.set_known(names::FINISH_REASONS, reasons.map(Value::Array));
-    attributes.set_known(names::FIRST_CHUNK, attempt.first_token.map(|at| (at - attempt.started).seconds()));
-    // These names have no way to say that a count is an estimate.
+    attributes.set_optional(names::FINISH_REASONS, reasons.map(Value::Array));
+    attributes.set_optional(names::FIRST_CHUNK, attempt.first_token.map(|at| (at - attempt.started).seconds()));
+    // The conventions cannot mark a count as an estimate, so only reported counts get their names.
     if attempt.usage_source == UsageSource::Reported {
         attributes.set_count(names::INPUT_TOKENS, attempt.usage.input);
         attributes.set_count(names::CACHE_READ_TOKENS, attempt.usage.cached_input);
@@ -137,14 +148,14 @@ fn describe_answer(attributes: &mut Attributes, attempt: &Attempt) {
 }
 
 fn task_span(task: &Task) -> SpanData {
-    let mut attributes = Attributes::of_fields(task);
+    let mut attributes = Attributes::from_json(task);
     attributes.set(names::TASK_ID, task.key.id.clone());
-    span_about(task, "task", [task.started_at, task.ended_at].map(system_time), attributes)
+    linked_root_span(task, "task", system_time(task.started_at)..system_time(task.ended_at), attributes)
 }
 
-/// It has no cost or counts, so that sums over spans take each task once.
+/// A revision's span has no cost or counts, so that sums over spans take each task once.
 fn revision_span(task: &Task, from: Judgement, at: SystemTime) -> SpanData {
-    let attributes = Attributes::of_fields(&json!({
+    let attributes = Attributes::from_json(&json!({
         "task_id": task.key.id,
         "tenant": task.key.tenant,
         "task_type": task.task_type,
@@ -153,26 +164,28 @@ fn revision_span(task: &Task, from: Judgement, at: SystemTime) -> SpanData {
         "from_verdict": from.verdict,
         "from_verdict_source": from.source,
     }));
-    span_about(task, "revise", [at, at], attributes)
+    linked_root_span(task, "revise", at..at, attributes)
 }
 
-/// A task's requests may be in many traces, so its spans begin their own and link to them.
-fn span_about(task: &Task, verb: &str, times: [SystemTime; 2], mut attributes: Attributes) -> SpanData {
+/// A task's requests may be in many traces, so a span about the task starts its own trace and links to theirs.
+fn linked_root_span(task: &Task, verb: &str, times: Range<SystemTime>, mut attributes: Attributes) -> SpanData {
     let mut links = SpanLinks::default();
-    let link = |&(trace_id, span_id): &(u128, u64)| Link::with_context(context(trace_id, span_id, TraceState::NONE));
-    links.links = task.links.iter().map(link).collect();
+    for &(trace_id, span_id) in &task.links {
+        links.links.push(Link::with_context(context(trace_id, span_id, TraceState::NONE)));
+    }
     let has_failed = task.verdict() == Some(Verdict::Failure);
-    let status = if has_failed { error(Verdict::Failure.as_str(), &mut attributes) } else { Status::Unset };
+    let status = if has_failed { mark_error(Verdict::Failure.as_str(), &mut attributes) } else { Status::Unset };
     let name = task.task_type.as_ref().map_or_else(|| verb.to_owned(), |task_type| format!("{verb} {task_type}"));
     let context = context(fastrand::u128(1..), fastrand::u64(1..), TraceState::NONE);
     SpanData { links, status, ..span(context, name, times, attributes) }
 }
 
+/// Returns the span's status, and sets `error.type` if it is an error.
 fn status_of(outcome: Outcome, answered: bool, attributes: &mut Attributes) -> Status {
-    if outcome.is_error(answered) { error(outcome.as_str(), attributes) } else { Status::Unset }
+    if outcome.is_error(answered) { mark_error(outcome.as_str(), attributes) } else { Status::Unset }
 }
 
-fn error(kind: &'static str, attributes: &mut Attributes) -> Status {
+fn mark_error(kind: &'static str, attributes: &mut Attributes) -> Status {
     attributes.set(names::ERROR_TYPE, kind);
     Status::error(kind)
 }
@@ -195,15 +208,15 @@ fn context(trace_id: u128, span_id: u64, state: TraceState) -> SpanContext {
     SpanContext::new(trace_id.into(), span_id.into(), TraceFlags::SAMPLED, false, state)
 }
 
-fn span(span_context: SpanContext, name: String, times: [SystemTime; 2], attributes: Attributes) -> SpanData {
+fn span(span_context: SpanContext, name: String, times: Range<SystemTime>, attributes: Attributes) -> SpanData {
     SpanData {
         span_context,
         parent_span_id: SpanId::INVALID,
         parent_span_is_remote: false,
         span_kind: SpanKind::Internal,
         name: name.into(),
-        start_time: times[0],
-        end_time: times[1],
+        start_time: times.start,
+        end_time: times.end,
         attributes: attributes.0,
         dropped_attributes_count: 0,
         events: SpanEvents::default(),

@@ -1,9 +1,12 @@
-//! Spans over OTLP. They are built from finished records, so they carry the measured times and cost the data path
-//! nothing but their ids.
+//! Exports spans over OTLP.
+//!
+//! Spans are built from finished records. They therefore carry the measured times, and the data path only has to
+//! generate their ids.
 
 mod attributes;
 mod build;
 mod export;
+mod fields;
 mod names;
 mod sampler;
 mod settings;
@@ -18,7 +21,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-pub use self::build::Subject;
+pub use self::build::SpanSource;
 use self::{export::Exporter, sampler::Sampler, settings::Variables};
 use super::drops::{self, Drops};
 use crate::{
@@ -26,20 +29,31 @@ use crate::{
     config::Config,
 };
 
+/// Owns the sampler, the export queue, and the thread that builds and sends spans.
+///
+/// The data path asks `sampler` when a request arrives. Sampled requests and tasks are passed to `submit` after the
+/// ledger has committed them, and `stop` flushes the queue.
 pub struct Spans {
     pub sampler: Sampler,
-    queue: mpsc::Sender<Subject>,
+    queue: mpsc::Sender<SpanSource>,
     drops: Arc<Drops>,
-    running: Mutex<Option<(oneshot::Sender<()>, Thread)>>,
+    /// `stop` takes this.
+    worker: Mutex<Option<Worker>>,
+}
+
+struct Worker {
+    /// Dropping this tells the thread to flush and end.
+    stop: oneshot::Sender<()>,
+    thread: Thread,
 }
 
 impl Spans {
-    /// `None` where the environment asks for no spans. It does not wait for the collector.
+    /// Returns `None` if the environment does not enable tracing. It does not wait for the collector.
     pub fn start(config: Arc<ArcSwap<Config>>, drops: Arc<Drops>) -> anyhow::Result<Option<Self>> {
         let Some(settings) = Variables(&|name| env::var(name).ok()).settings()? else { return Ok(None) };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let exporter = {
-            let _inside = runtime.enter();
+            let _runtime_guard = runtime.enter();
             Exporter::new(&settings, config, drops.clone())
         };
         let exporter = match exporter {
@@ -49,26 +63,26 @@ impl Spans {
                 return Err(error).context("cannot export spans");
             }
         };
-        let (queue, subjects) = mpsc::channel(settings.queue_size);
+        let (queue, receiver) = mpsc::channel(settings.queue_size);
         let (stop, stopped) = oneshot::channel();
-        let worker = background::spawn("spans", Priority::Low, move || {
-            runtime.block_on(exporter.run(subjects, stopped));
+        let thread = background::spawn("spans", Priority::Low, move || {
+            runtime.block_on(exporter.run(receiver, stopped));
             runtime.shutdown_background();
         })?;
-        Ok(Some(Self { sampler: settings.sampler, queue, drops, running: Mutex::new(Some((stop, worker))) }))
+        Ok(Some(Self { sampler: settings.sampler, queue, drops, worker: Mutex::new(Some(Worker { stop, thread })) }))
     }
 
-    /// Never waits: what finds the queue full is dropped and counted.
-    pub fn submit(&self, subject: Subject) {
-        if let Err(error) = self.queue.try_send(subject) {
+    /// Queues a request or task without waiting. If the queue is full, its spans are dropped and counted.
+    pub fn submit(&self, source: SpanSource) {
+        if let Err(error) = self.queue.try_send(source) {
             self.drops.add(drops::SPANS, error.into_inner().span_count() as u64);
         }
     }
 
     pub fn stop(&self, deadline: Instant) {
-        let Some((stop, worker)) = self.running.lock().take() else { return };
-        drop(stop);
-        if !worker.ends_by(deadline) {
+        let Some(worker) = self.worker.lock().take() else { return };
+        drop(worker.stop);
+        if !worker.thread.ends_by(deadline) {
             tracing::warn!("the collector did not take the last spans in time; they are lost");
         }
     }

@@ -1,4 +1,4 @@
-//! The names that OpenTelemetry's conventions give, all in one place, since the GenAI ones still change.
+//! The attribute names of OpenTelemetry's conventions. They are kept in one place because the GenAI ones still change.
 //!
 //! They follow `semantic-conventions-genai` at `semconv-genai-dev/0.1.0-unreleased`, on top of 1.45.0.
 
@@ -42,7 +42,7 @@ pub fn route(api: Api) -> &'static str {
     dialect::of(api).span_route
 }
 
-/// From the price catalog's name for a provider. Where none is configured, the API tells whose dialect is spoken.
+/// Translates the price catalog's name for a provider. A backend without a provider gets the name of its API's family.
 pub fn provider(configured: Option<&str>, api: Api) -> &str {
     match configured {
         Some("aws") => "aws.bedrock",

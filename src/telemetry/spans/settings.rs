@@ -1,4 +1,4 @@
-//! What the standard `OTEL_*` variables ask for. The exporter reads those for headers and compression itself.
+//! Reads the standard `OTEL_*` variables. The OTLP client reads those for headers and compression itself.
 //!
 //! As the specification says, a value that is not understood gets a warning and its default. An endpoint or a
 //! certificate that cannot be used is an error: guessing there would send spans to the wrong place.
@@ -16,10 +16,9 @@ use super::sampler::Sampler;
 pub struct Settings {
     pub grpc: bool,
     pub endpoint: Uri,
-    /// PEM, like the two of `identity`.
-    pub authority: Option<Vec<u8>>,
-    /// A certificate chain and its key.
-    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+    /// The CAs to trust instead of the system's.
+    pub ca_pem: Option<Vec<u8>>,
+    pub identity: Option<ClientIdentity>,
     pub timeout: Duration,
     pub sampler: Sampler,
     pub resource: Resource,
@@ -28,16 +27,22 @@ pub struct Settings {
     pub delay: Duration,
 }
 
-/// Looks a variable up.
+/// The certificate chain and private key for mutual TLS.
+pub struct ClientIdentity {
+    pub chain_pem: Vec<u8>,
+    pub key_pem: Vec<u8>,
+}
+
+/// Wraps the function that looks up an environment variable, so that tests can pass their own.
 pub struct Variables<'a>(pub &'a dyn Fn(&str) -> Option<String>);
 
 impl Variables<'_> {
-    /// An empty variable is one that is not set.
+    /// An empty variable counts as unset.
     fn text(&self, name: &str) -> Option<String> {
         self.0(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
     }
 
-    fn word(&self, name: &str) -> Option<String> {
+    fn lowercase(&self, name: &str) -> Option<String> {
         self.text(name).map(|value| value.to_ascii_lowercase())
     }
 
@@ -58,23 +63,23 @@ impl Variables<'_> {
         Duration::from_millis(self.number(name, |&millis| millis > 0).unwrap_or(default).into())
     }
 
-    /// The name of an exporter's option: the one for traces alone, if it is set.
-    fn option(&self, option: &str) -> String {
+    /// Returns the name of the variable for an exporter option. The one for traces, if set, overrides the general one.
+    fn option_name(&self, option: &str) -> String {
         let specific = format!("OTEL_EXPORTER_OTLP_TRACES_{option}");
         if self.text(&specific).is_some() { specific } else { format!("OTEL_EXPORTER_OTLP_{option}") }
     }
 
     fn file(&self, option: &str) -> anyhow::Result<Option<Vec<u8>>> {
-        let name = self.option(option);
+        let name = self.option_name(option);
         self.text(&name).map(|path| fs::read(&path).with_context(|| format!("{name}: cannot read {path}"))).transpose()
     }
 
-    fn asks_for_spans(&self) -> bool {
-        if self.word("OTEL_SDK_DISABLED").is_some_and(|value| value == "true") {
+    fn is_enabled(&self) -> bool {
+        if self.lowercase("OTEL_SDK_DISABLED").is_some_and(|value| value == "true") {
             return false;
         }
-        let Some(exporters) = self.word("OTEL_TRACES_EXPORTER") else {
-            return self.text(&self.option("ENDPOINT")).is_some();
+        let Some(exporters) = self.lowercase("OTEL_TRACES_EXPORTER") else {
+            return self.text(&self.option_name("ENDPOINT")).is_some();
         };
         let has_otlp = exporters.split(',').any(|exporter| exporter.trim() == "otlp");
         if !has_otlp && exporters != "none" {
@@ -84,22 +89,26 @@ impl Variables<'_> {
     }
 
     fn is_grpc(&self) -> bool {
-        let name = self.option("PROTOCOL");
-        let protocol = self.word(&name);
-        if let Some(other) = protocol.as_deref().filter(|protocol| !matches!(*protocol, "grpc" | "http/protobuf")) {
-            tracing::warn!("{name} is {other:?}, not grpc or http/protobuf; using http/protobuf");
+        let name = self.option_name("PROTOCOL");
+        match self.lowercase(&name).as_deref() {
+            Some("grpc") => true,
+            Some("http/protobuf") | None => false,
+            Some(other) => {
+                tracing::warn!("{name} is {other:?}, not grpc or http/protobuf; using http/protobuf");
+                false
+            }
         }
-        protocol.is_some_and(|protocol| protocol == "grpc")
     }
 
     fn endpoint(&self, grpc: bool) -> anyhow::Result<Uri> {
-        let name = self.option("ENDPOINT");
+        let name = self.option_name("ENDPOINT");
         let default = if grpc { "http://localhost:4317" } else { "http://localhost:4318" };
         let mut url = self.text(&name).unwrap_or_else(|| default.into());
         if grpc && !url.contains("://") {
-            let insecure = self.word(&self.option("INSECURE")).is_some_and(|value| value == "true");
+            let insecure = self.lowercase(&self.option_name("INSECURE")).is_some_and(|value| value == "true");
             url.insert_str(0, if insecure { "http://" } else { "https://" });
         } else if !grpc && !name.contains("TRACES") {
+            // The general variable gives a base URL, and the one for traces a complete URL.
             url = format!("{}/v1/traces", url.trim_end_matches('/'));
         }
         // The value is not shown, since it may hold a password.
@@ -112,16 +121,16 @@ impl Variables<'_> {
         }
     }
 
-    fn identity(&self) -> anyhow::Result<Option<(Vec<u8>, Vec<u8>)>> {
+    fn identity(&self) -> anyhow::Result<Option<ClientIdentity>> {
         match (self.file("CLIENT_CERTIFICATE")?, self.file("CLIENT_KEY")?) {
-            (Some(certificate), Some(key)) => Ok(Some((certificate, key))),
+            (Some(chain_pem), Some(key_pem)) => Ok(Some(ClientIdentity { chain_pem, key_pem })),
             (None, None) => Ok(None),
             _ => bail!("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY must be set together"),
         }
     }
 
     fn sampler(&self) -> Sampler {
-        let name = self.word("OTEL_TRACES_SAMPLER").unwrap_or_else(|| "parentbased_always_on".into());
+        let name = self.lowercase("OTEL_TRACES_SAMPLER").unwrap_or_else(|| "parentbased_always_on".into());
         let ratio = match name.trim_start_matches("parentbased_") {
             "always_on" => 1.0,
             "always_off" => 0.0,
@@ -136,7 +145,7 @@ impl Variables<'_> {
         Sampler { follows_parent: name.starts_with("parentbased_"), ratio }
     }
 
-    /// The SDK's own detector neither decodes values nor lets `OTEL_SERVICE_NAME` win.
+    /// These are parsed here because the SDK's detector neither decodes values nor lets `OTEL_SERVICE_NAME` win.
     fn resource(&self) -> Resource {
         let list = self.text("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default();
         let decode = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
@@ -150,13 +159,13 @@ impl Variables<'_> {
             .build()
     }
 
-    /// `None` where no spans are asked for.
+    /// Returns `None` if tracing is not enabled.
     pub fn settings(&self) -> anyhow::Result<Option<Settings>> {
-        if !self.asks_for_spans() {
+        if !self.is_enabled() {
             return Ok(None);
         }
-        let compression = self.option("COMPRESSION");
-        if let Some(other) = self.word(&compression).filter(|value| value != "gzip" && value != "none") {
+        let compression = self.option_name("COMPRESSION");
+        if let Some(other) = self.lowercase(&compression).filter(|value| value != "gzip" && value != "none") {
             tracing::warn!("{compression} is {other:?}, not gzip or none; ignoring it");
         }
         let grpc = self.is_grpc();
@@ -164,9 +173,11 @@ impl Variables<'_> {
         Ok(Some(Settings {
             grpc,
             endpoint: self.endpoint(grpc)?,
-            authority: self.file("CERTIFICATE")?,
+            ca_pem: self.file("CERTIFICATE")?,
             identity: self.identity()?,
-            timeout: self.millis(&self.option("TIMEOUT"), 10_000).min(self.millis("OTEL_BSP_EXPORT_TIMEOUT", 30_000)),
+            timeout: self
+                .millis(&self.option_name("TIMEOUT"), 10_000)
+                .min(self.millis("OTEL_BSP_EXPORT_TIMEOUT", 30_000)),
             sampler: self.sampler(),
             resource: self.resource(),
             queue_size,

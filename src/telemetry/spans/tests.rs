@@ -4,7 +4,7 @@ use opentelemetry::{Key, trace::Status};
 use opentelemetry_sdk::trace::SpanData;
 
 use super::{
-    Subject,
+    SpanSource,
     sampler::Sampler,
     settings::{Settings, Variables},
 };
@@ -93,20 +93,21 @@ fn samplers_decide_as_the_specification_says() {
         ("parentbased_always_off", [false, true, false]),
         ("parentbased_traceidratio TRACES_SAMPLER_ARG=0", [false, true, false]),
     ] {
-        assert_eq!(parents.map(|parent| sampler(name).start(parent, None).sampled), expected, "{name}");
+        assert_eq!(parents.map(|parent| sampler(name).start_trace(parent, None).sampled), expected, "{name}");
     }
     let quarter = sampler("traceidratio TRACES_SAMPLER_ARG=0.25");
-    assert!((2300..2700).contains(&(0..10_000).filter(|_| quarter.start(None, None).sampled).count()));
-    assert_eq!(quarter.start(None, Some("vendor=1")).state, None);
+    assert!((2300..2700).contains(&(0..10_000).filter(|_| quarter.start_trace(None, None).sampled).count()));
+    assert_eq!(quarter.start_trace(None, Some("vendor=1")).state, None);
 }
 
 fn trace() -> Trace {
     Trace { trace_id: 7, span_id: 8, parent_span_id: Some(9), sampled: true, state: Some("a=1, b=2".into()) }
 }
 
-fn build(subject: Subject) -> Vec<SpanData> {
-    let (mut spans, expected) = (Vec::new(), subject.span_count());
-    subject.build(&Config::default(), &mut spans);
+fn build(source: SpanSource) -> Vec<SpanData> {
+    let mut spans = Vec::new();
+    let expected = source.span_count();
+    source.build(&Config::default(), &mut spans);
     assert_eq!(spans.len(), expected);
     spans
 }
@@ -123,7 +124,7 @@ fn at(millis: u64) -> SystemTime {
 fn spans_carry_the_measured_times_and_an_event_for_each_stall() {
     let stall = |at, gap| Stall { at: ms(at), gap: ms(gap), ..Stall::default() };
     let record = Record { stalls: vec![stall(900, 730)], ..served("m") };
-    let [request, attempt] = &build(Subject::Request(record.into(), trace()))[..] else { panic!() };
+    let [request, attempt] = &build(SpanSource::Request(record.into(), trace()))[..] else { panic!() };
     assert_eq!([request.start_time, request.end_time, attempt.start_time, attempt.end_time], [0, 240, 10, 238].map(at));
     let events: Vec<_> = request.events.iter().map(|event| (&*event.name, event.timestamp)).collect();
     assert_eq!(events, [("first_token", at(140)), ("stall", at(900))]);
@@ -141,7 +142,7 @@ fn the_status_follows_each_outcome_and_an_estimate_is_not_passed_off_as_usage() 
         Attempt { outcome: Outcome::Cancelled, usage_source: UsageSource::Estimated, ..record.attempts[0].clone() };
     record.attempts[0].outcome = Outcome::Timeout;
     record.attempts.push(last);
-    let spans = build(Subject::Request(record.into(), trace()));
+    let spans = build(SpanSource::Request(record.into(), trace()));
     let statuses: Vec<_> = spans.iter().map(|span| span.status.clone()).collect();
     assert_eq!(statuses, [Status::Unset, Status::error("timeout"), Status::Unset]);
     assert_eq!(attribute(&spans[1], "error.type").unwrap(), "timeout");
@@ -153,13 +154,13 @@ fn the_status_follows_each_outcome_and_an_estimate_is_not_passed_off_as_usage() 
 fn a_task_links_to_its_requests_and_a_revision_repeats_no_cost() {
     let record = Record { trace: Some(trace()), labels: [("run_usd".into(), "1.50".into())].into(), ..served("m") };
     let task = settled(&record, Judgement { verdict: Verdict::Failure, source: VerdictSource::Reported });
-    let span = &build(Subject::Task(task.clone().into()))[0];
+    let span = &build(SpanSource::Task(task.clone().into()))[0];
     assert_eq!((&*span.name, span.start_time, span.end_time), ("task chat", at(0), at(240)));
     assert_eq!((span.links[0].span_context.span_id(), &span.status), (8.into(), &Status::error("failure")));
     for (key, value) in [("task_id", "t1"), ("verdict", "failure"), ("cost_usd", "0.1"), ("labels.run_usd", "1.50")] {
         assert_eq!(attribute(span, &format!("streamgauge.{key}")).unwrap(), value);
     }
-    let revision = &build(Subject::Revision { task: task.into(), from: Judgement::default(), at: at(900) })[0];
+    let revision = &build(SpanSource::Revision { task: task.into(), from: Judgement::default(), at: at(900) })[0];
     assert_eq!(attribute(revision, "streamgauge.from_verdict").unwrap(), "unknown");
     assert_eq!(attribute(revision, "streamgauge.cost_usd"), None);
 }

@@ -1,16 +1,11 @@
-//! Builds the OTLP exporter for either protocol.
+//! Builds the OTLP client, for gRPC or for HTTP.
 
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::TokioExecutor,
-};
-use opentelemetry_http::{HttpClient, HttpError};
+use http::{Request, Response};
+use opentelemetry_http::HttpError;
 use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig, WithHttpConfig, WithTonicConfig};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
 use opentelemetry_sdk::trace::SpanExporter as _;
@@ -23,87 +18,123 @@ use rustls::{
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use super::settings::Settings;
+use crate::{
+    http_client::{self, HttpClient, Options},
+    tls, uri,
+};
 
-const MAX_ANSWER_BYTES: usize = 1 << 20;
+const MAX_RESPONSE_BYTES: usize = 1 << 20;
 
-/// What the HTTP client saw during an export, and the exporter does not pass on.
+/// What the HTTP transport saw during the latest export. The OTLP client passes neither on, so they are shared here.
 #[derive(Debug, Default)]
-pub struct Remarks {
+pub struct ExportDetails {
     pub rejected_spans: u64,
     pub network_error: Option<String>,
 }
 
-/// Connects to nothing yet. It must be called within the runtime that will drive it.
-pub fn exporter(settings: &Settings, remarks: Arc<Mutex<Remarks>>) -> anyhow::Result<SpanExporter> {
-    let (endpoint, timeout) = (settings.endpoint.to_string(), settings.timeout);
-    // This also checks the certificates for gRPC, which would take an empty file in silence.
+/// Builds the client without connecting. It must be called inside the runtime that will drive the client.
+pub fn exporter(settings: &Settings, details: Arc<Mutex<ExportDetails>>) -> anyhow::Result<SpanExporter> {
+    // gRPC does not use these settings, but needs their checks: tonic silently accepts a file with no certificate.
     let tls = tls_config(settings)?;
-    let mut exporter = if settings.grpc {
-        let builder = SpanExporter::builder().with_tonic().with_endpoint(endpoint).with_timeout(timeout);
-        if is_https(settings) { builder.with_tls_config(grpc_tls_config(settings)) } else { builder }.build()?
-    } else {
-        let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
-        let client = Client::builder(TokioExecutor::new()).build(connector);
-        let builder = SpanExporter::builder().with_http().with_protocol(Protocol::HttpBinary);
-        builder.with_endpoint(endpoint).with_timeout(timeout).with_http_client(Http { client, remarks }).build()?
-    };
+    let mut exporter = if settings.grpc { grpc_exporter(settings)? } else { http_exporter(settings, tls, details)? };
     exporter.set_resource(&settings.resource);
     Ok(exporter)
 }
 
-fn is_https(settings: &Settings) -> bool {
-    settings.endpoint.scheme_str() == Some("https")
+fn grpc_exporter(settings: &Settings) -> anyhow::Result<SpanExporter> {
+    let mut builder = SpanExporter::builder()
+        .with_tonic()
+        .with_endpoint(settings.endpoint.to_string())
+        .with_timeout(settings.timeout);
+    if uri::is_https(&settings.endpoint) {
+        builder = builder.with_tls_config(grpc_tls_config(settings));
+    }
+    Ok(builder.build()?)
+}
+
+fn http_exporter(
+    settings: &Settings,
+    tls: ClientConfig,
+    details: Arc<Mutex<ExportDetails>>,
+) -> anyhow::Result<SpanExporter> {
+    let client = HttpClient::new(Options { tls: Some(tls), ..Options::default() });
+    let builder = SpanExporter::builder()
+        .with_http()
+        .with_protocol(Protocol::HttpBinary)
+        .with_endpoint(settings.endpoint.to_string())
+        .with_timeout(settings.timeout)
+        .with_http_client(HttpTransport { client, details });
+    Ok(builder.build()?)
 }
 
 fn tls_config(settings: &Settings) -> anyhow::Result<ClientConfig> {
-    let certificates = |pem| CertificateDer::pem_slice_iter(pem).filter_map(Result::ok).collect::<Vec<_>>();
-    let mut roots = RootCertStore::empty();
-    if let Some(pem) = &settings.authority {
-        roots.add_parsable_certificates(certificates(pem));
-        ensure!(!roots.is_empty(), "the file in OTEL_EXPORTER_OTLP_CERTIFICATE holds no PEM certificate");
-    } else if is_https(settings) {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        ensure!(!roots.is_empty(), "this system has no CA certificates; set OTEL_EXPORTER_OTLP_CERTIFICATE");
-    }
-    let builder = ClientConfig::builder_with_provider(crate::tls::crypto_provider())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots);
-    let Some((chain, key)) = &settings.identity else { return Ok(builder.with_no_client_auth()) };
-    let key = PrivateKeyDer::from_pem_slice(key).ok();
+    let builder = tls::client_builder().with_root_certificates(trusted_roots(settings)?);
+    let Some(identity) = &settings.identity else { return Ok(builder.with_no_client_auth()) };
+    // The parser's error is dropped, since it may quote the key.
+    let key = PrivateKeyDer::from_pem_slice(&identity.key_pem).ok();
     let key = key.context("the file in OTEL_EXPORTER_OTLP_CLIENT_KEY holds no PEM private key")?;
-    builder.with_client_auth_cert(certificates(chain), key).context("cannot use OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE")
+    let chain = certificates_in(&identity.chain_pem);
+    builder.with_client_auth_cert(chain, key).context("cannot use OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE")
 }
 
+fn trusted_roots(settings: &Settings) -> anyhow::Result<Arc<RootCertStore>> {
+    if let Some(pem) = &settings.ca_pem {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates_in(pem));
+        ensure!(!roots.is_empty(), "the file in OTEL_EXPORTER_OTLP_CERTIFICATE holds no PEM certificate");
+        return Ok(Arc::new(roots));
+    }
+    if !uri::is_https(&settings.endpoint) {
+        return Ok(Arc::new(RootCertStore::empty()));
+    }
+    let roots = tls::system_roots();
+    ensure!(!roots.is_empty(), "this system has no CA certificates; set OTEL_EXPORTER_OTLP_CERTIFICATE");
+    Ok(roots)
+}
+
+fn certificates_in(pem: &[u8]) -> Vec<CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem).filter_map(Result::ok).collect()
+}
+
+/// tonic has its own type for TLS settings, and cannot be given a `ClientConfig`.
 fn grpc_tls_config(settings: &Settings) -> ClientTlsConfig {
-    let config = match &settings.authority {
+    let config = match &settings.ca_pem {
         Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
         None => ClientTlsConfig::new().with_native_roots(),
     };
     match &settings.identity {
-        Some((chain, key)) => config.identity(Identity::from_pem(chain, key)),
+        Some(identity) => config.identity(Identity::from_pem(&identity.chain_pem, &identity.key_pem)),
         None => config,
     }
 }
 
 #[derive(Debug)]
-struct Http {
-    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
-    remarks: Arc<Mutex<Remarks>>,
+struct HttpTransport {
+    client: HttpClient,
+    details: Arc<Mutex<ExportDetails>>,
 }
 
 #[async_trait::async_trait]
-impl HttpClient for Http {
-    async fn send_bytes(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, HttpError> {
-        let response = self.client.request(request.map(Full::new)).await.map_err(|error| {
-            let error = anyhow::Error::new(error);
-            self.remarks.lock().network_error = Some(error.root_cause().to_string());
-            error
-        })?;
+impl opentelemetry_http::HttpClient for HttpTransport {
+    async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
+        let response = match self.client.send(request).await {
+            Ok(response) => response,
+            Err(error) => {
+                self.details.lock().network_error = Some(error.to_string());
+                return Err(error.into());
+            }
+        };
         let (head, body) = response.into_parts();
-        let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes();
-        let answer = ExportTraceServiceResponse::decode(&*body).ok().filter(|_| head.status.is_success());
-        let rejected = answer.and_then(|answer| answer.partial_success).map_or(0, |partial| partial.rejected_spans);
-        *self.remarks.lock() = Remarks { rejected_spans: rejected.try_into().unwrap_or(0), network_error: None };
-        Ok(http::Response::from_parts(head, body))
+        let body = http_client::read_body(body, MAX_RESPONSE_BYTES).await?;
+        let rejected_spans = if head.status.is_success() { rejected_spans(&body) } else { 0 };
+        *self.details.lock() = ExportDetails { rejected_spans, network_error: None };
+        Ok(Response::from_parts(head, body))
     }
+}
+
+/// Reads the number of spans that the collector rejected from the body of a successful response.
+fn rejected_spans(body: &[u8]) -> u64 {
+    let Ok(response) = ExportTraceServiceResponse::decode(body) else { return 0 };
+    let Some(partial_success) = response.partial_success else { return 0 };
+    partial_success.rejected_spans.try_into().unwrap_or(0)
 }
