@@ -5,7 +5,7 @@ use std::{iter::Sum, ops, time::Duration};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Serialize, Serializer};
 
-/// Whole microseconds; milliseconds with fractions in JSON. Arithmetic saturates.
+/// A duration in whole microseconds, which JSON shows as fractional milliseconds. Arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Elapsed(u64);
 
@@ -20,9 +20,12 @@ impl Elapsed {
         Self(millis.saturating_mul(1000))
     }
 
-    /// `None` for what is negative, not a number or over a year.
+    /// Returns `None` for a value that is negative, NaN or over a year.
     pub fn from_millis_f64(millis: f64) -> Option<Self> {
-        (0.0..3.2e10).contains(&millis).then(|| Self((millis * 1e3).round() as u64))
+        if !(0.0..3.2e10).contains(&millis) {
+            return None;
+        }
+        Some(Self((millis * 1e3).round() as u64))
     }
 
     pub const fn micros(self) -> u64 {
@@ -42,7 +45,7 @@ impl Elapsed {
         start.checked_add(length).unwrap_or(Timestamp::MAX)
     }
 
-    /// Zero where `end` is not after `start`.
+    /// Returns zero if `end` is not after `start`.
     pub fn between(start: Timestamp, end: Timestamp) -> Self {
         Self(u64::try_from(end.as_microsecond() - start.as_microsecond()).unwrap_or(0))
     }

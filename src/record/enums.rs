@@ -1,19 +1,21 @@
-//! The closed vocabularies of the public interface. Each word is spelt once, here.
+//! The enums of the public interface. Each variant's public name is spelt once, here.
 
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-/// Declares an enum whose first word is its default. The ledger stores `code`, so new words go at the end.
-macro_rules! words {
-    ($(#[$doc:meta])* $name:ident { $first:ident = $first_word:literal $(, $variant:ident = $word:literal)* $(,)? }) => {
+/// Declares an enum whose variants each have a public name and a stored code. The first variant is the default.
+///
+/// A variant's code is its position, and the ledger stores it, so a new variant must go at the end.
+macro_rules! coded_enum {
+    ($(#[$doc:meta])* $name:ident { $first:ident = $first_text:literal $(, $variant:ident = $text:literal)* $(,)? }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
         pub enum $name {
             #[default]
-            #[serde(rename = $first_word)]
+            #[serde(rename = $first_text)]
             $first,
-            $(#[serde(rename = $word)] $variant,)*
+            $(#[serde(rename = $text)] $variant,)*
         }
 
         impl Word for $name {
@@ -27,8 +29,8 @@ macro_rules! words {
         impl $name {
             pub fn as_str(self) -> &'static str {
                 match self {
-                    Self::$first => $first_word,
-                    $(Self::$variant => $word,)*
+                    Self::$first => $first_text,
+                    $(Self::$variant => $text,)*
                 }
             }
         }
@@ -43,8 +45,8 @@ macro_rules! words {
             type Err = String;
 
             fn from_str(text: &str) -> Result<Self, String> {
-                Self::ALL.iter().copied().find(|word| word.as_str() == text).ok_or_else(|| {
-                    let accepted: Vec<_> = Self::ALL.iter().map(|word| word.as_str()).collect();
+                Self::ALL.iter().copied().find(|variant| variant.as_str() == text).ok_or_else(|| {
+                    let accepted: Vec<_> = Self::ALL.iter().map(|variant| variant.as_str()).collect();
                     format!("{text:?} is not one of {}", accepted.join(", "))
                 })
             }
@@ -52,7 +54,7 @@ macro_rules! words {
     };
 }
 
-/// A word with a stable number.
+/// An enum whose variants have stable one-byte codes, for storage.
 pub trait Word: Copy + 'static {
     const ALL: &[Self];
 
@@ -63,14 +65,21 @@ pub trait Word: Copy + 'static {
     }
 }
 
-words!(Api { Chat = "chat", Completions = "completions", Responses = "responses", Embeddings = "embeddings", Messages = "messages", Other = "other" });
-words!(
+coded_enum!(Api {
+    Chat = "chat",
+    Completions = "completions",
+    Responses = "responses",
+    Embeddings = "embeddings",
+    Messages = "messages",
+    Other = "other",
+});
+coded_enum!(
     /// A group of APIs that one provider defined, and that a backend serves together or not at all.
     Family { OpenAi = "openai", Anthropic = "anthropic" }
 );
-words!(ArrivalClock { Read = "read", Kernel = "kernel" });
-words!(UsageSource { None = "none", Reported = "reported", Estimated = "estimated" });
-words!(CostSource {
+coded_enum!(ArrivalClock { Read = "read", Kernel = "kernel" });
+coded_enum!(UsageSource { None = "none", Reported = "reported", Estimated = "estimated" });
+coded_enum!(CostSource {
     Unpriced = "unpriced",
     Configured = "configured",
     Backend = "backend",
@@ -78,10 +87,10 @@ words!(CostSource {
     Hourly = "hourly",
     Mixed = "mixed",
 });
-words!(TaskSource { Own = "own", Header = "header", Turn = "turn", Session = "session", Trace = "trace" });
-words!(Verdict { Unknown = "unknown", Success = "success", Failure = "failure", Abandoned = "abandoned" });
-words!(VerdictSource { Inferred = "inferred", Reported = "reported" });
-words!(
+coded_enum!(TaskSource { Own = "own", Header = "header", Turn = "turn", Session = "session", Trace = "trace" });
+coded_enum!(Verdict { Unknown = "unknown", Success = "success", Failure = "failure", Abandoned = "abandoned" });
+coded_enum!(VerdictSource { Inferred = "inferred", Reported = "reported" });
+coded_enum!(
     /// How a request or an attempt ended.
     Outcome {
         Ok = "ok",
@@ -105,11 +114,12 @@ words!(
 );
 
 impl Outcome {
-    /// `answered` says that there was output other than reasoning.
+    /// True if the client got a usable response. `answered` is true if there was output other than reasoning.
     pub fn is_served(self, answered: bool) -> bool {
         self == Self::Ok || (self == Self::Length && answered)
     }
 
+    /// True for a failed request. Cancelled and unmeasured requests are not errors.
     pub fn is_error(self, answered: bool) -> bool {
         !self.is_served(answered) && !matches!(self, Self::Cancelled | Self::Unmeasured)
     }
@@ -121,10 +131,28 @@ impl Outcome {
 
     /// True if this outcome is kept even when the client also disconnected.
     pub fn outranks_leaving(self) -> bool {
-        (Self::Refused..Self::Cancelled).contains(&self)
+        match self {
+            Self::Refused
+            | Self::Overloaded
+            | Self::Unreachable
+            | Self::Timeout
+            | Self::RateLimited
+            | Self::Rejected
+            | Self::UpstreamError
+            | Self::StreamError => true,
+            Self::Ok
+            | Self::Cancelled
+            | Self::Interrupted
+            | Self::Unmeasured
+            | Self::Truncated
+            | Self::ContentFilter
+            | Self::Length
+            | Self::MalformedToolCall
+            | Self::Empty => false,
+        }
     }
 
-    /// The outcome that an HTTP status decides alone.
+    /// Returns the outcome that an error status implies. For a 2xx it is `None`, since the body decides.
     pub fn of_status(status: u16) -> Option<Self> {
         match status {
             200..=299 => None,

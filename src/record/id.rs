@@ -43,21 +43,21 @@ impl Serialize for RequestId {
     }
 }
 
-/// Task ids belong to a tenant.
+/// Identifies a task. Two tenants may use the same task id, so the tenant is part of the key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TaskKey {
     pub tenant: Option<String>,
     pub id: String,
 }
 
-/// What is charged by the hour: a backend, or one of its discovered instances.
+/// A backend, or one of its discovered instances. It is the unit that is charged by the hour.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Endpoint {
     pub backend: String,
     pub instance: Option<String>,
 }
 
-/// A keyed hash, cut to 128 bits; hexadecimal as text.
+/// A keyed hash, truncated to 128 bits. It is shown in hexadecimal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(pub [u8; 16]);
 
@@ -82,18 +82,30 @@ pub struct TraceParent {
 }
 
 impl TraceParent {
-    /// `None` for a header that the specification says to ignore.
+    /// Returns `None` for a header that the specification says to ignore.
     pub fn parse(header: &str) -> Option<Self> {
         let mut fields = header.trim().split('-');
-        let mut hex = |digits: usize| {
-            let field = fields.next()?;
-            let is_hex = field.len() == digits && field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-            is_hex.then(|| u128::from_str_radix(field, 16).ok())?
-        };
-        let (version, trace_id, span_id, flags) = (hex(2)?, hex(32)?, hex(16)? as u64, hex(2)?);
-        let is_valid = version != 0xff && trace_id != 0 && span_id != 0 && (version > 0 || fields.next().is_none());
-        is_valid.then_some(Self { trace_id, span_id, sampled: flags & 1 == 1 })
+        let version = parse_hex(fields.next()?, 2)?;
+        let trace_id = parse_hex(fields.next()?, 32)?;
+        let span_id = parse_hex(fields.next()?, 16)? as u64;
+        let flags = parse_hex(fields.next()?, 2)?;
+        if version == 0xff || trace_id == 0 || span_id == 0 {
+            return None;
+        }
+        // Only later versions may have more fields.
+        if version == 0 && fields.next().is_some() {
+            return None;
+        }
+        Some(Self { trace_id, span_id, sampled: flags & 1 == 1 })
     }
+}
+
+/// Parses a field of exactly `digits` lowercase hexadecimal digits.
+fn parse_hex(field: &str, digits: usize) -> Option<u128> {
+    if field.len() != digits || !field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')) {
+        return None;
+    }
+    u128::from_str_radix(field, 16).ok()
 }
 
 impl fmt::Display for TraceParent {
@@ -102,7 +114,7 @@ impl fmt::Display for TraceParent {
     }
 }
 
-/// Where a request's span stands in a trace.
+/// The trace context of a request's span.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Trace {
     pub trace_id: u128,
@@ -114,7 +126,7 @@ pub struct Trace {
 }
 
 impl Trace {
-    /// The span of an attempt. Its id follows from the request's, so that it need not be stored.
+    /// Returns the context of an attempt's span. Its id is derived from the request's, so that it need not be stored.
     pub fn of_attempt(&self, index: usize) -> TraceParent {
         let step = 0x9e37_79b9_7f4a_7c15_u64.wrapping_mul(index as u64 + 1);
         TraceParent { trace_id: self.trace_id, span_id: self.span_id.wrapping_add(step).max(1), sampled: self.sampled }

@@ -1,104 +1,182 @@
-//! A record as the API, exports and the access log give it. What did not happen is `null`.
+//! The public JSON of a record, as the API, exports and the access log give it. What did not happen is `null`.
+//!
+//! Each struct is destructured without `..`, so a new field does not compile until it is either written or ignored with
+//! a reason.
+#![deny(unused_variables)]
 
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
-use super::{AppliedPrice, Attempt, Record, Stall, Usage};
+use super::{AppliedPrice, Attempt, Cost, EngineTimings, Record, Sampling, Stall, Usage};
 
 impl Serialize for Record {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Record {
+            id,
+            call_id,
+            task_id,
+            task_source,
+            tenant,
+            task_type,
+            labels,
+            session_id,
+            api,
+            model,
+            route,
+            streamed,
+            sampling,
+            status,
+            outcome,
+            partial,
+            arrived_at,
+            arrival_clock,
+            dispatch,
+            first_byte,
+            first_token,
+            first_answer,
+            last_token,
+            total,
+            token_events,
+            gaps,
+            max_gap,
+            stalls,
+            tpot,
+            proxy_delay,
+            client_blocked,
+            client_rtt,
+            client_first_token,
+            prompt_hash,
+            client_retry,
+            caller_wait,
+            trace,
+            attempts,
+            // The JSON has `served`, which is derived from this and the outcome.
+            answered: _,
+            // These two are inputs to retry correlation. The JSON has its results, `call_id` and `client_retry`.
+            declared_retry: _,
+            fingerprint: _,
+        } = self;
+        let Sampling { max_tokens, temperature, top_p, choices, reasoning_effort } = sampling;
         let last = self.last_attempt();
         let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("id", &self.id)?;
-        map.serialize_entry("task_id", &self.task_id)?;
-        map.serialize_entry("call_id", &self.call_id)?;
-        map.serialize_entry("tenant", &self.tenant)?;
-        map.serialize_entry("task_type", &self.task_type)?;
-        map.serialize_entry("task_source", &self.task_source)?;
-        map.serialize_entry("session_id", &self.session_id)?;
-        map.serialize_entry("labels", &self.labels)?;
-        map.serialize_entry("model", &self.model)?;
-        map.serialize_entry("route", &self.route)?;
-        map.serialize_entry("api", &self.api)?;
-        map.serialize_entry("streamed", &self.streamed)?;
-        map.serialize_entry("status", &self.status)?;
-        map.serialize_entry("outcome", &self.outcome)?;
+        map.serialize_entry("id", id)?;
+        map.serialize_entry("task_id", task_id)?;
+        map.serialize_entry("call_id", call_id)?;
+        map.serialize_entry("tenant", tenant)?;
+        map.serialize_entry("task_type", task_type)?;
+        map.serialize_entry("task_source", task_source)?;
+        map.serialize_entry("session_id", session_id)?;
+        map.serialize_entry("labels", labels)?;
+        map.serialize_entry("model", model)?;
+        map.serialize_entry("route", route)?;
+        map.serialize_entry("api", api)?;
+        map.serialize_entry("streamed", streamed)?;
+        map.serialize_entry("status", status)?;
+        map.serialize_entry("outcome", outcome)?;
         map.serialize_entry("served", &self.is_served())?;
-        map.serialize_entry("partial", &self.partial)?;
+        map.serialize_entry("partial", partial)?;
         map.serialize_entry("backend", &last.map(|attempt| &attempt.backend))?;
         map.serialize_entry("served_model", &last.map(|attempt| &attempt.served_model))?;
         map.serialize_entry("service_tier", &last.map(|attempt| &attempt.service_tier))?;
         map.serialize_entry("backend_request_id", &last.map(|attempt| &attempt.backend_request_id))?;
 
-        map.serialize_entry("arrived_at", &format_args!("{:.6}", self.arrived_at))?;
-        map.serialize_entry("arrival_clock", &self.arrival_clock)?;
-        map.serialize_entry("dispatch_ms", &self.dispatch)?;
-        map.serialize_entry("first_byte_ms", &self.first_byte)?;
-        map.serialize_entry("first_token_ms", &self.first_token)?;
-        map.serialize_entry("first_answer_ms", &self.first_answer)?;
-        map.serialize_entry("last_token_ms", &self.last_token)?;
-        map.serialize_entry("total_ms", &self.total)?;
-        map.serialize_entry("token_events", &self.token_events)?;
-        let gaps_have_expired = self.gaps.is_empty() && self.max_gap.is_some();
-        map.serialize_entry("gaps_ms", &(!gaps_have_expired).then_some(&self.gaps))?;
-        map.serialize_entry("max_gap_ms", &self.max_gap)?;
-        map.serialize_entry("stalls", &self.stalls)?;
-        map.serialize_entry("tpot_ms", &self.tpot)?;
-        map.serialize_entry("client_retry", &self.client_retry)?;
-        map.serialize_entry("caller_wait_ms", &self.caller_wait)?;
-        map.serialize_entry("proxy_delay_ms", &self.proxy_delay)?;
-        map.serialize_entry("client_blocked_ms", &self.client_blocked)?;
-        map.serialize_entry("client_rtt_ms", &self.client_rtt)?;
-        map.serialize_entry("client_first_token_ms", &self.client_first_token)?;
+        map.serialize_entry("arrived_at", &format_args!("{arrived_at:.6}"))?;
+        map.serialize_entry("arrival_clock", arrival_clock)?;
+        map.serialize_entry("dispatch_ms", dispatch)?;
+        map.serialize_entry("first_byte_ms", first_byte)?;
+        map.serialize_entry("first_token_ms", first_token)?;
+        map.serialize_entry("first_answer_ms", first_answer)?;
+        map.serialize_entry("last_token_ms", last_token)?;
+        map.serialize_entry("total_ms", total)?;
+        map.serialize_entry("token_events", token_events)?;
+        let gaps_have_expired = gaps.is_empty() && max_gap.is_some();
+        let retained_gaps = if gaps_have_expired { None } else { Some(gaps) };
+        map.serialize_entry("gaps_ms", &retained_gaps)?;
+        map.serialize_entry("max_gap_ms", max_gap)?;
+        map.serialize_entry("stalls", stalls)?;
+        map.serialize_entry("tpot_ms", tpot)?;
+        map.serialize_entry("client_retry", client_retry)?;
+        map.serialize_entry("caller_wait_ms", caller_wait)?;
+        map.serialize_entry("proxy_delay_ms", proxy_delay)?;
+        map.serialize_entry("client_blocked_ms", client_blocked)?;
+        map.serialize_entry("client_rtt_ms", client_rtt)?;
+        map.serialize_entry("client_first_token_ms", client_first_token)?;
 
-        token_counts(&mut map, self.usage())?;
+        serialize_usage(&mut map, &self.usage())?;
         map.serialize_entry("usage_source", &self.usage_source())?;
         map.serialize_entry("cost_usd", &self.cost())?;
         map.serialize_entry("cost_source", &self.cost_source())?;
         map.serialize_entry("cost_final", &self.cost_is_final())?;
 
-        map.serialize_entry("max_tokens", &self.sampling.max_tokens)?;
-        map.serialize_entry("temperature", &self.sampling.temperature)?;
-        map.serialize_entry("top_p", &self.sampling.top_p)?;
-        map.serialize_entry("choices", &self.sampling.choices)?;
-        map.serialize_entry("reasoning_effort", &self.sampling.reasoning_effort)?;
-        map.serialize_entry("prompt_hash", &self.prompt_hash)?;
-        map.serialize_entry("trace_id", &self.trace.as_ref().map(|trace| format!("{:032x}", trace.trace_id)))?;
-        map.serialize_entry("attempts", &self.attempts)?;
+        map.serialize_entry("max_tokens", max_tokens)?;
+        map.serialize_entry("temperature", temperature)?;
+        map.serialize_entry("top_p", top_p)?;
+        map.serialize_entry("choices", choices)?;
+        map.serialize_entry("reasoning_effort", reasoning_effort)?;
+        map.serialize_entry("prompt_hash", prompt_hash)?;
+        map.serialize_entry("trace_id", &trace.as_ref().map(|trace| format!("{:032x}", trace.trace_id)))?;
+        map.serialize_entry("attempts", attempts)?;
         map.end()
     }
 }
 
 impl Serialize for Attempt {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (hourly, rates) = match self.cost.price {
+        let Attempt {
+            backend,
+            instance,
+            model,
+            served_model,
+            service_tier,
+            backend_request_id,
+            response_id,
+            finish_reason,
+            concurrency,
+            started,
+            first_token,
+            ended,
+            status,
+            outcome,
+            engine,
+            usage,
+            usage_source,
+            backend_cost,
+            cost,
+            // The JSON shows this as the outcome `unmeasured`, beside the `finish_reason` itself.
+            has_unknown_finish_reason: _,
+            // This is an input to pricing. The JSON has its results, `cost_usd` and `cost_source`.
+            has_unknown_usage: _,
+        } = self;
+        let EngineTimings { queue, prefill, decode } = engine;
+        let Cost { usd, source, pending, price } = cost;
+        let (hourly, rates) = match price {
             Some(AppliedPrice::Hourly(price)) => (Some(price), None),
             Some(AppliedPrice::Tokens(rates)) => (None, Some(rates)),
             None => (None, None),
         };
         let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("backend", &self.backend)?;
-        map.serialize_entry("instance", &self.instance)?;
-        map.serialize_entry("model", &self.model)?;
-        map.serialize_entry("served_model", &self.served_model)?;
-        map.serialize_entry("service_tier", &self.service_tier)?;
-        map.serialize_entry("backend_request_id", &self.backend_request_id)?;
-        map.serialize_entry("response_id", &self.response_id)?;
-        map.serialize_entry("concurrency", &self.concurrency)?;
-        map.serialize_entry("started_ms", &self.started)?;
-        map.serialize_entry("first_token_ms", &self.first_token)?;
-        map.serialize_entry("ended_ms", &self.ended)?;
-        map.serialize_entry("status", &self.status)?;
-        map.serialize_entry("outcome", &self.outcome)?;
-        map.serialize_entry("finish_reason", &self.finish_reason)?;
-        map.serialize_entry("engine_queue_ms", &self.engine.queue)?;
-        map.serialize_entry("engine_prefill_ms", &self.engine.prefill)?;
-        map.serialize_entry("engine_decode_ms", &self.engine.decode)?;
-        token_counts(&mut map, self.usage)?;
-        map.serialize_entry("usage_source", &self.usage_source)?;
-        map.serialize_entry("cost_usd", &self.cost.usd)?;
-        map.serialize_entry("cost_source", &self.cost.source)?;
-        map.serialize_entry("cost_final", &!self.cost.pending)?;
-        map.serialize_entry("backend_cost_usd", &self.backend_cost)?;
+        map.serialize_entry("backend", backend)?;
+        map.serialize_entry("instance", instance)?;
+        map.serialize_entry("model", model)?;
+        map.serialize_entry("served_model", served_model)?;
+        map.serialize_entry("service_tier", service_tier)?;
+        map.serialize_entry("backend_request_id", backend_request_id)?;
+        map.serialize_entry("response_id", response_id)?;
+        map.serialize_entry("concurrency", concurrency)?;
+        map.serialize_entry("started_ms", started)?;
+        map.serialize_entry("first_token_ms", first_token)?;
+        map.serialize_entry("ended_ms", ended)?;
+        map.serialize_entry("status", status)?;
+        map.serialize_entry("outcome", outcome)?;
+        map.serialize_entry("finish_reason", finish_reason)?;
+        map.serialize_entry("engine_queue_ms", queue)?;
+        map.serialize_entry("engine_prefill_ms", prefill)?;
+        map.serialize_entry("engine_decode_ms", decode)?;
+        serialize_usage(&mut map, usage)?;
+        map.serialize_entry("usage_source", usage_source)?;
+        map.serialize_entry("cost_usd", usd)?;
+        map.serialize_entry("cost_source", source)?;
+        map.serialize_entry("cost_final", &!pending)?;
+        map.serialize_entry("backend_cost_usd", backend_cost)?;
         map.serialize_entry("hourly_usd", &hourly)?;
         map.serialize_entry("usd_per_million_tokens", &rates)?;
         map.end()
@@ -107,21 +185,23 @@ impl Serialize for Attempt {
 
 impl Serialize for Stall {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Stall { at, gap, proxy, client } = *self;
         serializer.collect_map([
-            ("at_ms", self.at),
-            ("gap_ms", self.gap),
+            ("at_ms", at),
+            ("gap_ms", gap),
             ("backend_ms", self.backend()),
-            ("proxy_ms", self.proxy),
-            ("client_ms", self.client),
+            ("proxy_ms", proxy),
+            ("client_ms", client),
         ])
     }
 }
 
-fn token_counts<M: SerializeMap>(map: &mut M, usage: Usage) -> Result<(), M::Error> {
-    map.serialize_entry("input_tokens", &usage.input)?;
-    map.serialize_entry("cached_input_tokens", &usage.cached_input)?;
-    map.serialize_entry("cache_write_tokens", &usage.cache_write)?;
-    map.serialize_entry("cache_write_1h_tokens", &usage.cache_write_1h)?;
-    map.serialize_entry("output_tokens", &usage.output)?;
-    map.serialize_entry("reasoning_tokens", &usage.reasoning)
+fn serialize_usage<M: SerializeMap>(map: &mut M, usage: &Usage) -> Result<(), M::Error> {
+    let Usage { input, cached_input, cache_write, cache_write_1h, output, reasoning } = usage;
+    map.serialize_entry("input_tokens", input)?;
+    map.serialize_entry("cached_input_tokens", cached_input)?;
+    map.serialize_entry("cache_write_tokens", cache_write)?;
+    map.serialize_entry("cache_write_1h_tokens", cache_write_1h)?;
+    map.serialize_entry("output_tokens", output)?;
+    map.serialize_entry("reasoning_tokens", reasoning)
 }

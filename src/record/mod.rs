@@ -1,4 +1,4 @@
-//! The request record, which every metric, span and report is derived from, and the words that it is made of.
+//! The request record, from which every metric, span and report is derived, and the types of its fields.
 
 mod elapsed;
 mod enums;
@@ -21,12 +21,19 @@ pub use self::{
 
 pub type Labels = BTreeMap<String, String>;
 
-/// One HTTP request from a client. Times count from its arrival; what did not happen is `None`.
+/// Everything that is known about one HTTP request from a client, including its attempts. It holds no prompt, answer
+/// or key. Times count from the request's arrival, and a time is `None` if its event did not happen.
+///
+/// The data path fills a record and submits it when the request ends. The pipeline prices it, and the ledger correlates
+/// it with the client's other tries, which makes `call_id`, `task_id`, `client_retry` and `caller_wait` final.
+///
+/// A new field does not compile until `json.rs` and `telemetry/spans/fields.rs` say what becomes of it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
     pub id: RequestId,
+    /// The id of the call, which is a request together with the client's own retries of it.
     pub call_id: RequestId,
-    /// For a task of its own, the id of the call as text.
+    /// If the client named no task, the call is a task of its own, and this is the call's id as text.
     pub task_id: String,
     pub task_source: TaskSource,
     pub tenant: Option<String>,
@@ -36,21 +43,23 @@ pub struct Record {
     pub session_id: Option<String>,
 
     pub api: Api,
-    /// As requested.
+    /// The model that the client asked for.
     pub model: Option<String>,
     /// The `model` pattern of the route that matched.
     pub route: Option<String>,
     pub streamed: bool,
     pub sampling: Sampling,
-    /// As sent to the client.
+    /// The HTTP status that was sent to the client.
     pub status: Option<u16>,
     pub outcome: Outcome,
-    /// The answer held output other than reasoning.
+    /// True if the response held output other than reasoning.
     pub answered: bool,
+    /// True if some of the response could not be parsed.
     pub partial: bool,
 
     pub arrived_at: Timestamp,
     pub arrival_clock: ArrivalClock,
+    /// When the first attempt started, after the upload and any queueing.
     pub dispatch: Option<Elapsed>,
     pub first_byte: Option<Elapsed>,
     pub first_token: Option<Elapsed>,
@@ -58,25 +67,29 @@ pub struct Record {
     pub last_token: Option<Elapsed>,
     pub total: Elapsed,
     pub token_events: u32,
-    /// In order of delivery. Empty once retention has removed them.
+    /// The gaps between token events, in order of delivery. The list is empty once retention has removed them.
     pub gaps: Vec<Elapsed>,
     pub max_gap: Option<Elapsed>,
     /// The longest waits after a token, in order of time.
     pub stalls: Vec<Stall>,
     pub tpot: Option<Elapsed>,
+    /// The longest that the proxy held a token event, not counting waits for the client.
     pub proxy_delay: Option<Elapsed>,
+    /// The time spent waiting for a client that did not read.
     pub client_blocked: Elapsed,
     pub client_rtt: Option<Elapsed>,
-    /// On the client's own clock, if it told us.
+    /// The time to first token by the client's own clock, if the client reported it.
     pub client_first_token: Option<Elapsed>,
 
     /// The count in `x-stainless-retry-count`.
     pub declared_retry: Option<u32>,
-    /// Keyed hash of credential, path, task header and body: equal for a client's retries.
+    /// A keyed hash of the credential, path, task header and body. A client's retries have the same fingerprint.
     pub fingerprint: Option<Digest>,
-    /// Keyed hash of the prompt alone: equal across models and settings.
+    /// A keyed hash of the prompt alone, so it is the same across models and settings.
     pub prompt_hash: Option<Digest>,
+    /// The request's position in its call: 0 for the first try, 1 for the client's first retry.
     pub client_retry: u32,
+    /// The time from the arrival of the call's first try to the first token.
     pub caller_wait: Option<Elapsed>,
 
     pub trace: Option<Trace>,
@@ -87,24 +100,24 @@ pub struct Record {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Attempt {
     pub backend: String,
-    /// The address, where the backend's instances are discovered.
+    /// The instance's address, if the backend's instances are discovered.
     pub instance: Option<String>,
-    /// As the backend was asked.
+    /// The model that the backend was asked for, which a fallback may have replaced.
     pub model: Option<String>,
     pub served_model: Option<String>,
     pub service_tier: Option<String>,
-    /// The backend's request id header, else the id in its answer.
+    /// The backend's request id header, or else the id in its response body.
     pub backend_request_id: Option<String>,
-    /// The id in the answer.
+    /// The id in the response body.
     pub response_id: Option<String>,
     pub finish_reason: Option<String>,
-    /// The finish reason is on no list, so the outcome is `unmeasured`.
+    /// True if the finish reason is neither standard nor configured, which makes the outcome `unmeasured`.
     pub has_unknown_finish_reason: bool,
-    /// Attempts that this replica had on the instance at dispatch, this one included.
+    /// How many attempts this replica had in flight on the instance at dispatch, including this one.
     pub concurrency: u32,
 
     pub started: Elapsed,
-    /// When it came from the backend; the request's figure is when it was delivered.
+    /// When the first token arrived from the backend. `Record::first_token` is when it was delivered to the client.
     pub first_token: Option<Elapsed>,
     pub ended: Elapsed,
     pub status: Option<u16>,
@@ -113,7 +126,7 @@ pub struct Attempt {
 
     pub usage: Usage,
     pub usage_source: UsageSource,
-    /// It may have been billed, but nothing was reported and nothing can be estimated.
+    /// True if the attempt may have been billed, but its usage was not reported and cannot be estimated.
     pub has_unknown_usage: bool,
     /// What the backend said that it charged.
     pub backend_cost: Option<Usd>,
@@ -137,7 +150,7 @@ pub struct Usage {
 pub struct Cost {
     pub usd: Option<Usd>,
     pub source: CostSource,
-    /// The share of an hourly price is not known yet.
+    /// True while the attempt's share of an hourly price is not known yet.
     pub pending: bool,
     pub price: Option<AppliedPrice>,
 }
@@ -148,7 +161,7 @@ pub enum AppliedPrice {
     Tokens(Rates),
 }
 
-/// USD for a million tokens.
+/// USD per million tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rates {
     pub input: Usd,
@@ -184,7 +197,7 @@ pub struct EngineTimings {
     pub decode: Option<Elapsed>,
 }
 
-/// A long gap, split by who caused it. What is neither the proxy's nor the client's is the backend's.
+/// A long gap, split by who caused it. The part that neither the proxy nor the client caused is the backend's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stall {
     /// When the gap ended.
@@ -236,7 +249,7 @@ impl Record {
         self.attempts.iter().filter_map(|attempt| attempt.cost.usd).reduce(|sum, usd| sum + usd)
     }
 
-    /// `None` without attempts.
+    /// Returns `Mixed` if the attempts' sources differ, and `None` if there was no attempt.
     pub fn cost_source(&self) -> Option<CostSource> {
         let sources = self.attempts.iter().map(|attempt| attempt.cost.source);
         sources.reduce(|one, other| if one == other { one } else { CostSource::Mixed })
@@ -246,7 +259,7 @@ impl Record {
         !self.attempts.iter().any(|attempt| attempt.cost.pending)
     }
 
-    /// Some attempt used tokens that have no known price.
+    /// True if any attempt used tokens that have no known price.
     pub fn is_unpriced(&self) -> bool {
         self.attempts.iter().any(Attempt::is_unpriced)
     }

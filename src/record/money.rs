@@ -8,8 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 const DIGITS: u32 = 12;
 const PICOS_PER_DOLLAR: i128 = 10_i128.pow(DIGITS);
 
-/// Whole pico-dollars, so that a price of six decimals for a million tokens is exact for one token.
-/// A decimal string in JSON. Arithmetic saturates.
+/// An amount in whole pico-dollars, so that a price per million tokens with six decimals is exact for one token.
+/// JSON shows it as a decimal string. Arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Usd(i128);
 
@@ -24,19 +24,20 @@ impl Usd {
         self.0
     }
 
-    /// Goes by the shortest decimal that reads back as `dollars`, so that 0.1 is exactly a tenth.
+    /// Uses the shortest decimal that reads back as `dollars`, so that 0.1 is exactly a tenth.
     pub fn from_f64(dollars: f64) -> Option<Self> {
         format!("{dollars}").parse().ok()
     }
 
-    /// For Prometheus and charts, never for sums.
+    /// The result is inexact. It is meant for Prometheus and charts, and never for sums.
     pub fn to_f64(self) -> f64 {
         self.0 as f64 / PICOS_PER_DOLLAR as f64
     }
 
-    /// `self × numerator / denominator`, rounded towards zero; `None` for a denominator of 0.
+    /// Returns `self × numerator / denominator`, rounded towards zero, or `None` if the denominator is 0.
     pub fn scaled(self, numerator: u64, denominator: u64) -> Option<Self> {
-        let (numerator, denominator) = (i128::from(numerator), i128::from(denominator));
+        let numerator = i128::from(numerator);
+        let denominator = i128::from(denominator);
         let whole = self.0.checked_div(denominator)?.saturating_mul(numerator);
         Some(Self(whole.saturating_add((self.0 % denominator).saturating_mul(numerator) / denominator)))
     }
@@ -44,7 +45,8 @@ impl Usd {
 
 impl fmt::Display for Usd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (sign, picos) = (if self.0 < 0 { "-" } else { "" }, self.0.unsigned_abs());
+        let sign = if self.0 < 0 { "-" } else { "" };
+        let picos = self.0.unsigned_abs();
         let unit = PICOS_PER_DOLLAR.unsigned_abs();
         let text = format!("{sign}{}.{:012}", picos / unit, picos % unit);
         f.pad(text.trim_end_matches('0').trim_end_matches('.'))

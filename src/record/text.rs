@@ -1,23 +1,28 @@
-//! Users' names and ids, made safe to keep. Odd input is mended and never refused.
+//! Sanitises the names and ids that users send, so that they are safe to store. Odd input is repaired, never refused.
 
 pub const MAX_ID_BYTES: usize = 200;
 const MAX_REASON_BYTES: usize = 1000;
 const HASH_DIGITS: usize = 16;
 
-/// A task id as it is stored, wherever it came from: a header, a verdict's address, a flag or a file.
+/// Returns a task id in its stored form, whether it came from a header, a verdict's URL, a flag or a file.
 pub fn task_id(raw: &[u8]) -> Option<String> {
     name(raw, MAX_ID_BYTES)
 }
 
-/// Why a verdict was given, on one line.
+/// Returns the reason for a verdict on one line.
 pub fn reason(text: &str) -> Option<String> {
     name(text.replace(['\n', '\r', '\t'], " ").as_bytes(), MAX_REASON_BYTES)
 }
 
-/// Trimmed text without control characters, or `None` if nothing is left. What is not UTF-8 is read as Latin-1, as
-/// some HTTP clients send it. Past `max_bytes` the end gives way to a hash, so that different names stay different.
+/// Trims the text and replaces its control characters. Returns `None` if nothing is left.
+///
+/// Bytes that are not UTF-8 are read as Latin-1, which some HTTP clients send. A text over `max_bytes` is cut short and
+/// ends in a hash of the whole, so that different names stay different.
 pub fn name(raw: &[u8], max_bytes: usize) -> Option<String> {
     let raw = raw.trim_ascii();
+    if raw.is_empty() {
+        return None;
+    }
     let mut text = String::from_utf8(raw.to_vec()).unwrap_or_else(|_| raw.iter().copied().map(char::from).collect());
     if text.contains(char::is_control) {
         text = text.replace(char::is_control, "\u{fffd}");
@@ -28,7 +33,7 @@ pub fn name(raw: &[u8], max_bytes: usize) -> Option<String> {
         text.push('~');
         text.push_str(&hash[..HASH_DIGITS]);
     }
-    (!text.is_empty()).then_some(text)
+    Some(text)
 }
 
 #[cfg(test)]

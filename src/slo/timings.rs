@@ -2,7 +2,7 @@
 
 use crate::record::{Elapsed, Record, UsageSource};
 
-/// In microseconds.
+/// A request's times in microseconds, from a record or from a stored summary.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Timings {
     pub first_token: Option<u64>,
@@ -25,36 +25,47 @@ impl Timings {
         }
     }
 
-    /// The longest gap, or the wait after the last token if that was longer and ended with no answer served.
+    /// Returns the longest gap. If the request was not served, the wait after its last token counts as a gap too.
     #[inline]
     pub fn longest_silence(&self, is_served: bool) -> Option<u64> {
-        self.max_gap.max(self.last_token.filter(|_| !is_served).map(|last| self.total.saturating_sub(last)))
+        if is_served {
+            return self.max_gap;
+        }
+        let final_wait = self.last_token.map(|last| self.total.saturating_sub(last));
+        self.max_gap.max(final_wait)
     }
 
-    /// TPOT, or else the time for each of `tokens`, which may be an estimate. A stream that was cut short has no TPOT,
-    /// and slow ones are the likeliest to be.
+    /// Returns TPOT, or else the mean time per token over `tokens`, which may be an estimate. The fallback matters
+    /// because a stream that was cut short has no TPOT, and slow streams are the likeliest to be cut short.
     #[inline]
     pub fn pace(&self, token_events: u32, tokens: impl FnOnce() -> Option<u64>) -> Option<u64> {
-        self.tpot.or_else(|| {
-            let length = self.last_token?.saturating_sub(self.first_token?);
-            let tokens = tokens().filter(|_| token_events > 1)?;
-            Some(length / (tokens.max(token_events.into()) - 1))
-        })
+        if self.tpot.is_some() || token_events <= 1 {
+            return self.tpot;
+        }
+        let streaming_time = self.last_token?.saturating_sub(self.first_token?);
+        let tokens = tokens()?.max(token_events.into());
+        Some(streaming_time / (tokens - 1))
     }
 }
 
-/// The time for each output token of a request, also where it has no TPOT.
+/// Returns the time per output token of a request, even if it has no TPOT.
 pub fn pace_of(record: &Record) -> Option<u64> {
-    let estimate = || (record.usage_source() == UsageSource::Estimated).then(|| record.usage().output.unwrap_or(0));
-    Timings::of(record).pace(record.token_events, || streamed_tokens(record).or_else(estimate))
+    Timings::of(record).pace(record.token_events, || match record.usage_source() {
+        UsageSource::Estimated => Some(record.usage().output.unwrap_or(0)),
+        UsageSource::Reported | UsageSource::None => streamed_tokens(record),
+    })
 }
 
-/// The number of tokens that a request's token events carried, where that is known. Reasoning that was billed but not
-/// streamed is left out, or it would pass for many tokens in an event.
+/// Returns the number of tokens that a request's token events carried, if that is known. Reasoning that was billed but
+/// not streamed is left out, or each event would seem to carry many tokens.
 pub fn streamed_tokens(record: &Record) -> Option<u64> {
+    if record.token_events == 0 || record.usage_source() != UsageSource::Reported {
+        return None;
+    }
     let usage = record.usage();
-    let output = usage.output.filter(|_| record.token_events > 0 && record.usage_source() == UsageSource::Reported)?;
-    // One choice with reported counts lacks a TPOT only where they hold more than its events did, by an unknown amount.
+    let output = usage.output?;
+    // A stream with one choice and reported usage lacks a TPOT only if the usage includes an unknown number of tokens
+    // that were not streamed.
     if record.tpot.is_none() && record.token_events > 1 && record.sampling.choices <= Some(1) {
         return None;
     }
@@ -62,7 +73,10 @@ pub fn streamed_tokens(record: &Record) -> Option<u64> {
     if reasoning == 0 || record.first_answer == record.first_token {
         return Some(output.saturating_sub(reasoning));
     }
-    // TPOT counts from the first token only where all the reasoning came in events, and not a summary of it.
-    let if_streamed = (record.last_token? - record.first_token?).micros().checked_div(output.saturating_sub(1))?;
-    (record.tpot?.micros().abs_diff(if_streamed) <= 1).then_some(output)
+    // The events held either all of the reasoning or only a summary of it. TPOT tells which, because it is measured
+    // from the first token only in the first case.
+    let streaming_time = record.last_token? - record.first_token?;
+    let tpot_if_all_streamed = streaming_time.micros().checked_div(output.saturating_sub(1))?;
+    let was_all_streamed = record.tpot?.micros().abs_diff(tpot_if_all_streamed) <= 1;
+    if was_all_streamed { Some(output) } else { None }
 }
