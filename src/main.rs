@@ -8,6 +8,7 @@ mod credentials;
 mod demo;
 mod descriptors;
 mod engines;
+mod http_client;
 mod ledger;
 mod logging;
 mod net;
@@ -24,6 +25,7 @@ mod task;
 mod telemetry;
 mod timeline;
 mod tls;
+mod uri;
 mod wire;
 
 #[global_allocator]
