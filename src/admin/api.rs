@@ -1,4 +1,4 @@
-//! The JSON API.
+//! The JSON API under `/api/v1`.
 
 use std::sync::Arc;
 
@@ -14,8 +14,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    Shared,
-    failure::Failure,
+    AdminState,
+    error::AdminError,
     listing::{Listing, Rows},
     parameters::Parameters,
 };
@@ -29,10 +29,11 @@ use crate::{
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
 
-pub type Id = Result<Path<String>, PathRejection>;
+pub type PathId = Result<Path<String>, PathRejection>;
 
-/// JSON that was written on a reader's thread, since a page of long streams is megabytes.
-struct Written(Bytes);
+/// A JSON response that was serialized on a reader's thread. A page of long streams is megabytes, which would stall the
+/// listener's thread.
+struct JsonBody(Bytes);
 
 #[derive(Serialize)]
 struct Requests {
@@ -46,7 +47,7 @@ struct Tasks {
     next: Option<String>,
 }
 
-pub fn routes() -> Router<Arc<Shared>> {
+pub fn routes() -> Router<Arc<AdminState>> {
     Router::new()
         .route("/api/v1/requests", get(requests))
         .route("/api/v1/requests/{id}", get(request))
@@ -55,93 +56,109 @@ pub fn routes() -> Router<Arc<Shared>> {
         .route("/api/v1/scorecard", get(scorecard))
 }
 
-async fn requests(State(shared): State<Arc<Shared>>, parameters: Parameters) -> Result<Written, Failure> {
+async fn requests(State(state): State<Arc<AdminState>>, parameters: Parameters) -> Result<JsonBody, AdminError> {
     let listing = listing(&parameters)?;
-    shared
+    state
         .readers
         .look_up(move |ledger| {
             let Rows { rows, next } = listing.requests(ledger, Gaps::With)?;
-            Written::of(&Requests { requests: rows, next: next.map(|cursor| cursor.to_string()) })
+            JsonBody::of(&Requests { requests: rows, next: next.map(|cursor| cursor.to_string()) })
         })
         .await
 }
 
-async fn tasks(State(shared): State<Arc<Shared>>, parameters: Parameters) -> Result<Written, Failure> {
+async fn tasks(State(state): State<Arc<AdminState>>, parameters: Parameters) -> Result<JsonBody, AdminError> {
     let listing = listing(&parameters)?;
-    shared
+    state
         .readers
         .look_up(move |ledger| {
             let Rows { rows, next } = listing.tasks(ledger)?;
-            Written::of(&Tasks { tasks: rows, next: next.map(|cursor| cursor.to_string()) })
+            JsonBody::of(&Tasks { tasks: rows, next: next.map(|cursor| cursor.to_string()) })
         })
         .await
 }
 
-async fn request(State(shared): State<Arc<Shared>>, id: Id, parameters: Parameters) -> Result<Written, Failure> {
+async fn request(
+    State(state): State<Arc<AdminState>>,
+    id: PathId,
+    parameters: Parameters,
+) -> Result<JsonBody, AdminError> {
     parameters.allow(&[])?;
     let id = request_id(id)?;
-    let found = shared.readers.look_up(move |ledger| ledger.request(id)?.as_ref().map(Written::of).transpose());
-    found.await?.ok_or_else(Failure::no_such_request)
+    let found = state.readers.look_up(move |ledger| ledger.request(id)?.as_ref().map(JsonBody::of).transpose());
+    found.await?.ok_or_else(AdminError::no_such_request)
 }
 
-async fn task(State(shared): State<Arc<Shared>>, id: Id, parameters: Parameters) -> Result<Written, Failure> {
+async fn task(
+    State(state): State<Arc<AdminState>>,
+    id: PathId,
+    parameters: Parameters,
+) -> Result<JsonBody, AdminError> {
     parameters.allow(&["tenant"])?;
-    let key = task_key(&id.map_err(Failure::bad_parameter)?, &parameters)?;
-    let found = shared.readers.look_up(move |ledger| ledger.task(&key)?.as_ref().map(Written::of).transpose());
-    found.await?.ok_or_else(Failure::no_such_task)
+    let key = task_key(&id.map_err(AdminError::bad_parameter)?, &parameters)?;
+    let found = state.readers.look_up(move |ledger| ledger.task(&key)?.as_ref().map(JsonBody::of).transpose());
+    found.await?.ok_or_else(AdminError::no_such_task)
 }
 
-async fn scorecard(State(shared): State<Arc<Shared>>, parameters: Parameters) -> Result<Response, Failure> {
+async fn scorecard(State(state): State<Arc<AdminState>>, parameters: Parameters) -> Result<Response, AdminError> {
     parameters.allow(&["since", "until", "by", "where", "profile", "format"])?;
-    let (format, kind) = match parameters.get("format").unwrap_or("json") {
+    let (format, content_type) = match parameters.get("format").unwrap_or("json") {
         "json" => (Format::Json, "application/json"),
         "csv" => (Format::Csv, "text/csv; charset=utf-8"),
         "markdown" => (Format::Markdown, "text/markdown; charset=utf-8"),
         "table" => (Format::Table, "text/plain; charset=utf-8"),
         other => {
-            return Err(Failure::bad_parameter(format!("{other:?} is not a format; use json, csv, markdown or table")));
+            return Err(AdminError::bad_parameter(format!(
+                "{other:?} is not a format; use json, csv, markdown or table"
+            )));
         }
     };
     let pairs = parameters.pairs().filter(|(name, _)| *name != "format");
-    let query = Query::from_pairs(pairs, Timestamp::now()).map_err(Failure::bad_parameter)?;
-    let config = shared.config.load_full();
-    let text =
-        shared.readers.report(move |ledger| report::render(&report::scorecard(ledger, &config, &query)?, format));
-    Ok(([(CONTENT_TYPE, kind)], text.await?).into_response())
+    let query = Query::from_pairs(pairs, Timestamp::now()).map_err(AdminError::bad_parameter)?;
+    let config = state.config.load_full();
+    let text = state.readers.report(move |ledger| report::render(&report::scorecard(ledger, &config, &query)?, format));
+    Ok(([(CONTENT_TYPE, content_type)], text.await?).into_response())
 }
 
-/// An id that the proxy cannot have made names no request.
-pub fn request_id(id: Id) -> Result<RequestId, Failure> {
-    let unknown = || Failure::not_found("that is not a request id; responses carry one in x-streamgauge-request-id");
+/// A malformed id gives 404, not 400, because no request can have it.
+pub fn request_id(id: PathId) -> Result<RequestId, AdminError> {
+    let unknown = || AdminError::not_found("that is not a request id; responses carry one in x-streamgauge-request-id");
     id.ok().and_then(|id| id.parse().ok()).ok_or_else(unknown)
 }
 
-/// Odd text is mended as it was when the task was stored.
-pub fn task_key(id: &str, parameters: &Parameters) -> Result<TaskKey, Failure> {
+/// Sanitizes the id and the tenant in the same way as when the task was stored, so that they match.
+pub fn task_key(id: &str, parameters: &Parameters) -> Result<TaskKey, AdminError> {
     let tenant = parameters.get("tenant").and_then(|tenant| text::name(tenant.as_bytes(), usize::MAX));
-    Ok(TaskKey { tenant, id: text::task_id(id.as_bytes()).ok_or_else(Failure::no_such_task)? })
+    Ok(TaskKey { tenant, id: text::task_id(id.as_bytes()).ok_or_else(AdminError::no_such_task)? })
 }
 
-/// Unlike a report, a list reaches as far back as the ledger does by default.
-fn listing(parameters: &Parameters) -> Result<Listing, Failure> {
+/// By default a list covers the whole ledger, whereas a report covers 24 hours.
+fn listing(parameters: &Parameters) -> Result<Listing, AdminError> {
     parameters.allow(&["since", "until", "where", "limit", "cursor"])?;
     let since = parameters.get("since").or(Some("1970-01-01"));
-    let window = Window::parse(since, parameters.get("until"), Timestamp::now()).map_err(Failure::bad_parameter)?;
-    let filter = Filter::parse(&parameters.all("where").collect::<Vec<_>>()).map_err(Failure::bad_parameter)?;
-    let limit = parameters.get("limit").map_or(Ok(DEFAULT_LIMIT), |text| {
-        let limit = text.parse().ok().filter(|limit| (1..=MAX_LIMIT).contains(limit));
-        limit.ok_or_else(|| Failure::bad_parameter(format!("limit: {text:?} is not a number from 1 to {MAX_LIMIT}")))
-    })?;
+    let window = Window::parse(since, parameters.get("until"), Timestamp::now()).map_err(AdminError::bad_parameter)?;
+    let filter = Filter::parse(&parameters.all("where").collect::<Vec<_>>()).map_err(AdminError::bad_parameter)?;
+    let limit = match parameters.get("limit") {
+        None => DEFAULT_LIMIT,
+        Some(text) => parse_limit(text)?,
+    };
     Listing::new(window, filter, limit, parameters)
 }
 
-impl Written {
+fn parse_limit(text: &str) -> Result<usize, AdminError> {
+    match text.parse() {
+        Ok(limit @ 1..=MAX_LIMIT) => Ok(limit),
+        _ => Err(AdminError::bad_parameter(format!("limit: {text:?} is not a number from 1 to {MAX_LIMIT}"))),
+    }
+}
+
+impl JsonBody {
     fn of(value: &impl Serialize) -> anyhow::Result<Self> {
         Ok(Self(serde_json::to_vec(value)?.into()))
     }
 }
 
-impl IntoResponse for Written {
+impl IntoResponse for JsonBody {
     fn into_response(self) -> Response {
         ([(CONTENT_TYPE, "application/json")], self.0).into_response()
     }

@@ -1,4 +1,4 @@
-//! The admin listener's thread and connections.
+//! The admin listener's thread and its connections.
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
@@ -20,10 +20,10 @@ use crate::background::{self, Priority, Thread};
 
 const MAX_CONNECTIONS: usize = 512;
 const MAX_HEAD: usize = 64 << 10;
-/// For a request's head, and so for an idle connection.
+/// The time allowed for a request's head. It also closes idle connections.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
-/// After this a connection takes no new request. After as long again it is closed, even if its client does not read.
-const CONNECTION_AGE: Duration = Duration::from_mins(2);
+/// A connection of this age takes no new request. At twice this age it is closed, even if its client is not reading.
+const MAX_CONNECTION_AGE: Duration = Duration::from_mins(2);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 /// Serves `routes` until the sender of `stopped` is dropped.
@@ -31,7 +31,7 @@ pub fn spawn(socket: std::net::TcpListener, routes: Router, stopped: oneshot::Re
     let runtime = runtime::Builder::new_current_thread().enable_all().thread_name("admin-reader").build()?;
     socket.set_nonblocking(true)?;
     let socket = {
-        let _inside = runtime.enter();
+        let _context = runtime.enter();
         TcpListener::from_std(socket)?
     };
     background::spawn("admin", Priority::Normal, move || {
@@ -42,14 +42,14 @@ pub fn spawn(socket: std::net::TcpListener, routes: Router, stopped: oneshot::Re
 }
 
 async fn accept(socket: TcpListener, routes: Router) {
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = room.clone().acquire_owned().await {
+    let connection_limit = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = connection_limit.clone().acquire_owned().await {
         match socket.accept().await {
             Ok((stream, peer)) => {
                 let routes = routes.clone();
                 tokio::spawn(async move {
                     serve(stream, peer.ip(), routes).await;
-                    drop(place);
+                    drop(permit);
                 });
             }
             Err(error) => {
@@ -68,8 +68,8 @@ async fn serve(stream: TcpStream, peer: IpAddr, routes: Router) {
         .max_header_size(MAX_HEAD)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(Extension(peer).layer(routes)));
     tokio::pin!(connection);
-    if time::timeout(CONNECTION_AGE, &mut connection).await.is_err() {
+    if time::timeout(MAX_CONNECTION_AGE, &mut connection).await.is_err() {
         connection.as_mut().graceful_shutdown();
-        let _ = time::timeout(CONNECTION_AGE, connection).await;
+        let _ = time::timeout(MAX_CONNECTION_AGE, connection).await;
     }
 }

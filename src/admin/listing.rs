@@ -1,8 +1,8 @@
-//! Pages of requests and tasks, newest first.
+//! Paginated lists of requests and tasks, newest first.
 
 use anyhow::Result;
 
-use super::{failure::Failure, parameters::Parameters};
+use super::{error::AdminError, parameters::Parameters};
 use crate::{
     ledger::{Cursor, Gaps, Ledger, Page},
     record::Record,
@@ -10,10 +10,11 @@ use crate::{
     task::Task,
 };
 
-/// A filter that matches little ends its page early, instead of reading the whole ledger for it.
+/// A page ends early after scanning this many rows, so that a filter with few matches does not read the whole ledger.
 const MAX_ROWS_READ: usize = 50_000;
 const ROWS_PER_FILTERED_READ: usize = 1000;
 
+/// The parameters of one page of a list. It reads the ledger in batches and applies the filter to them.
 #[derive(Clone)]
 pub struct Listing {
     first: Page,
@@ -22,13 +23,13 @@ pub struct Listing {
 
 pub struct Rows<T> {
     pub rows: Vec<T>,
-    /// `None` at the end of the window.
+    /// The cursor for the next page, or `None` at the end of the window.
     pub next: Option<Cursor>,
 }
 
 impl Listing {
-    pub fn new(window: Window, filter: Filter, limit: usize, parameters: &Parameters) -> Result<Self, Failure> {
-        let after = parameters.get("cursor").map(str::parse).transpose().map_err(Failure::bad_parameter)?;
+    pub fn new(window: Window, filter: Filter, limit: usize, parameters: &Parameters) -> Result<Self, AdminError> {
+        let after = parameters.get("cursor").map(str::parse).transpose().map_err(AdminError::bad_parameter)?;
         Ok(Self { first: Page { window: window.since..window.until, newest_first: true, after, limit }, filter })
     }
 
@@ -49,9 +50,10 @@ impl Listing {
         cursor: impl Fn(&T) -> Cursor,
     ) -> Result<Rows<T>> {
         let wanted = self.first.limit;
-        // One row more than is wanted shows whether there is a next page.
+        // Reading one extra row shows whether there is a next page.
         let limit = if self.filter.conditions.is_empty() { wanted + 1 } else { ROWS_PER_FILTERED_READ };
-        let (mut page, mut rows) = (Page { limit, ..self.first.clone() }, Vec::new());
+        let mut page = Page { limit, ..self.first.clone() };
+        let mut rows = Vec::new();
         for _ in 0..MAX_ROWS_READ / limit {
             let batch = read(&page)?;
             let is_last = batch.len() < limit;

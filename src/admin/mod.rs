@@ -1,13 +1,13 @@
-//! The admin listener: metrics, health probes, the JSON API and the dashboard. It only reads.
+//! The admin listener: metrics, health probes, the JSON API and the dashboard. It never writes to the ledger.
 
 mod api;
 mod dashboard;
-mod failure;
+mod error;
 mod guard;
 mod listener;
 mod listing;
 mod parameters;
-mod readers;
+mod reader_pool;
 
 use std::{
     net::{IpAddr, SocketAddr, TcpListener},
@@ -33,93 +33,99 @@ use axum::{
 use tokio::sync::{Mutex, oneshot};
 use tower_http::compression::{CompressionLayer, CompressionLevel};
 
-use self::{failure::Failure, readers::Readers};
+use self::{error::AdminError, reader_pool::ReaderPool};
 use crate::{
     background::{self, Thread},
     config::Config,
     ports::Fleet,
 };
 
-/// Renders the Prometheus page. Where a Prometheus server asks, the argument tells it apart from others.
+/// Renders the Prometheus page. The argument identifies the scraper if it is a Prometheus server, and is `None`
+/// otherwise.
 pub type MetricsPage = Arc<dyn Fn(Option<&str>) -> String + Send + Sync>;
 
-/// What the admin listener shows.
+/// What the admin listener needs from the rest of the server.
 pub struct Parts {
-    /// Its `listen` is the address that the proxy was given, and so never has port 0.
+    /// `config.listen` must be the address that the proxy is bound to, so never port 0.
     pub config: Config,
     pub metrics: MetricsPage,
     pub fleet: Arc<dyn Fleet>,
 }
 
-/// The running listener, on a thread of its own. `/readyz` fails until `set_ready(true)`.
+/// Owns the admin listener's thread and the state that its handlers share.
+///
+/// Call `start`, then `set_ready(true)` once the proxy is serving, `reload` whenever the configuration changes, and
+/// `stop` last. `/readyz` fails while the server is not ready.
 pub struct Admin {
-    shared: Arc<Shared>,
+    state: Arc<AdminState>,
     stop: oneshot::Sender<()>,
     thread: Thread,
 }
 
-struct Shared {
+/// The state that all handlers share.
+struct AdminState {
     config: ArcSwap<Config>,
     metrics: MetricsPage,
-    /// Scrapes take turns, so that many at once cannot take many threads.
-    scraping: Arc<Mutex<()>>,
+    /// Scrapes run one at a time, so that many at once cannot occupy many threads.
+    scrape_lock: Arc<Mutex<()>>,
     fleet: Arc<dyn Fleet>,
     proxy_address: SocketAddr,
-    readers: Readers,
+    readers: ReaderPool,
     ready: AtomicBool,
 }
 
 impl Admin {
     pub fn start(socket: TcpListener, parts: Parts) -> anyhow::Result<Self> {
-        let shared = Arc::new(Shared {
+        let state = Arc::new(AdminState {
             proxy_address: parts.config.listen,
-            readers: Readers::new(parts.config.ledger.clone()),
+            readers: ReaderPool::new(parts.config.ledger.clone()),
             config: ArcSwap::from_pointee(parts.config),
             metrics: parts.metrics,
-            scraping: Arc::default(),
+            scrape_lock: Arc::default(),
             fleet: parts.fleet,
             ready: AtomicBool::new(false),
         });
         let (stop, stopped) = oneshot::channel();
-        let thread = listener::spawn(socket, routes(&shared), stopped).context("cannot start the admin listener")?;
-        Ok(Self { shared, stop, thread })
+        let thread = listener::spawn(socket, routes(&state), stopped).context("cannot start the admin listener")?;
+        Ok(Self { state, stop, thread })
     }
 
     pub fn set_ready(&self, ready: bool) {
-        self.shared.ready.store(ready, Ordering::Relaxed);
+        self.state.ready.store(ready, Ordering::Relaxed);
     }
 
-    /// Takes the new token, SLO and backends. The ledger stays the one that it started with.
+    /// Applies a new token, SLO and list of backends. The ledger cannot be changed.
     pub fn reload(&self, config: &Config) {
-        self.shared.config.store(Arc::new(config.clone()));
+        self.state.config.store(Arc::new(config.clone()));
     }
 
-    /// Does not wait for reports that are being worked out.
+    /// Stops without waiting for reports that are still being computed.
     pub fn stop(self) {
         drop(self.stop);
         let _ = self.thread.join();
     }
 }
 
-fn routes(shared: &Arc<Shared>) -> Router {
+/// A layer applies only to the routes added before it, so the two probes need no token.
+fn routes(state: &Arc<AdminState>) -> Router {
     Router::new()
         .route("/metrics", get(metrics))
         .merge(api::routes())
         .merge(dashboard::routes())
         .method_not_allowed_fallback(async || {
             let message = "the admin listener only reads; verdicts and timings go to the proxy listener";
-            Failure::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message)
+            AdminError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message)
         })
-        .fallback(async || Failure::not_found("there is no such route"))
-        .layer(middleware::from_fn_with_state(shared.clone(), guard::admit))
+        .fallback(async || AdminError::not_found("there is no such route"))
+        .layer(middleware::from_fn_with_state(state.clone(), guard::authorize))
         .route("/healthz", get(async || health(&background::dead())))
         .route("/readyz", get(readiness))
         .layer(middleware::map_response(guard::protect))
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
-        .with_state(shared.clone())
+        .with_state(state.clone())
 }
 
-/// A dead thread fails the liveness probe too, so that whatever supervises the process restarts it.
+/// A dead thread also fails the liveness probe, so that the process's supervisor restarts it.
 fn health(dead_threads: &[&str]) -> (StatusCode, String) {
     if dead_threads.is_empty() {
         return (StatusCode::OK, "ok\n".into());
@@ -127,8 +133,8 @@ fn health(dead_threads: &[&str]) -> (StatusCode, String) {
     (StatusCode::SERVICE_UNAVAILABLE, format!("background threads have died: {}\n", dead_threads.join(", ")))
 }
 
-async fn readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
-    readiness_of(shared.ready.load(Ordering::Relaxed), &background::dead())
+async fn readiness(State(state): State<Arc<AdminState>>) -> (StatusCode, String) {
+    readiness_of(state.ready.load(Ordering::Relaxed), &background::dead())
 }
 
 fn readiness_of(is_serving: bool, dead_threads: &[&str]) -> (StatusCode, String) {
@@ -142,21 +148,27 @@ fn readiness_of(is_serving: bool, dead_threads: &[&str]) -> (StatusCode, String)
 }
 
 async fn metrics(
-    State(shared): State<Arc<Shared>>,
+    State(state): State<Arc<AdminState>>,
     Extension(peer): Extension<IpAddr>,
     uri: Uri,
     headers: HeaderMap,
-) -> Result<impl IntoResponse, Failure> {
-    let scraper = headers.contains_key("x-prometheus-scrape-timeout-seconds").then(|| {
-        let agent = headers.get(USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default();
-        format!("{peer} {agent} {}", uri.query().unwrap_or_default())
-    });
-    let turn = shared.scraping.clone().lock_owned().await;
+) -> Result<impl IntoResponse, AdminError> {
+    let scraper = scraper_identity(peer, &uri, &headers);
+    let guard = state.scrape_lock.clone().lock_owned().await;
     let page = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
-        (shared.metrics)(scraper.as_deref())
+        let _guard = guard;
+        (state.metrics)(scraper.as_deref())
     });
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.await?))
+}
+
+/// Tells Prometheus servers apart by address, user agent and query string. Other clients get `None`.
+fn scraper_identity(peer: IpAddr, uri: &Uri, headers: &HeaderMap) -> Option<String> {
+    if !headers.contains_key("x-prometheus-scrape-timeout-seconds") {
+        return None;
+    }
+    let agent = headers.get(USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default();
+    Some(format!("{peer} {agent} {}", uri.query().unwrap_or_default()))
 }
 
 #[cfg(test)]

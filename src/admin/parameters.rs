@@ -1,26 +1,27 @@
-//! Query parameters. One that is misspelt or given twice is an error, since ignoring it would give a wrong figure.
+//! URL query parameters. A misspelt or repeated one is an error, because ignoring it would give a wrong figure.
 
 use std::convert::Infallible;
 
 use axum::{extract::FromRequestParts, http::request::Parts};
 
-use super::failure::Failure;
+use super::error::AdminError;
 
 const REPEATABLE: [&str; 2] = ["where", "by"];
 
-/// Those with an empty value, as forms send them, are left out.
+/// The parameters of one request, in order. Those with an empty value, which forms send, are dropped.
 #[derive(Clone, Debug, Default)]
 pub struct Parameters(Vec<(String, String)>);
 
 impl Parameters {
-    pub fn allow(&self, accepted: &[&str]) -> Result<(), Failure> {
+    /// Fails if a parameter is not in `accepted`, or is repeated although it takes one value.
+    pub fn allow(&self, accepted: &[&str]) -> Result<(), AdminError> {
         for (name, _) in self.pairs() {
             if !accepted.contains(&name) {
                 let accepted = if accepted.is_empty() { "none".into() } else { accepted.join(", ") };
-                return Err(Failure::bad_parameter(format!("unknown parameter {name:?}; accepted: {accepted}")));
+                return Err(AdminError::bad_parameter(format!("unknown parameter {name:?}; accepted: {accepted}")));
             }
             if !REPEATABLE.contains(&name) && self.all(name).count() > 1 {
-                return Err(Failure::bad_parameter(format!("the parameter {name:?} is given more than once")));
+                return Err(AdminError::bad_parameter(format!("the parameter {name:?} is given more than once")));
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! `streamgauge check`.
+//! `streamgauge check`: validates a configuration file without starting anything.
 
 use std::{
     io::{self, Write},
@@ -12,13 +12,13 @@ use crate::{config::Config, ledger::Ledger, report::text::counted};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    common: super::Common,
+    common: super::CommonArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
     let path = args.common.config.as_ref().context("name the file to check, with --config FILE")?.display();
     let config = Config::load_for_serving(&args.common.sources())?;
-    let errors: Vec<_> = what_serve_would_refuse(&config).iter().map(|error| format!("{path}: {error:#}")).collect();
+    let errors: Vec<_> = startup_errors(&config).iter().map(|error| format!("{path}: {error:#}")).collect();
     if !errors.is_empty() {
         bail!("{}", errors.join("\n       "));
     }
@@ -35,22 +35,29 @@ pub fn run(args: Args) -> Result<()> {
     Ok(writeln!(io::stdout(), "{path} is valid: {counts}")?)
 }
 
-/// Loads what the file points to, and connects to nothing.
-fn what_serve_would_refuse(config: &Config) -> Vec<anyhow::Error> {
-    let listener = config.tls.iter().map(|tls| crate::tls::acceptor(tls).map(drop).context("tls"));
-    let backends = config.backends.iter().filter_map(|backend| {
-        let ca_file = backend.ca_file.as_deref()?;
-        Some(
-            crate::tls::client_config(Some(ca_file))
-                .map(drop)
-                .with_context(|| format!("backends.{}.ca_file", backend.name)),
-        )
-    });
-    let ledger = Ledger::name_of(&config.ledger.0).map(drop).context("ledger");
-    listener.chain(backends).chain([ledger]).filter_map(Result::err).collect()
+/// Returns the errors that `serve` would hit at start-up. It loads the files that the configuration names, but connects
+/// to nothing.
+fn startup_errors(config: &Config) -> Vec<anyhow::Error> {
+    let mut errors = Vec::new();
+    if let Some(tls) = &config.tls
+        && let Err(error) = crate::tls::acceptor(tls).context("tls")
+    {
+        errors.push(error);
+    }
+    for backend in &config.backends {
+        let Some(ca_file) = backend.ca_file.as_deref() else { continue };
+        let key = format!("backends.{}.ca_file", backend.name);
+        if let Err(error) = crate::tls::client_config(Some(ca_file)).context(key) {
+            errors.push(error);
+        }
+    }
+    if let Err(error) = Ledger::name_of(&config.ledger.0).context("ledger") {
+        errors.push(error);
+    }
+    errors
 }
 
-/// Not errors, since a file is often checked on another machine than the one that will run it.
+/// These are warnings, not errors, because a file is often checked on a different machine from the one that runs it.
 fn missing_folders(config: &Config) -> impl Iterator<Item = String> {
     let files = [("ledger", Ledger::file_of(&config.ledger.0)), ("access_log", config.access_log.as_deref())];
     files.into_iter().filter_map(|(key, file)| {

@@ -1,4 +1,4 @@
-//! `streamgauge compare`.
+//! `streamgauge compare`: compares two values of a dimension, and can save the evidence.
 
 use std::path::PathBuf;
 
@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::{
     ledger::Ledger,
-    report::{self, Evidence, Format, Question, Selection},
+    report::{self, ComparisonSpec, Evidence, Format, Selection},
 };
 
 #[derive(clap::Args)]
@@ -31,19 +31,23 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", requires = "evidence", allow_hyphen_values = true)]
     notes: Option<String>,
     #[command(flatten)]
-    common: super::Common,
+    common: super::CommonArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
     let (window, filter) = args.selection.parse(Timestamp::now())?;
-    let question = Question { window, filter, by: args.by.parse()?, values: [args.a, args.b] };
+    let spec = ComparisonSpec { window, filter, by: args.by.parse()?, values: [args.a, args.b] };
     let knows_settings = args.common.config.is_some();
     let evidence = args.evidence.map(|dir| Evidence { dir, notes: args.notes, knows_settings });
-    evidence.iter().try_for_each(Evidence::check)?;
+    if let Some(evidence) = &evidence {
+        evidence.check()?;
+    }
     let config = args.common.load()?;
     let comparison = Ledger::open(&config.ledger.0)?.snapshot(|ledger| {
-        let comparison = report::compare(ledger, &config, &question)?;
-        evidence.iter().try_for_each(|evidence| evidence.save(ledger, &config, &question, &comparison))?;
+        let comparison = report::compare(ledger, &config, &spec)?;
+        if let Some(evidence) = &evidence {
+            evidence.save(ledger, &config, &spec, &comparison)?;
+        }
         Ok(comparison)
     })?;
     if evidence.is_some() && !knows_settings {

@@ -1,4 +1,4 @@
-//! `streamgauge demo`.
+//! `streamgauge demo`: the flags of the demo, which is in `crate::demo`.
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
@@ -7,7 +7,7 @@ use crate::{
     demo::{self, Options},
 };
 
-/// No flag has a variable, so that simulated traffic cannot reach a real ledger or address by accident.
+/// No flag reads an environment variable, so that simulated traffic cannot reach a real ledger or address by accident.
 #[derive(clap::Args)]
 pub struct Args {
     /// Send traffic for this long, print the report and end [default: keep the dashboard up until Ctrl-C]
@@ -28,12 +28,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let config =
-        args.config.map(|file| Config::load(&Sources { file: Some(file), ..Sources::default() })).transpose()?;
+    let slo = match args.config {
+        Some(file) => Config::load(&Sources { file: Some(file), ..Sources::default() })?.slo,
+        None => None,
+    };
     demo::run(Options {
         length: args.seconds.map(|seconds| Duration::from_secs(seconds.into())),
         ledger: args.ledger,
-        slo: config.and_then(|config| config.slo),
+        slo,
         listen: args.listen,
         admin_listen: args.admin_listen,
     })

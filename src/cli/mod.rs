@@ -41,7 +41,7 @@ enum Command {
 
 /// The flags that every command takes.
 #[derive(clap::Args, Clone, Debug)]
-struct Common {
+struct CommonArgs {
     /// Configuration file
     #[arg(long, value_name = "FILE", env = "STREAMGAUGE_CONFIG")]
     config: Option<PathBuf>,
@@ -50,7 +50,7 @@ struct Common {
     ledger: Option<String>,
 }
 
-impl Common {
+impl CommonArgs {
     fn sources(&self) -> Sources {
         Sources { file: self.config.clone(), ledger: self.ledger.clone(), ..Sources::default() }
     }
@@ -89,7 +89,7 @@ fn run_command(command: Command) -> anyhow::Result<()> {
     }
 }
 
-/// Whoever read our output has seen enough, as `head` does.
+/// True if the reader of our output has closed it, as `head` does. That is not a failure.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

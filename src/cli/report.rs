@@ -1,4 +1,4 @@
-//! `streamgauge report`.
+//! `streamgauge report`: prints a scorecard.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t)]
     format: Format,
     #[command(flatten)]
-    common: super::Common,
+    common: super::CommonArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {

@@ -1,4 +1,4 @@
-//! `streamgauge reprice`.
+//! `streamgauge reprice`: applies corrected prices to a past window, or shows earlier runs.
 
 use std::io::{self, Write};
 
@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
     #[command(flatten)]
-    common: super::Common,
+    common: super::CommonArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -75,11 +75,12 @@ pub fn run(args: Args) -> Result<()> {
     if args.format == Format::Json {
         return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&run)?)?);
     }
-    show(out, &run)?;
-    Ok(match mode {
-        Mode::DryRun => writeln!(out, "This was a dry run: nothing was changed."),
-        Mode::Apply => writeln!(out, "Done. `streamgauge reprice --history` shows the audit entry."),
-    }?)
+    show_run(out, &run)?;
+    match mode {
+        Mode::DryRun => writeln!(out, "This was a dry run: nothing was changed.")?,
+        Mode::Apply => writeln!(out, "Done. `streamgauge reprice --history` shows the audit entry.")?,
+    }
+    Ok(())
 }
 
 fn show_history(out: &mut impl Write, runs: &[Repricing], format: Format) -> Result<()> {
@@ -94,13 +95,13 @@ fn show_history(out: &mut impl Write, runs: &[Repricing], format: Format) -> Res
         let state = if run.completed { "" } else { ", NOT COMPLETED" };
         let note = run.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
         writeln!(out, "{}", for_terminal(&format!("{:.0}{user}, from {}{state}{note}", run.started_at, run.config)))?;
-        show(out, run)?;
+        show_run(out, run)?;
         writeln!(out)?;
     }
     Ok(())
 }
 
-fn show(out: &mut impl Write, run: &Repricing) -> io::Result<()> {
+fn show_run(out: &mut impl Write, run: &Repricing) -> io::Result<()> {
     let changed: u64 = run.changes.iter().map(|change| change.attempts).sum();
     writeln!(
         out,
@@ -112,7 +113,7 @@ fn show(out: &mut impl Write, run: &Repricing) -> io::Result<()> {
     for Change { backend, model, attempts, before, after } in &run.changes {
         let name = format!("{backend}, {}", model.as_deref().unwrap_or("(none)"));
         writeln!(out, "  {}: {}", for_terminal(&name), counted(*attempts, "attempt"))?;
-        writeln!(out, "    before  {}\n    after   {}", charge(before), charge(after))?;
+        writeln!(out, "    before  {}\n    after   {}", describe_charge(before), describe_charge(after))?;
     }
     for idle in &run.idle_changes {
         writeln!(
@@ -137,19 +138,19 @@ fn show(out: &mut impl Write, run: &Repricing) -> io::Result<()> {
     Ok(())
 }
 
-fn charge(charge: &Charge) -> String {
+fn describe_charge(charge: &Charge) -> String {
     let Some(cost) = charge.cost_usd else {
         return charge.hourly_usd.map_or("unpriced".into(), |price| format!("not shared out yet, at ${price} an hour"));
     };
     let price = match (charge.hourly_usd, charge.usd_per_million_tokens) {
         (Some(price), _) => format!(" at ${price}"),
         (None, Some(rates)) => {
-            let unless = |usual: Usd, name: &str, rate: Usd| {
+            let if_different = |usual: Usd, name: &str, rate: Usd| {
                 if rate == usual { String::new() } else { format!(", {name} {rate}") }
             };
-            let cached = unless(rates.input, "cached_input", rates.cached_input);
-            let write = unless(rates.input, "cache_write", rates.cache_write);
-            let write_1h = unless(rates.cache_write, "cache_write_1h", rates.cache_write_1h);
+            let cached = if_different(rates.input, "cached_input", rates.cached_input);
+            let write = if_different(rates.input, "cache_write", rates.cache_write);
+            let write_1h = if_different(rates.cache_write, "cache_write_1h", rates.cache_write_1h);
             format!(": input {}{cached}{write}{write_1h}, output {}", rates.input, rates.output)
         }
         (None, None) => String::new(),

@@ -1,4 +1,4 @@
-//! `streamgauge serve`: runs the proxy until it is told to stop, and reloads when it is told to.
+//! `streamgauge serve`: runs the proxy. SIGHUP reloads the configuration, and SIGTERM or SIGINT drains and stops.
 
 use std::io;
 
@@ -16,7 +16,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    common: super::Common,
+    common: super::CommonArgs,
     /// A backend's base URL, as an OpenAI SDK takes it, or NAME=URL; may be repeated [env: STREAMGAUGE_BACKEND]
     #[arg(long = "backend", value_name = "URL")]
     backends: Vec<String>,
@@ -32,7 +32,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let Args { common, backends, listen, admin_listen } = args;
     let sources = Sources { backends, listen, admin_listen, ..common.sources() };
     let config = Config::load_for_serving(&sources)?;
-    // Signals are caught before anything listens, so that none can end the process unflushed.
+    // Catch signals before anything listens, so that none can end the process before its records are flushed.
     let mut signals = Signals::catch()?;
     let server = Server::start(config)?;
     tracing::info!(proxy = %server.proxy_address, admin = %server.admin_address, "listening");
@@ -56,6 +56,7 @@ fn reload(server: &Server, sources: &Sources) {
     }
 }
 
+/// Owns the signal handlers, and a small runtime so that a plain thread can block on them.
 struct Signals {
     terminate: Signal,
     interrupt: Signal,
@@ -67,8 +68,10 @@ impl Signals {
     fn catch() -> io::Result<Self> {
         let runtime = Builder::new_current_thread().enable_io().build()?;
         let catch = |kind| runtime.block_on(async { signal(kind) });
-        let (terminate, interrupt) = (catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?);
-        Ok(Self { terminate, interrupt, hang_up: catch(SignalKind::hangup())?, runtime })
+        let terminate = catch(SignalKind::terminate())?;
+        let interrupt = catch(SignalKind::interrupt())?;
+        let hang_up = catch(SignalKind::hangup())?;
+        Ok(Self { terminate, interrupt, hang_up, runtime })
     }
 
     fn next(&mut self) -> SignalKind {

@@ -1,4 +1,4 @@
-//! `streamgauge verdict`.
+//! `streamgauge verdict`: stores verdicts for tasks, from the command line or from a file.
 
 use std::{
     collections::HashMap,
@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     tenant: Option<String>,
     #[command(flatten)]
-    common: super::Common,
+    common: super::CommonArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -50,14 +50,15 @@ pub fn run(args: Args) -> Result<()> {
         (None, Some((task_id, verdict))) => vec![Row { line: 0, task_id, tenant: None, verdict, reason: args.reason }],
         (None, None) => vec![],
     };
-    let lines: Vec<_> = rows.iter().map(|row| args.from.is_some().then_some(row.line)).collect();
-    let report = |row: Row| {
+    let mut reports = Vec::with_capacity(rows.len());
+    let mut lines = Vec::with_capacity(rows.len());
+    for row in rows {
         let id = text::task_id(row.task_id.as_bytes()).context("the task id is empty")?;
         let task = TaskKey { tenant: row.tenant.or_else(|| args.tenant.clone()), id };
         let reason = row.reason.as_deref().and_then(text::reason);
-        Ok(VerdictReport { task, verdict: row.verdict, reason })
-    };
-    let reports = rows.into_iter().map(report).collect::<Result<Vec<_>>>()?;
+        reports.push(VerdictReport { task, verdict: row.verdict, reason });
+        lines.push(if args.from.is_some() { Some(row.line) } else { None });
+    }
     let matched = Ledger::open(&config.ledger.0)?.report_verdicts(&reports, Timestamp::now())?;
 
     let mut out = io::BufWriter::new(io::stdout().lock());

@@ -1,4 +1,4 @@
-//! How many of a group's requests kept to their SLO.
+//! SLO attainment: how many of a group's requests met their SLO.
 
 use super::{Dimension, Filter};
 use crate::{
@@ -6,7 +6,8 @@ use crate::{
     ledger::summary::Column,
 };
 
-/// The SLO of every request that `filter` lets in, unless routes may give them different ones.
+/// Returns the SLO that applies to every request that `filter` matches, or `None` if routes may give them different
+/// ones.
 pub fn common_slo<'a>(config: &'a Config, filter: &Filter) -> Option<&'a Slo> {
     let models = filter.conditions.iter().find(|(dimension, _)| *dimension == Dimension::Column(Column::Model));
     let slos: Vec<_> = match models {
@@ -14,16 +15,17 @@ pub fn common_slo<'a>(config: &'a Config, filter: &Filter) -> Option<&'a Slo> {
         None => config.routes.iter().map(|route| route.slo.as_ref().or(config.slo.as_ref())).collect(),
     };
     let first = slos.first().copied().unwrap_or(config.slo.as_ref());
-    first.filter(|_| slos.iter().all(|slo| *slo == first))
+    if slos.iter().all(|slo| *slo == first) { first } else { None }
 }
 
-/// Counts of the requests that were judged.
+/// Counts the requests that were judged against an SLO, and those that met it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Attainment {
     pub judged: u64,
     pub met: u64,
-    /// The sum of the percentiles of their SLOs, which may differ by route, in millionths.
-    due: u64,
+    /// How many requests must meet their SLO, in millionths of a request. It is a sum because the SLO's percentile may
+    /// differ by route.
+    required_millionths: u64,
 }
 
 impl Attainment {
@@ -31,26 +33,31 @@ impl Attainment {
     pub fn add(&mut self, slo: &Slo, is_met: bool) {
         self.judged += 1;
         self.met += u64::from(is_met);
-        self.due += (slo.percentile * 1e4 + 0.5) as u64;
+        self.required_millionths += (slo.percentile * 1e4 + 0.5) as u64;
     }
 
     pub fn merge(&mut self, other: &Self) {
         self.judged += other.judged;
         self.met += other.met;
-        self.due += other.due;
+        self.required_millionths += other.required_millionths;
     }
 
     pub fn share(&self) -> Option<f64> {
         super::ratio(self.met, self.judged)
     }
 
+    /// Returns whether enough requests met the SLO to reach its percentile, or `None` if none was judged.
     pub fn held(&self) -> Option<bool> {
-        (self.judged > 0).then_some(self.met * 1_000_000 >= self.due)
+        if self.judged == 0 {
+            return None;
+        }
+        Some(self.met * 1_000_000 >= self.required_millionths)
     }
 
-    /// Too few for the percentile to allow a single miss. An SLO for every request is given as many as p99.
-    pub fn is_thin(&self) -> bool {
-        let allowed = self.judged * 1_000_000 - self.due;
-        if allowed == 0 { self.judged < 100 } else { allowed < 1_000_000 }
+    /// True if too few requests were judged for the percentile to allow a single miss. A p100 SLO never allows one, so
+    /// it needs 100 requests, as p99 does.
+    pub fn has_few_samples(&self) -> bool {
+        let allowed_misses = self.judged * 1_000_000 - self.required_millionths;
+        if allowed_misses == 0 { self.judged < 100 } else { allowed_misses < 1_000_000 }
     }
 }

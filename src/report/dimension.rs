@@ -1,8 +1,8 @@
-//! What `--by` and `--where` can name.
+//! The dimensions that `--by` and `--where` can name.
 
 use std::{borrow::Cow, fmt, str::FromStr};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 
 use super::window::start_of_date;
@@ -11,9 +11,9 @@ use crate::{
     record::{Api, Attempt, Record, TaskSource, Word},
 };
 
-/// The value of what has none.
+/// The value shown for a request or task that has no value in a dimension.
 pub const NONE: &str = "(none)";
-/// The value of a task whose requests differ.
+/// The value shown for a task whose requests have different values in a dimension.
 pub const MIXED: &str = "(mixed)";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub enum Dimension {
 impl Dimension {
     pub const BACKEND: Self = Self::Column(Column::Backend);
 
-    /// All but `label.NAME`.
+    /// Every dimension except `label.NAME`, with its name on the command line.
     pub const NAMED: [(&str, Self); 12] = [
         ("model", Self::Column(Column::Model)),
         ("served_model", Self::Column(Column::ServedModel)),
@@ -43,7 +43,7 @@ impl Dimension {
         ("concurrency", Self::Column(Column::Concurrency)),
     ];
 
-    /// From texts such as `model,day`.
+    /// Parses comma-separated lists such as `model,day`, and drops duplicates.
     pub fn parse_list<S: AsRef<str>>(lists: &[S]) -> Result<Vec<Self>> {
         let mut dimensions = Vec::new();
         for name in lists.iter().flat_map(|list| list.as_ref().split(',')) {
@@ -79,10 +79,12 @@ impl Dimension {
         at.strftime(if *self == Self::Month { "%Y-%m" } else { "%Y-%m-%d" }).to_string()
     }
 
-    /// Refuses a value that nothing can have, which would otherwise look like an empty window.
+    /// Rejects a value that no record can have, because filtering by it would look like an empty window.
     pub(super) fn check(&self, value: &str) -> Result<()> {
+        if value == NONE || value == MIXED {
+            return Ok(());
+        }
         let accepted: Vec<_> = match self {
-            _ if value == NONE || value == MIXED => return Ok(()),
             Self::Day if start_of_date(value).is_none() => vec!["a date such as 2026-03-01"],
             Self::Month if start_of_date(&format!("{value}-01")).is_none() => vec!["a month such as 2026-03"],
             Self::Column(Column::Api) => Api::ALL.iter().map(|api| api.as_str()).collect(),
@@ -96,7 +98,7 @@ impl Dimension {
         bail!("{value:?} is not a value of {self}, which takes {}", accepted.join(", "))
     }
 
-    /// Bands by size and other values by their text, then those in brackets.
+    /// Sorts bands such as `5-8` by size and other values alphabetically. Placeholders such as `(none)` come last.
     pub(super) fn sort_key<'a>(&self, value: &'a str) -> impl Ord + use<'a> {
         let bands = if let Self::Column(column) = self { column.bands() } else { &[] };
         (value.starts_with('('), bands.iter().position(|&(_, band)| band == value), value)
@@ -119,9 +121,12 @@ impl FromStr for Dimension {
         if let Some(name) = text.strip_prefix("label.").filter(|name| !name.is_empty()) {
             return Ok(Self::Label(name.to_owned()));
         }
-        Self::NAMED.into_iter().find(|(name, _)| *name == text).map(|(_, dimension)| dimension).ok_or_else(|| {
-            anyhow!("{text:?} is not a dimension; use {} or label.NAME", Self::NAMED.map(|(name, _)| name).join(", "))
-        })
+        for (name, dimension) in Self::NAMED {
+            if name == text {
+                return Ok(dimension);
+            }
+        }
+        bail!("{text:?} is not a dimension; use {} or label.NAME", Self::NAMED.map(|(name, _)| name).join(", "))
     }
 }
 

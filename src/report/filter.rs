@@ -1,4 +1,4 @@
-//! `--where`.
+//! The `--where` conditions of a query.
 
 use std::borrow::Cow;
 
@@ -11,14 +11,14 @@ use crate::{
     record::{Attempt, Record},
 };
 
-/// Every dimension that is named must have one of the values given for it.
+/// A record matches if, for every dimension named here, it has one of the values listed for that dimension.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Filter {
     pub conditions: Vec<(Dimension, Vec<String>)>,
 }
 
 impl Filter {
-    /// From texts such as `model=small-1`.
+    /// Parses conditions such as `model=small-1`.
     pub fn parse<S: AsRef<str>>(conditions: &[S]) -> Result<Self> {
         let mut filter = Self::default();
         for condition in conditions.iter().map(AsRef::as_ref) {
@@ -35,12 +35,15 @@ impl Filter {
         Ok(filter)
     }
 
-    /// The conditions as `parse` takes them.
+    /// Returns the conditions in the form that `parse` takes.
     pub fn texts(&self) -> Vec<String> {
-        let conditions = self.conditions.iter();
-        conditions
-            .flat_map(|(dimension, values)| values.iter().map(move |value| format!("{dimension}={value}")))
-            .collect()
+        let mut texts = Vec::new();
+        for (dimension, values) in &self.conditions {
+            for value in values {
+                texts.push(format!("{dimension}={value}"));
+            }
+        }
+        texts
     }
 
     /// A request has the backend, served model, prompt size and concurrency of its last attempt.
@@ -52,7 +55,7 @@ impl Filter {
         self.matches(|dimension| dimension.of_record(record, Some(attempt)))
     }
 
-    /// From a task's `traits` and the end of its last request.
+    /// Matches a task by its stored dimensions and the end of its last request.
     pub fn matches_task(&self, traits: &[u8], ended_at: Timestamp) -> bool {
         let traits = Traits::read(traits).unwrap_or_default();
         self.matches(|dimension| dimension.of_task(&traits, ended_at))

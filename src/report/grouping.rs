@@ -1,4 +1,4 @@
-//! Finds the group that a request or a task belongs to, if the filter lets it in.
+//! Maps each row and task to the number of its group, or to `None` if the filter excludes it.
 
 use std::{collections::HashMap, ops::Range};
 
@@ -6,41 +6,50 @@ use super::{
     Dimension, Filter, NONE, Query,
     dimension::text_of,
     row::Row,
-    window::{MICROS_A_DAY, time_at},
+    window::{MICROS_PER_DAY, time_at},
 };
 use crate::ledger::summary::{Column, Memo, Name, Names, TaskSummary};
 
-/// What would make further groups is counted under `OTHER`.
+/// Rows that would create more groups than this are counted under `OTHER`.
 pub(super) const MAX_GROUPS: usize = 10_000;
 pub(super) const OTHER: &str = "(other)";
 
-/// A value by its place in an axis. `OTHER` is the first.
+/// An index into `Axis::values`.
 type ValueId = usize;
+const OTHER_ID: ValueId = 0;
 
+/// One dimension of the query, and the values seen in it so far.
 struct Axis {
     dimension: Dimension,
-    /// Else it only filters.
+    /// False if the query only filters by this dimension.
     is_grouped: bool,
     values: Vec<String>,
     ids: HashMap<String, ValueId>,
 }
 
-/// What an axis last made of names and of a day; `None` for a value that is filtered out.
+/// Caches an axis's lookups, so that most rows need no string comparison. `None` means that the filter excludes the
+/// value.
 #[derive(Default)]
-struct Recent {
+struct AxisCache {
     names: Memo<Option<ValueId>>,
     day: Range<i64>,
-    of_day: Option<ValueId>,
+    day_value: Option<ValueId>,
 }
 
+/// Owns the groups of one query. It numbers them from 0 in order of first appearance, so callers can keep their totals
+/// in a `Vec`.
+///
+/// Call `of_task`, `of_row` and `of_unused_backend` during the pass, and `count` and `key` after it.
 pub(super) struct Grouping {
     filter: Filter,
-    /// Those that only filter come first.
-    axes: Vec<(Axis, Recent)>,
+    /// Axes that only filter come first, so that a row that they exclude adds no value to a grouped axis.
+    axes: Vec<(Axis, AxisCache)>,
+    /// The key of each group, by group number.
     keys: Vec<Vec<ValueId>>,
     groups: HashMap<Vec<ValueId>, usize>,
-    /// A shortcut past `groups` for the usual key of one value.
+    /// Replaces `groups` in the usual case of one grouped dimension, where it avoids hashing.
     by_value: Vec<Option<usize>>,
+    /// The key being looked up. It is a field so that its allocation is reused.
     key: Vec<ValueId>,
 }
 
@@ -53,7 +62,7 @@ impl Axis {
             return Some(id);
         }
         if !self.is_grouped || self.values.len() > MAX_GROUPS {
-            return Some(0);
+            return Some(OTHER_ID);
         }
         self.ids.insert(value.to_owned(), self.values.len());
         self.values.push(value.to_owned());
@@ -69,7 +78,7 @@ impl Grouping {
             values: vec![OTHER.to_owned()],
             ids: HashMap::new(),
         };
-        let mut axes: Vec<_> = query.dimensions().map(|dimension| (axis(dimension), Recent::default())).collect();
+        let mut axes: Vec<_> = query.dimensions().map(|dimension| (axis(dimension), AxisCache::default())).collect();
         axes.sort_by_key(|(axis, _)| axis.is_grouped);
         let keys = if query.by.is_empty() { vec![Vec::new()] } else { Vec::new() };
         Self { filter: query.filter.clone(), axes, keys, groups: HashMap::new(), by_value: Vec::new(), key: Vec::new() }
@@ -85,16 +94,20 @@ impl Grouping {
         self.find(names, task.ended_at, task.labels, |column| task.name(column))
     }
 
-    /// For the idle cost of a backend that had no traffic: only its name and the time are known.
-    pub fn of_unused(&mut self, backend: &str, at: i64) -> Option<usize> {
+    /// Finds the group for the idle cost of a backend that had no traffic. Only the backend's name and the time are
+    /// known, so every other dimension is `(none)`.
+    pub fn of_unused_backend(&mut self, backend: &str, at: i64) -> Option<usize> {
         self.key.clear();
         for (axis, _) in &mut self.axes {
             let value = match &axis.dimension {
                 time if time.is_time() => time.of_time(time_at(at)),
-                dimension => if *dimension == Dimension::BACKEND { backend } else { NONE }.to_owned(),
+                Dimension::Column(Column::Backend) => backend.to_owned(),
+                _ => NONE.to_owned(),
             };
             let id = axis.id(&value, &self.filter)?;
-            self.key.extend(axis.is_grouped.then_some(id));
+            if axis.is_grouped {
+                self.key.push(id);
+            }
         }
         Some(self.group())
     }
@@ -103,23 +116,23 @@ impl Grouping {
     fn find(&mut self, names: &Names, at: i64, labels: Name, name_in: impl Fn(Column) -> Name) -> Option<usize> {
         self.key.clear();
         let filter = &self.filter;
-        for (axis, recent) in &mut self.axes {
+        for (axis, cache) in &mut self.axes {
             let id = match &axis.dimension {
                 Dimension::Column(column) => {
                     let name = name_in(*column);
-                    recent.names.get(names, name, || axis.id(text_of(names.value(name)), filter))
+                    cache.names.get(names, name, || axis.id(text_of(names.value(name)), filter))
                 }
-                Dimension::Label(_) => recent.names.get(names, labels, || {
+                Dimension::Label(_) => cache.names.get(names, labels, || {
                     let Dimension::Label(label) = &axis.dimension else { return None };
                     axis.id(text_of(names.label(labels, label)), filter)
                 }),
                 Dimension::Day | Dimension::Month => {
-                    if !recent.day.contains(&at) {
-                        let midnight = at - at.rem_euclid(MICROS_A_DAY);
-                        recent.day = midnight..midnight + MICROS_A_DAY;
-                        recent.of_day = axis.id(&axis.dimension.of_time(time_at(at)), filter);
+                    if !cache.day.contains(&at) {
+                        let midnight = at - at.rem_euclid(MICROS_PER_DAY);
+                        cache.day = midnight..midnight + MICROS_PER_DAY;
+                        cache.day_value = axis.id(&axis.dimension.of_time(time_at(at)), filter);
                     }
-                    recent.of_day
+                    cache.day_value
                 }
             }?;
             if axis.is_grouped {
@@ -142,7 +155,7 @@ impl Grouping {
     #[cold]
     fn add_group(&mut self) -> usize {
         if self.keys.len() >= MAX_GROUPS {
-            self.key.fill(0);
+            self.key.fill(OTHER_ID);
         }
         let group = *self.groups.entry(self.key.clone()).or_insert_with(|| {
             self.keys.push(self.key.clone());
@@ -160,7 +173,7 @@ impl Grouping {
     }
 
     pub fn has_overflowed(&self) -> bool {
-        self.keys.iter().any(|key| key.contains(&0))
+        self.keys.iter().any(|key| key.contains(&OTHER_ID))
     }
 
     pub fn key(&self, group: usize) -> Vec<(Dimension, String)> {
@@ -169,17 +182,18 @@ impl Grouping {
     }
 }
 
-/// Numbers backends, which blocks name each in their own way.
+/// Gives each distinct string one number for the whole window. Each summary block has its own table of names, so a
+/// `Name` cannot be compared across blocks.
 #[derive(Default)]
-pub(super) struct Numbering {
+pub(super) struct Interner {
     pub texts: Vec<String>,
     numbers: HashMap<String, usize>,
     memo: Memo<usize>,
 }
 
-impl Numbering {
+impl Interner {
     #[inline]
-    pub fn number(&mut self, names: &Names, name: Name) -> usize {
+    pub fn intern(&mut self, names: &Names, name: Name) -> usize {
         self.memo.get(names, name, || {
             let text = text_of(names.value(name));
             *self.numbers.entry(text.to_owned()).or_insert_with(|| {

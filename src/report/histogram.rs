@@ -1,4 +1,4 @@
-//! Lengths of time, counted so that they can be merged and still give percentiles within 1%.
+//! Histograms of durations. They can be merged, and still give percentiles within 1%.
 
 use serde::Serialize;
 
@@ -7,23 +7,27 @@ use crate::{
     slo::{GapCounts, STRIP, bucket_of, middle_of, nearest_rank},
 };
 
-/// Up to this many samples are kept as they are.
+/// Up to this many samples are stored exactly, without bucketing.
 const EXACT_SAMPLES: usize = 128;
-/// Each adds at most 15 to a lane of 16 bits.
+/// A strip adds at most 15 to a 16-bit lane, so this many strips cannot overflow one.
 const STRIPS_IN_LANES: usize = 4096;
 
-/// In microseconds.
+/// A histogram of microseconds, with logarithmic buckets.
+///
+/// It starts by storing exact samples, and moves them into buckets when there are too many. Token gaps arrive already
+/// bucketed, in strips: 16 adjacent buckets whose 4-bit counts are packed into one `u64`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Histogram {
     exact: Vec<u64>,
-    /// Counts from the bucket `lowest` upwards. While there are none, samples go to `exact`.
+    /// The counts of bucket `lowest` and upwards. While this is empty, samples go to `exact`.
     buckets: Vec<u64>,
-    /// The first of a strip.
+    /// The first bucket's number, which is always a multiple of `STRIP`.
     lowest: usize,
-    /// More counts for each strip of `buckets`, four to a word, so that four additions take in a whole strip of gaps.
+    /// Counts that are still to be added to `buckets`. Each strip has four words of four 16-bit lanes, so four
+    /// additions count a whole strip of gaps.
     lanes: Vec<[u64; 4]>,
     strips_in_lanes: usize,
-    /// No sample is longer, although the middle of its bucket may be.
+    /// The longest sample. It caps percentiles, because the middle of its bucket may be longer.
     longest: u64,
 }
 
@@ -71,14 +75,18 @@ impl Histogram {
 
     pub fn merge(&mut self, other: &Self) {
         self.longest = self.longest.max(other.longest);
-        other.exact.iter().for_each(|&micros| self.add(micros));
+        for &micros in &other.exact {
+            self.add(micros);
+        }
         if let Some(last) = other.buckets.len().checked_sub(1) {
             let counts = self.widen(other.lowest, other.lowest + last);
-            counts.iter_mut().zip(other.counts()).for_each(|(count, added)| *count += added);
+            for (count, added) in counts.iter_mut().zip(other.counts()) {
+                *count += added;
+            }
         }
     }
 
-    /// Of each bucket, from `lowest`.
+    /// Returns the count of each bucket from `lowest` upwards, including what is still in `lanes`.
     fn counts(&self) -> impl Iterator<Item = u64> {
         let in_lanes = |index: usize| {
             self.lanes.get(index / STRIP).map_or(0, |lanes| lanes[index % 4] >> (index % STRIP / 4 * 16) & 0xffff)
@@ -86,7 +94,7 @@ impl Histogram {
         self.buckets.iter().enumerate().map(move |(index, count)| count + in_lanes(index))
     }
 
-    /// Moves all samples to `buckets`, and gives the counts of a range of them.
+    /// Moves all samples into `buckets`, extends those to cover `lowest..=highest`, and returns that range's counts.
     #[cold]
     fn widen(&mut self, lowest: usize, highest: usize) -> &mut [u64] {
         if self.strips_in_lanes > 0 {
@@ -94,18 +102,21 @@ impl Histogram {
         }
         self.lanes.clear();
         self.strips_in_lanes = 0;
-        let (from, to) = (lowest - lowest % STRIP, (highest + 1).next_multiple_of(STRIP));
+        let from = lowest - lowest % STRIP;
+        let to = (highest + 1).next_multiple_of(STRIP);
         if self.buckets.is_empty() {
             self.lowest = from;
         }
         self.buckets.splice(..0, std::iter::repeat_n(0, self.lowest.saturating_sub(from)));
         self.lowest = self.lowest.min(from);
         self.buckets.resize(self.buckets.len().max(to - self.lowest), 0);
-        std::mem::take(&mut self.exact).into_iter().for_each(|micros| self.add(micros));
+        for micros in std::mem::take(&mut self.exact) {
+            self.add(micros);
+        }
         &mut self.buckets[lowest - self.lowest..=highest - self.lowest]
     }
 
-    /// Its samples are held as they came.
+    /// True while the samples are stored exactly.
     pub fn is_exact(&self) -> bool {
         self.buckets.is_empty()
     }
@@ -114,7 +125,7 @@ impl Histogram {
         self.exact.len() as u64 + self.counts().sum::<u64>()
     }
 
-    /// Values, rising, each with how often it came.
+    /// Returns each value with its count, in ascending order.
     pub fn values(&self) -> impl Iterator<Item = (u64, u64)> {
         let mut exact = self.exact.clone();
         exact.sort_unstable();
@@ -123,22 +134,23 @@ impl Histogram {
         exact.into_iter().map(|micros| (micros, 1)).chain(counted)
     }
 
-    /// By nearest rank.
+    /// Uses the nearest-rank method.
     pub fn percentile(&self, percentile: f64) -> Option<Elapsed> {
         value_at_rank(self.values(), nearest_rank(percentile, self.count())).map(Elapsed::from_micros)
     }
 
-    /// Samples that are longer than `limit` by more than buckets can blur.
+    /// Counts the samples in a higher bucket than `limit`. One in the same bucket may not be longer, so it is left out.
     pub fn count_above(&self, limit: Elapsed) -> u64 {
         let above = self.values().filter(|&(micros, _)| bucket_of(micros) > bucket_of(limit.micros()));
         above.map(|(_, count)| count).sum()
     }
 
-    /// At most `limit` bins, of equal width on a logarithmic scale. The first takes in all below 0.1 ms.
+    /// Returns at most `limit` bins of equal width on a logarithmic scale. The first includes everything below 0.1 ms.
     pub fn bins(&self, limit: usize) -> Vec<Bin> {
         let bucket = |micros: u64| bucket_of(micros.max(100));
         let Some((shortest, _)) = self.values().next() else { return Vec::new() };
-        let (first, last) = (bucket(shortest), bucket(self.values().last().map_or(0, |(longest, _)| longest)));
+        let first = bucket(shortest);
+        let last = bucket(self.values().last().map_or(0, |(longest, _)| longest));
         let width = (last - first + 1).div_ceil(limit.max(1));
         let edge = |bucket: usize| Elapsed::from_micros(middle_of(bucket - 1).midpoint(middle_of(bucket) + 1));
         let mut bins: Vec<_> =
@@ -151,15 +163,19 @@ impl Histogram {
     }
 }
 
-/// From rising values with their counts.
-fn value_at_rank<T>(values: impl IntoIterator<Item = (T, u64)>, rank: u64) -> Option<T> {
+/// `values` must be in ascending order, each with its count.
+fn value_at_rank(values: impl Iterator<Item = (u64, u64)>, rank: u64) -> Option<u64> {
     let mut seen = 0;
-    values.into_iter().find_map(|(value, count)| {
+    for (value, count) in values {
         seen += count;
-        (seen >= rank).then_some(value)
-    })
+        if seen >= rank {
+            return Some(value);
+        }
+    }
+    None
 }
 
+/// A histogram with the percentiles that the JSON shows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Distribution {
     pub count: u64,
@@ -184,7 +200,7 @@ impl Distribution {
         self.histogram.percentile(percentile.into())
     }
 
-    /// No sample lies beyond the percentile, so it is merely the longest: p95 of under 20, p99 of under 100.
+    /// True if the percentile is just the longest sample, as p95 is with under 20 samples and p99 with under 100.
     pub fn has_too_few_for(&self, percentile: u8) -> bool {
         self.count > 0 && nearest_rank(percentile.into(), self.count) == self.count
     }

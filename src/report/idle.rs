@@ -1,4 +1,4 @@
-//! Shares out the idle cost of hourly backends: it follows each group's share of what was allocated there.
+//! Allocates the idle cost of hourly backends to groups, in proportion to what each group's attempts cost there.
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -6,128 +6,158 @@ use jiff::tz::TimeZone;
 
 use super::{
     Dimension, Query,
-    fates::{Bearer, Fate},
-    grouping::{Grouping, Numbering},
+    grouping::{Grouping, Interner},
     row::Row,
-    spend::{GroupIdle, Idle, in_proportion},
-    window::{MICROS_A_DAY, time_at},
+    spend::{GroupIdle, IdleShare, in_proportion},
+    task_outcomes::{IdleCostOwner, TaskOutcome},
+    window::{MICROS_PER_DAY, time_at},
 };
 use crate::{ledger::summary::Names, record::Usd};
 
-/// What a backend cost while nothing was in flight on it, over a stretch that lies within one day.
+/// What a backend cost while it had nothing in flight, during an interval that lies within one day.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct IdleStretch {
+pub(super) struct IdleInterval {
     pub backend: String,
-    /// In microseconds since 1970.
+    /// The bounds are microseconds since 1970.
     pub during: Range<i64>,
     pub cost: Usd,
 }
 
-/// What was allocated on one backend in one period, by the group of the attempt and that of its task. `None` is what
-/// the filter keeps out.
-type Weights = BTreeMap<[Option<usize>; 2], Idle>;
+/// A backend's number in `IdleAllocator::backends`, and the start of a period.
+type BackendPeriod = (usize, i64);
 
-pub(super) struct IdleShares {
-    /// Where a report tells days or months apart, each keeps its own idle cost.
+/// The cost of the attempts on one backend in one period. The key is the attempt's group and then its task's group,
+/// where `None` means that the filter excludes it.
+type Weights = BTreeMap<[Option<usize>; 2], IdleShare>;
+
+/// Owns the weights by which idle cost is split. Call `add` or `count_as_idle` for every row of the window, even one
+/// that the filter excludes, and then `allocate` and `matching_cost`.
+pub(super) struct IdleAllocator {
+    /// `Day` or `Month` if the query uses one, so that each keeps its own idle cost. Otherwise the window is one
+    /// period.
     period: Option<Dimension>,
-    /// The day that was last asked for, and the start of its period.
-    recent: (i64, i64),
-    backends: Numbering,
-    weights: BTreeMap<(usize, i64), Weights>,
-    /// What was allocated to attempts that count as never made.
-    freed: BTreeMap<(usize, i64), Usd>,
+    /// These two cache the last result of `period_of`.
+    cached_day: i64,
+    cached_period: i64,
+    backends: Interner,
+    weights: BTreeMap<BackendPeriod, Weights>,
+    /// The cost of the attempts that were passed to `count_as_idle`.
+    extra_idle: BTreeMap<BackendPeriod, Usd>,
 }
 
-impl IdleShares {
+impl IdleAllocator {
     pub fn new(query: &Query) -> Self {
-        let period =
-            [Dimension::Day, Dimension::Month].into_iter().find(|time| query.dimensions().any(|used| used == time));
-        let (backends, weights, freed) = Default::default();
-        Self { period, recent: (i64::MIN, 0), backends, weights, freed }
-    }
-
-    fn period_of(&mut self, at: i64) -> i64 {
-        let Some(period) = &self.period else { return 0 };
-        let day = at.div_euclid(MICROS_A_DAY);
-        if self.recent.0 != day {
-            let day_of_month =
-                if *period == Dimension::Month { TimeZone::UTC.to_datetime(time_at(at)).day() } else { 1 };
-            self.recent = (day, (day - i64::from(day_of_month - 1)) * MICROS_A_DAY);
+        let is_used = |wanted: &Dimension| query.dimensions().any(|dimension| dimension == wanted);
+        Self {
+            period: [Dimension::Day, Dimension::Month].into_iter().find(is_used),
+            cached_day: i64::MIN,
+            cached_period: 0,
+            backends: Interner::default(),
+            weights: BTreeMap::new(),
+            extra_idle: BTreeMap::new(),
         }
-        self.recent.1
     }
 
     #[inline]
-    pub fn add(&mut self, names: &Names, row: &Row<'_>, group: Option<usize>, fate: Fate) {
+    pub fn add(&mut self, names: &Names, row: &Row<'_>, group: Option<usize>, task_outcome: TaskOutcome) {
         for attempt in row.attempts.iter().filter(|attempt| attempt.is_hourly()) {
-            let backend = self.backends.number(names, attempt.backend());
-            // An attempt whose share is not known yet still shows that there was traffic.
-            let cost = attempt.cost.unwrap_or_default().max(Usd::from_picos(1));
-            let part = |counts: bool| if counts { cost } else { Usd::ZERO };
+            let backend = self.backends.intern(names, attempt.backend());
             let period = self.period_of(row.request.arrived_at);
-            let bearer = match fate.bearer {
-                Bearer::AttemptsGroup => group,
-                Bearer::TasksGroup(group) => group.map(|group| group as usize),
+            let task_group = match task_outcome.idle_cost_owner {
+                IdleCostOwner::AttemptGroup => group,
+                IdleCostOwner::TaskGroup(group) => group.map(|group| group as usize),
             };
-            let weight = self.weights.entry((backend, period)).or_default().entry([group, bearer]).or_default();
-            weight.merge(&Idle { cost, settled: part(!fate.is_open), reported: part(fate.is_reported) });
+            // An attempt whose cost is still pending gets the smallest weight, to show that there was traffic.
+            let cost = attempt.cost.unwrap_or_default().max(Usd::from_picos(1));
+            let weight = IdleShare {
+                cost,
+                settled: if task_outcome.is_open { Usd::ZERO } else { cost },
+                reported: if task_outcome.is_reported { cost } else { Usd::ZERO },
+            };
+            let weights = self.weights.entry((backend, period)).or_default();
+            weights.entry([group, task_group]).or_default().merge(&weight);
         }
     }
 
-    /// Had the row never been sent, its backends would have been idle instead.
-    pub fn free(&mut self, names: &Names, row: &Row<'_>) {
+    /// Treats the row as if it had never been sent, in which case its backends would have been idle instead.
+    pub fn count_as_idle(&mut self, names: &Names, row: &Row<'_>) {
         for attempt in row.attempts.iter().filter(|attempt| attempt.is_hourly()) {
-            let key = (self.backends.number(names, attempt.backend()), self.period_of(row.request.arrived_at));
-            *self.freed.entry(key).or_default() += attempt.cost.unwrap_or_default();
+            let backend = self.backends.intern(names, attempt.backend());
+            let period = self.period_of(row.request.arrived_at);
+            *self.extra_idle.entry((backend, period)).or_default() += attempt.cost.unwrap_or_default();
         }
     }
 
-    /// Gives each group the part that follows its attempts and the part that follows its tasks. Each adds up exactly.
-    pub fn share_out(&mut self, stretches: &[IdleStretch], grouping: &mut Grouping) -> Vec<(usize, GroupIdle)> {
+    /// Splits the idle cost twice: among the groups of attempts, and among the groups of their tasks. Each split adds
+    /// up exactly. A group may appear in the result more than once.
+    pub fn allocate(&mut self, intervals: &[IdleInterval], grouping: &mut Grouping) -> Vec<(usize, GroupIdle)> {
         let mut totals = BTreeMap::<_, Usd>::new();
-        for stretch in stretches.iter().filter(|stretch| stretch.cost > Usd::ZERO) {
-            *totals.entry((stretch.backend.as_str(), self.period_of(stretch.during.start))).or_default() +=
-                stretch.cost;
+        for interval in intervals.iter().filter(|interval| interval.cost > Usd::ZERO) {
+            let period = self.period_of(interval.during.start);
+            *totals.entry((interval.backend.as_str(), period)).or_default() += interval.cost;
         }
-        for (&(backend, period), &cost) in self.freed.iter().filter(|(_, cost)| **cost > Usd::ZERO) {
+        for (&(backend, period), &cost) in self.extra_idle.iter().filter(|(_, cost)| **cost > Usd::ZERO) {
             *totals.entry((&self.backends.texts[backend], period)).or_default() += cost;
         }
-        let mut parts = Vec::new();
+
+        let mut shares = Vec::new();
         for ((backend, period), idle) in totals {
-            let Some(weights) = self.weights_of(backend, period) else {
-                let part = GroupIdle { of_attempts: idle, of_tasks: Idle { cost: idle, ..Idle::default() } };
-                parts.extend(grouping.of_unused(backend, period).map(|group| (group, part)));
-                continue;
-            };
-            let whole = weights.values().map(|weight| weight.cost).sum();
-            let share = |weight| in_proportion(idle, weight, whole);
-            let mut before = Usd::ZERO;
-            for (&[group, bearer], weight) in weights {
-                let cost = share(before + weight.cost) - share(before);
-                before += weight.cost;
-                let of_tasks = Idle { cost, settled: share(weight.settled), reported: share(weight.reported) };
-                parts.extend(group.map(|group| (group, GroupIdle { of_attempts: cost, ..GroupIdle::default() })));
-                parts.extend(bearer.map(|group| (group, GroupIdle { of_tasks, ..GroupIdle::default() })));
+            if let Some(weights) = self.weights_of(backend, period) {
+                split_by_weight(idle, weights, &mut shares);
+            } else if let Some(group) = grouping.of_unused_backend(backend, period) {
+                let of_tasks = IdleShare { cost: idle, ..IdleShare::default() };
+                shares.push((group, GroupIdle { of_attempts: idle, of_tasks }));
             }
         }
-        parts
+        shares
     }
 
-    /// The part of a stretch that the filter lets in.
-    pub fn part_shown(&mut self, stretch: &IdleStretch, grouping: &mut Grouping) -> Usd {
-        let period = self.period_of(stretch.during.start);
-        match self.weights_of(&stretch.backend, period) {
-            Some(weights) => {
-                let whole: Usd = weights.values().map(|weight| weight.cost).sum();
-                let shown = weights.iter().filter(|([group, _], _)| group.is_some());
-                in_proportion(stretch.cost, shown.map(|(_, weight)| weight.cost).sum(), whole)
-            }
-            None if stretch.cost > Usd::ZERO && grouping.of_unused(&stretch.backend, period).is_some() => stretch.cost,
-            None => Usd::ZERO,
+    /// Returns the part of an interval's cost that belongs to rows that match the filter.
+    pub fn matching_cost(&mut self, interval: &IdleInterval, grouping: &mut Grouping) -> Usd {
+        let period = self.period_of(interval.during.start);
+        if let Some(weights) = self.weights_of(&interval.backend, period) {
+            let total: Usd = weights.values().map(|weight| weight.cost).sum();
+            let matching = weights.iter().filter(|([group, _], _)| group.is_some());
+            return in_proportion(interval.cost, matching.map(|(_, weight)| weight.cost).sum(), total);
         }
+        if interval.cost > Usd::ZERO && grouping.of_unused_backend(&interval.backend, period).is_some() {
+            return interval.cost;
+        }
+        Usd::ZERO
+    }
+
+    /// Returns the start of the period that contains `at`.
+    fn period_of(&mut self, at: i64) -> i64 {
+        let Some(period) = &self.period else { return 0 };
+        let day = at.div_euclid(MICROS_PER_DAY);
+        if self.cached_day != day {
+            let days_into_period =
+                if *period == Dimension::Month { TimeZone::UTC.to_datetime(time_at(at)).day() - 1 } else { 0 };
+            self.cached_day = day;
+            self.cached_period = (day - i64::from(days_into_period)) * MICROS_PER_DAY;
+        }
+        self.cached_period
     }
 
     fn weights_of(&self, backend: &str, period: i64) -> Option<&Weights> {
         self.weights.get(&(self.backends.find(backend)?, period))
+    }
+}
+
+fn split_by_weight(idle: Usd, weights: &Weights, shares: &mut Vec<(usize, GroupIdle)>) {
+    let total = weights.values().map(|weight| weight.cost).sum();
+    let share_of = |weight| in_proportion(idle, weight, total);
+    let mut weight_so_far = Usd::ZERO;
+    for (&[attempt_group, task_group], weight) in weights {
+        // Each share is the difference of two running totals, so that rounding errors cancel out.
+        let cost = share_of(weight_so_far + weight.cost) - share_of(weight_so_far);
+        weight_so_far += weight.cost;
+        if let Some(group) = attempt_group {
+            shares.push((group, GroupIdle { of_attempts: cost, ..GroupIdle::default() }));
+        }
+        if let Some(group) = task_group {
+            let of_tasks = IdleShare { cost, settled: share_of(weight.settled), reported: share_of(weight.reported) };
+            shares.push((group, GroupIdle { of_tasks, ..GroupIdle::default() }));
+        }
     }
 }

@@ -1,7 +1,7 @@
-//! Throughput at a latency bound: how each backend did at each level of concurrency.
+//! Load curves: each backend's throughput and latency at each level of concurrency.
 //!
-//! The throughput of a level is all that the instance put out while the attempts dispatched at that level ran. An
-//! attempt's tokens are spread evenly over its length.
+//! A level's throughput is everything that the instance generated while the attempts dispatched at that level were
+//! running, divided by their running time. An attempt's tokens are assumed to be spread evenly over its duration.
 
 use std::{
     cmp::Ordering,
@@ -10,19 +10,19 @@ use std::{
 
 use serde::Serialize;
 
-use super::{Distribution, Histogram, attainment::Attainment, grouping::Numbering, ratio, row::Row};
+use super::{Distribution, Histogram, attainment::Attainment, grouping::Interner, ratio, row::Row};
 use crate::{
     config::Slo,
     ledger::summary::{Column, Names},
 };
 
-/// The share of output by which sums of floats may fall short of an SLO that held exactly.
+/// The tolerance for floating-point error, as a share of output, so that an SLO that held exactly is not failed.
 const ROUNDING: f64 = 1e-6;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct LoadCurve {
     pub backend: String,
-    /// Rising.
+    /// The levels are in ascending order of concurrency.
     pub levels: Vec<LoadLevel>,
     /// The level with the highest throughput among those at which the SLO held.
     pub best_within_slo: Option<LoadLevel>,
@@ -34,36 +34,39 @@ pub struct LoadLevel {
     pub concurrency: &'static str,
     pub attempts: u64,
     pub error_rate: Option<f64>,
-    /// Of one instance.
+    /// The throughput of one instance, not of the whole backend.
     pub output_tokens_per_s: f64,
     pub ttft_ms: Distribution,
     pub no_first_token_ms: Distribution,
     pub itl_ms: Distribution,
-    /// Unlike the times above, it takes in the wait before dispatch.
+    /// Unlike the times above, this includes the wait before dispatch.
     pub slo_attainment: Option<f64>,
-    /// For its own attempts, and for the output that it is credited with.
+    /// True if the SLO held both for the level's own attempts and for all the output that counts towards its
+    /// throughput.
     pub slo_held: Option<bool>,
-    /// Too few attempts were judged for the SLO's percentile to allow one miss.
+    /// True if too few attempts were judged for the SLO's percentile to allow one miss.
     pub few_samples: bool,
 }
 
+/// The running totals behind one `LoadLevel`.
 #[derive(Clone, Default)]
-struct Level {
+struct LevelAggregate {
     attempts: u64,
     errors: u64,
     micros: u64,
-    meanwhile: Output,
+    /// What the instance generated while this level's attempts were running.
+    concurrent_output: Output,
     ttft: Histogram,
     no_first_token: Histogram,
     itl: Histogram,
     attainment: Attainment,
 }
 
-/// An amount, or one for each microsecond.
+/// An amount of output, or a rate of output per microsecond.
 #[derive(Clone, Copy, Default)]
 struct Output {
     tokens: f64,
-    /// The tokens within the SLO, less the share of judged tokens that its percentile asks for.
+    /// The tokens that met the SLO, minus those that its percentile requires. It is negative if the SLO failed.
     surplus: f64,
 }
 
@@ -74,78 +77,91 @@ impl Output {
     }
 }
 
-/// The output of one instance so far.
+/// Integrates one instance's rate of output over time.
 #[derive(Default)]
-struct Meter {
+struct OutputMeter {
     at: i64,
     in_flight: i64,
     rate: Output,
     output: Output,
 }
 
-/// An attempt begins or ends.
-struct Change {
+/// The start or the end of an attempt.
+struct AttemptEvent {
     at: i64,
     rate: Output,
     meter: u32,
-    /// `None` for an attempt that the filter keeps out, which still loads the backend.
+    /// `None` for an attempt that the filter excludes, which still loads the backend.
     level: Option<u32>,
-    /// 1 or -1.
-    step: i8,
+    /// 1 at the start of an attempt, and -1 at its end.
+    delta: i8,
 }
 
+/// Builds load curves by replaying the starts and ends of attempts in time order.
+///
+/// It owns a meter for each instance, the totals of each level, and the events that are still ahead. Call `add` for
+/// every attempt, in the order in which their requests arrived, and then `finish`.
 #[derive(Default)]
-pub(super) struct Load {
-    names: Numbering,
+pub(super) struct LoadAggregate {
+    names: Interner,
+    /// Maps a backend and an instance, as numbered by `names`, to an index into `meters`.
     meter_numbers: BTreeMap<(usize, usize), u32>,
-    meters: Vec<Meter>,
-    /// For each name of `names`, a level for each band.
-    levels: Vec<Level>,
-    changes: BinaryHeap<Change>,
+    meters: Vec<OutputMeter>,
+    /// The index is the backend's number in `names` times the number of bands, plus the band.
+    levels: Vec<LevelAggregate>,
+    events: BinaryHeap<AttemptEvent>,
 }
 
-impl Load {
-    /// Attempts must come in the order in which their requests arrived.
-    pub fn add(&mut self, names: &Names, row: &Row<'_>, slo: Option<&Slo>, is_chosen: bool) {
+impl LoadAggregate {
+    pub fn add(&mut self, names: &Names, row: &Row<'_>, slo: Option<&Slo>, matches_filter: bool) {
         let Some(attempt) = row.attempts.last() else { return };
+        // No later attempt can start before this request's arrival, so the events up to then are complete.
         self.advance(row.request.arrived_at);
-        let place = (self.names.number(names, attempt.backend()), self.names.number(names, attempt.instance));
-        let meter = *self.meter_numbers.entry(place).or_insert_with(|| {
-            self.meters.push(Meter::default());
+        let backend = self.names.intern(names, attempt.backend());
+        let instance = self.names.intern(names, attempt.instance);
+        let meter = *self.meter_numbers.entry((backend, instance)).or_insert_with(|| {
+            self.meters.push(OutputMeter::default());
             self.meters.len() as u32 - 1
         });
+        let micros = attempt.length().max(1);
+        // The wait before dispatch counts, because a backend that a queue keeps fast has not held the SLO.
+        let slo_result = row.judge(slo, row.waited);
+
         let bands = Column::Concurrency.bands();
         let band = bands.iter().take_while(|&&(lowest, _)| lowest <= attempt.concurrency.into()).count().checked_sub(1);
-        let level = band.filter(|_| is_chosen).map(|band| place.0 * bands.len() + band);
-        let micros = attempt.length().max(1);
-        // A backend that is kept fast by a queue in front of it has not held the SLO.
-        let judgement = row.judge(slo, row.waited);
-        if let Some(level) = level {
-            self.levels.resize_with(self.levels.len().max((place.0 + 1) * bands.len()), Level::default);
-            self.levels[level].add(row, judgement, micros);
+        let mut level = None;
+        if matches_filter && let Some(band) = band {
+            let index = backend * bands.len() + band;
+            self.levels.resize_with(self.levels.len().max((backend + 1) * bands.len()), LevelAggregate::default);
+            self.levels[index].add(row, slo_result, micros);
+            level = Some(index as u32);
         }
-        let (tokens, level) = (attempt.output as f64 / micros as f64, level.map(|level| level as u32));
-        let surplus = judgement.map_or(0.0, |(slo, is_met)| tokens * (f64::from(is_met) - slo.percentile / 100.0));
-        for (at, step) in [(row.began_at, 1), (row.began_at.saturating_add_unsigned(micros), -1)] {
-            self.changes.push(Change { at, rate: Output { tokens, surplus }, meter, level, step });
-        }
+
+        let tokens = attempt.output as f64 / micros as f64;
+        let surplus = slo_result.map_or(0.0, |(slo, is_met)| tokens * (f64::from(is_met) - slo.percentile / 100.0));
+        let rate = Output { tokens, surplus };
+        let ended_at = row.began_at.saturating_add_unsigned(micros);
+        self.events.push(AttemptEvent { at: row.began_at, rate, meter, level, delta: 1 });
+        self.events.push(AttemptEvent { at: ended_at, rate, meter, level, delta: -1 });
     }
 
     fn advance(&mut self, until: i64) {
-        while self.changes.peek().is_some_and(|change| change.at <= until)
-            && let Some(change) = self.changes.pop()
+        while self.events.peek().is_some_and(|event| event.at <= until)
+            && let Some(event) = self.events.pop()
         {
-            let (meter, step) = (&mut self.meters[change.meter as usize], f64::from(change.step));
-            meter.output.add(meter.rate, (change.at - meter.at) as f64);
-            meter.at = change.at;
-            meter.rate.add(change.rate, step);
-            meter.in_flight += i64::from(change.step);
-            if let Some(level) = change.level {
-                self.levels[level as usize].meanwhile.add(meter.output, -step);
+            let meter = &mut self.meters[event.meter as usize];
+            let delta = f64::from(event.delta);
+            meter.output.add(meter.rate, (event.at - meter.at) as f64);
+            meter.at = event.at;
+            meter.rate.add(event.rate, delta);
+            meter.in_flight += i64::from(event.delta);
+            // Subtracting the meter's total at the start and adding it at the end leaves the output in between.
+            if let Some(level) = event.level {
+                self.levels[level as usize].concurrent_output.add(meter.output, -delta);
             }
-            // Rounding errors end with each busy spell.
+            // Resetting an idle meter keeps rounding errors from building up.
             if meter.in_flight == 0 {
-                *meter = Meter::default();
+                *meter = OutputMeter::default();
             }
         }
     }
@@ -153,71 +169,80 @@ impl Load {
     pub fn finish(mut self) -> Vec<LoadCurve> {
         self.advance(i64::MAX);
         let bands = Column::Concurrency.bands();
-        let curves = self.names.texts.into_iter().zip(self.levels.chunks(bands.len())).map(|(backend, levels)| {
+        let mut curves = Vec::new();
+        for (backend, levels) in self.names.texts.into_iter().zip(self.levels.chunks(bands.len())) {
             let used = levels.iter().zip(bands).filter(|(level, _)| level.attempts > 0);
             let levels: Vec<_> = used.map(|(level, &(_, band))| level.clone().finish(band)).collect();
-            // A level with enough samples is better evidence than a faster one without.
-            let best = levels.iter().filter(|level| level.slo_held == Some(true)).max_by(|one, other| {
-                other
-                    .few_samples
-                    .cmp(&one.few_samples)
-                    .then(one.output_tokens_per_s.total_cmp(&other.output_tokens_per_s))
-            });
-            LoadCurve { backend, best_within_slo: best.cloned(), levels }
-        });
-        let mut curves: Vec<_> = curves.filter(|curve| !curve.levels.is_empty()).collect();
+            if !levels.is_empty() {
+                curves.push(LoadCurve { backend, best_within_slo: best_within_slo(&levels).cloned(), levels });
+            }
+        }
         curves.sort_by(|one, other| one.backend.cmp(&other.backend));
         curves
     }
 }
 
-impl Level {
-    fn add(&mut self, row: &Row<'_>, judgement: Option<(&Slo, bool)>, micros: u64) {
+/// A level with enough samples is better evidence than a faster one without, so it is preferred.
+fn best_within_slo(levels: &[LoadLevel]) -> Option<&LoadLevel> {
+    levels.iter().filter(|level| level.slo_held == Some(true)).max_by(|one, other| {
+        let by_samples = other.few_samples.cmp(&one.few_samples);
+        by_samples.then(one.output_tokens_per_s.total_cmp(&other.output_tokens_per_s))
+    })
+}
+
+impl LevelAggregate {
+    fn add(&mut self, row: &Row<'_>, slo_result: Option<(&Slo, bool)>, micros: u64) {
         self.attempts += 1;
         self.errors += u64::from(row.is_error());
         self.micros += micros;
-        row.timings.first_token.inspect(|&micros| self.ttft.add(micros));
-        row.time_without_token().inspect(|&micros| self.no_first_token.add(micros));
-        row.gaps.inspect(|&gaps| self.itl.add_gaps(gaps, row.timings.max_gap));
-        judgement.inspect(|&(slo, is_met)| self.attainment.add(slo, is_met));
+        if let Some(micros) = row.timings.first_token {
+            self.ttft.add(micros);
+        }
+        if let Some(micros) = row.time_without_token() {
+            self.no_first_token.add(micros);
+        }
+        if let Some(gaps) = row.gaps {
+            self.itl.add_gaps(gaps, row.timings.max_gap);
+        }
+        if let Some((slo, is_met)) = slo_result {
+            self.attainment.add(slo, is_met);
+        }
     }
 
     fn finish(self, concurrency: &'static str) -> LoadLevel {
+        let output_met_slo = self.concurrent_output.surplus >= -ROUNDING * self.concurrent_output.tokens;
         LoadLevel {
             concurrency,
             attempts: self.attempts,
             error_rate: ratio(self.errors, self.attempts),
-            output_tokens_per_s: (self.meanwhile.tokens * 1e6 / self.micros as f64).max(0.0),
+            output_tokens_per_s: (self.concurrent_output.tokens * 1e6 / self.micros as f64).max(0.0),
             ttft_ms: self.ttft.into(),
             no_first_token_ms: self.no_first_token.into(),
             itl_ms: self.itl.into(),
             slo_attainment: self.attainment.share(),
-            slo_held: self
-                .attainment
-                .held()
-                .map(|held| held && self.meanwhile.surplus >= -ROUNDING * self.meanwhile.tokens),
-            few_samples: self.attainment.judged > 0 && self.attainment.is_thin(),
+            slo_held: self.attainment.held().map(|held| held && output_met_slo),
+            few_samples: self.attainment.judged > 0 && self.attainment.has_few_samples(),
         }
     }
 }
 
-/// The earliest is the greatest, so that it leaves the heap first.
-impl Ord for Change {
+/// The order is reversed, so that the max-heap pops the earliest event first.
+impl Ord for AttemptEvent {
     fn cmp(&self, other: &Self) -> Ordering {
         other.at.cmp(&self.at)
     }
 }
 
-impl PartialOrd for Change {
+impl PartialOrd for AttemptEvent {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Change {
+impl PartialEq for AttemptEvent {
     fn eq(&self, other: &Self) -> bool {
         self.at == other.at
     }
 }
 
-impl Eq for Change {}
+impl Eq for AttemptEvent {}

@@ -1,52 +1,58 @@
-//! Tasks whose requests differ in a dimension that is asked about, and so are not where their requests are.
+//! Mixed tasks: those whose requests differ in a dimension that the query groups or filters by.
+//!
+//! For example, a task that called two models is in the group `(mixed)` of `--by model`, while each of its requests is
+//! in its own model's group.
 
-use super::{Dimension, MIXED, Note, fates::ByTag, text, window::MICROS_A_DAY};
+use super::{Dimension, MIXED, Note, task_outcomes::TagMap, text, window::MICROS_PER_DAY};
 use crate::ledger::summary::{Column, Memo, Name, Names, TaskSummary, Value};
 
+/// Tells whether a task is mixed in any of a fixed set of dimensions.
 #[derive(Default)]
-pub(super) struct Mixing {
+pub(super) struct MixedDetector {
     columns: Vec<Column>,
     labels: Vec<String>,
     has_time: bool,
-    /// One of the columns is taken from a request's last attempt alone, and only where it is known.
-    passes_over_attempts: bool,
-    of_labels: Memo<bool>,
+    /// True if a column's value for a task comes only from the last attempt of each request, and only where that
+    /// attempt has one. Other attempts may then have another value without making the task mixed.
+    ignores_some_attempts: bool,
+    is_mixed_by_labels: Memo<bool>,
 }
 
-impl Mixing {
-    pub fn on<'a>(dimensions: impl IntoIterator<Item = &'a Dimension>) -> Self {
-        let mut mixing = Self::default();
+impl MixedDetector {
+    pub fn new<'a>(dimensions: impl IntoIterator<Item = &'a Dimension>) -> Self {
+        let mut detector = Self::default();
         for dimension in dimensions {
             match dimension {
                 Dimension::Column(column) => {
-                    mixing.columns.push(*column);
-                    mixing.passes_over_attempts |= column.among_attempts().is_some() && *column != Column::Backend;
+                    detector.columns.push(*column);
+                    detector.ignores_some_attempts |= column.among_attempts().is_some() && *column != Column::Backend;
                 }
-                Dimension::Label(name) => mixing.labels.push(name.clone()),
-                Dimension::Day | Dimension::Month => mixing.has_time = true,
+                Dimension::Label(name) => detector.labels.push(name.clone()),
+                Dimension::Day | Dimension::Month => detector.has_time = true,
             }
         }
-        mixing
+        detector
     }
 
     #[inline]
     pub fn is_mixed(&mut self, names: &Names, task: &TaskSummary) -> bool {
         let has_mixed_label = || self.labels.iter().any(|name| names.label(task.labels, name) == Value::Mixed);
         self.columns.iter().any(|&column| task.name(column) == Name::MIXED)
-            || (!self.labels.is_empty() && self.of_labels.get(names, task.labels, has_mixed_label))
+            || (!self.labels.is_empty() && self.is_mixed_by_labels.get(names, task.labels, has_mixed_label))
     }
 
-    /// Whether an attempt of a task that is not mixed may still be in another group than the task.
+    /// True if a task that is not mixed may still have an attempt in another group, as when it runs past midnight.
     #[inline]
-    pub fn may_stray(&self, task: &TaskSummary) -> bool {
-        self.passes_over_attempts
-            || (self.has_time && task.started_at().div_euclid(MICROS_A_DAY) != task.ended_at.div_euclid(MICROS_A_DAY))
+    pub fn may_span_groups(&self, task: &TaskSummary) -> bool {
+        self.ignores_some_attempts
+            || (self.has_time
+                && task.started_at().div_euclid(MICROS_PER_DAY) != task.ended_at.div_euclid(MICROS_PER_DAY))
     }
 }
 
-/// The settled mixed tasks that some requests belong to, each with whether it failed.
+/// The settled mixed tasks that the counted requests belong to. The value is true if the task failed.
 #[derive(Default)]
-pub(super) struct MixedTasks(ByTag<bool>);
+pub(super) struct MixedTasks(TagMap<bool>);
 
 impl MixedTasks {
     pub fn add(&mut self, task_tag: u64, is_failed: bool) {
@@ -61,22 +67,23 @@ impl MixedTasks {
         self.0.len() as u64
     }
 
-    /// `14 tasks (3 failed)`
+    /// Returns text such as `14 tasks (3 failed)`.
     pub fn describe(&self) -> String {
         let failed = self.0.values().filter(|&&is_failed| is_failed).count() as u64;
         format!("{} ({} failed)", text::counted(self.count(), "task"), text::count(failed))
     }
 
     pub fn note(&self, is_filtered: bool) -> Option<Note> {
-        (self.count() > 0).then(|| {
-            let hidden = if is_filtered { ", which a filter on that dimension leaves out" } else { "" };
-            let message = format!(
-                "{} had requests that differ in what is grouped or filtered by. Such a task counts, with its cost \
+        if self.count() == 0 {
+            return None;
+        }
+        let hidden = if is_filtered { ", which a filter on that dimension leaves out" } else { "" };
+        let message = format!(
+            "{} had requests that differ in what is grouped or filtered by. Such a task counts, with its cost \
                  and its share of idle cost, only under {MIXED}{hidden}. So the pass rate, task time and cost per \
                  success of the rest may mislead.",
-                self.describe()
-            );
-            Note { kind: "mixed_tasks", message }
-        })
+            self.describe()
+        );
+        Some(Note { kind: "mixed_tasks", message })
     }
 }

@@ -1,4 +1,4 @@
-//! What a report is asked for.
+//! The parameters of a report.
 
 use anyhow::{Result, anyhow, bail};
 use clap::ValueEnum;
@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::{Dimension, Filter, Window};
 
+/// Says which records a scorecard covers, and how it groups them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Query {
     pub window: Window,
@@ -15,7 +16,7 @@ pub struct Query {
     pub profile: Option<Profile>,
 }
 
-/// Which figures tables put first.
+/// A kind of workload. It decides which tables a report shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Profile {
@@ -27,7 +28,7 @@ pub enum Profile {
     Batch,
 }
 
-/// The flags that choose records.
+/// The command-line flags that select records.
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct Selection {
     /// Start of the window: 15m, 7d, a date in UTC or an RFC 3339 time [default: 24h]
@@ -43,22 +44,26 @@ pub struct Selection {
 
 impl Selection {
     pub fn parse(&self, now: Timestamp) -> Result<(Window, Filter)> {
-        Ok((Window::parse(self.since.as_deref(), self.until.as_deref(), now)?, Filter::parse(&self.conditions)?))
+        let window = Window::parse(self.since.as_deref(), self.until.as_deref(), now)?;
+        let filter = Filter::parse(&self.conditions)?;
+        Ok((window, filter))
     }
 }
 
 impl Query {
-    /// One group of everything in the window.
+    /// Makes a query that puts everything in the window into one group.
     pub fn new(window: Window) -> Self {
         Self { window, by: Vec::new(), filter: Filter::default(), profile: None }
     }
 
-    /// From the query parameters `since`, `until`, `by`, `where` and `profile`. An empty one counts as absent.
+    /// Parses the URL parameters `since`, `until`, `by`, `where` and `profile`. An empty one counts as absent.
     pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(
         pairs: impl IntoIterator<Item = (K, V)>,
         now: Timestamp,
     ) -> Result<Self> {
-        let (mut selection, mut by, mut profile) = (Selection::default(), Vec::new(), None);
+        let mut selection = Selection::default();
+        let mut by = Vec::new();
+        let mut profile = None;
         for (name, value) in pairs.into_iter().filter(|(_, value)| !value.as_ref().is_empty()) {
             let value = value.as_ref().to_owned();
             match name.as_ref() {
@@ -74,13 +79,14 @@ impl Query {
         Ok(Self { window, by: Dimension::parse_list(&by)?, filter, profile })
     }
 
-    /// Those of `by`, then the others that the filter names.
+    /// Returns the dimensions of `by`, followed by any others that the filter names.
     pub(super) fn dimensions(&self) -> impl Iterator<Item = &Dimension> {
         let filtered = self.filter.conditions.iter().map(|(dimension, _)| dimension);
         self.by.iter().chain(filtered.filter(|dimension| !self.by.contains(dimension)))
     }
 
-    /// A backend is judged by its own attempts, not by the requests that they were part of.
+    /// True if rows are attempts instead of requests. A query that names `backend` counts attempts, so that a backend
+    /// is judged only by its own work.
     pub fn counts_attempts(&self) -> bool {
         self.dimensions().any(|dimension| *dimension == Dimension::BACKEND)
     }

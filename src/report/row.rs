@@ -1,4 +1,4 @@
-//! What a scorecard counts as one: a whole request, or one of its attempts.
+//! The unit that a scorecard counts: a whole request, or one of its attempts.
 
 use crate::{
     config::Slo,
@@ -8,22 +8,26 @@ use crate::{
     slo::{GapCounts, Timings},
 };
 
+/// A request or one of its attempts, in one shape, so that the aggregates need not tell them apart. It borrows from the
+/// request's summary, and lives only while that request is being counted.
 pub(super) struct Row<'a> {
     pub request: &'a RequestSummary,
-    /// Those that it pays for.
+    /// The attempts whose cost belongs to this row.
     pub attempts: &'a [AttemptSummary],
-    /// In microseconds since 1970. `timings` count from here.
+    /// The start of the row, in microseconds since 1970. `timings` count from here.
     pub began_at: i64,
     pub timings: Timings,
-    /// How long it waited for dispatch before `began_at`: since arrival, or since the attempt before it ended.
+    /// The wait for dispatch before `began_at`, counted from the request's arrival or from the end of the previous
+    /// attempt.
     pub waited: u64,
     pub outcome: Outcome,
     pub gaps: Option<GapCounts<'a>>,
+    /// True for a whole request, and false for an attempt.
     pub is_whole: bool,
-    /// Its answer is the one that the client got.
+    /// True if the client received this row's response.
     pub is_last: bool,
-    /// Its SLO and whether it was met, unless it is left out.
-    pub judgement: Option<(&'a Slo, bool)>,
+    /// The row's SLO and whether it was met, or `None` if the row is not judged.
+    pub slo_result: Option<(&'a Slo, bool)>,
 }
 
 impl<'a> Row<'a> {
@@ -39,26 +43,27 @@ impl<'a> Row<'a> {
             gaps: GapCounts::read(gaps),
             is_whole: true,
             is_last: true,
-            judgement: None,
+            slo_result: None,
         };
-        row.judged(slo)
+        row.with_slo_result(slo)
     }
 
-    /// With its own outcome and cost, and its times from its own start.
+    /// Makes a row with the attempt's own outcome and cost, timed from the attempt's own start.
     #[inline]
     pub fn attempt(request: &'a RequestSummary, index: usize, gaps: &'a [u8], slo: Option<&'a Slo>) -> Self {
-        let (attempt, is_last) = (&request.attempts[index], index + 1 == request.attempts.len());
-        let own = |time: Option<u64>| time.map(|time| time.saturating_sub(attempt.started));
+        let attempt = &request.attempts[index];
+        let is_last = index + 1 == request.attempts.len();
+        let since_start = |time: Option<u64>| time.map(|time| time.saturating_sub(attempt.started));
         let delivered = if is_last { request.timings } else { Timings::default() };
-        let first_token = own(attempt.first_token);
+        let first_token = since_start(attempt.first_token);
         let ready_at = request.attempts[..index].last().map_or(0, |before| before.ended);
-        // The answer is timed at delivery alone, so it is placed by its distance from the first token.
+        // The first answer token is timed only at delivery, so derive the attempt's time for it from its first token.
         let thinking =
             delivered.first_answer.zip(delivered.first_token).map(|(answer, token)| answer.saturating_sub(token));
         let timings = Timings {
             first_token,
             first_answer: first_token.zip(thinking).map(|(token, thinking)| token.saturating_add(thinking)),
-            last_token: own(delivered.last_token),
+            last_token: since_start(delivered.last_token),
             total: attempt.length(),
             ..delivered
         };
@@ -69,31 +74,34 @@ impl<'a> Row<'a> {
             timings,
             waited: attempt.started.saturating_sub(ready_at),
             outcome: attempt.outcome,
-            gaps: GapCounts::read(gaps).filter(|_| is_last),
+            gaps: if is_last { GapCounts::read(gaps) } else { None },
             is_whole: false,
             is_last,
-            judgement: None,
+            slo_result: None,
         };
-        row.judged(slo)
+        row.with_slo_result(slo)
     }
 
     #[inline]
-    fn judged(mut self, slo: Option<&'a Slo>) -> Self {
-        self.judgement = self.judge(slo, 0);
+    fn with_slo_result(mut self, slo: Option<&'a Slo>) -> Self {
+        self.slo_result = self.judge(slo, 0);
         self
     }
 
-    /// As if its times counted from `wait` before it began.
+    /// Judges the row against `slo`, with `wait` microseconds added to each time that counts from its start.
     #[inline]
     pub fn judge(&self, slo: Option<&'a Slo>, wait: u64) -> Option<(&'a Slo, bool)> {
-        let slo = slo.filter(|_| self.awaited_tokens())?;
+        let slo = slo?;
+        if !self.awaited_tokens() {
+            return None;
+        }
         let later = |time: Option<u64>| time.map(|time| time.saturating_add(wait));
         let timings = Timings {
             first_token: later(self.timings.first_token),
             first_answer: later(self.timings.first_answer),
             last_token: later(self.timings.last_token),
             total: self.timings.total.saturating_add(wait),
-            tpot: self.request.pace().filter(|_| self.is_last),
+            tpot: if self.is_last { self.request.pace() } else { None },
             max_gap: self.timings.max_gap,
         };
         let is_served = self.outcome.is_served(self.request.answered);
@@ -130,8 +138,8 @@ impl<'a> Row<'a> {
         self.attempts.iter().filter_map(|attempt| attempt.cost).reduce(|sum, cost| sum + cost)
     }
 
-    /// How long it lasted, if it was a stream that never got a token.
+    /// Returns the row's duration if it is a stream that never got a token.
     pub fn time_without_token(&self) -> Option<u64> {
-        (self.awaited_tokens() && self.timings.first_token.is_none()).then_some(self.timings.total)
+        if self.awaited_tokens() && self.timings.first_token.is_none() { Some(self.timings.total) } else { None }
     }
 }

@@ -1,4 +1,4 @@
-//! The scorecard as it is handed out. Field names are those of the JSON.
+//! The finished scorecard. Its field names are those of the JSON and CSV output, so they are a public interface.
 
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
@@ -10,6 +10,7 @@ use crate::{
     task::Waste,
 };
 
+/// The figures of one query. The CLI, the JSON API and the dashboard all render this type.
 #[derive(Clone, Debug, Serialize)]
 pub struct Scorecard {
     pub since: Timestamp,
@@ -18,15 +19,15 @@ pub struct Scorecard {
     #[serde(rename = "where")]
     pub conditions: Vec<String>,
     pub profile: Option<Profile>,
-    /// A group's `requests` are attempts.
+    /// True if each group's `requests` counts attempts.
     pub counts_attempts: bool,
-    /// Records of the window were dropped or have expired.
+    /// True if records of the window were dropped or have expired.
     pub incomplete: bool,
-    /// Settled tasks that are `(mixed)` in what is grouped or filtered by, and have a request in some group.
+    /// The number of settled tasks that are `(mixed)` in a dimension of the query, and have a request in some group.
     pub mixed_tasks: u64,
     pub notes: Vec<Note>,
     pub groups: Vec<Group>,
-    /// All groups as one.
+    /// All groups merged into one.
     pub total: Group,
     pub hourly_backends: Vec<HourlyBackend>,
     pub engines: Vec<EngineSummary>,
@@ -46,6 +47,7 @@ pub struct Note {
     pub message: String,
 }
 
+/// The figures of the rows and tasks that share one value in each dimension of `by`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Group {
     #[serde(serialize_with = "as_map")]
@@ -72,16 +74,16 @@ pub struct Group {
     /// The part of an attempt's wait for its first token that the engine's own timings do not explain.
     pub outside_engine_ms: Distribution,
     pub task_duration_ms: Distribution,
-    /// Such as `ttft_ms.p99`.
+    /// The percentiles that have too few samples, such as `ttft_ms.p99`.
     pub few_samples: Vec<String>,
 
     pub tokens_per_event: Option<f64>,
     pub below_reading_speed_share: Option<f64>,
     pub slo_attainment: Option<f64>,
-    /// Attainment reached the SLO's percentile.
+    /// True if attainment reached the SLO's percentile.
     pub slo_held: Option<bool>,
 
-    /// From the first arrival to the last ending: what rates divide by.
+    /// The time from the first arrival to the last completion. Rates are divided by this.
     pub elapsed_ms: Option<Elapsed>,
     pub input_tokens: u64,
     pub cached_input_tokens: Option<u64>,
@@ -106,10 +108,10 @@ pub struct Group {
     pub estimated_cost_share: Option<f64>,
     pub unpriced_requests: u64,
     pub cost_is_partial: bool,
-    /// No share of an hourly price is still to come.
+    /// True if no share of an hourly price is still pending.
     pub cost_is_final: bool,
     pub task_cost_usd: Option<Usd>,
-    /// The idle cost that follows its tasks' attempts, whichever groups those are in.
+    /// The idle cost allocated to the attempts of this group's tasks, whichever groups those attempts are in.
     pub task_idle_cost_usd: Usd,
     pub cost_per_successful_task_usd: Option<Usd>,
     pub cost_per_reported_success_usd: Option<Usd>,
@@ -122,21 +124,21 @@ pub struct TaskCounts {
     pub abandoned: u64,
     pub unknown: u64,
     pub open: u64,
-    /// Those of the first four whose verdict was reported.
+    /// The settled tasks whose verdict was reported, not inferred.
     pub reported: u64,
 }
 
-/// A backend that is paid by the hour, whatever the filter.
+/// The use of a backend that is paid by the hour. It covers all of the backend's traffic, whatever the filter.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct HourlyBackend {
     pub backend: String,
-    /// Summed over its instances.
+    /// The hours in which a replica watched the backend, summed over its instances.
     pub hours_watched: f64,
-    /// The time of the window in which no replica watched any of them.
+    /// The hours of the window in which no replica watched any instance.
     pub hours_unwatched: f64,
     pub mean_concurrency: Option<f64>,
     pub allocated_cost_usd: Usd,
-    /// What attempts that are in flight, or have only just ended, will be charged.
+    /// The cost that will be charged to attempts that are in flight or have only just ended.
     pub pending_cost_usd: Usd,
     pub idle_cost_usd: Usd,
 }
@@ -165,7 +167,7 @@ impl From<&Record> for SlowRequest {
 }
 
 impl TaskCounts {
-    /// Those that are known to have passed or not.
+    /// Counts the tasks that are known to have passed or failed.
     pub fn judged(&self) -> u64 {
         self.success + self.failure + self.abandoned
     }
@@ -174,14 +176,14 @@ impl TaskCounts {
         self.judged() + self.unknown
     }
 
-    /// Over 2% are open. Successes tend to settle first, so the settled ones may then flatter.
+    /// True if over 2% of the tasks are open. Successes tend to settle first, so the pass rate may then be too high.
     pub fn has_many_open(&self) -> bool {
         self.open * 50 > self.settled() + self.open
     }
 }
 
 impl Group {
-    /// Its values, joined: `small-1 / 2026-03-01`.
+    /// Joins the values of the key, as in `small-1 / 2026-03-01`.
     pub fn name(&self) -> String {
         self.key.iter().map(|(_, value)| value.as_str()).collect::<Vec<_>>().join(" / ")
     }
@@ -190,12 +192,12 @@ impl Group {
         self.requests + self.tasks.settled() + self.tasks.open == 0 && self.idle_cost_usd == Usd::ZERO
     }
 
-    /// Its costs are to be shown with "at least".
+    /// True if the group's costs must be shown with "at least".
     pub fn cost_is_lower_bound(&self) -> bool {
         self.cost_is_partial || !self.cost_is_final
     }
 
-    /// Each with the name of its field.
+    /// Returns each distribution with the name of its field.
     pub fn distributions(&self) -> [(&'static str, &Distribution); 15] {
         [
             ("ttft_ms", &self.ttft_ms),

@@ -1,4 +1,4 @@
-//! The main figures over time, from the first request in the window to its end.
+//! Time series of the main figures, from the first request in the window to the window's end.
 
 use std::ops::Range;
 
@@ -8,13 +8,13 @@ use super::{Distribution, Histogram, row::Row, spend::Spend, window::time_at};
 use crate::record::{Elapsed, Usd};
 
 const MAX_POINTS: i64 = 90;
-/// In seconds. Beyond these, whole days.
+/// The step lengths to choose from, in seconds. Longer series use whole days.
 const STEPS: [i64; 15] = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1200, 3600, 7200, 21_600, 43_200];
 
 #[derive(Clone, Debug, Default)]
 pub struct Series {
     pub step: Elapsed,
-    /// One for each step, with or without traffic. Requests count where they arrived.
+    /// There is one point for each step, with or without traffic. A request counts in the step in which it arrived.
     pub points: Vec<Point>,
 }
 
@@ -42,14 +42,15 @@ struct Step {
     idle: Usd,
 }
 
-/// Times are microseconds since 1970.
-pub(super) struct SeriesTally {
+/// Owns the running totals of each step. Call `add` and `add_idle` in any order, and then `finish`. Times are
+/// microseconds since 1970.
+pub(super) struct SeriesAggregate {
     start: i64,
     step: i64,
     steps: Vec<Step>,
 }
 
-impl SeriesTally {
+impl SeriesAggregate {
     pub fn new(first: i64, until: i64) -> Self {
         let seconds = (until - first).max(1) / 1_000_000;
         let fits = STEPS.into_iter().find(|step| seconds < step * (MAX_POINTS - 1));
@@ -69,12 +70,16 @@ impl SeriesTally {
         step.requests += 1;
         step.errors += u64::from(row.is_error());
         step.output = step.output.saturating_add(row.output());
-        row.timings.first_token.inspect(|&micros| step.ttft.add(micros));
-        row.gaps.inspect(|&gaps| step.itl.add_gaps(gaps, row.timings.max_gap));
+        if let Some(micros) = row.timings.first_token {
+            step.ttft.add(micros);
+        }
+        if let Some(gaps) = row.gaps {
+            step.itl.add_gaps(gaps, row.timings.max_gap);
+        }
         step.spend.add(row, task_failed);
     }
 
-    /// Spreads it evenly over the steps that it overlaps.
+    /// Spreads `cost` evenly over the steps that `during` overlaps.
     pub fn add_idle(&mut self, during: &Range<i64>, mut cost: Usd) {
         let index = |at: i64| (at - self.start).div_euclid(self.step);
         let last = index(during.end - 1).min(self.steps.len() as i64 - 1);

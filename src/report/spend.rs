@@ -1,21 +1,21 @@
 //! The running totals of money and of tasks.
 
-use super::{Histogram, TaskCounts, row::Row, tally::Span};
+use super::{Histogram, TaskCounts, group_aggregate::TimeSpan, row::Row};
 use crate::{
     ledger::summary::TaskSummary,
     record::{Usd, Verdict},
     task::{Waste, WasteCause},
 };
 
-/// A sum that knows what is missing from it.
+/// A sum of costs, with counts of the items that are missing from it.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Cost {
+pub(super) struct CostSum {
     sum: Option<Usd>,
     pub unpriced: u64,
     pub pending: u64,
 }
 
-impl Cost {
+impl CostSum {
     #[inline]
     fn add(&mut self, cost: Option<Usd>, is_unpriced: bool, is_pending: bool) {
         self.merge(&Self { sum: cost, unpriced: is_unpriced.into(), pending: is_pending.into() });
@@ -30,21 +30,25 @@ impl Cost {
         self.pending += other.pending;
     }
 
-    /// Free errors beside answers of unknown price do not make the whole cost $0.
+    /// Returns the sum, or `None` if nothing is known. A sum of $0 counts as unknown if anything is unpriced or
+    /// pending, so that free errors do not make unpriced traffic look free.
     pub fn known(&self) -> Option<Usd> {
         self.sum.filter(|&sum| sum > Usd::ZERO || self.unpriced + self.pending == 0)
     }
 
     pub fn per_success(&self, idle: Usd, successes: u64) -> Option<Usd> {
-        let known = self.known().or((idle > Usd::ZERO).then_some(Usd::ZERO))?;
-        (known + idle).scaled(1, successes)
+        let known = self.known();
+        if known.is_none() && idle <= Usd::ZERO {
+            return None;
+        }
+        (known.unwrap_or_default() + idle).scaled(1, successes)
     }
 }
 
-/// What requests cost.
+/// The cost of a set of rows, with the parts of it that were estimated and wasted.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Spend {
-    pub cost: Cost,
+    pub cost: CostSum,
     pub estimated: Usd,
     pub waste: Waste,
 }
@@ -52,7 +56,8 @@ pub(super) struct Spend {
 impl Spend {
     #[inline]
     pub fn add(&mut self, row: &Row<'_>, task_failed: bool) {
-        let (mut is_unpriced, mut is_pending) = (false, false);
+        let mut is_unpriced = false;
+        let mut is_pending = false;
         for attempt in row.attempts {
             is_unpriced |= attempt.is_unpriced();
             is_pending |= attempt.is_pending();
@@ -60,8 +65,10 @@ impl Spend {
             if attempt.has_estimated_cost() {
                 self.estimated += cost;
             }
-            if let Some(cause) = attempt.waste().or(task_failed.then_some(WasteCause::FailedTask)) {
+            if let Some(cause) = attempt.waste() {
                 self.waste[cause] += cost;
+            } else if task_failed {
+                self.waste[WasteCause::FailedTask] += cost;
             }
         }
         self.cost.add(row.cost(), is_unpriced, is_pending);
@@ -70,37 +77,42 @@ impl Spend {
     pub fn merge(&mut self, other: &Self) {
         self.cost.merge(&other.cost);
         self.estimated += other.estimated;
-        WasteCause::ALL.into_iter().for_each(|cause| self.waste[cause] += other.waste[cause]);
+        for cause in WasteCause::ALL {
+            self.waste[cause] += other.waste[cause];
+        }
     }
 }
 
-/// Only `counts.open` takes in tasks that have not settled.
+/// The running totals of a set of tasks. An open task counts in `counts.open` and nowhere else.
 #[derive(Clone, Debug, Default)]
-pub(super) struct TaskTally {
+pub(super) struct TaskAggregate {
     pub counts: TaskCounts,
     pub reported_successes: u64,
-    pub cost: Cost,
-    pub reported_cost: Cost,
+    pub cost: CostSum,
+    pub reported_cost: CostSum,
     pub durations: Histogram,
-    /// The longest request of each.
+    /// The duration of each task's longest request.
     pub slowest: Histogram,
-    pub span: Span,
+    pub span: TimeSpan,
 }
 
-impl TaskTally {
+impl TaskAggregate {
     #[inline]
     pub fn add(&mut self, task: &TaskSummary) {
-        *match task.verdict {
-            None => return self.counts.open += 1,
-            Some(Verdict::Success) => &mut self.counts.success,
-            Some(Verdict::Failure) => &mut self.counts.failure,
-            Some(Verdict::Abandoned) => &mut self.counts.abandoned,
-            Some(Verdict::Unknown) => &mut self.counts.unknown,
-        } += 1;
+        let Some(verdict) = task.verdict else {
+            self.counts.open += 1;
+            return;
+        };
+        match verdict {
+            Verdict::Success => self.counts.success += 1,
+            Verdict::Failure => self.counts.failure += 1,
+            Verdict::Abandoned => self.counts.abandoned += 1,
+            Verdict::Unknown => self.counts.unknown += 1,
+        }
         self.cost.add(task.cost, task.is_unpriced, task.is_pending);
         if task.is_reported {
             self.counts.reported += 1;
-            self.reported_successes += u64::from(task.verdict == Some(Verdict::Success));
+            self.reported_successes += u64::from(verdict == Verdict::Success);
             self.reported_cost.add(task.cost, task.is_unpriced, task.is_pending);
         }
         self.durations.add(task.duration);
@@ -109,15 +121,12 @@ impl TaskTally {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        let (own, added) = (self.counts, other.counts);
-        self.counts = TaskCounts {
-            success: own.success + added.success,
-            failure: own.failure + added.failure,
-            abandoned: own.abandoned + added.abandoned,
-            unknown: own.unknown + added.unknown,
-            open: own.open + added.open,
-            reported: own.reported + added.reported,
-        };
+        self.counts.success += other.counts.success;
+        self.counts.failure += other.counts.failure;
+        self.counts.abandoned += other.counts.abandoned;
+        self.counts.unknown += other.counts.unknown;
+        self.counts.open += other.counts.open;
+        self.counts.reported += other.counts.reported;
         self.reported_successes += other.reported_successes;
         self.cost.merge(&other.cost);
         self.reported_cost.merge(&other.reported_cost);
@@ -127,15 +136,16 @@ impl TaskTally {
     }
 }
 
-/// An amount that follows attempts, with the parts of it that follow those of settled and of reported tasks.
+/// An amount that is allocated to attempts, with the parts of it that belong to settled tasks and to tasks with a
+/// reported verdict.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Idle {
+pub(super) struct IdleShare {
     pub cost: Usd,
     pub settled: Usd,
     pub reported: Usd,
 }
 
-impl Idle {
+impl IdleShare {
     #[inline]
     pub fn merge(&mut self, other: &Self) {
         self.cost += other.cost;
@@ -143,21 +153,24 @@ impl Idle {
         self.reported += other.reported;
     }
 
-    /// Settled tasks bear all idle cost, so that the two ratios agree where every verdict was reported.
+    /// Returns the idle cost for cost per reported success. The whole cost is spread over settled tasks only, so that
+    /// this figure equals cost per success when every verdict was reported.
     pub fn of_reported(&self, tasks: &TaskCounts) -> Usd {
-        match self.settled {
-            _ if tasks.reported == tasks.settled() => self.cost,
-            Usd::ZERO => self.cost.scaled(tasks.reported, tasks.settled()).unwrap_or_default(),
-            settled => in_proportion(self.cost, self.reported, settled),
+        if tasks.reported == tasks.settled() {
+            return self.cost;
         }
+        if self.settled == Usd::ZERO {
+            return self.cost.scaled(tasks.reported, tasks.settled()).unwrap_or_default();
+        }
+        in_proportion(self.cost, self.reported, self.settled)
     }
 }
 
-/// The two differ where a task is not in the group of its attempts.
+/// A group's idle cost, allocated in two ways. The amounts differ when a task is not in the same group as its attempts.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct GroupIdle {
     pub of_attempts: Usd,
-    pub of_tasks: Idle,
+    pub of_tasks: IdleShare,
 }
 
 impl GroupIdle {
@@ -167,9 +180,10 @@ impl GroupIdle {
     }
 }
 
-/// `amount × part / whole`
+/// Computes `amount × part / whole`.
 pub(super) fn in_proportion(amount: Usd, part: Usd, whole: Usd) -> Usd {
-    let excess = whole.picos().max(1).ilog2().saturating_sub(62);
-    let [part, whole] = [part, whole].map(|usd| (usd.picos().max(0) >> excess) as u64);
+    // `scaled` takes 64-bit factors, so drop the same number of low bits from both.
+    let excess_bits = whole.picos().max(1).ilog2().saturating_sub(62);
+    let [part, whole] = [part, whole].map(|usd| (usd.picos().max(0) >> excess_bits) as u64);
     amount.scaled(part, whole).unwrap_or_default()
 }

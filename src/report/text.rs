@@ -1,10 +1,10 @@
-//! Figures as people read them, and users' text made harmless where it is shown.
+//! Formats numbers for people, and escapes user-supplied text for each kind of output.
 
 use std::borrow::Cow;
 
 use crate::record::{Elapsed, Usd};
 
-/// Control characters, and those that reorder or break a line, are spelt out.
+/// Escapes control characters, and Unicode characters that reorder or break a line.
 pub fn for_terminal(text: &str) -> Cow<'_, str> {
     let is_unsafe = |character: char| {
         character.is_control()
@@ -13,12 +13,12 @@ pub fn for_terminal(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unsafe) {
         return text.into();
     }
-    let spell =
+    let escape =
         |character| if is_unsafe(character) { character.escape_default().to_string() } else { character.into() };
-    text.chars().map(spell).collect::<String>().into()
+    text.chars().map(escape).collect::<String>().into()
 }
 
-/// An apostrophe goes before what a spreadsheet would take for a formula. Quoting is the CSV writer's job.
+/// Puts an apostrophe before text that a spreadsheet would run as a formula. Quoting is the CSV writer's job.
 pub fn for_csv(text: &str) -> Cow<'_, str> {
     let is_formula = text.starts_with(['\t', '\r', '\n'])
         || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
@@ -30,7 +30,7 @@ pub fn for_markdown(text: &str) -> String {
     let mut escaped = String::new();
     let text = for_terminal(text);
     for (at, character) in text.char_indices() {
-        // Bare addresses would become links.
+        // Markdown renderers turn bare URLs into links.
         let opens_link = text[at..].starts_with("://") || (character == '.' && text[..at].ends_with("www"));
         let is_within_word =
             || text[..at].ends_with(char::is_alphanumeric) && text[at + 1..].starts_with(char::is_alphanumeric);
@@ -47,7 +47,7 @@ pub fn for_markdown(text: &str) -> String {
     escaped
 }
 
-/// `1,234,567`
+/// Adds thousands separators, as in `1,234,567`.
 pub fn count(number: u64) -> String {
     let digits = number.to_string();
     let mut text = String::new();
@@ -60,12 +60,12 @@ pub fn count(number: u64) -> String {
     text
 }
 
-/// `1 request`, `2 requests`
+/// Formats a count with its noun, as in `1 request` and `2 requests`.
 pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
-/// At least three digits: `0.25`, `14.2`, `1,530`.
+/// Rounds a number for reading, as in `0.25`, `14.2` and `1,530`.
 pub fn number(value: f64) -> String {
     let sign = if value < 0.0 { "-" } else { "" };
     match value.abs() {
@@ -77,7 +77,7 @@ pub fn number(value: f64) -> String {
     }
 }
 
-/// `14.2 ms`, `3.05 s`, `12.5 min`
+/// Picks a unit that suits the duration, as in `14.2 ms`, `3.05 s` and `12.5 min`.
 pub fn time(elapsed: Elapsed) -> String {
     match elapsed.seconds() {
         seconds if seconds < 0.9995 => format!("{} ms", number(elapsed.millis())),
@@ -87,7 +87,7 @@ pub fn time(elapsed: Elapsed) -> String {
     }
 }
 
-/// From a share between 0 and 1. Only none is `0%`, and only all is `100%`.
+/// Formats a share between 0 and 1. It never rounds to `0%` or `100%`.
 pub fn percent(share: f64) -> String {
     match share {
         0.0 => "0%".into(),
@@ -98,13 +98,17 @@ pub fn percent(share: f64) -> String {
     }
 }
 
-/// Cents from a dollar up, and three digits below: `$1,250.40`, `$0.00312`.
+/// Shows cents from one dollar up, and three significant digits below that, as in `$1,250.40` and `$0.00312`.
 pub fn usd(amount: Usd) -> String {
-    let (sign, picos) = (if amount < Usd::ZERO { "-" } else { "" }, amount.picos().unsigned_abs());
+    let sign = if amount < Usd::ZERO { "-" } else { "" };
+    let picos = amount.picos().unsigned_abs();
     let Some(magnitude) = picos.checked_ilog10() else { return "$0".into() };
-    let dropped = magnitude.saturating_sub(2).min(10);
-    let (unit, decimals) = (10_u128.pow(dropped), 12 - dropped);
-    let (rounded, dollar) = ((picos + unit / 2) / unit, 10_u128.pow(decimals));
+    let dropped_digits = magnitude.saturating_sub(2).min(10);
+    let decimals = 12 - dropped_digits;
+    // `unit` is the last digit shown, in picodollars. `rounded` and `dollar` are counted in that unit.
+    let unit = 10_u128.pow(dropped_digits);
+    let rounded = (picos + unit / 2) / unit;
+    let dollar = 10_u128.pow(decimals);
     let fraction = format!("{:01$}", rounded % dollar, decimals as usize);
     let dollars = count(u64::try_from(rounded / dollar).unwrap_or(u64::MAX));
     let is_exact = picos.is_multiple_of(unit) || rounded == dollar;

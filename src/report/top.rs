@@ -1,6 +1,9 @@
-//! The slowest, failed and dearest requests and tasks.
+//! The top lists: the slowest, the latest failed and the most expensive requests and tasks.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, BinaryHeap},
+};
 
 use anyhow::Result;
 
@@ -14,36 +17,35 @@ use crate::{
     task::{self, Task},
 };
 
-/// The records come without their single gaps.
+/// The records of each top list. They are read without their individual gaps.
 #[derive(Clone, Debug, Default)]
 pub struct Top {
-    /// By total time.
+    /// These are ranked by total time.
     pub slowest_requests: Vec<Record>,
-    /// Streams by their wait for a first token, whether or not one came.
+    /// These are streams, ranked by their wait for a first token, whether or not one came.
     pub slowest_starts: Vec<Record>,
-    /// Newest first.
+    /// The newest comes first.
     pub failed_requests: Vec<Record>,
-    pub dearest_requests: Vec<Record>,
+    pub costliest_requests: Vec<Record>,
     pub slowest_tasks: Vec<Task>,
-    /// Failed or abandoned, newest first.
+    /// These failed or were abandoned. The newest comes first.
     pub failed_tasks: Vec<Task>,
-    pub dearest_tasks: Vec<Task>,
+    pub costliest_tasks: Vec<Task>,
 }
 
-/// The highest scores so far, each with the instant and the tag that find its owner in the ledger.
-struct Leaders<Tag> {
+/// Keeps the `limit` highest scores. Each comes with the timestamp and tag by which the ledger finds its record.
+struct TopN<Tag> {
     limit: usize,
     entries: BinaryHeap<Reverse<(i128, i64, Tag)>>,
 }
 
-impl<Tag: Copy + Ord> Leaders<Tag> {
+impl<Tag: Copy + Ord> TopN<Tag> {
     fn new(limit: usize) -> Self {
         Self { limit, entries: BinaryHeap::new() }
     }
 
     #[inline]
-    fn offer(&mut self, score: Option<impl Into<i128>>, at: i64, tag: Tag) {
-        let Some(score) = score else { return };
+    fn offer(&mut self, score: impl Into<i128>, at: i64, tag: Tag) {
         let entry = Reverse((score.into(), at, tag));
         if self.entries.len() < self.limit {
             self.entries.push(entry);
@@ -53,62 +55,86 @@ impl<Tag: Copy + Ord> Leaders<Tag> {
     }
 
     fn fetch<T>(self, mut find: impl FnMut(i64, Tag) -> Result<Option<T>>) -> Result<Vec<T>> {
-        // Two attempts of one request may both lead.
-        let mut seen = std::collections::BTreeSet::new();
-        let places = self.entries.into_sorted_vec().into_iter().map(|Reverse((_, at, tag))| (at, tag));
-        places.filter(|&place| seen.insert(place)).filter_map(|(at, tag)| find(at, tag).transpose()).collect()
+        let mut seen = BTreeSet::new();
+        let mut records = Vec::new();
+        for Reverse((_, at, tag)) in self.entries.into_sorted_vec() {
+            // Two attempts of one request may both be in the list.
+            if seen.insert((at, tag))
+                && let Some(record) = find(at, tag)?
+            {
+                records.push(record);
+            }
+        }
+        Ok(records)
     }
 }
 
-pub(super) struct TopTally {
-    requests: [Leaders<u32>; 4],
-    tasks: [Leaders<u64>; 3],
+/// Ranks rows and tasks during the pass, and keeps only their keys. Call `add` and `add_task`, and then `fetch` in the
+/// same snapshot of the ledger.
+pub(super) struct TopAggregate {
+    slowest_requests: TopN<u32>,
+    slowest_starts: TopN<u32>,
+    failed_requests: TopN<u32>,
+    costliest_requests: TopN<u32>,
+    slowest_tasks: TopN<u64>,
+    failed_tasks: TopN<u64>,
+    costliest_tasks: TopN<u64>,
 }
 
-impl TopTally {
+impl TopAggregate {
     pub fn new(limit: usize) -> Self {
         Self {
-            requests: std::array::from_fn(|_| Leaders::new(limit)),
-            tasks: std::array::from_fn(|_| Leaders::new(limit)),
+            slowest_requests: TopN::new(limit),
+            slowest_starts: TopN::new(limit),
+            failed_requests: TopN::new(limit),
+            costliest_requests: TopN::new(limit),
+            slowest_tasks: TopN::new(limit),
+            failed_tasks: TopN::new(limit),
+            costliest_tasks: TopN::new(limit),
         }
     }
 
     pub fn add(&mut self, row: &Row<'_>) {
-        let (at, tag) = (row.request.arrived_at, row.request.tag);
-        let [slowest, slowest_starts, failed, dearest] = &mut self.requests;
-        // The lists show whole requests, also where an attempt let them in.
+        let at = row.request.arrived_at;
+        let tag = row.request.tag;
+        // The lists show whole requests, even where it was one attempt that matched the filter.
         let whole = Row::whole(row.request, &[], None);
-        slowest.offer(Some(whole.timings.total), at, tag);
-        slowest_starts.offer(whole.timings.first_token.or(whole.time_without_token()), at, tag);
-        failed.offer(row.is_error().then_some(at), at, tag);
-        dearest.offer(dearness(whole.cost()), at, tag);
+        self.slowest_requests.offer(whole.timings.total, at, tag);
+        if let Some(wait) = whole.timings.first_token.or(whole.time_without_token()) {
+            self.slowest_starts.offer(wait, at, tag);
+        }
+        if row.is_error() {
+            self.failed_requests.offer(at, at, tag);
+        }
+        if let Some(cost) = whole.cost()
+            && cost > Usd::ZERO
+        {
+            self.costliest_requests.offer(cost.picos(), at, tag);
+        }
     }
 
     pub fn add_task(&mut self, task: &TaskSummary) {
-        let (at, tag) = (task.ended_at, task.tag);
-        let [slowest, failed, dearest] = &mut self.tasks;
-        slowest.offer(Some(task.duration), at, tag);
-        failed.offer(task.verdict.is_some_and(task::is_failed).then_some(at), at, tag);
-        dearest.offer(dearness(task.cost), at, tag);
+        let at = task.ended_at;
+        self.slowest_tasks.offer(task.duration, at, task.tag);
+        if task.verdict.is_some_and(task::is_failed) {
+            self.failed_tasks.offer(at, at, task.tag);
+        }
+        if let Some(cost) = task.cost
+            && cost > Usd::ZERO
+        {
+            self.costliest_tasks.offer(cost.picos(), at, task.tag);
+        }
     }
 
     pub fn fetch(self, ledger: &mut Ledger) -> Result<Top> {
-        let [slowest_requests, slowest_starts, failed_requests, dearest_requests] =
-            self.requests.map(|leaders| leaders.fetch(|at, tag| summary::find_request(ledger, at, tag)));
-        let [slowest_tasks, failed_tasks, dearest_tasks] =
-            self.tasks.map(|leaders| leaders.fetch(|at, tag| summary::find_task(ledger, at, tag)));
         Ok(Top {
-            slowest_requests: slowest_requests?,
-            slowest_starts: slowest_starts?,
-            failed_requests: failed_requests?,
-            dearest_requests: dearest_requests?,
-            slowest_tasks: slowest_tasks?,
-            failed_tasks: failed_tasks?,
-            dearest_tasks: dearest_tasks?,
+            slowest_requests: self.slowest_requests.fetch(|at, tag| summary::find_request(ledger, at, tag))?,
+            slowest_starts: self.slowest_starts.fetch(|at, tag| summary::find_request(ledger, at, tag))?,
+            failed_requests: self.failed_requests.fetch(|at, tag| summary::find_request(ledger, at, tag))?,
+            costliest_requests: self.costliest_requests.fetch(|at, tag| summary::find_request(ledger, at, tag))?,
+            slowest_tasks: self.slowest_tasks.fetch(|at, tag| summary::find_task(ledger, at, tag))?,
+            failed_tasks: self.failed_tasks.fetch(|at, tag| summary::find_task(ledger, at, tag))?,
+            costliest_tasks: self.costliest_tasks.fetch(|at, tag| summary::find_task(ledger, at, tag))?,
         })
     }
-}
-
-fn dearness(cost: Option<Usd>) -> Option<i128> {
-    cost.map(Usd::picos).filter(|&picos| picos > 0)
 }

@@ -1,13 +1,13 @@
-//! `--since` and `--until`.
+//! The time window of a query, from `--since` and `--until`.
 
 use anyhow::{Result, anyhow, ensure};
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
 
-pub(super) const MICROS_A_DAY: i64 = 86_400_000_000;
+pub(super) const MICROS_PER_DAY: i64 = 86_400_000_000;
 const DEFAULT_SINCE: &str = "24h";
 const UNITS: [(char, u64); 5] = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400), ('w', 604_800)];
 
-/// From `since` up to, but not including, `until`.
+/// The time from `since` up to, but not including, `until`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
     pub since: Timestamp,
@@ -15,7 +15,7 @@ pub struct Window {
 }
 
 impl Window {
-    /// The last 24 hours by default.
+    /// The default is the last 24 hours.
     pub fn parse(since: Option<&str>, until: Option<&str>, now: Timestamp) -> Result<Self> {
         let now = time_at(now.as_microsecond());
         let window = Self {
@@ -37,7 +37,7 @@ impl Window {
     }
 }
 
-/// From microseconds since 1970.
+/// Converts microseconds since 1970, and clamps them to the range of a `Timestamp`.
 pub(super) fn time_at(micros: i64) -> Timestamp {
     Timestamp::from_microsecond(micros).unwrap_or(if micros < 0 { Timestamp::MIN } else { Timestamp::MAX })
 }
@@ -55,11 +55,14 @@ fn parse_time(flag: &str, text: &str, now: Timestamp) -> Result<Timestamp> {
 fn time_ago(text: &str, now: Timestamp) -> Option<Timestamp> {
     let (number, seconds) = UNITS.iter().find_map(|&(unit, seconds)| Some((text.strip_suffix(unit)?, seconds)))?;
     let is_plain = number.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
-    let micros = number.parse::<f64>().ok().filter(|_| is_plain)? * seconds as f64 * 1e6;
+    if !is_plain {
+        return None;
+    }
+    let micros = number.parse::<f64>().ok()? * seconds as f64 * 1e6;
     Some(time_at(now.as_microsecond().saturating_sub(micros as i64).max(0)))
 }
 
-/// A time without an offset is not taken for its date, although jiff would.
+/// Accepts only a plain date. jiff would also accept a time without an offset, and silently drop the time.
 pub(super) fn start_of_date(text: &str) -> Option<Timestamp> {
     let date: Date = text.parse().ok().filter(|date: &Date| date.to_string() == text)?;
     TimeZone::UTC.to_timestamp(date.at(0, 0, 0, 0)).ok()

@@ -1,4 +1,4 @@
-//! Figures in pages. What is unknown, partial or rests on few samples looks different from what is sure.
+//! Formats values as HTML. A value that is unknown, partial or based on few samples looks different from a certain one.
 
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -9,7 +9,7 @@ use crate::{
     task::Task,
 };
 
-pub fn known<T>(value: impl Into<Option<T>>, format: impl FnOnce(T) -> String) -> Markup {
+pub fn or_dash<T>(value: impl Into<Option<T>>, format: impl FnOnce(T) -> String) -> Markup {
     match value.into() {
         Some(value) => html! { (format(value)) },
         None => html! { span.soft title="Not measured" { "–" } },
@@ -17,30 +17,30 @@ pub fn known<T>(value: impl Into<Option<T>>, format: impl FnOnce(T) -> String) -
 }
 
 pub fn time(elapsed: impl Into<Option<Elapsed>>) -> Markup {
-    known(elapsed, text::time)
+    or_dash(elapsed, text::time)
 }
 
 pub fn count(number: impl Into<Option<u64>>) -> Markup {
-    known(number, text::count)
+    or_dash(number, text::count)
 }
 
 pub fn number(value: impl Into<Option<f64>>) -> Markup {
-    known(value, text::number)
+    or_dash(value, text::number)
 }
 
 pub fn percent(share: impl Into<Option<f64>>) -> Markup {
-    known(share, text::percent)
+    or_dash(share, text::percent)
 }
 
 pub fn usd(amount: impl Into<Option<Usd>>) -> Markup {
-    known(amount, text::usd)
+    or_dash(amount, text::usd)
 }
 
 pub fn moment(at: Timestamp) -> Markup {
     html! { time datetime=(at) { (at.strftime("%b %-d %T")) } }
 }
 
-/// Text that a user chose. It cannot reorder or hide what stands beside it.
+/// Shows user-supplied text, escaped and isolated so that it cannot reorder or hide the text around it.
 pub fn name<'a>(name: impl Into<Option<&'a str>>) -> Markup {
     match name.into() {
         Some(name) => html! { bdi { (text::for_terminal(name)) } },
@@ -57,13 +57,13 @@ pub fn percentile(distribution: &Distribution, percentile: u8) -> Markup {
     }
 }
 
-/// Explains the mark that `percentile` makes, if `content` has one.
+/// Returns a footnote for the asterisk that `percentile` adds, if `content` has one.
 pub fn few_samples_note(content: &Markup) -> Markup {
     let has_mark = content.0.contains(r#"class="few""#);
     html! { @if has_mark { p.aside { "* Too few samples for this percentile: it is merely the longest." } } }
 }
 
-/// `is_partial` says that some of it has no known price.
+/// `is_partial` is true if some of the cost has no known price.
 fn cost(amount: Option<Usd>, is_partial: bool) -> Markup {
     match (amount, is_partial) {
         (None, true) => html! { span.soft { "unpriced" } },
@@ -88,7 +88,7 @@ pub fn task_cost(task: &Task) -> Markup {
     running_cost(task.cost(), task.cost_is_partial(), task.cost_is_final())
 }
 
-/// Version 7 ids begin with the time, so it is their ends that tell them apart.
+/// Shows the end of the id, because version 7 UUIDs begin with the time and so look alike at the start.
 pub fn short_id(id: RequestId) -> Markup {
     let id = id.to_string();
     html! { code title=(id) { "…" (id[id.len() - 8..]) } }

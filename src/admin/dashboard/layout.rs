@@ -1,4 +1,4 @@
-//! What stands around every page.
+//! The frame around every page: header, navigation, filters and footer.
 
 use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, html};
@@ -9,11 +9,11 @@ use super::{
 };
 use crate::report::Dimension;
 
-const MARKS: &str = "All times are UTC. A dash means not measured, which is not zero; ≈ marks an estimate; \
+const FOOTER_LEGEND: &str = "All times are UTC. A dash means not measured, which is not zero; ≈ marks an estimate; \
     “at least” marks a cost that is partly unpriced or not final yet.";
 const WINDOWS: [&str; 5] = ["15m", "1h", "24h", "7d", "30d"];
 
-/// A page about one request or task has its own `subject`, and no filters to set.
+/// `subject` is the title of a page about one request or task. Such a page has no filters.
 pub fn page(view: &View, subject: Option<&str>, content: &Markup, now: Timestamp) -> Markup {
     let title = subject.unwrap_or(view.section.title);
     html! {
@@ -46,12 +46,12 @@ pub fn page(view: &View, subject: Option<&str>, content: &Markup, now: Timestamp
                 div.page {
                     div.heading {
                         h1 { (title) }
-                        @if subject.is_none() { (windows(view)) (filter_form(view)) }
+                        @if subject.is_none() { (window_tabs(view)) (filter_form(view)) }
                     }
-                    @if subject.is_none() { (chips(view)) }
+                    @if subject.is_none() { (active_filters(view)) }
                     main #content tabindex="-1" {
                         (content)
-                        footer { "As of " (now.strftime("%F %T")) ". " (MARKS) }
+                        footer { "As of " (now.strftime("%F %T")) ". " (FOOTER_LEGEND) }
                     }
                 }
             }
@@ -59,10 +59,11 @@ pub fn page(view: &View, subject: Option<&str>, content: &Markup, now: Timestamp
     }
 }
 
-fn windows(view: &View) -> Markup {
-    let current = view.parameters.get("until").is_none().then(|| view.parameters.get("since").unwrap_or("24h"));
-    let link = |window| view.here().without("since").without("until").and("since", window);
-    tabs("Time window", WINDOWS.map(|window| (window, link(window), current == Some(window))))
+fn window_tabs(view: &View) -> Markup {
+    let since = view.parameters.get("since").unwrap_or("24h");
+    let ends_now = view.parameters.get("until").is_none();
+    let link = |window| view.current_link().without("since").without("until").with("since", window);
+    tabs("Time window", WINDOWS.map(|window| (window, link(window), ends_now && since == window)))
 }
 
 fn filter_form(view: &View) -> Markup {
@@ -101,12 +102,12 @@ fn filter_form(view: &View) -> Markup {
     }
 }
 
-fn chips(view: &View) -> Markup {
+fn active_filters(view: &View) -> Markup {
     html! {
         @if view.parameters.get("where").is_some() {
             div.chips {
                 @for condition in view.parameters.all("where") {
-                    @let without = view.here().without_pair("where", condition);
+                    @let without = view.current_link().without_pair("where", condition);
                     a href=(without) aria-label={ "Remove the filter " (condition) } {
                         bdi { (condition) } " ×"
                     }

@@ -1,4 +1,7 @@
-//! The dashboard: pages rendered on the server, one stylesheet and one small script.
+//! The dashboard: pages rendered on the server, with one stylesheet and one small script.
+//!
+//! Each handler parses the URL into a `View`, and then reads the ledger and renders the content on a reader's thread.
+//! `respond` puts that content, or an error, into the common layout.
 
 mod chart;
 mod figure;
@@ -24,7 +27,7 @@ use self::{
     view::{BACKENDS, COST, FILTERS, LATENCY, OVERVIEW, REQUESTS, Section, TASKS, View},
     widget::{card, notice},
 };
-use super::{Shared, api, failure::Failure, listing::Listing, parameters::Parameters};
+use super::{AdminState, api, error::AdminError, listing::Listing, parameters::Parameters};
 use crate::{
     config::{Config, Slo},
     ledger::{Gaps, Ledger},
@@ -36,27 +39,41 @@ const ASSETS: [(&str, &str, &str); 3] = [
     ("/assets/refresh.js", "text/javascript; charset=utf-8", include_str!("assets/refresh.js")),
     ("/assets/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
 ];
-/// Notes that need no banner: an empty page says so itself, and a cost that is not final says "at least".
+/// The kinds of note that need no banner. An empty page explains itself, and a pending cost is marked "at least".
 const SHOWN_IN_PLACE: [&str; 2] = ["empty", "cost_pending"];
 const LIST_ROWS: usize = 50;
 const MAX_REQUESTS_OF_TASK: usize = 300;
 
-/// What a page is drawn from, besides the ledger.
+/// Everything that a page is rendered from, apart from the ledger.
 struct Context {
     view: View,
     query: Query,
     config: Arc<Config>,
-    shared: Arc<Shared>,
+    state: Arc<AdminState>,
 }
 
 impl Context {
+    /// `own` lists the parameters that the page accepts in addition to the filters.
+    fn new(state: &Arc<AdminState>, view: &View, own: &[&str]) -> Result<Self, AdminError> {
+        view.parameters.allow(&[&FILTERS, own].concat())?;
+        let filters = view.parameters.pairs().filter(|(name, _)| FILTERS.contains(name));
+        let mut query = Query::from_pairs(filters, Timestamp::now()).map_err(AdminError::bad_parameter)?;
+        query.by = match view.section {
+            BACKENDS => vec![Dimension::BACKEND],
+            Section { is_grouped: false, .. } => vec![],
+            _ if query.by.is_empty() => Dimension::parse_list(&["model"]).map_err(AdminError::bad_parameter)?,
+            _ => query.by,
+        };
+        Ok(Self { view: view.clone(), query, config: state.config.load_full(), state: state.clone() })
+    }
+
     fn slo(&self) -> Option<&Slo> {
         report::common_slo(&self.config, &self.query.filter)
     }
 }
 
-pub fn routes() -> Router<Arc<Shared>> {
-    let pages = Router::new()
+pub fn routes() -> Router<Arc<AdminState>> {
+    let mut router = Router::new()
         .route(OVERVIEW.path, scorecard_page(OVERVIEW, overview::render))
         .route(LATENCY.path, scorecard_page(LATENCY, latency::render))
         .route(COST.path, scorecard_page(COST, cost::render))
@@ -65,20 +82,23 @@ pub fn routes() -> Router<Arc<Shared>> {
         .route(REQUESTS.path, list_page(REQUESTS))
         .route("/task", get(task_page))
         .route("/requests/{id}", get(request_page));
-    ASSETS.into_iter().fold(pages, |routes, (path, kind, text)| routes.route(path, get(([(CONTENT_TYPE, kind)], text))))
+    for (path, content_type, text) in ASSETS {
+        router = router.route(path, get(([(CONTENT_TYPE, content_type)], text)));
+    }
+    router
 }
 
-fn scorecard_page(section: Section, render: fn(&Context, &Scorecard) -> Markup) -> MethodRouter<Arc<Shared>> {
-    get(async move |State(shared): State<Arc<Shared>>, parameters| {
+fn scorecard_page(section: Section, render: fn(&Context, &Scorecard) -> Markup) -> MethodRouter<Arc<AdminState>> {
+    get(async move |State(state): State<Arc<AdminState>>, parameters| {
         let view = View { section, parameters };
         let extras = Extras { series: section == OVERVIEW || section == COST, top: 0, load: section == BACKENDS };
         let content = async {
-            let context = Context::new(&shared, &view, &[])?;
+            let context = Context::new(&state, &view, &[])?;
             let read = move |ledger: &mut Ledger| {
                 let card = report::scorecard_with(ledger, &context.config, &context.query, extras)?;
                 let is_empty = card.total.requests == 0;
                 Ok(html! {
-                    // One element for them all, so that a refresh finds the rest of the page where it was.
+                    // All notices share one element, so that a live refresh finds the rest of the page where it was.
                     div.notices {
                         @if is_empty { (empty::render(&context)) }
                         @for note in card.notes.iter().filter(|note| !SHOWN_IN_PLACE.contains(&note.kind)) {
@@ -88,28 +108,28 @@ fn scorecard_page(section: Section, render: fn(&Context, &Scorecard) -> Markup) 
                     @if !card.total.is_empty() || section == BACKENDS { (render(&context, &card)) }
                 })
             };
-            shared.readers.report(read).await
+            state.readers.report(read).await
         };
         respond(&view, None, content.await)
     })
 }
 
-fn list_page(section: Section) -> MethodRouter<Arc<Shared>> {
-    get(async move |State(shared): State<Arc<Shared>>, parameters| {
+fn list_page(section: Section) -> MethodRouter<Arc<AdminState>> {
+    get(async move |State(state): State<Arc<AdminState>>, parameters| {
         let view = View { section, parameters };
-        respond(&view, None, list_content(&shared, &view).await)
+        respond(&view, None, list_content(&state, &view).await)
     })
 }
 
-async fn list_content(shared: &Arc<Shared>, view: &View) -> Result<Markup, Failure> {
-    let context = Context::new(shared, view, &["list", "cursor"])?;
+async fn list_content(state: &Arc<AdminState>, view: &View) -> Result<Markup, AdminError> {
+    let context = Context::new(state, view, &["list", "cursor"])?;
     if let Some(ranking) = list::ranking(view)? {
         let extras = Extras { series: false, top: LIST_ROWS, load: false };
         let read = move |ledger: &mut Ledger| {
             let card = report::scorecard_with(ledger, &context.config, &context.query, extras)?;
             Ok(list::ranked(&context, ranking, &card))
         };
-        return shared.readers.report(read).await;
+        return state.readers.report(read).await;
     }
     let listing = Listing::new(context.query.window, context.query.filter.clone(), LIST_ROWS, &view.parameters)?;
     let read = move |ledger: &mut Ledger| {
@@ -119,70 +139,56 @@ async fn list_content(shared: &Arc<Shared>, view: &View) -> Result<Markup, Failu
             list::newest_requests(&context, &listing.requests(ledger, Gaps::Without)?)
         })
     };
-    shared.readers.look_up(read).await
+    state.readers.look_up(read).await
 }
 
-async fn request_page(State(shared): State<Arc<Shared>>, id: api::Id, parameters: Parameters) -> Response {
+async fn request_page(State(state): State<Arc<AdminState>>, id: api::PathId, parameters: Parameters) -> Response {
     let view = View { section: REQUESTS, parameters };
     let content = async {
-        let (id, view) = (api::request_id(id)?, view.clone());
+        let id = api::request_id(id)?;
+        let view = view.clone();
         let read = move |ledger: &mut Ledger| Ok(ledger.request(id)?.map(|record| request::render(&view, &record)));
-        shared.readers.look_up(read).await?.ok_or_else(Failure::no_such_request)
+        state.readers.look_up(read).await?.ok_or_else(AdminError::no_such_request)
     };
     respond(&view, Some("Request"), content.await)
 }
 
-async fn task_page(State(shared): State<Arc<Shared>>, parameters: Parameters) -> Response {
+async fn task_page(State(state): State<Arc<AdminState>>, parameters: Parameters) -> Response {
     let view = View { section: TASKS, parameters };
     let id = view.parameters.get("id");
     let content = async {
-        let id = id.ok_or_else(|| Failure::bad_parameter("name the task with ?id=ID"))?;
-        let (key, view) = (api::task_key(id, &view.parameters)?, view.clone());
+        let id = id.ok_or_else(|| AdminError::bad_parameter("name the task with ?id=ID"))?;
+        let key = api::task_key(id, &view.parameters)?;
+        let view = view.clone();
         let read = move |ledger: &mut Ledger| {
             let Some(task) = ledger.task(&key)? else { return Ok(None) };
             let entries = ledger.requests_of_task(&task.key, Gaps::Without, MAX_REQUESTS_OF_TASK)?;
             let requests: Vec<_> = entries.into_iter().map(|entry| entry.record).collect();
             Ok(Some(task::render(&view, &task, &requests)))
         };
-        shared
+        state
             .readers
             .look_up(move |ledger: &mut Ledger| ledger.snapshot(&read))
             .await?
-            .ok_or_else(Failure::no_such_task)
+            .ok_or_else(AdminError::no_such_task)
     };
     let title = format!("Task {}", report::text::for_terminal(id.unwrap_or_default()));
     respond(&view, Some(&title), content.await)
 }
 
-impl Context {
-    /// `own` are the parameters that the page takes besides the filters.
-    fn new(shared: &Arc<Shared>, view: &View, own: &[&str]) -> Result<Self, Failure> {
-        view.parameters.allow(&[&FILTERS, own].concat())?;
-        let filters = view.parameters.pairs().filter(|(name, _)| FILTERS.contains(name));
-        let mut query = Query::from_pairs(filters, Timestamp::now()).map_err(Failure::bad_parameter)?;
-        query.by = match view.section {
-            BACKENDS => vec![Dimension::BACKEND],
-            Section { is_grouped: false, .. } => vec![],
-            _ if query.by.is_empty() => Dimension::parse_list(&["model"]).map_err(Failure::bad_parameter)?,
-            _ => query.by,
-        };
-        Ok(Self { view: view.clone(), query, config: shared.config.load_full(), shared: shared.clone() })
-    }
+fn respond(view: &View, subject: Option<&str>, content: Result<Markup, AdminError>) -> Response {
+    let (status, content) = match content {
+        Ok(content) => (StatusCode::OK, content),
+        Err(error) => (error.status, error_card(view, &error)),
+    };
+    (status, Html(layout::page(view, subject, &content, Timestamp::now()).into_string())).into_response()
 }
 
-fn respond(view: &View, subject: Option<&str>, content: Result<Markup, Failure>) -> Response {
-    let status = content.as_ref().map_or_else(|failure| failure.status, |_| StatusCode::OK);
-    let content = content.unwrap_or_else(|failure| {
-        let title = match failure.status {
-            StatusCode::BAD_REQUEST => "That cannot be shown",
-            StatusCode::NOT_FOUND => "Not found",
-            _ => "The ledger cannot be read just now",
-        };
-        card(
-            title,
-            "",
-            html! { p role="alert" { (failure.message) } p { a href=(view.section.path) { "Start again" } } },
-        )
-    });
-    (status, Html(layout::page(view, subject, &content, Timestamp::now()).into_string())).into_response()
+fn error_card(view: &View, error: &AdminError) -> Markup {
+    let title = match error.status {
+        StatusCode::BAD_REQUEST => "That cannot be shown",
+        StatusCode::NOT_FOUND => "Not found",
+        _ => "The ledger cannot be read just now",
+    };
+    card(title, "", html! { p role="alert" { (error.message) } p { a href=(view.section.path) { "Start again" } } })
 }

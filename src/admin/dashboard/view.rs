@@ -1,15 +1,16 @@
-//! What the reader has chosen to see. All of it lives in the URL.
+//! The state of the dashboard: its page, window and filters. All of it lives in the URL.
 
 use crate::admin::parameters::Parameters;
 
-/// The parameters that follow the reader from page to page.
+/// The parameters that links carry from page to page.
 pub const FILTERS: [&str; 4] = ["since", "until", "by", "where"];
 
+/// An entry of the top navigation.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Section {
     pub path: &'static str,
     pub title: &'static str,
-    /// Its tables have a row for each value of `by`.
+    /// True if the page's tables have a row for each value of `by`.
     pub is_grouped: bool,
 }
 
@@ -21,6 +22,7 @@ pub const TASKS: Section = Section { path: "/tasks", title: "Tasks", is_grouped:
 pub const REQUESTS: Section = Section { path: "/requests", title: "Requests", is_grouped: false };
 pub const SECTIONS: [Section; 6] = [OVERVIEW, LATENCY, COST, BACKENDS, TASKS, REQUESTS];
 
+/// The current page and its parameters. Links are made from it, so that they keep the filters.
 #[derive(Clone)]
 pub struct View {
     pub section: Section,
@@ -28,16 +30,19 @@ pub struct View {
 }
 
 impl View {
-    /// Another page, with the same filters.
+    /// Links to another page, with the same filters.
     pub fn link(&self, path: &str) -> Link {
         let filters = self.parameters.pairs().filter(|(name, _)| FILTERS.contains(name));
         Link { path: path.into(), pairs: filters.map(|(name, value)| (name.into(), value.into())).collect() }
     }
 
-    /// This page, from the top of its list.
-    pub fn here(&self) -> Link {
+    /// Links to this page without its cursor, and so to the top of its list.
+    pub fn current_link(&self) -> Link {
         let link = self.link(self.section.path);
-        self.parameters.get("list").into_iter().fold(link, |link, list| link.and("list", list))
+        match self.parameters.get("list") {
+            Some(list) => link.with("list", list),
+            None => link,
+        }
     }
 
     pub fn request_link(&self, id: crate::record::RequestId) -> Link {
@@ -46,7 +51,11 @@ impl View {
 
     /// The id is a parameter because browsers rewrite some path segments, such as `..`.
     pub fn task_link(&self, tenant: Option<&str>, id: &str) -> Link {
-        tenant.into_iter().fold(self.link("/task").and("id", id), |link, tenant| link.and("tenant", tenant))
+        let link = self.link("/task").with("id", id);
+        match tenant {
+            Some(tenant) => link.with("tenant", tenant),
+            None => link,
+        }
     }
 }
 
@@ -57,7 +66,7 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn and(mut self, name: &str, value: &str) -> Self {
+    pub fn with(mut self, name: &str, value: &str) -> Self {
         self = self.without_pair(name, value);
         self.pairs.push((name.into(), value.into()));
         self

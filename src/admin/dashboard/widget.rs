@@ -1,8 +1,8 @@
-//! The pieces that pages are made of.
+//! The HTML components that pages are built from.
 
 use maud::{Markup, Render, html};
 
-use super::{chart::Tone, figure, view::Link};
+use super::{chart::Color, figure, view::Link};
 use crate::{
     record::{Labels, Outcome, Verdict},
     task::Task,
@@ -17,7 +17,7 @@ pub fn card(title: impl Render, explanation: &str, body: Markup) -> Markup {
     }
 }
 
-/// A headline figure, for a `dl.tiles`.
+/// Renders a headline figure. It must be placed inside a `dl.tiles`.
 pub fn tile(name: &str, figure: impl Render, details: &[Markup]) -> Markup {
     html! { div { dt { (name) } dd.figure { (figure) } @for detail in details { dd.detail { (detail) } } } }
 }
@@ -40,7 +40,7 @@ pub fn aside(text: impl Render) -> Markup {
     html! { p.aside { (text) } }
 }
 
-/// A table, built a column at a time.
+/// Builds a table one column at a time. Add columns with `text` and `figure`, and then call `draw`.
 pub struct Table<'a, Row> {
     rows: &'a [Row],
     columns: Vec<Column>,
@@ -88,39 +88,42 @@ impl<'a, Row> Table<'a, Row> {
 
 impl Column {
     fn class(&self) -> Option<&'static str> {
-        self.is_text.then_some("text")
+        if self.is_text { Some("text") } else { None }
     }
 }
 
-/// A word with a coloured dot. The word carries the meaning, so that colour is never needed.
-pub fn state(tone: Tone, word: impl Render) -> Markup {
-    html! { span.state.(tone) { (word) } }
+/// Renders a word with a coloured dot. The word carries the meaning, so that nobody depends on the colour.
+pub fn state(color: Color, word: impl Render) -> Markup {
+    html! { span.state.(color) { (word) } }
 }
 
-pub fn outcome_tone(outcome: Outcome) -> Tone {
+pub fn outcome_color(outcome: Outcome) -> Color {
     match outcome {
-        Outcome::Ok => Tone::Green,
-        Outcome::Length => Tone::Amber,
-        Outcome::Cancelled | Outcome::Unmeasured => Tone::Grey,
-        _ => Tone::Red,
+        Outcome::Ok => Color::Green,
+        Outcome::Length => Color::Amber,
+        Outcome::Cancelled | Outcome::Unmeasured => Color::Grey,
+        _ => Color::Red,
     }
 }
 
 pub fn outcome(outcome: Outcome) -> Markup {
-    state(outcome_tone(outcome), outcome.as_str())
+    state(outcome_color(outcome), outcome.as_str())
 }
 
-pub fn verdict_tone(verdict: Verdict) -> Tone {
+pub fn verdict_color(verdict: Verdict) -> Color {
     match verdict {
-        Verdict::Success => Tone::Green,
-        Verdict::Failure => Tone::Red,
-        Verdict::Abandoned => Tone::Amber,
-        Verdict::Unknown => Tone::Grey,
+        Verdict::Success => Color::Green,
+        Verdict::Failure => Color::Red,
+        Verdict::Abandoned => Color::Amber,
+        Verdict::Unknown => Color::Grey,
     }
 }
 
 pub fn verdict(task: &Task) -> Markup {
-    task.verdict().map_or(state(Tone::Pale, "open"), |verdict| state(verdict_tone(verdict), verdict.as_str()))
+    match task.verdict() {
+        Some(verdict) => state(verdict_color(verdict), verdict.as_str()),
+        None => state(Color::Pale, "open"),
+    }
 }
 
 pub fn notice(text: impl Render) -> Markup {

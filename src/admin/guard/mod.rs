@@ -1,4 +1,4 @@
-//! Who may read the admin listener, and what other sites' pages may do with its answers.
+//! Access control for the admin listener: the token, and defences against cross-site requests and DNS rebinding.
 
 #[cfg(test)]
 mod tests;
@@ -17,7 +17,7 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use super::{Shared, failure::Failure};
+use super::{AdminState, error::AdminError};
 use crate::config::Secret;
 
 const PROTECTIONS: [(&str, &str); 7] = [
@@ -34,8 +34,13 @@ const PROTECTIONS: [(&str, &str); 7] = [
     ("cache-control", "no-store"),
 ];
 
-pub async fn admit(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Result<Response, Failure> {
-    check(request.headers(), shared.config.load().admin_token.as_ref())?;
+/// Middleware that rejects a request unless `check` allows it.
+pub async fn authorize(
+    State(state): State<Arc<AdminState>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, AdminError> {
+    check(request.headers(), state.config.load().admin_token.as_ref())?;
     Ok(next.run(request).await)
 }
 
@@ -46,18 +51,18 @@ pub async fn protect(mut response: Response) -> Response {
     response
 }
 
-fn check(headers: &HeaderMap, token: Option<&Secret>) -> Result<(), Failure> {
+fn check(headers: &HeaderMap, token: Option<&Secret>) -> Result<(), AdminError> {
     if is_loaded_by_another_site(headers) {
         let message = "other sites' pages may link to the admin listener, but not load from it";
-        return Err(Failure::new(StatusCode::FORBIDDEN, "cross_site", message));
+        return Err(AdminError::new(StatusCode::FORBIDDEN, "cross_site", message));
     }
     match token {
-        Some(token) if !has_token(headers, token) => Err(Failure::new(
+        Some(token) if !has_token(headers, token) => Err(AdminError::new(
             StatusCode::UNAUTHORIZED,
             "unauthorized",
             "send the admin token as `Authorization: Bearer TOKEN`, or in a browser as any user's password",
         )),
-        None if !headers.get_all(HOST).iter().all(cannot_be_rebound) => Err(Failure::new(
+        None if !headers.get_all(HOST).iter().all(cannot_be_rebound) => Err(AdminError::new(
             StatusCode::FORBIDDEN,
             "host_not_allowed",
             "without a token, the admin listener answers only at localhost or an IP address; \
@@ -67,13 +72,15 @@ fn check(headers: &HeaderMap, token: Option<&Secret>) -> Result<(), Failure> {
     }
 }
 
-/// Browsers say who asks and what for. Another port of the same host counts as another site.
+/// Reads the Fetch Metadata headers that browsers send. Another port of the same host counts as another site, and
+/// following a link is allowed.
 fn is_loaded_by_another_site(headers: &HeaderMap) -> bool {
     let is_foreign = headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none");
     is_foreign && headers.get("sec-fetch-dest").is_none_or(|destination| destination != "document")
 }
 
-/// Any other name may be a stranger's, pointed at loopback after its page was loaded.
+/// True for `localhost` and IP addresses. Any other name could be an attacker's, pointed at loopback after the
+/// attacker's page has loaded (DNS rebinding).
 fn cannot_be_rebound(host: &HeaderValue) -> bool {
     Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
         let name = authority.host();
@@ -81,7 +88,7 @@ fn cannot_be_rebound(host: &HeaderValue) -> bool {
     })
 }
 
-/// BLAKE3 hashes compare in constant time, and hide the token's length.
+/// Compares hashes, because BLAKE3 hashes compare in constant time and hide the token's length.
 fn has_token(headers: &HeaderMap, token: &Secret) -> bool {
     offered_token(headers).is_some_and(|offered| blake3::hash(&offered) == blake3::hash(token.0.as_bytes()))
 }

@@ -1,6 +1,6 @@
-//! `streamgauge export`.
+//! `streamgauge export`: writes requests, attempts or tasks as JSON Lines or CSV.
 
-mod sheet;
+mod csv_layout;
 
 use std::io::{self, BufWriter, StdoutLock, Write};
 
@@ -8,7 +8,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use self::sheet::Sheet;
+use self::csv_layout::CsvLayout;
 use crate::{
     ledger::{Gaps, Ledger},
     record::{Api, AppliedPrice, Attempt, Cost, Labels, Rates, Record, RequestId},
@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(long, value_enum, default_value = "jsonl")]
     format: Format,
     #[command(flatten)]
-    common: super::Common,
+    common: super::CommonArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -61,9 +61,10 @@ pub fn run(args: Args) -> Result<()> {
         }
         Kind::Attempts => ledger.scan_requests(range, Gaps::Without, |entry| {
             let record = &entry.record;
-            record.attempts.iter().enumerate().try_for_each(|(index, attempt)| {
-                out.write_if(filter.matches_attempt(record, attempt), &AttemptRow::new(record, index, attempt))
-            })
+            for (index, attempt) in record.attempts.iter().enumerate() {
+                out.write_if(filter.matches_attempt(record, attempt), &AttemptRow::new(record, index, attempt))?;
+            }
+            Ok(())
         }),
         Kind::Tasks => {
             ledger.scan_tasks(range, |task| out.write_if(filter.matches_task(&task.traits, task.ended_at), &task))
@@ -76,11 +77,11 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// An attempt, with what is needed to read it apart from its request.
+/// An attempt, with enough fields of its request to be understood alone.
 #[derive(Serialize)]
 struct AttemptRow<'a> {
     request_id: RequestId,
-    /// From 0.
+    /// The index among its request's attempts, from 0.
     attempt: usize,
     arrived_at: String,
     task_id: &'a str,
@@ -112,38 +113,43 @@ impl<'a> AttemptRow<'a> {
     }
 }
 
+/// Writes rows to standard output, and counts them.
 struct Output {
     stdout: BufWriter<StdoutLock<'static>>,
-    sheet: Option<Sheet>,
+    /// `None` for JSON Lines.
+    csv_layout: Option<CsvLayout>,
     rows: u64,
 }
 
 impl Output {
     fn new(kind: Kind, format: Format) -> Result<Self> {
         let mut stdout = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-        let mut sheet = None;
+        let mut csv_layout = None;
         if format == Format::Csv {
-            stdout.write_all(&sheet.insert(Sheet::like(&sample(kind)?)).header()?)?;
+            let layout = CsvLayout::from_template(&template_row(kind)?);
+            stdout.write_all(&layout.header()?)?;
+            csv_layout = Some(layout);
         }
-        Ok(Self { stdout, sheet, rows: 0 })
+        Ok(Self { stdout, csv_layout, rows: 0 })
     }
 
-    /// A line is made whole first, so that a closed pipe comes back as the I/O error that it is.
+    /// Serializes the whole line before writing it, so that a closed pipe is reported as an `io::Error` and not as a
+    /// serializer's error.
     fn write_if(&mut self, is_wanted: bool, row: &impl Serialize) -> Result<()> {
         if !is_wanted {
             return Ok(());
         }
         self.rows += 1;
-        match &self.sheet {
-            Some(sheet) => self.stdout.write_all(&sheet.row(&serde_json::to_value(row)?)?)?,
+        match &self.csv_layout {
+            Some(csv_layout) => self.stdout.write_all(&csv_layout.row(&serde_json::to_value(row)?)?)?,
             None => writeln!(self.stdout, "{}", serde_json::to_string(row)?)?,
         }
         Ok(())
     }
 }
 
-/// A row in which every nested object is there.
-fn sample(kind: Kind) -> serde_json::Result<serde_json::Value> {
+/// Returns a row in which every nested object is present, to derive the CSV columns from.
+fn template_row(kind: Kind) -> serde_json::Result<serde_json::Value> {
     let cost = Cost { price: Some(AppliedPrice::Tokens(Rates::default())), ..Cost::default() };
     match kind {
         Kind::Requests => serde_json::to_value(Record::default()),

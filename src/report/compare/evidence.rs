@@ -1,4 +1,5 @@
-//! A folder from which someone else can work a comparison out again. It holds no prompt, answer, key or password.
+//! Saves an evidence folder, from which someone else can reproduce a comparison. It holds no prompt, response, key or
+//! password.
 
 use std::{
     fs::{self, File},
@@ -11,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Comparison, Question, WARMUP_LABEL, is_warmup};
+use super::{Comparison, ComparisonSpec, WARMUP_LABEL, is_warmup};
 use crate::{
     config::{Backend, Config, Route, Slo},
     ledger::{
@@ -22,7 +23,7 @@ use crate::{
     report::{Dimension, Format, render},
 };
 
-const NOTES_TO_WRITE: &str = "\
+const NOTES_TEMPLATE: &str = "\
 # Notes
 
 - What counts as success:
@@ -32,14 +33,16 @@ const NOTES_TO_WRITE: &str = "\
 - How the prompts were chosen, and how many runs there were:
 ";
 
+/// The folder to write. Call `check` before the comparison, so that a bad folder fails early, and `save` after it.
 pub struct Evidence {
     pub dir: PathBuf,
     pub notes: Option<String>,
-    /// Without a configuration file there are only defaults, which the run may not have had.
+    /// False if no configuration file was given. The defaults are then left out, because the run may not have used
+    /// them.
     pub knows_settings: bool,
 }
 
-/// A request or a task as an export gives it, and where it stands in the comparison.
+/// A request or task in the format of `export`, with its side in the comparison.
 #[derive(Serialize)]
 struct Line<'a, T> {
     side: &'static str,
@@ -49,46 +52,56 @@ struct Line<'a, T> {
 }
 
 impl Evidence {
-    /// Earlier evidence is never overwritten.
+    /// Fails if saving could overwrite earlier evidence.
     pub fn check(&self) -> Result<()> {
         let is_free = !self.dir.exists() || fs::read_dir(&self.dir).is_ok_and(|mut entries| entries.next().is_none());
         ensure!(is_free, "{} exists and is not an empty folder; name a new one for the evidence", self.dir.display());
         Ok(())
     }
 
-    /// In the same snapshot of the ledger as `comparison` was made in.
+    /// Call this in the same ledger snapshot as `compare`, so that the records match the result.
     pub fn save(
         &self,
         ledger: &mut Ledger,
         config: &Config,
-        question: &Question,
+        spec: &ComparisonSpec,
         comparison: &Comparison,
     ) -> Result<()> {
-        let save = |ledger: &mut Ledger| {
-            fs::create_dir_all(&self.dir)?;
-            let settings = settings(self.knows_settings.then_some(config), question);
-            let texts = [
-                ("command.txt", command(ledger.name(), question)),
-                ("settings.json", serde_json::to_string_pretty(&settings)? + "\n"),
-                ("comparison.json", render(comparison, Format::Json)?),
-                ("comparison.md", render(comparison, Format::Markdown)?),
-                (
-                    "notes.md",
-                    self.notes.as_ref().map_or(NOTES_TO_WRITE.to_owned(), |notes| format!("{}\n", notes.trim_end())),
-                ),
-            ];
-            for (name, text) in texts {
-                File::create_new(self.dir.join(name))?.write_all(text.as_bytes())?;
-            }
-            save_records(&self.dir, ledger, question, comparison)
+        self.write_files(ledger, config, spec, comparison)
+            .with_context(|| format!("cannot save the evidence in {}", self.dir.display()))
+    }
+
+    fn write_files(
+        &self,
+        ledger: &mut Ledger,
+        config: &Config,
+        spec: &ComparisonSpec,
+        comparison: &Comparison,
+    ) -> Result<()> {
+        fs::create_dir_all(&self.dir)?;
+        let settings = settings(if self.knows_settings { Some(config) } else { None }, spec);
+        let notes = match &self.notes {
+            Some(notes) => format!("{}\n", notes.trim_end()),
+            None => NOTES_TEMPLATE.to_owned(),
         };
-        save(ledger).with_context(|| format!("cannot save the evidence in {}", self.dir.display()))
+        let texts = [
+            ("command.txt", command(ledger.name(), spec)),
+            ("settings.json", serde_json::to_string_pretty(&settings)? + "\n"),
+            ("comparison.json", render(comparison, Format::Json)?),
+            ("comparison.md", render(comparison, Format::Markdown)?),
+            ("notes.md", notes),
+        ];
+        for (name, text) in texts {
+            File::create_new(self.dir.join(name))?.write_all(text.as_bytes())?;
+        }
+        save_records(&self.dir, ledger, spec, comparison)
     }
 }
 
-fn save_records(dir: &Path, ledger: &mut Ledger, question: &Question, comparison: &Comparison) -> Result<()> {
-    let sides = [0, 1].map(|side| (["a", "b"][side], question.filter_for(&question.values[side..=side])));
-    let (window, counts_attempts) = (question.window.since..question.window.until, question.query().counts_attempts());
+fn save_records(dir: &Path, ledger: &mut Ledger, spec: &ComparisonSpec, comparison: &Comparison) -> Result<()> {
+    let sides = [("a", spec.filter_for(&spec.values[..1])), ("b", spec.filter_for(&spec.values[1..]))];
+    let window = spec.window.since..spec.window.until;
+    let counts_attempts = spec.query().counts_attempts();
     let label = Dimension::Label(WARMUP_LABEL.to_owned());
 
     let mut file = BufWriter::new(File::create_new(dir.join("requests.jsonl"))?);
@@ -122,27 +135,34 @@ fn write_line(file: &mut impl Write, line: Line<'_, impl Serialize>) -> Result<(
     Ok(file.write_all(b"\n")?)
 }
 
-/// With the window spelt out, so that it gives the same result tomorrow.
-fn command(ledger: &str, question: &Question) -> String {
-    let Question { window, filter, by, values } = question;
-    let flags =
-        [("ledger", ledger.to_owned()), ("since", window.since.to_string()), ("until", window.until.to_string())];
-    let flags = flags.into_iter().chain(filter.texts().into_iter().map(|condition| ("where", condition)));
-    let mut words: Vec<_> =
-        flags.chain([("by", by.to_string())]).map(|(flag, value)| format!("--{flag} {}", for_shell(&value))).collect();
-    words.extend(values.iter().any(|value| value.starts_with('-')).then(|| "--".to_owned()));
-    words.extend(values.iter().map(|value| for_shell(value)));
+/// Returns the command line for the comparison. Its window is absolute, so that it gives the same result later.
+fn command(ledger: &str, spec: &ComparisonSpec) -> String {
+    let ComparisonSpec { window, filter, by, values } = spec;
+    let flag = |name: &str, value: &str| format!("--{name} {}", shell_quote(value));
+    let mut words = vec![
+        flag("ledger", ledger),
+        flag("since", &window.since.to_string()),
+        flag("until", &window.until.to_string()),
+    ];
+    for condition in filter.texts() {
+        words.push(flag("where", &condition));
+    }
+    words.push(flag("by", &by.to_string()));
+    if values.iter().any(|value| value.starts_with('-')) {
+        words.push("--".to_owned());
+    }
+    words.extend(values.iter().map(|value| shell_quote(value)));
     format!("streamgauge compare {}\n", words.join(" "))
 }
 
-fn for_shell(word: &str) -> String {
+fn shell_quote(word: &str) -> String {
     let is_plain = !word.is_empty()
         && word.chars().all(|character| character.is_ascii_alphanumeric() || "+,-./:=@_".contains(character));
     if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
-/// Those that bear on the figures. Addresses and headers are left out, as they may hold keys.
-fn settings(config: Option<&Config>, question: &Question) -> Value {
+/// Returns the settings that affect the figures. URLs and headers are left out, because they may hold keys.
+fn settings(config: Option<&Config>, spec: &ComparisonSpec) -> Value {
     let slo = |slo: &Option<Slo>| {
         slo.map(|Slo { ttft, first_answer, tpot, itl, max_gap, percentile }| {
             json!({"ttft_ms": ttft, "first_answer_ms": first_answer, "tpot_ms": tpot, "itl_ms": itl, "max_gap_ms": max_gap, "percentile": percentile})
@@ -176,9 +196,9 @@ fn settings(config: Option<&Config>, question: &Question) -> Value {
             "ledger_format": ledger::FORMAT,
             "system": format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
         },
-        "by": question.by,
-        "a": question.values[0],
-        "b": question.values[1],
+        "by": spec.by,
+        "a": spec.values[0],
+        "b": spec.values[1],
         "backends": config.map(|config| Vec::from_iter(config.backends.iter().map(backend))),
         "routes": config.map(|config| Vec::from_iter(config.routes.iter().map(route))),
         "slo": config.and_then(|config| slo(&config.slo)),

@@ -14,18 +14,18 @@ fn compared(books: &Books) -> Comparison {
 /// Values `a` and `b`, with the window and filter of `parameters`.
 fn compared_by(books: &Books, by: &str, parameters: &str) -> Comparison {
     let Query { window, filter, .. } = query(parameters);
-    let question = Question { window, filter, by: by.parse().unwrap(), values: ["a".into(), "b".into()] };
-    let (names, tasks, requests) = books.summaries(&question.query());
-    let mut sampling = Sampling::new(&books.config, &question, !books.idle.is_empty());
-    tasks.iter().for_each(|task| sampling.task(&names, task));
-    if let Some(arrivals) = sampling.to_search() {
+    let spec = ComparisonSpec { window, filter, by: by.parse().unwrap(), values: ["a".into(), "b".into()] };
+    let (names, tasks, requests) = books.summaries(&spec.query());
+    let mut sampler = Sampler::new(&books.config, &spec, !books.idle.is_empty());
+    tasks.iter().for_each(|task| sampler.add_task(&names, task));
+    if let Some(arrivals) = sampler.warmup_scan_range() {
         let (names, _, all) = books.summaries(&query(""));
         let searched = all.iter().filter(|(request, _)| arrivals.contains(&request.arrived_at));
-        searched.for_each(|(request, _)| sampling.search(&names, request));
+        searched.for_each(|(request, _)| sampler.scan_for_warmup(&names, request));
     }
-    sampling.place_tasks();
-    requests.iter().for_each(|(request, gaps)| sampling.request(&names, request, gaps));
-    Comparison::new(&question, sampling.finish(&books.idle), Vec::new())
+    sampler.add_deferred_tasks();
+    requests.iter().for_each(|(request, gaps)| sampler.add_request(&names, request, gaps));
+    Comparison::new(&spec, sampler.finish(&books.idle), Vec::new())
 }
 
 /// `count` requests on each side.

@@ -1,11 +1,11 @@
-//! A comparison as two tables and what they come to.
+//! Lays out a comparison: its conclusions and warnings, a table of the two sides, and a table of the measures.
 
 use anyhow::Result;
 
 use super::{
     Printable, csv,
     document::{Column, Document, Part},
-    figures::{known, outcomes},
+    group_tables::{or_dash, outcomes},
     scorecard::scope,
 };
 use crate::report::{
@@ -19,41 +19,14 @@ impl Printable for Comparison {
         let mut document = Document::default();
         let title = format!("Comparison by {}{}", self.by, scope(&self.conditions, self.since, self.until));
         document.push(Part::Title(title));
-        self.conclusions.iter().for_each(|note| document.push(Part::Text(note.message.clone())));
-        self.warnings.iter().chain(&self.notes).for_each(|note| document.push(Part::Warning(note.message.clone())));
-
-        let sides = [("A", &self.a), ("B", &self.b)];
-        let keys = vec![
-            Column::text("", &sides, |(letter, _)| (*letter).to_owned()),
-            Column::text(&self.by.to_string(), &sides, |(_, side)| side.value.clone()),
-        ];
-        let counted = if self.counts_attempts { "attempts" } else { "requests" };
-        let figures = vec![
-            Column::of("", counted, &sides, |(_, side)| text::count(side.group.requests)),
-            Column::of("", "tasks", &sides, |(_, side)| text::count(side.group.tasks.settled())),
-            Column::of("warm-up left out", counted, &sides, |(_, side)| text::count(side.warmup_requests)),
-            Column::of("warm-up left out", "tasks", &sides, |(_, side)| text::count(side.warmup_tasks)),
-            Column::of("", "tokens/s", &sides, |(_, side)| known(side.group.output_tokens_per_s, text::number)),
-            Column::of("verdicts", "reported", &sides, |(_, side)| {
-                known(side.group.reported_verdict_share, text::percent)
-            }),
-            Column::of("cost", "estimated", &sides, |(_, side)| known(side.group.estimated_cost_share, text::percent)),
-            Column::text("outcomes", &sides, |(_, side)| outcomes(&side.group)),
-        ];
-        document.table("Sides", keys, figures);
-
-        let rows = &self.measures;
-        let figures = vec![
-            Column::of("", "A", rows, |row| known(row.a.value, |value| row.show(value, false))),
-            Column::of("", "B", rows, |row| known(row.b.value, |value| row.show(value, false))),
-            Column::of("B minus A", "", rows, |row| known(row.difference.value, |value| row.show(value, true))),
-            Column::of("B minus A", &format!("{}% interval", self.confidence * 100.0), rows, |row| {
-                let bounds = row.difference.low.zip(row.difference.high);
-                known(bounds, |(low, high)| format!("{} to {}", row.show(low, true), row.show(high, true)))
-            }),
-            Column::of("", "finding", rows, |row| row.finding.as_str().to_owned()),
-        ];
-        document.table("Figures", vec![Column::text("", rows, Measure::title)], figures);
+        for note in &self.conclusions {
+            document.push(Part::Text(note.message.clone()));
+        }
+        for note in self.warnings.iter().chain(&self.notes) {
+            document.push(Part::Warning(note.message.clone()));
+        }
+        self.add_sides(&mut document);
+        self.add_measures(&mut document);
         document.push(Part::Footnote(
             "A difference is clear when its whole interval lies beyond 2% of the figure, and beyond what clocks can tell apart."
                 .into(),
@@ -67,7 +40,9 @@ impl Printable for Comparison {
             let (mut names, mut cells): (Vec<_>, Vec<_>) = csv::flatten(measure)?.into_iter().unzip();
             names.extend(["a", "b"].map(str::to_owned));
             cells.extend([&self.a, &self.b].map(|side| text::for_csv(&side.value).into_owned()));
-            rows.extend(rows.is_empty().then_some(names));
+            if rows.is_empty() {
+                rows.push(names);
+            }
             rows.push(cells);
         }
         Ok(rows)
@@ -78,14 +53,54 @@ impl Printable for Comparison {
     }
 }
 
+impl Comparison {
+    fn add_sides(&self, document: &mut Document) {
+        let sides = [("A", &self.a), ("B", &self.b)];
+        let keys = vec![
+            Column::text("", &sides, |(letter, _)| (*letter).to_owned()),
+            Column::text(&self.by.to_string(), &sides, |(_, side)| side.value.clone()),
+        ];
+        let counted = if self.counts_attempts { "attempts" } else { "requests" };
+        let figures = vec![
+            Column::figures("", counted, &sides, |(_, side)| text::count(side.group.requests)),
+            Column::figures("", "tasks", &sides, |(_, side)| text::count(side.group.tasks.settled())),
+            Column::figures("warm-up left out", counted, &sides, |(_, side)| text::count(side.warmup_requests)),
+            Column::figures("warm-up left out", "tasks", &sides, |(_, side)| text::count(side.warmup_tasks)),
+            Column::figures("", "tokens/s", &sides, |(_, side)| or_dash(side.group.output_tokens_per_s, text::number)),
+            Column::figures("verdicts", "reported", &sides, |(_, side)| {
+                or_dash(side.group.reported_verdict_share, text::percent)
+            }),
+            Column::figures("cost", "estimated", &sides, |(_, side)| {
+                or_dash(side.group.estimated_cost_share, text::percent)
+            }),
+            Column::text("outcomes", &sides, |(_, side)| outcomes(&side.group)),
+        ];
+        document.table("Sides", keys, figures);
+    }
+
+    fn add_measures(&self, document: &mut Document) {
+        let rows = &self.measures;
+        let figures = vec![
+            Column::figures("", "A", rows, |row| or_dash(row.a.value, |value| row.show(value, false))),
+            Column::figures("", "B", rows, |row| or_dash(row.b.value, |value| row.show(value, false))),
+            Column::figures("B minus A", "", rows, |row| or_dash(row.difference.value, |value| row.show(value, true))),
+            Column::figures("B minus A", &format!("{}% interval", self.confidence * 100.0), rows, |row| {
+                let bounds = row.difference.low.zip(row.difference.high);
+                or_dash(bounds, |(low, high)| format!("{} to {}", row.show(low, true), row.show(high, true)))
+            }),
+            Column::figures("", "finding", rows, |row| row.finding.as_str().to_owned()),
+        ];
+        document.table("Figures", vec![Column::text("", rows, Measure::title)], figures);
+    }
+}
+
 impl Measure {
     fn title(&self) -> String {
-        self.label.to_owned()
-            + match self.unit {
-                Unit::Ms => ", ms",
-                Unit::Share => ", %",
-                Unit::TokensPerS | Unit::Usd => "",
-            }
+        match self.unit {
+            Unit::Ms => format!("{}, ms", self.label),
+            Unit::Share => format!("{}, %", self.label),
+            Unit::TokensPerS | Unit::Usd => self.label.to_owned(),
+        }
     }
 
     fn show(&self, amount: Amount, is_signed: bool) -> String {

@@ -1,11 +1,12 @@
-//! Scorecards and comparisons as text.
+//! Writes scorecards and comparisons as terminal tables, JSON, CSV or Markdown.
 
+mod backend_tables;
 mod comparison;
 mod csv;
 mod document;
-mod figures;
+mod group_tables;
+mod markdown;
 mod scorecard;
-mod surroundings;
 mod terminal;
 
 use std::io::{self, IsTerminal, Write};
@@ -25,14 +26,15 @@ pub enum Format {
     Markdown,
 }
 
-/// A result that can be given in every format.
+/// A result that can be written in every `Format`.
 pub trait Printable: Serialize {
+    /// Returns the content for terminal tables and Markdown.
     fn document(&self) -> Document;
 
-    /// The first row is the header.
+    /// Returns the content for CSV. The first row is the header.
     fn rows(&self) -> Result<Vec<Vec<String>>>;
 
-    /// What CSV has no place for.
+    /// Returns the notes, for which CSV has no place.
     fn notes(&self) -> Vec<&Note>;
 }
 
@@ -41,11 +43,11 @@ pub fn render(result: &impl Printable, format: Format) -> Result<String> {
         Format::Table => terminal::write(&result.document(), false),
         Format::Json => serde_json::to_string_pretty(result)? + "\n",
         Format::Csv => csv::write(result.rows()?)?,
-        Format::Markdown => result.document().markdown(),
+        Format::Markdown => markdown::write(&result.document()),
     })
 }
 
-/// To standard output, with emphasis if that is a terminal. The notes of a CSV go to standard error.
+/// Writes to standard output, with styles if that is a terminal. With CSV, the notes go to standard error.
 pub fn print(result: &impl Printable, format: Format) -> Result<()> {
     let mut out = io::stdout().lock();
     let is_unset = |name| std::env::var_os(name).is_none_or(|value| value.is_empty());
@@ -55,8 +57,10 @@ pub fn print(result: &impl Printable, format: Format) -> Result<()> {
     } else {
         render(result, format)?
     };
-    for note in result.notes().into_iter().filter(|_| format == Format::Csv) {
-        writeln!(io::stderr(), "note: {}", super::text::for_terminal(&note.message))?;
+    if format == Format::Csv {
+        for note in result.notes() {
+            writeln!(io::stderr(), "note: {}", super::text::for_terminal(&note.message))?;
+        }
     }
     out.write_all(text.as_bytes())?;
     Ok(out.flush()?)

@@ -1,13 +1,12 @@
-//! Which tables a scorecard shows, and in which order.
+//! Lays out a scorecard: which tables it shows, and in which order.
 
 use anyhow::Result;
 use jiff::Timestamp;
 
 use super::{
-    Printable, csv,
+    Printable, backend_tables, csv,
     document::{Column, Document, Part},
-    figures::{Figures, outcomes, percentiles},
-    surroundings,
+    group_tables::{GroupColumns, outcomes, percentiles},
 };
 use crate::{
     record::Elapsed,
@@ -24,31 +23,19 @@ impl Printable for Scorecard {
         if !self.total.is_empty() {
             document.push(Part::Text(self.headline()));
         }
-        self.notes.iter().for_each(|note| document.push(Part::Warning(note.message.clone())));
+        for note in &self.notes {
+            document.push(Part::Warning(note.message.clone()));
+        }
         if !self.total.is_empty() {
             self.add_groups(&mut document);
         }
-        surroundings::add(&mut document, self);
-        if document.has_few_samples() {
-            document.push(Part::Footnote("* Too few samples: p95 needs 20 and p99 needs 100, also in an SLO.".into()));
-        }
-        if surroundings::shows_load(self) {
-            let text = "Under Load, tokens/s is all that an instance put out meanwhile; above it, what the group adds to the whole.";
-            document.push(Part::Footnote(text.into()));
-            if self.total.slo_attainment.is_some() {
-                let text = "Under Load, TTFT counts from dispatch, but the SLO is judged with the wait before it.";
-                document.push(Part::Footnote(text.into()));
-            }
-        }
-        if self.counts_attempts && !self.total.is_empty() {
-            document.push(Part::Footnote(
-                "Each attempt has its own outcome and cost, and is timed from its own start.".into(),
-            ));
-        }
+        backend_tables::add(&mut document, self);
+        self.add_footnotes(&mut document);
         document
     }
 
     fn rows(&self) -> Result<Vec<Vec<String>>> {
+        // The template has every nested object, so that the header is the same whatever is unknown.
         let template = Group { key: Vec::new(), waste_usd: Some(Waste::default()), ..self.total.clone() };
         let figures: Vec<_> = csv::flatten(&template)?.into_iter().map(|(name, _)| name).collect();
         let keys = self.by.iter().map(|dimension| text::for_csv(&dimension.to_string()).into_owned());
@@ -57,7 +44,7 @@ impl Printable for Scorecard {
         for group in &self.groups {
             let keys = group.key.iter().map(|(_, value)| text::for_csv(value).into_owned());
             let window = [self.since.to_string(), self.until.to_string(), self.incomplete.to_string()];
-            rows.push(keys.chain(csv::under(&figures, csv::flatten(group)?)).chain(window).collect());
+            rows.push(keys.chain(csv::align_to_header(&figures, csv::flatten(group)?)).chain(window).collect());
         }
         Ok(rows)
     }
@@ -67,7 +54,7 @@ impl Printable for Scorecard {
     }
 }
 
-/// What follows a title: `, where api=chat, 2026-03-01 09:30 to 2026-03-02 09:30 UTC`.
+/// Returns the end of a title, such as ` where api=chat, 2026-03-01 09:30 to 2026-03-02 09:30 UTC`.
 pub fn scope(conditions: &[String], since: Timestamp, until: Timestamp) -> String {
     let is_short = Elapsed::between(since, until).seconds() < 600.0;
     let format = if is_short { "%Y-%m-%d %H:%M:%S" } else { "%Y-%m-%d %H:%M" };
@@ -83,31 +70,38 @@ impl Scorecard {
     fn headline(&self) -> String {
         let total = &self.total;
         let mut line = text::counted(total.requests, self.noun());
-        line.extend(total.error_rate.map(|rate| format!(", {} errors", text::percent(rate))));
+        if let Some(rate) = total.error_rate {
+            line += &format!(", {} errors", text::percent(rate));
+        }
         line += &format!(
             "; {} of {} succeeded",
             text::count(total.tasks.success),
             text::counted(total.tasks.settled(), "settled task")
         );
-        let bound = if total.cost_is_lower_bound() { "at least " } else { "" };
-        line.extend(total.cost_per_successful_task_usd.map(|cost| format!(", for {bound}{} each", text::usd(cost))));
+        if let Some(cost) = total.cost_per_successful_task_usd {
+            let bound = if total.cost_is_lower_bound() { "at least " } else { "" };
+            line += &format!(", for {bound}{} each", text::usd(cost));
+        }
         line + "."
     }
 
     fn add_groups(&self, document: &mut Document) {
-        let mut table = |title: &str, is_shown: fn(&Group) -> bool, columns: &dyn Fn(&Figures) -> Vec<Column>| {
+        let mut table = |title: &str, is_shown: fn(&Group) -> bool, columns: &dyn Fn(&GroupColumns) -> Vec<Column>| {
             let groups: Vec<_> = self.groups.iter().filter(|group| is_shown(group)).collect();
             let figures =
-                Figures { groups: &groups, counted: if self.counts_attempts { "attempts" } else { "requests" } };
-            let name = self.by.iter().map(ToString::to_string).collect::<Vec<_>>().join(" / ");
-            let key = (!self.by.is_empty()).then(|| Column::text(&name, &groups, |group| group.name()));
-            document.table(title, key.into_iter().collect(), columns(&figures));
+                GroupColumns { groups: &groups, counted: if self.counts_attempts { "attempts" } else { "requests" } };
+            let mut keys = Vec::new();
+            if !self.by.is_empty() {
+                let name = self.by.iter().map(ToString::to_string).collect::<Vec<_>>().join(" / ");
+                keys.push(Column::text(&name, &groups, |group| group.name()));
+            }
+            document.table(title, keys, columns(&figures));
         };
         let has_requests: fn(&Group) -> bool = |group| group.requests > 0;
         let has_tasks: fn(&Group) -> bool = |group| group.tasks.settled() + group.tasks.open > 0;
         let has_spend: fn(&Group) -> bool = |group| group.cost_usd.is_some() || group.idle_cost_usd.picos() > 0;
         match self.profile {
-            None if self.by.is_empty() => table("Latency", has_requests, &|_| every_latency(&self.total)),
+            None if self.by.is_empty() => table("Latency", has_requests, &|_| latency_by_distribution(&self.total)),
             None => {
                 table("Latency", has_requests, &|figures| figures.latency());
                 table("First answer, pace, whole request and the caller's wait", has_requests, &|figures| {
@@ -119,14 +113,16 @@ impl Scorecard {
                 table("Reading", has_requests, &|figures| figures.reading());
             }
             Some(Profile::Agent) => {
-                table("Finishing a task", has_tasks, &|figures| figures.finishing());
+                table("Finishing a task", has_tasks, &|figures| figures.task_times());
                 table("Latency", has_requests, &|figures| figures.latency());
             }
             Some(Profile::Batch) => table("Progress", |_| true, &|figures| figures.batch()),
         }
         if matches!(self.profile, None | Some(Profile::Chat)) {
             let has_engine_timings = |group: &Group| group.engine_queue_ms.count + group.engine_prefill_ms.count > 0;
-            table("Where the time went, by the engine's own timings", has_engine_timings, &|figures| figures.start());
+            table("Where the time went, by the engine's own timings", has_engine_timings, &|figures| {
+                figures.engine_timings()
+            });
             table("Throughput and outcomes", has_requests, &|figures| figures.throughput());
         } else {
             table("Outcomes", has_requests, &|figures| {
@@ -141,13 +137,33 @@ impl Scorecard {
             table("Spend", has_spend, &|figures| figures.spend());
         }
     }
+
+    /// Call this last, because it looks for marks in the tables.
+    fn add_footnotes(&self, document: &mut Document) {
+        if document.has_few_samples() {
+            document.push(Part::Footnote("* Too few samples: p95 needs 20 and p99 needs 100, also in an SLO.".into()));
+        }
+        if backend_tables::shows_load(self) {
+            let text = "Under Load, tokens/s is all that an instance put out meanwhile; above it, what the group adds to the whole.";
+            document.push(Part::Footnote(text.into()));
+            if self.total.slo_attainment.is_some() {
+                let text = "Under Load, TTFT counts from dispatch, but the SLO is judged with the wait before it.";
+                document.push(Part::Footnote(text.into()));
+            }
+        }
+        if self.counts_attempts && !self.total.is_empty() {
+            document.push(Part::Footnote(
+                "Each attempt has its own outcome and cost, and is timed from its own start.".into(),
+            ));
+        }
+    }
 }
 
-/// One group has room for a row for each distribution.
-fn every_latency(group: &Group) -> Vec<Column> {
-    let mut rows = vec![
-        ("time to first token (TTFT)", &group.ttft_ms),
-        ("streams with no first token", &group.no_first_token_ms),
+/// An ungrouped scorecard has room to give each distribution a row of its own.
+fn latency_by_distribution(group: &Group) -> Vec<Column> {
+    let mut rows =
+        vec![("time to first token (TTFT)", &group.ttft_ms), ("streams with no first token", &group.no_first_token_ms)];
+    let optional_rows = [
         ("time to first answer", &group.first_answer_ms),
         ("caller's wait, with retries", &group.caller_wait_ms),
         ("gap between tokens (ITL)", &group.itl_ms),
@@ -156,9 +172,8 @@ fn every_latency(group: &Group) -> Vec<Column> {
         ("whole request", &group.total_ms),
         ("whole task", &group.task_duration_ms),
     ];
-    let always_shown = rows.drain(..2).collect::<Vec<_>>();
-    let rows: Vec<_> = always_shown.into_iter().chain(rows.into_iter().filter(|(_, times)| times.count > 0)).collect();
+    rows.extend(optional_rows.into_iter().filter(|(_, times)| times.count > 0));
     let names = Column::text("", &rows, |(name, _)| (*name).to_owned());
-    let counts = Column::of("", "samples", &rows, |(_, times)| text::count(times.count));
+    let counts = Column::figures("", "samples", &rows, |(_, times)| text::count(times.count));
     [vec![names, counts], percentiles("", &rows, |(_, times)| times, &Distribution::PERCENTILES)].concat()
 }

@@ -84,14 +84,14 @@ impl Screen {
 
     fn columns(&mut self, columns: &[Column], rows: usize) {
         let widths = widths(columns).unwrap_or_else(|too_wide| too_wide);
-        if columns.iter().any(|column| !column.over.is_empty()) {
+        if columns.iter().any(|column| !column.heading.is_empty()) {
             let mut rest = widths.as_slice();
             let headings = spans(columns).map(|span| {
                 let width = total(rest.split_off(..span.len()).unwrap_or_default());
-                if span[0].over.is_empty() {
+                if span[0].heading.is_empty() {
                     " ".repeat(width)
                 } else {
-                    format!("{:─^width$}", format!(" {} ", span[0].over))
+                    format!("{:─^width$}", format!(" {} ", span[0].heading))
                 }
             });
             self.line(&headings.collect::<Vec<_>>().join(GUTTER), Style::Faint);
@@ -125,7 +125,7 @@ fn prepared(column: &Column) -> Column {
 
 /// Neighbours that share a heading; each column alone where there is none.
 fn spans(columns: &[Column]) -> impl Iterator<Item = &[Column]> {
-    columns.chunk_by(|one, next| !one.over.is_empty() && one.over == next.over)
+    columns.chunk_by(|one, next| !one.heading.is_empty() && one.heading == next.heading)
 }
 
 fn total(widths: &[usize]) -> usize {
@@ -138,7 +138,7 @@ fn widths(columns: &[Column]) -> Result<Vec<usize>, Vec<usize>> {
     for span in spans(columns) {
         let widest = |column: &Column| column.cells.iter().chain([&column.name]).map(|text| text.width()).max();
         let mut own: Vec<_> = span.iter().filter_map(widest).collect();
-        let heading = if span[0].over.is_empty() { 0 } else { span[0].over.width() + 4 };
+        let heading = if span[0].heading.is_empty() { 0 } else { span[0].heading.width() + 4 };
         for turn in 0..heading.saturating_sub(total(&own)) {
             own[turn % span.len()] += 1;
         }

@@ -12,7 +12,7 @@ fn without_by_there_is_one_group_even_of_nothing() {
     let group = Books::default().group("");
     assert_eq!((group.key.len(), group.requests, group.error_rate), (0, 0, None));
     assert_eq!((group.ttft_ms.p50, group.output_tokens_per_s, group.cost_usd), (None, None, None));
-    assert!(Books::default().counted("by=model").groups.is_empty());
+    assert!(Books::default().aggregated("by=model").groups.is_empty());
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn a_try_that_got_no_answer_does_not_make_the_served_model_mixed() {
 fn by_backend_a_fallback_is_not_blamed_for_the_backend_before_it() {
     let refused = stream(9000, &[]).ending(Outcome::Refused, 1).changed(|record| record.attempts.clear());
     let books = Books::of([stream(0, &[5100, 5200]).after_failure_of("down", 5000), refused]);
-    let [fallback, down, mixed, none] = books.counted("by=backend").groups.try_into().unwrap();
+    let [fallback, down, mixed, none] = books.aggregated("by=backend").groups.try_into().unwrap();
     assert_eq!([&fallback, &down, &mixed, &none].map(Group::name), ["a", "down", "(mixed)", "(none)"]);
     assert_eq!((fallback.ttft_ms.p50, fallback.first_answer_ms.p50), (Some(ms(100)), Some(ms(100))));
     assert_eq!((fallback.total_ms.p50, fallback.error_rate, fallback.itl_ms.count), (Some(ms(200)), Some(0.0), 1));
@@ -79,7 +79,7 @@ fn numbers_are_grouped_in_bands_in_order_of_size() {
         })
     };
     let books = Books::of([sized(Some(16_000), Some(15_900), 17), sized(Some(3999), None, 4), sized(None, None, 5)]);
-    let names = |by: &str| books.counted(by).groups.iter().map(Group::name).collect::<Vec<_>>();
+    let names = |by: &str| books.aggregated(by).groups.iter().map(Group::name).collect::<Vec<_>>();
     assert_eq!(names("by=prompt_size"), ["1k-4k", "16k-64k", "(none)"]);
     assert_eq!(names("by=uncached_prompt_size"), ["0-250", "1k-4k", "(none)"]);
     assert_eq!(names("by=concurrency"), ["3-4", "5-8", "17-32"]);
@@ -111,7 +111,7 @@ fn conditions_on_one_dimension_are_alternatives_and_on_two_must_both_hold() {
 #[test]
 fn groups_past_the_limit_are_counted_together() {
     let books = Books::of((0..MAX_GROUPS as u64 + 5).map(|index| served(index).labelled("user", &index.to_string())));
-    let counted = books.counted("by=label.user");
+    let counted = books.aggregated("by=label.user");
     assert_eq!((counted.groups.len(), counted.total.requests), (MAX_GROUPS + 1, MAX_GROUPS as u64 + 5));
     assert_eq!(counted.groups.last().map(|other| (other.name(), other.requests)), Some(("(other)".into(), 5)));
 }
@@ -120,7 +120,7 @@ fn groups_past_the_limit_are_counted_together() {
 fn a_series_runs_from_the_first_request_and_keeps_its_quiet_steps() {
     let failed = stream(25 * 60_000, &[]).ending(Outcome::Timeout, 10);
     let books = Books::of([served(20 * 60_000 + 5).hourly("1"), failed]).idling("a", 30 * 60_000, "3");
-    let series = books.counted("until=2026-03-01T01:00:00Z").series;
+    let series = books.aggregated("until=2026-03-01T01:00:00Z").series;
     assert_eq!((series.step, series.points.len(), series.points[0].at), (ms(30_000), 80, at(20 * 60_000)));
     let [first, quiet, failure, idle] = [0, 1, 10, 20].map(|index| &series.points[index]);
     assert_eq!((first.requests, first.ttft_ms.p50, quiet.requests, quiet.cost_usd), (1, Some(ms(100)), 0, None));
@@ -134,10 +134,10 @@ fn mixed_tasks_are_counted_wherever_their_requests_are_shown() {
     let books = Books { open: vec!["open"], ..Books::of(pairs.chain([call("alone", "y")])) };
     let books = books.reporting("lost", Verdict::Failure);
     for parameters in ["by=model", "where=model=m", "where=label.step=z", "by=api&where=model=z"] {
-        let note = books.counted(parameters).mixed.note(false).unwrap();
+        let note = books.aggregated(parameters).mixed.note(false).unwrap();
         assert!(note.kind == "mixed_tasks" && note.message.starts_with("2 tasks (1 failed) "), "{parameters}");
     }
     for parameters in ["", "by=api", "where=model=y"] {
-        assert_eq!(books.counted(parameters).mixed.note(false), None, "{parameters}");
+        assert_eq!(books.aggregated(parameters).mixed.note(false), None, "{parameters}");
     }
 }

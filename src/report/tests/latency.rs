@@ -30,7 +30,7 @@ proptest! {
             gaps,
             ..served(0).of_model(&model.to_string())
         }));
-        let counted = books.counted("by=model");
+        let counted = books.aggregated("by=model");
         for group in counted.groups.iter().chain([&counted.total]) {
             let records = || books.records.iter().filter(|record| group.key.is_empty() || record.model == Some(group.name()));
             let populations: [(&Distribution, Vec<Elapsed>); 3] = [

@@ -55,22 +55,22 @@ impl Writer {
     }
 
     /// From the rows alone, with no block and no journal.
-    fn plain_scan(&mut self, query: &Query) -> Counted {
+    fn plain_scan(&mut self, query: &Query) -> Aggregates {
         let (config, Window { since, until }, mut names) = (Config::default(), query.window, Names::default());
         let extras = Extras { load: true, ..Extras::default() };
-        let mut counting = Counting::new(Sorter::new(&config, query, false), extras, 0);
+        let mut aggregator = Aggregator::new(Classifier::new(&config, query, false), extras, 0);
         let tasks = self.ledger.scan_tasks(since..at(400 * DAY), |task| {
             let task = TaskSummary::of(&task, &mut names);
-            counting.task(&names, &task);
+            aggregator.add_task(&names, &task);
             Ok(())
         });
         let requests = self.ledger.scan_requests(since..until, Gaps::With, |entry| {
             let request = RequestSummary::of(&entry.record, entry.superseded, &mut names);
-            counting.request(&names, &request, &gap_counts(&entry.record.gaps));
+            aggregator.add_request(&names, &request, &gap_counts(&entry.record.gaps));
             Ok(())
         });
         tasks.and(requests).unwrap();
-        counting.finish(&[])
+        aggregator.finish(&[])
     }
 }
 
@@ -185,10 +185,10 @@ fn the_top_lists_find_their_own_among_those_of_one_instant() {
     let mut writer = Writer::new(None);
     writer.store(at(HOUR), records);
     let top = writer.card(&query("")).top;
-    let requests = [top.slowest_requests, top.slowest_starts, top.failed_requests, top.dearest_requests];
+    let requests = [top.slowest_requests, top.slowest_starts, top.failed_requests, top.costliest_requests];
     let names = requests.map(|records| records.into_iter().map(|record| record.task_id).collect::<Vec<_>>().join(" "));
     assert_eq!(names, ["long hung", "hung late", "hung", "late long"]);
-    let tasks = [top.slowest_tasks, top.failed_tasks, top.dearest_tasks];
+    let tasks = [top.slowest_tasks, top.failed_tasks, top.costliest_tasks];
     let names = tasks.map(|tasks| tasks.into_iter().map(|task| task.key.id).collect::<Vec<_>>().join(" "));
     assert_eq!(names, ["long hung", "hung", "late long"]);
 }

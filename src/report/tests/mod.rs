@@ -16,8 +16,9 @@ use jiff::Timestamp;
 
 use super::{
     Extras, Group, Query,
-    counting::{Counted, Counting, Sorter},
-    idle::IdleStretch,
+    aggregate::{Aggregates, Aggregator},
+    classifier::Classifier,
+    idle::IdleInterval,
 };
 use crate::{
     config::Config,
@@ -144,7 +145,7 @@ pub struct Books {
     pub superseded: Vec<RequestId>,
     pub reported: Vec<(String, Verdict)>,
     pub open: Vec<&'static str>,
-    pub(super) idle: Vec<IdleStretch>,
+    pub(super) idle: Vec<IdleInterval>,
     pub config: Config,
 }
 
@@ -169,7 +170,7 @@ impl Books {
 
     pub fn idling(mut self, backend: &str, when: u64, cost: &str) -> Self {
         let during = at(when).as_microsecond()..at(when + 60_000).as_microsecond();
-        self.idle.push(IdleStretch { backend: backend.into(), during, cost: usd(cost) });
+        self.idle.push(IdleInterval { backend: backend.into(), during, cost: usd(cost) });
         self
     }
 
@@ -206,25 +207,26 @@ impl Books {
         (names, tasks, requests)
     }
 
-    pub(super) fn counted(&self, parameters: &str) -> Counted {
+    pub(super) fn aggregated(&self, parameters: &str) -> Aggregates {
         let query = query(parameters);
         let (names, tasks, requests) = self.summaries(&query);
         let extras = Extras { series: true, top: 0, load: true };
-        let mut counting = Counting::new(Sorter::new(&self.config, &query, !self.idle.is_empty()), extras, i64::MAX);
-        tasks.iter().for_each(|task| counting.task(&names, task));
-        requests.iter().for_each(|(request, gaps)| counting.request(&names, request, gaps));
-        counting.finish(&self.idle)
+        let mut aggregator =
+            Aggregator::new(Classifier::new(&self.config, &query, !self.idle.is_empty()), extras, i64::MAX);
+        tasks.iter().for_each(|task| aggregator.add_task(&names, task));
+        requests.iter().for_each(|(request, gaps)| aggregator.add_request(&names, request, gaps));
+        aggregator.finish(&self.idle)
     }
 
     /// The only group.
     pub fn group(&self, parameters: &str) -> Group {
-        let [group] = self.counted(parameters).groups.try_into().unwrap();
+        let [group] = self.aggregated(parameters).groups.try_into().unwrap();
         group
     }
 
     /// One figure of each group, with the group's name.
     pub fn each<T: ToString>(&self, parameters: &str, figure: impl Fn(&Group) -> T) -> Vec<String> {
-        let groups = self.counted(parameters).groups;
+        let groups = self.aggregated(parameters).groups;
         groups.iter().map(|group| format!("{}: {}", group.name(), figure(group).to_string())).collect()
     }
 }

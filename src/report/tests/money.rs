@@ -103,7 +103,7 @@ fn idle_cost_follows_each_groups_share_of_that_backend() {
 fn shares_of_idle_cost_add_up_exactly() {
     let books =
         Books::of(["x", "y", "z"].map(|model| served(0).of_model(model).hourly("70000000"))).idling("a", 0, "1");
-    assert_eq!(books.counted("by=model").groups.iter().map(|group| group.idle_cost_usd).sum::<Usd>(), usd("1"));
+    assert_eq!(books.aggregated("by=model").groups.iter().map(|group| group.idle_cost_usd).sum::<Usd>(), usd("1"));
 }
 
 #[test]
@@ -151,7 +151,7 @@ fn in_cost_per_success_idle_cost_follows_the_task() {
     assert_eq!(books.each("by=model", idle_and_ratios), ["m: 6 3 3", "z: 2 - -", "(mixed): 0 9 9"]);
     assert_eq!(books.each("where=model=m", idle_and_ratios), [": 6 3 3"]);
     assert_eq!(books.each("where=model=(mixed)", idle_and_ratios), [": 0 9 9"]);
-    assert_eq!(idle_and_ratios(&books.counted("by=model").total), "8 6 6");
+    assert_eq!(idle_and_ratios(&books.aggregated("by=model").total), "8 6 6");
     assert_eq!(books.each("by=model", |group| group.task_idle_cost_usd), ["m: 2", "z: 0", "(mixed): 6"]);
 }
 

@@ -6,13 +6,16 @@ use super::*;
 use crate::report::{Format, Scorecard, Top, render, text};
 
 fn printed(books: &Books, parameters: &str, format: Format) -> String {
-    let (query, Counted { groups, total, mixed, load, series }) = (query(parameters), books.counted(parameters));
+    let query = query(parameters);
+    let aggregates = books.aggregated(parameters);
+    let notes = crate::report::notes::on_aggregates(&query, &aggregates);
+    let Aggregates { groups, total, mixed, load, series, .. } = aggregates;
     let scorecard = Scorecard {
         since: query.window.since,
         until: query.window.until,
         conditions: query.filter.texts(),
         counts_attempts: query.counts_attempts(),
-        notes: crate::report::notes_on(&query, &total, false),
+        notes,
         by: query.by,
         profile: query.profile,
         incomplete: false,

@@ -1,4 +1,4 @@
-//! Scales with round ticks.
+//! Chart axes, with ticks at round values.
 
 use jiff::Timestamp;
 
@@ -9,7 +9,7 @@ const MAX_CLOCK_TICKS: i64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
-    /// Whole numbers.
+    /// The ticks are whole numbers.
     Count,
     Millis,
     Usd,
@@ -25,7 +25,7 @@ pub struct Axis {
 }
 
 impl Axis {
-    /// From zero to the first round tick at or above all `values`.
+    /// Runs from zero to the first round tick at or above all `values`.
     pub fn linear(values: impl IntoIterator<Item = f64>, unit: Unit) -> Self {
         let largest = values.into_iter().filter(|value| value.is_finite()).fold(0.0, f64::max);
         let largest = if largest > 0.0 { largest } else { 1.0 };
@@ -37,13 +37,13 @@ impl Axis {
         Self { min: 0.0, max, is_logarithmic: false, ticks, title: None }
     }
 
-    /// From zero to exactly `length` milliseconds.
+    /// Runs from zero to exactly `length` milliseconds.
     pub fn duration(length: f64) -> Self {
         Self::up_to(length.max(0.001), 0.0, Unit::Millis)
     }
 
-    /// From zero to exactly `count`.
-    pub fn counting(count: usize) -> Self {
+    /// Runs from zero to exactly `count`.
+    pub fn count(count: usize) -> Self {
         Self::up_to(count.max(1) as f64, 1.0, Unit::Count)
     }
 
@@ -54,9 +54,10 @@ impl Axis {
         Self { min: 0.0, max, is_logarithmic: false, ticks, title: None }
     }
 
-    /// Milliseconds, from `low` to `high`, or a little further to round figures.
+    /// Runs from `low` to `high` milliseconds, or a little further if that reaches a round value.
     pub fn logarithmic(low: f64, high: f64) -> Self {
-        let (low, high) = (low.max(1e-3), high.max(low * 2.0).max(2e-3));
+        let high = high.max(low * 2.0).max(2e-3);
+        let low = low.max(1e-3);
         let multiples: &[f64] = match (high / low).log10() {
             ..1.2 => &[1.0, 2.0, 5.0],
             ..2.3 => &[1.0, 3.0],
@@ -70,9 +71,10 @@ impl Axis {
         Self { min, max, is_logarithmic: true, ticks, title: None }
     }
 
-    /// Values are seconds since the epoch; ticks are in UTC.
+    /// Makes a time axis. Its values are seconds since 1970, and its labels are in UTC.
     pub fn clock(since: Timestamp, until: Timestamp) -> Self {
-        let (min, max) = (seconds(since), seconds(until).max(seconds(since) + 1.0));
+        let min = seconds(since);
+        let max = seconds(until).max(min + 1.0);
         let length = (max - min) as i64;
         let steps = [1, 2, 5, 10, 15, 30, MINUTE, 2 * MINUTE, 5 * MINUTE, 10 * MINUTE, 15 * MINUTE, 30 * MINUTE];
         let step = (steps.into_iter().chain([1, 2, 3, 6, 12].map(|hours| hours * HOUR)))
@@ -98,8 +100,8 @@ impl Axis {
         (self.min..=self.max).contains(&value)
     }
 
-    /// How far along `value` is, from 0 to 100.
-    pub fn place(&self, value: f64) -> f64 {
+    /// Returns the position of `value` on the axis, from 0 to 100.
+    pub fn position(&self, value: f64) -> f64 {
         let scale = |value: f64| if self.is_logarithmic { value.ln() } else { value };
         let value = value.max(self.min).min(self.max);
         100.0 * (scale(value) - scale(self.min)) / (scale(self.max) - scale(self.min))
@@ -110,14 +112,17 @@ pub fn seconds(time: Timestamp) -> f64 {
     time.as_microsecond() as f64 / 1e6
 }
 
-/// The first of 1, 2, 5, 10, ... times a power of ten that is at least `least`.
+/// Returns the smallest of 1, 2 or 5 times a power of ten that is at least `least`.
 fn round_step(least: f64) -> f64 {
     let power = 10_f64.powf(least.log10().floor());
     [1.0, 2.0, 5.0].map(|multiple| multiple * power).into_iter().find(|step| *step >= least).unwrap_or(10.0 * power)
 }
 
-/// `scale` chooses the prefix, so that an axis has one for all its ticks.
+/// `scale` chooses the unit prefix, so that all ticks of an axis can share one.
 fn label(value: f64, scale: f64, unit: Unit) -> String {
+    if value == 0.0 {
+        return "0".into();
+    }
     let plain = |value: f64| format!("{value:.9}").trim_end_matches('0').trim_end_matches('.').to_owned();
     let short = || match scale {
         1e6.. => format!("{}M", plain(value / 1e6)),
@@ -125,7 +130,6 @@ fn label(value: f64, scale: f64, unit: Unit) -> String {
         _ => plain(value),
     };
     match unit {
-        _ if value == 0.0 => "0".into(),
         Unit::Count => short(),
         Unit::Millis if scale >= 1e3 => format!("{} s", plain(value / 1e3)),
         Unit::Millis => format!("{} ms", plain(value)),

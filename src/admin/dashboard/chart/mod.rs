@@ -1,22 +1,22 @@
-//! Charts as inline SVG. Positions are percentages, so a chart fits any width while its text keeps its size.
+//! Charts as inline SVG. Positions are percentages, so that a chart fits any width while its text keeps its size.
 
 mod axis;
-mod lanes;
 mod plot;
 #[cfg(test)]
 mod tests;
+mod waterfall;
 
 use maud::{Markup, Render, html};
 
 pub use self::{
     axis::{Axis, Unit, seconds},
-    lanes::{Lane, Span, waterfall},
     plot::{Plot, Point, Slot},
+    waterfall::{Lane, Span, waterfall},
 };
 
-/// A colour of the stylesheet.
+/// A colour class of the stylesheet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tone {
+pub enum Color {
     Blue,
     Pale,
     Violet,
@@ -26,7 +26,7 @@ pub enum Tone {
     Grey,
 }
 
-impl Render for Tone {
+impl Render for Color {
     fn render_to(&self, page: &mut String) {
         page.push_str(match self {
             Self::Blue => "blue",
@@ -40,41 +40,43 @@ impl Render for Tone {
     }
 }
 
-/// A part of a whole.
+/// One segment of a `stacked_bar`.
 pub struct Part {
-    tone: Tone,
+    color: Color,
     size: f64,
     name: Markup,
 }
 
 impl Part {
-    pub fn new(tone: Tone, name: &str, size: f64, figure: String) -> Self {
-        Self { tone, size, name: html! { (name) " " b { (figure) } } }
+    pub fn new(color: Color, name: &str, size: f64, figure: String) -> Self {
+        Self { color, size, name: html! { (name) " " b { (figure) } } }
     }
 
-    pub fn counted(tone: Tone, name: &str, count: u64) -> Self {
-        Self::new(tone, name, count as f64, crate::report::text::count(count))
+    pub fn counted(color: Color, name: &str, count: u64) -> Self {
+        Self::new(color, name, count as f64, crate::report::text::count(count))
     }
 }
 
-/// One bar split into those of `parts` that are not zero, with its legend.
-pub fn shares(mut parts: Vec<Part>) -> Markup {
+/// Draws one horizontal bar with a segment for each part that is not zero, and its legend.
+pub fn stacked_bar(mut parts: Vec<Part>) -> Markup {
     parts.retain(|part| part.size > 0.0);
     let whole: f64 = parts.iter().map(|part| part.size).sum();
-    let placed = parts.iter().scan(0.0, |left, part| {
+    let mut segments = Vec::new();
+    let mut right = 0.0;
+    for part in &parts {
         let width = 100.0 * part.size / whole;
-        *left += width;
-        Some((part.tone, *left - width, width))
-    });
+        right += width;
+        segments.push((part.color, right - width, width));
+    }
     html! {
         figure {
             @if whole > 0.0 {
                 svg.share aria-hidden="true" {
-                    @for (tone, left, width) in placed {
-                        rect.mark.(tone) x=(percent(left)) width=(percent(width)) height="100%" {}
+                    @for (color, left, width) in segments {
+                        rect.mark.(color) x=(percent(left)) width=(percent(width)) height="100%" {}
                     }
                 }
-                (legend(parts.into_iter().map(|part| (part.tone, part.name))))
+                (legend(parts.into_iter().map(|part| (part.color, part.name))))
             } @else {
                 p.aside { "None." }
             }
@@ -82,8 +84,8 @@ pub fn shares(mut parts: Vec<Part>) -> Markup {
     }
 }
 
-pub fn legend(keys: impl IntoIterator<Item = (Tone, impl Render)>) -> Markup {
-    html! { ul.legend { @for (tone, name) in keys { li class=(tone) { (name) } } } }
+pub fn legend(keys: impl IntoIterator<Item = (Color, impl Render)>) -> Markup {
+    html! { ul.legend { @for (color, name) in keys { li class=(color) { (name) } } } }
 }
 
 fn percent(place: f64) -> String {

@@ -10,16 +10,16 @@ fn a_linear_axis_starts_at_zero_and_has_round_ticks_in_one_unit() {
     assert_eq!(labels(&Axis::linear([0.0006], Unit::Usd)), ["0", "$0.0002", "$0.0004", "$0.0006"]);
     assert_eq!(labels(&Axis::linear([2.0], Unit::Count)), ["0", "1", "2"]);
     assert_eq!(labels(&Axis::linear([f64::NAN, f64::INFINITY], Unit::Usd)), ["0", "$0.5", "$1"]);
-    assert_eq!(Axis::linear([190.0], Unit::Millis).place(50.0), 25.0);
+    assert_eq!(Axis::linear([190.0], Unit::Millis).position(50.0), 25.0);
 }
 
 #[test]
 fn a_logarithmic_axis_gives_each_power_of_ten_the_same_room() {
     let axis = Axis::logarithmic(1.5, 9000.0);
     assert_eq!(labels(&axis), ["1 ms", "10 ms", "100 ms", "1 s", "10 s"]);
-    assert!((axis.place(100.0) - 50.0).abs() < 1e-9);
-    assert_eq!(axis.place(0.0), 0.0);
-    assert!(Axis::logarithmic(0.0, 0.0).place(0.0).is_finite());
+    assert!((axis.position(100.0) - 50.0).abs() < 1e-9);
+    assert_eq!(axis.position(0.0), 0.0);
+    assert!(Axis::logarithmic(0.0, 0.0).position(0.0).is_finite());
 }
 
 #[test]
@@ -35,6 +35,6 @@ fn a_clock_axis_ticks_at_round_times() {
 fn a_line_breaks_where_nothing_was_measured() {
     let mut plot = Plot::new("test", Axis::linear([4.0], Unit::Count), Axis::linear([4.0], Unit::Count));
     let points = [(0.0, Some(0.0)), (1.0, Some(1.0)), (2.0, None), (3.0, Some(4.0))];
-    plot.line(Tone::Blue, &points.map(|(x, y)| Point { x, y, is_weak: false }));
+    plot.line(Color::Blue, &points.map(|(x, y)| Point { x, y, has_few_samples: false }));
     assert!(plot.draw().0.contains(r#"d="M0.00 100.00L25.00 75.00M75.00 0.00""#));
 }

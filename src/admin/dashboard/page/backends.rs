@@ -1,4 +1,4 @@
-//! The backends: their state now, their own attempts, their engines, and how they bear load.
+//! The Backends page: each backend's attempts, its engine's metrics, its current state and its load curve.
 
 use maud::{Markup, html};
 
@@ -6,7 +6,7 @@ use super::{engines, groups, load};
 use crate::{
     admin::dashboard::{
         Context,
-        chart::Tone,
+        chart::Color,
         figure::{self, percentile},
         view::View,
         widget::{self, Table, state},
@@ -19,14 +19,14 @@ pub fn render(context: &Context, card: &Scorecard) -> Markup {
     html! {
         @if card.total.requests > 0 { (attempts(&context.view, card)) }
         (engines::render(card))
-        (right_now(&*context.shared.fleet))
+        (right_now(&*context.state.fleet))
         (load::render(card))
     }
 }
 
 fn attempts(view: &View, card: &Scorecard) -> Markup {
     let mut backends = groups::shown(card);
-    // Tasks that used several backends make a group that has no attempts.
+    // The `(mixed)` group holds tasks that used several backends, and has no attempts.
     backends.retain(|group| group.name() != MIXED);
     let table = groups::table(view, card, &backends)
         .figure("TTFT p50", |group| percentile(&group.ttft_ms, 50))
@@ -52,7 +52,7 @@ fn right_now(fleet: &dyn Fleet) -> Markup {
         })
         .text(
             "State",
-            |instance| if instance.healthy { state(Tone::Green, "in use") } else { state(Tone::Red, "ejected") },
+            |instance| if instance.healthy { state(Color::Green, "in use") } else { state(Color::Red, "ejected") },
         )
         .figure("In flight", |instance| {
             let limit = instance.backend.max_in_flight;

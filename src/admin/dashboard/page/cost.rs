@@ -1,15 +1,15 @@
-//! What a success cost, and what was wasted.
+//! The Cost page: what a success cost, and what was wasted.
 
 use maud::{Markup, html};
 
-use super::{groups, over_time, overview::passed};
+use super::{groups, overview::passed, time_series};
 use crate::{
     admin::dashboard::{
         Context,
-        chart::{Part, Tone, shares},
+        chart::{Color, Part, stacked_bar},
         figure,
         view::View,
-        widget::{self, Table, aside, tile, verdict_tone},
+        widget::{self, Table, aside, tile, verdict_color},
     },
     record::{Usd, Verdict},
     report::{Group, Scorecard, text},
@@ -24,15 +24,15 @@ pub fn render(Context { view, .. }: &Context, card: &Scorecard) -> Markup {
             aside(html! { "No cost is known. Set " code { "[prices]" } ", or a backend's " code { "hourly_usd" } "." })
         }
     };
-    let dearest = view.link("/tasks").and("list", "dearest");
+    let costliest = view.link("/tasks").with("list", "dearest");
     html! {
         (tiles(total))
         (by_group(view, card))
         div.columns {
-            (over_time::spend(&card.series))
+            (time_series::spend(&card.series))
             (widget::card("Where the money went", "An attempt is wasted for the first cause that applies.", html! {
                 (causes)
-                h3 { "Tasks" a.more href=(dearest) { "Dearest tasks" } }
+                h3 { "Tasks" a.more href=(costliest) { "Dearest tasks" } }
                 (verdicts(total))
             }))
         }
@@ -69,10 +69,13 @@ fn tiles(total: &Group) -> Markup {
 }
 
 fn per_reported_success(group: &Group) -> Markup {
-    group.cost_per_reported_success_usd.map_or(figure::usd(None), |amount| groups::cost(group, Some(amount)))
+    match group.cost_per_reported_success_usd {
+        Some(amount) => groups::cost(group, Some(amount)),
+        None => figure::usd(None),
+    }
 }
 
-/// A group of tasks alone has no spend of its own, whatever is known of their prices.
+/// A group with tasks but no requests has no spend of its own, so it shows a dash instead of "unpriced".
 fn spent(group: &Group, amount: Option<Usd>) -> Markup {
     if group.requests == 0 { figure::usd(None) } else { groups::cost(group, amount) }
 }
@@ -117,17 +120,17 @@ fn hourly(card: &Scorecard) -> Markup {
     widget::card("Paid by the hour", "For all their traffic. Time that no proxy watched is in no cost.", table)
 }
 
-/// Splits `cost` by what became of it.
+/// Draws `cost` as a bar, split by the cause of waste.
 pub fn waste(cost: Usd, waste: &Waste, idle: Option<Usd>) -> Markup {
     let parts = [
-        (Tone::Blue, "Not wasted", cost - waste.total()),
-        (Tone::Violet, "Retried", waste.retried),
-        (Tone::Pale, "Cancelled", waste.cancelled),
-        (Tone::Amber, "Failed request", waste.failed_request),
-        (Tone::Red, "Failed task", waste.failed_task),
+        (Color::Blue, "Not wasted", cost - waste.total()),
+        (Color::Violet, "Retried", waste.retried),
+        (Color::Pale, "Cancelled", waste.cancelled),
+        (Color::Amber, "Failed request", waste.failed_request),
+        (Color::Red, "Failed task", waste.failed_task),
     ];
-    let parts = parts.into_iter().chain(idle.map(|idle| (Tone::Grey, "Idle", idle)));
-    shares(parts.map(|(tone, name, amount)| Part::new(tone, name, amount.to_f64(), text::usd(amount))).collect())
+    let parts = parts.into_iter().chain(idle.map(|idle| (Color::Grey, "Idle", idle)));
+    stacked_bar(parts.map(|(color, name, amount)| Part::new(color, name, amount.to_f64(), text::usd(amount))).collect())
 }
 
 pub fn verdicts(Group { tasks, .. }: &Group) -> Markup {
@@ -137,6 +140,6 @@ pub fn verdicts(Group { tasks, .. }: &Group) -> Markup {
         (Verdict::Abandoned, tasks.abandoned),
         (Verdict::Unknown, tasks.unknown),
     ];
-    let parts = settled.map(|(verdict, count)| Part::counted(verdict_tone(verdict), verdict.as_str(), count));
-    shares(parts.into_iter().chain([Part::counted(Tone::Pale, "open", tasks.open)]).collect())
+    let parts = settled.map(|(verdict, count)| Part::counted(verdict_color(verdict), verdict.as_str(), count));
+    stacked_bar(parts.into_iter().chain([Part::counted(Color::Pale, "open", tasks.open)]).collect())
 }

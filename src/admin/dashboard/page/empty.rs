@@ -1,4 +1,4 @@
-//! What stands where there is nothing to show yet.
+//! The card that is shown when no request matches.
 
 use std::net::Ipv4Addr;
 
@@ -10,10 +10,11 @@ pub fn render(context: &Context) -> Markup {
     let Context { view, query, .. } = context;
     let is_filtered = !query.filter.conditions.is_empty();
     let title = if is_filtered { "No requests match these filters" } else { "No requests in this window" };
-    let (since, until) = (query.window.since.strftime("%F %T"), query.window.until.strftime("%F %T"));
+    let since = query.window.since.strftime("%F %T");
+    let until = query.window.until.strftime("%F %T");
     let body = html! {
         @if is_filtered {
-            p { a href=(view.here().without("where")) { "Remove the filters" } ", or choose a longer window." }
+            p { a href=(view.current_link().without("where")) { "Remove the filters" } ", or choose a longer window." }
         } @else {
             p { "Give your SDK " code { (base_url(context)) } " as its base URL, or send a first request by hand:" }
             pre { (first_request(context)) }
@@ -27,7 +28,7 @@ pub fn render(context: &Context) -> Markup {
 }
 
 fn base_url(context: &Context) -> String {
-    let mut address = context.shared.proxy_address;
+    let mut address = context.state.proxy_address;
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }

@@ -1,10 +1,11 @@
-//! The engines' own view, set beside the proxy's: was a slow start the queue, the prompt or the network?
+//! The engines' own metrics beside the proxy's. They show whether a slow first token was due to the queue, the prefill
+//! or the network.
 
 use maud::{Markup, html};
 
 use crate::{
     admin::dashboard::{
-        chart::{Lane, Span, Tone, legend, waterfall},
+        chart::{Color, Lane, Span, legend, waterfall},
         figure,
         widget::{self, Table, aside, state},
     },
@@ -13,20 +14,20 @@ use crate::{
     report::{Distribution, Group, Scorecard, text},
 };
 
-const PARTS: [(Tone, &str); 3] = [
-    (Tone::Amber, "In the engine's queue"),
-    (Tone::Violet, "Reading the prompt"),
-    (Tone::Pale, "Network and the rest"),
+const PARTS: [(Color, &str); 3] = [
+    (Color::Amber, "In the engine's queue"),
+    (Color::Violet, "Reading the prompt"),
+    (Color::Pale, "Network and the rest"),
 ];
 
-/// The mean lengths of `PARTS`, as far as they are known.
+/// The mean duration of each of `PARTS`, where it is known.
 type Wait = [Option<Elapsed>; 3];
 
 pub fn render(card: &Scorecard) -> Markup {
     let engine_of = |group: &Group| card.engines.iter().find(|engine| engine.backend == group.name());
     let lanes = card.groups.iter().filter_map(|group| {
         let wait =
-            from_answers(group).or_else(|| from_metrics(group, engine_of(group)?, card.conditions.is_empty()))?;
+            from_responses(group).or_else(|| from_metrics(group, engine_of(group)?, card.conditions.is_empty()))?;
         Some(lane(group, wait))
     });
     let lanes: Vec<_> = lanes.collect();
@@ -46,31 +47,39 @@ pub fn render(card: &Scorecard) -> Markup {
     }
 }
 
-/// Timings in answers are parts of TTFT, unless many come from answers that were not streamed and so have none.
-fn from_answers(group: &Group) -> Option<Wait> {
+/// Uses the timings that the engine put in its responses. They explain TTFT only if at least 98% of them come from
+/// streams, because other responses have no TTFT.
+fn from_responses(group: &Group) -> Option<Wait> {
     let wait = [&group.engine_queue_ms, &group.engine_prefill_ms, &group.outside_engine_ms].map(mean);
     let is_of_streams = group.outside_engine_ms.count * 50 >= group.engine_prefill_ms.count * 49;
-    (wait[1].is_some() && is_of_streams).then_some(wait)
+    if wait[1].is_some() && is_of_streams { Some(wait) } else { None }
 }
 
-/// An engine's page covers all its traffic, so the rest is unknown where that is plainly not what the proxy timed.
+/// Uses the engine's metrics page, which covers all of its traffic. The remainder of TTFT is known only if the proxy
+/// timed about the same traffic: there is no filter, and at least 90% of the attempts have a TTFT.
 fn from_metrics(group: &Group, engine: &EngineSummary, is_all_traffic: bool) -> Option<Wait> {
     let [queue, prefill] = [engine.queue_ms, engine.prefill_ms].map(millis);
+    if queue.is_none() && prefill.is_none() {
+        return None;
+    }
     let inside = queue.zip(prefill).map(|(queue, prefill)| queue + prefill);
     let is_comparable = is_all_traffic && group.ttft_ms.count * 10 >= group.requests * 9;
-    let rest = mean(&group.ttft_ms).zip(inside).filter(|(whole, inside)| is_comparable && whole >= inside);
-    queue.or(prefill).map(|_| [queue, prefill, rest.map(|(whole, inside)| whole - inside)])
+    let rest = match (mean(&group.ttft_ms), inside) {
+        (Some(ttft), Some(inside)) if is_comparable && ttft >= inside => Some(ttft - inside),
+        _ => None,
+    };
+    Some([queue, prefill, rest])
 }
 
 fn lane(group: &Group, wait: Wait) -> Lane {
     let summary = html! {
-        @for ((tone, _), length) in PARTS.into_iter().zip(wait) { span.part { (state(tone, figure::time(length))) } }
+        @for ((color, _), length) in PARTS.into_iter().zip(wait) { span.part { (state(color, figure::time(length))) } }
     };
     let mut lane = Lane::new(0, figure::name(&*group.name()), summary);
     let mut from = Elapsed::ZERO;
-    for ((tone, name), length) in PARTS.into_iter().zip(wait) {
+    for ((color, name), length) in PARTS.into_iter().zip(wait) {
         let Some(length) = length else { continue };
-        lane.spans.push(Span { from, to: from + length, tone, reading: format!("{name}: {}", text::time(length)) });
+        lane.spans.push(Span { from, to: from + length, color, tooltip: format!("{name}: {}", text::time(length)) });
         from = from + length;
     }
     lane
@@ -80,7 +89,7 @@ fn table(engines: &[EngineSummary]) -> Markup {
     let table = Table::of(engines)
         .text("backend", |engine| figure::name(&*engine.backend))
         .text("Engine", |engine| {
-            html! { (figure::name(engine.engine.as_deref())) @if engine.stale { " " (state(Tone::Amber, "stale")) } }
+            html! { (figure::name(engine.engine.as_deref())) @if engine.stale { " " (state(Color::Amber, "stale")) } }
         })
         .figure("KV cache", |engine| level(engine.kv_cache_usage, text::percent))
         .figure("Waiting", |engine| level(engine.waiting, few_digits))
@@ -105,7 +114,7 @@ fn table(engines: &[EngineSummary]) -> Markup {
 
 fn level(level: Option<Level>, format: fn(f64) -> String) -> Markup {
     html! {
-        (figure::known(level.map(|level| level.mean), format))
+        (figure::or_dash(level.map(|level| level.mean), format))
         @if let Some(level) = level { span.soft { " peak " (format(level.max)) } }
     }
 }
@@ -119,6 +128,9 @@ fn millis(millis: Option<f64>) -> Option<Elapsed> {
 }
 
 fn mean(distribution: &Distribution) -> Option<Elapsed> {
+    if distribution.count == 0 {
+        return None;
+    }
     let sum: f64 = distribution.histogram.values().map(|(micros, count)| micros as f64 * count as f64).sum();
-    (distribution.count > 0).then(|| Elapsed::from_micros((sum / distribution.count as f64) as u64))
+    Some(Elapsed::from_micros((sum / distribution.count as f64) as u64))
 }

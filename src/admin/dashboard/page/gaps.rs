@@ -1,10 +1,10 @@
-//! Every gap of one request, and who caused its stalls.
+//! The chart of one request's token gaps, and the table of its stalls.
 
 use maud::{Markup, html};
 
 use crate::{
     admin::dashboard::{
-        chart::{Axis, Plot, Slot, Tone, Unit},
+        chart::{Axis, Color, Plot, Slot, Unit},
         figure,
         widget::{Table, aside, card, state},
     },
@@ -12,10 +12,10 @@ use crate::{
     report::text,
 };
 
-/// A longer stream has several gaps to a column, which shows the longest of them.
+/// A stream with more gaps than this has several in each column, which shows the longest of them.
 const MAX_COLUMNS: usize = 1000;
 
-type Cause = (Tone, &'static str);
+type Cause = (Color, &'static str);
 
 pub fn gaps(record: &Record) -> Markup {
     let body = html! {
@@ -39,22 +39,26 @@ fn chart(record: &Record) -> Markup {
     let gaps = &record.gaps;
     let per_column = gaps.len().div_ceil(MAX_COLUMNS);
     let title = if per_column == 1 { "gaps in order" } else { "gaps in order; a column shows the longest of several" };
-    let x = Axis::counting(gaps.len()).titled(title);
+    let x = Axis::count(gaps.len()).titled(title);
     let y = Axis::linear(gaps.iter().map(|gap| gap.millis()), Unit::Millis);
     let mut plot = Plot::new("The length of every gap, in order", x, y);
     let mut causes = vec![];
     for (column, first) in gaps.chunks(per_column).zip((0..).step_by(per_column)) {
         let Some((gap, number)) = column.iter().copied().zip(first + 1..).max() else { continue };
         let cause = record.stalls.iter().find(|stall| stall.gap == gap).map(cause_of);
-        // A gap of zero was measured too, and gets the lowest column that shows.
+        // A gap of zero is still a measurement, so it gets the lowest visible column.
         let height = gap.millis().max(f64::MIN_POSITIVE);
         let slot = Slot { from: first as f64, to: (first + column.len()) as f64 };
-        plot.column(slot, &[(cause.map_or(Tone::Blue, |(tone, _)| tone), height)]);
-        plot.reading(slot, &format!("Gap {number}: {}", text::time(gap)));
-        causes.extend(cause.filter(|cause| !causes.contains(cause)));
+        plot.column(slot, &[(cause.map_or(Color::Blue, |(color, _)| color), height)]);
+        plot.tooltip(slot, &format!("Gap {number}: {}", text::time(gap)));
+        if let Some(cause) = cause
+            && !causes.contains(&cause)
+        {
+            causes.push(cause);
+        }
     }
-    for (tone, culprit) in causes {
-        plot.key(tone, &format!("Stalled by the {culprit}"));
+    for (color, culprit) in causes {
+        plot.add_to_legend(color, &format!("Stalled by the {culprit}"));
     }
     plot.draw()
 }
@@ -62,8 +66,8 @@ fn chart(record: &Record) -> Markup {
 fn stalls(stalls: &[Stall]) -> Markup {
     Table::of(stalls)
         .text("Stalled by", |stall| {
-            let (tone, culprit) = cause_of(stall);
-            state(tone, culprit)
+            let (color, culprit) = cause_of(stall);
+            state(color, culprit)
         })
         .figure("Began after", |stall| figure::time(stall.at - stall.gap))
         .figure("Lasted", |stall| figure::time(stall.gap))
@@ -76,10 +80,10 @@ fn stalls(stalls: &[Stall]) -> Markup {
 fn cause_of(stall: &Stall) -> Cause {
     let longest: Elapsed = stall.backend().max(stall.proxy).max(stall.client);
     if longest == stall.backend() {
-        (Tone::Amber, "backend")
+        (Color::Amber, "backend")
     } else if longest == stall.proxy {
-        (Tone::Red, "proxy")
+        (Color::Red, "proxy")
     } else {
-        (Tone::Violet, "client")
+        (Color::Violet, "client")
     }
 }

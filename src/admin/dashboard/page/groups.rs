@@ -1,4 +1,4 @@
-//! What the tables of the scorecard's groups share.
+//! The parts that all tables of scorecard groups share.
 
 use maud::{Markup, html};
 
@@ -14,7 +14,7 @@ use crate::{
 
 const MAX_GROUPS: usize = 100;
 
-/// The groups in their own order; of very many, those with the most requests.
+/// Returns the groups in scorecard order or, if there are too many, those with the most requests.
 pub fn shown(card: &Scorecard) -> Vec<&Group> {
     let mut groups: Vec<_> = card.groups.iter().collect();
     if groups.len() > MAX_GROUPS {
@@ -24,7 +24,7 @@ pub fn shown(card: &Scorecard) -> Vec<&Group> {
     groups
 }
 
-/// A table that begins with the group, its load and its errors, so that latency never stands without them.
+/// Starts a table with each group's name, count and error rate, so that latency is never shown without them.
 pub fn table<'a, 'g>(view: &View, card: &Scorecard, groups: &'a [&'g Group]) -> Table<'a, &'g Group> {
     let by: Vec<_> = card.by.iter().map(ToString::to_string).collect();
     Table::of(groups)
@@ -45,7 +45,7 @@ pub fn cost(group: &Group, amount: Option<Usd>) -> Markup {
     figure::running_cost(amount, group.cost_is_partial, group.cost_is_final)
 }
 
-/// Without a success there is no ratio, whatever is known of prices.
+/// A group without a success shows "no success", even if it is also unpriced.
 pub fn cost_per_success(group: &Group) -> Markup {
     match group.tasks.success {
         0 => html! { span.soft { "no success" } },
@@ -53,7 +53,7 @@ pub fn cost_per_success(group: &Group) -> Markup {
     }
 }
 
-/// How many streams never got a token, and how long the longer ones lasted.
+/// Shows how many streams never got a token, and the p95 of how long they lasted.
 pub fn no_first_token(lengths: &Distribution) -> Markup {
     html! {
         @if lengths.count == 0 { "0" } @else {
@@ -62,7 +62,7 @@ pub fn no_first_token(lengths: &Distribution) -> Markup {
     }
 }
 
-/// What a table of groups leaves out or marks.
+/// Explains the groups that a table leaves out, and its marks.
 pub fn footnotes(card: &Scorecard, table: &Markup) -> Markup {
     html! {
         @if card.groups.len() > MAX_GROUPS {
@@ -73,12 +73,15 @@ pub fn footnotes(card: &Scorecard, table: &Markup) -> Markup {
     }
 }
 
-/// Narrows the page to the group.
+/// Links to this page, filtered to the group.
 fn link(view: &View, group: &Group) -> Markup {
-    let narrowed = group.key.iter().fold(view.here(), |link, (dimension, value)| {
+    let mut narrowed = view.current_link();
+    for (dimension, value) in &group.key {
         let prefix = format!("{dimension}=");
-        let others = view.parameters.all("where").filter(|condition| condition.starts_with(&prefix));
-        others.fold(link, |link, other| link.without_pair("where", other)).and("where", &format!("{prefix}{value}"))
-    });
+        for condition in view.parameters.all("where").filter(|condition| condition.starts_with(&prefix)) {
+            narrowed = narrowed.without_pair("where", condition);
+        }
+        narrowed = narrowed.with("where", &format!("{prefix}{value}"));
+    }
     html! { a href=(narrowed) { (figure::name(&*group.name())) } }
 }

@@ -1,4 +1,4 @@
-//! What people waited for: percentiles, and the distributions behind them.
+//! The Latency page: percentiles for each group, and a histogram of each timing.
 
 use maud::{Markup, html};
 
@@ -6,7 +6,7 @@ use super::groups;
 use crate::{
     admin::dashboard::{
         Context,
-        chart::{Axis, Plot, Slot, Tone, Unit},
+        chart::{Axis, Color, Plot, Slot, Unit},
         figure::{self, percentile},
         view::View,
         widget::{self, aside},
@@ -18,7 +18,8 @@ use crate::{
 const BINS: usize = 48;
 
 pub fn render(context: &Context, card: &Scorecard) -> Markup {
-    let (total, slo) = (&card.total, context.slo());
+    let total = &card.total;
+    let slo = context.slo();
     let distributions = [
         (
             "Time to first token",
@@ -75,7 +76,7 @@ fn by_group(view: &View, card: &Scorecard) -> Markup {
 fn histogram(title: &str, distribution: &Distribution, limit: Option<Elapsed>) -> Markup {
     let bins = distribution.histogram.bins(BINS.min(8 + distribution.count as usize));
     let (Some(first), Some(last)) = (bins.first(), bins.last()) else { return aside("None in this window.") };
-    // The first bin may reach down to zero, which a logarithmic axis does not have: it is drawn as wide as the last.
+    // The first bin may start at zero, which a logarithmic axis cannot show, so it is drawn as wide as the last bin.
     let lowest = first.to.millis() * last.from.millis().max(0.09) / last.to.millis();
     let x = Axis::logarithmic(lowest, last.to.millis());
     let y = Axis::linear(bins.iter().map(|bin| bin.count as f64), Unit::Count);
@@ -83,9 +84,9 @@ fn histogram(title: &str, distribution: &Distribution, limit: Option<Elapsed>) -
     for bin in bins.iter().filter(|bin| bin.count > 0) {
         let slot = Slot { from: bin.from.millis().max(lowest), to: bin.to.millis() };
         let is_beyond = limit.is_some_and(|limit| bin.from >= limit);
-        plot.column(slot, &[(if is_beyond { Tone::Amber } else { Tone::Blue }, bin.count as f64)]);
+        plot.column(slot, &[(if is_beyond { Color::Amber } else { Color::Blue }, bin.count as f64)]);
         let samples = text::counted(bin.count, "sample");
-        plot.reading(slot, &format!("{} to {}\n{samples}", text::time(bin.from), text::time(bin.to)));
+        plot.tooltip(slot, &format!("{} to {}\n{samples}", text::time(bin.from), text::time(bin.to)));
     }
     if let Some(limit) = limit {
         plot.mark_x(limit.millis(), "SLO");

@@ -1,4 +1,4 @@
-//! Lists of requests and of tasks: the newest, the slowest, the failed and the dearest.
+//! The Requests and Tasks pages, which list the newest, slowest, failed or most expensive ones.
 
 use maud::{Markup, html};
 
@@ -11,7 +11,7 @@ use crate::{
             view::{TASKS, View},
             widget::{Table, aside, card, outcome, tabs, verdict},
         },
-        failure::Failure,
+        error::AdminError,
         listing::Rows,
     },
     ledger::Cursor,
@@ -20,9 +20,9 @@ use crate::{
     task::Task,
 };
 
-/// A list that takes a pass over the whole window.
+/// A top list. Unlike the list of the newest, it takes a pass over the whole window.
 pub struct Ranking {
-    /// The value of the parameter `list`.
+    /// The value of the URL parameter `list`.
     word: &'static str,
     tab: &'static str,
     title: &'static str,
@@ -57,7 +57,7 @@ const OF_REQUESTS: [Ranking; 4] = [
         word: "dearest",
         tab: "Dearest",
         title: "The dearest requests",
-        rows: |top| Ranked::Requests(&top.dearest_requests),
+        rows: |top| Ranked::Requests(&top.costliest_requests),
     },
 ];
 
@@ -78,17 +78,18 @@ const OF_TASKS: [Ranking; 3] = [
         word: "dearest",
         tab: "Dearest",
         title: "The dearest tasks",
-        rows: |top| Ranked::Tasks(&top.dearest_tasks),
+        rows: |top| Ranked::Tasks(&top.costliest_tasks),
     },
 ];
 
-/// `None` for the newest.
-pub fn ranking(view: &View) -> Result<Option<&'static Ranking>, Failure> {
+/// Returns the top list that the URL asks for, or `None` for the list of the newest.
+pub fn ranking(view: &View) -> Result<Option<&'static Ranking>, AdminError> {
     let Some(word) = view.parameters.get("list").filter(|word| *word != "newest") else { return Ok(None) };
-    rankings(view).iter().find(|ranking| ranking.word == word).map(Some).ok_or_else(|| {
-        let words: Vec<_> = rankings(view).iter().map(|ranking| ranking.word).collect();
-        Failure::bad_parameter(format!("{word:?} is not a list; use newest, {}", words.join(", ")))
-    })
+    if let Some(ranking) = rankings(view).iter().find(|ranking| ranking.word == word) {
+        return Ok(Some(ranking));
+    }
+    let words: Vec<_> = rankings(view).iter().map(|ranking| ranking.word).collect();
+    Err(AdminError::bad_parameter(format!("{word:?} is not a list; use newest, {}", words.join(", "))))
 }
 
 pub fn ranked(context: &Context, ranking: &Ranking, scorecard: &Scorecard) -> Markup {
@@ -99,26 +100,30 @@ pub fn ranked(context: &Context, ranking: &Ranking, scorecard: &Scorecard) -> Ma
         Ranked::Requests(requests) => card(ranking.title, "", request_table(view, requests, true)),
         Ranked::Tasks(tasks) => card(ranking.title, "", task_table(view, tasks)),
     };
-    html! { (choices(view, Some(ranking.word))) (content) }
+    html! { (list_tabs(view, Some(ranking.word))) (content) }
 }
 
 pub fn newest_requests(context: &Context, Rows { rows, next }: &Rows<Record>) -> Markup {
-    let table = (!rows.is_empty()).then(|| request_table(&context.view, rows, true));
+    let table = if rows.is_empty() { None } else { Some(request_table(&context.view, rows, true)) };
     newest(context, "Newest first, by arrival", table, next.as_ref())
 }
 
 pub fn newest_tasks(context: &Context, Rows { rows, next }: &Rows<Task>) -> Markup {
-    let table = (!rows.is_empty()).then(|| task_table(&context.view, rows));
+    let table = if rows.is_empty() { None } else { Some(task_table(&context.view, rows)) };
     newest(context, "Newest first, by their last request", table, next.as_ref())
 }
 
 fn newest(context: &Context, title: &str, table: Option<Markup>, next: Option<&Cursor>) -> Markup {
     let view = &context.view;
-    let is_first_page = view.parameters.get("cursor").is_none();
-    let older = next.map(|cursor| ("Older", view.here().and("cursor", &cursor.to_string()), false));
-    let pages: Vec<_> = (!is_first_page).then(|| ("Newest", view.here(), false)).into_iter().chain(older).collect();
+    let mut pages = Vec::new();
+    if view.parameters.get("cursor").is_some() {
+        pages.push(("Newest", view.current_link(), false));
+    }
+    if let Some(cursor) = next {
+        pages.push(("Older", view.current_link().with("cursor", &cursor.to_string()), false));
+    }
     html! {
-        (choices(view, None))
+        (list_tabs(view, None))
         @if table.is_none() && pages.is_empty() {
             (empty::render(context))
         } @else {
@@ -134,11 +139,11 @@ fn rankings(view: &View) -> &'static [Ranking] {
     if view.section == TASKS { &OF_TASKS } else { &OF_REQUESTS }
 }
 
-fn choices(view: &View, current: Option<&str>) -> Markup {
+fn list_tabs(view: &View, current: Option<&str>) -> Markup {
     let newest = view.link(view.section.path);
     let ranked = rankings(view)
         .iter()
-        .map(|Ranking { word, tab, .. }| (*tab, newest.clone().and("list", word), current == Some(word)));
+        .map(|Ranking { word, tab, .. }| (*tab, newest.clone().with("list", word), current == Some(word)));
     tabs("Lists", [("Newest", newest.clone(), current.is_none())].into_iter().chain(ranked))
 }
 
@@ -176,8 +181,10 @@ fn task_table(view: &View, tasks: &[Task]) -> Markup {
     }
     table
         .text("Verdict", |task| {
-            let judgement = task.judgement.filter(|_| task.settled);
-            html! { (verdict(task)) @if let Some(judgement) = judgement { small { " " (judgement.source) } } }
+            html! {
+                (verdict(task))
+                @if task.settled { @if let Some(judgement) = task.judgement { small { " " (judgement.source) } } }
+            }
         })
         .figure("Calls", |task| count(task.calls))
         .figure("Requests", |task| count(task.requests))
@@ -189,6 +196,10 @@ fn task_table(view: &View, tasks: &[Task]) -> Markup {
 }
 
 fn task_link(view: &View, tenant: Option<&str>, id: &str, source: TaskSource) -> Markup {
-    let generated = id.parse().ok().filter(|_| source == TaskSource::Own);
-    html! { a href=(view.task_link(tenant, id)) { (generated.map_or_else(|| name(id), figure::short_id)) } }
+    // A request that is a task of its own gives the task its long id, so shorten that.
+    let label = match id.parse() {
+        Ok(request_id) if source == TaskSource::Own => figure::short_id(request_id),
+        _ => name(id),
+    };
+    html! { a href=(view.task_link(tenant, id)) { (label) } }
 }

@@ -1,11 +1,11 @@
-//! Throughput at a latency bound: how each backend did at each level of concurrency.
+//! The load cards: each backend's throughput and latency at each level of concurrency.
 
 use maud::{Markup, html};
 
 use super::groups;
 use crate::{
     admin::dashboard::{
-        chart::Tone,
+        chart::Color,
         figure::{self, percentile},
         widget::{self, Table, aside, state},
     },
@@ -41,7 +41,11 @@ fn curve_card(curve: &LoadCurve) -> Markup {
 
 fn attainment(level: &LoadLevel) -> Markup {
     let share = figure::percent(level.slo_attainment);
-    level.slo_held.map_or(share.clone(), |held| state(if held { Tone::Green } else { Tone::Red }, share))
+    match level.slo_held {
+        Some(true) => state(Color::Green, share),
+        Some(false) => state(Color::Red, share),
+        None => share,
+    }
 }
 
 fn conclusion(curve: &LoadCurve) -> String {

@@ -1,4 +1,4 @@
-//! The content of each page, drawn from figures that have been worked out already.
+//! Renders the content of each page. Nothing here reads the ledger.
 
 pub mod backends;
 pub mod cost;
@@ -9,8 +9,8 @@ mod groups;
 pub mod latency;
 pub mod list;
 mod load;
-mod over_time;
 pub mod overview;
 pub mod request;
 pub mod task;
+mod time_series;
 mod timeline;

@@ -1,33 +1,35 @@
-//! The first page: how long people waited, how requests ended, and what a success cost.
+//! The Overview page: how long users waited, how requests ended, and what a success cost.
 
 use maud::{Markup, html};
 
-use super::{cost, groups, over_time};
+use super::{cost, groups, time_series};
 use crate::{
     admin::dashboard::{
         Context,
-        chart::{Part, shares},
+        chart::{Part, stacked_bar},
         figure::{self, percentile},
         view::View,
-        widget::{self, outcome_tone, tile},
+        widget::{self, outcome_color, tile},
     },
     report::{Distribution, Group, Scorecard, text},
 };
 
 pub fn render(context: &Context, card: &Scorecard) -> Markup {
-    let (ttft_limit, itl_limit) = context.slo().map(|slo| (slo.ttft, slo.itl)).unwrap_or_default();
+    let slo = context.slo();
+    let ttft_limit = slo.and_then(|slo| slo.ttft);
+    let itl_limit = slo.and_then(|slo| slo.itl);
     html! {
         (tiles(card))
         (scorecard(&context.view, card))
         div.columns.three {
-            (over_time::requests(&card.series, groups::unit(card)))
-            (over_time::latency(&card.series, "Time to first token", |point| &point.ttft_ms, ttft_limit))
-            (over_time::latency(&card.series, "Gap between tokens", |point| &point.itl_ms, itl_limit))
+            (time_series::requests(&card.series, groups::unit(card)))
+            (time_series::latency(&card.series, "Time to first token", |point| &point.ttft_ms, ttft_limit))
+            (time_series::latency(&card.series, "Gap between tokens", |point| &point.itl_ms, itl_limit))
         }
         div.columns.three {
-            (over_time::output(&card.series))
-            (over_time::spend(&card.series))
-            (endings(&context.view, card))
+            (time_series::output(&card.series))
+            (time_series::spend(&card.series))
+            (outcomes_card(&context.view, card))
         }
     }
 }
@@ -85,15 +87,15 @@ pub fn passed(group: &Group) -> Markup {
     html! { (text::count(group.tasks.success)) span.soft { " of " (text::count(group.tasks.settled())) } }
 }
 
-fn endings(view: &View, card: &Scorecard) -> Markup {
+fn outcomes_card(view: &View, card: &Scorecard) -> Markup {
     let mut outcomes: Vec<_> = card.total.outcomes.iter().collect();
     outcomes.sort_by_key(|(outcome, count)| (outcome.is_error(true), std::cmp::Reverse(*count)));
     let parts =
-        outcomes.into_iter().map(|&(outcome, count)| Part::counted(outcome_tone(outcome), outcome.as_str(), count));
-    let failed = |path| view.link(path).and("list", "failed");
+        outcomes.into_iter().map(|&(outcome, count)| Part::counted(outcome_color(outcome), outcome.as_str(), count));
+    let failed = |path| view.link(path).with("list", "failed");
     let body = html! {
         h3 { (groups::unit(card)) a.more href=(failed("/requests")) { "Failed requests" } }
-        (shares(parts.collect()))
+        (stacked_bar(parts.collect()))
         h3 { "Tasks" a.more href=(failed("/tasks")) { "Failed tasks" } }
         (cost::verdicts(&card.total))
     };

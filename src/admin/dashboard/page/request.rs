@@ -1,4 +1,4 @@
-//! One request: its timeline, its gaps and all that was recorded of it.
+//! The page of one request: its timeline, its gaps and everything else that was recorded.
 
 use maud::{Markup, html};
 
@@ -56,16 +56,16 @@ fn tiles(record: &Record) -> Markup {
 fn timeline(record: &Record) -> Markup {
     let mut lanes = vec![timeline::request_lane(record, Elapsed::ZERO, 0, html! { b { "Request" } })];
     lanes.extend(timeline::attempt_lanes(record, Elapsed::ZERO, 1));
-    let first_answer = record.first_answer.filter(|_| record.first_answer != record.first_token);
+    let first_answer = if record.first_answer == record.first_token { None } else { record.first_answer };
     for (title, at) in [
         ("First token", record.first_token),
         ("First token, by the client", record.client_first_token),
         ("First answer", first_answer),
     ] {
-        let moment = |at| Lane { moments: vec![(at, title.into())], ..Lane::new(0, html! { (title) }, time(at)) };
-        lanes.extend(at.map(moment));
+        let Some(at) = at else { continue };
+        lanes.push(Lane { moments: vec![(at, title.into())], ..Lane::new(0, html! { (title) }, time(at)) });
     }
-    html! { (waterfall(&lanes)) (timeline::key(&lanes)) }
+    html! { (waterfall(&lanes)) (timeline::phase_legend(&lanes)) }
 }
 
 fn attempts(attempts: &[Attempt]) -> Markup {

@@ -1,4 +1,4 @@
-//! One task: a waterfall of its calls, their requests and their attempts.
+//! The page of one task: a waterfall of its calls, their requests and their attempts.
 
 use std::collections::HashMap;
 
@@ -30,7 +30,7 @@ pub fn render(view: &View, task: &Task, requests: &[Record]) -> Markup {
             )))
         }
         (tiles(task))
-        (card("Waterfall", explanation, html! { (waterfall(&lanes)) (timeline::key(&lanes)) }))
+        (card("Waterfall", explanation, html! { (waterfall(&lanes)) (timeline::phase_legend(&lanes)) }))
         (card("Requests", "", request_table(view, requests, false)))
         div.columns {
             (card("Task", "", identity(task)))
@@ -43,10 +43,12 @@ pub fn render(view: &View, task: &Task, requests: &[Record]) -> Markup {
 }
 
 fn tiles(task: &Task) -> Markup {
-    let source = match task.judgement.filter(|_| task.settled).map(|judgement| judgement.source) {
-        None => "It has not settled yet",
-        Some(VerdictSource::Reported) => "Reported",
-        Some(VerdictSource::Inferred) => "Inferred from its last call",
+    let source = match task.judgement {
+        Some(judgement) if task.settled => match judgement.source {
+            VerdictSource::Reported => "Reported",
+            VerdictSource::Inferred => "Inferred from its last call",
+        },
+        _ => "It has not settled yet",
     };
     let tries = html! { (counted(task.requests, "request")) ", " (counted(task.attempts, "attempt")) };
     let wasted = figure::running_cost(task.wasted_cost(), task.cost_is_partial(), task.cost_is_final());
@@ -62,11 +64,11 @@ fn tiles(task: &Task) -> Markup {
 }
 
 fn lanes(view: &View, task: &Task, requests: &[Record]) -> Vec<Lane> {
-    let mut numbers = HashMap::new();
+    let mut call_numbers = HashMap::new();
     let mut tries = Vec::new();
     for record in requests {
-        let next = numbers.len() + 1;
-        tries.push((*numbers.entry(record.call_id).or_insert(next), record));
+        let next = call_numbers.len() + 1;
+        tries.push((*call_numbers.entry(record.call_id).or_insert(next), record));
     }
     tries.sort_by_key(|(call, _)| *call);
     let mut lanes = vec![];

@@ -1,10 +1,10 @@
-//! Requests and their attempts as lanes of a waterfall, for the pages of a request and of a task.
+//! Turns requests and their attempts into lanes of a waterfall, for the request and task pages.
 
 use maud::{Markup, html};
 
 use crate::{
     admin::dashboard::{
-        chart::{Lane, Span, Tone, legend},
+        chart::{Color, Lane, Span, legend},
         figure,
         widget::outcome,
     },
@@ -12,22 +12,22 @@ use crate::{
     report::text,
 };
 
-type Phase = (Tone, &'static str);
+type Phase = (Color, &'static str);
 
-const QUEUED: Phase = (Tone::Grey, "Upload and queue");
-const WAITING: Phase = (Tone::Pale, "Waiting");
-const REASONING: Phase = (Tone::Violet, "Reasoning");
-const STREAMING: Phase = (Tone::Blue, "Streaming");
-const STALLED: Phase = (Tone::Amber, "Stall");
-const FAILED: Phase = (Tone::Red, "Failed before a token");
+const QUEUED: Phase = (Color::Grey, "Upload and queue");
+const WAITING: Phase = (Color::Pale, "Waiting");
+const REASONING: Phase = (Color::Violet, "Reasoning");
+const STREAMING: Phase = (Color::Blue, "Streaming");
+const STALLED: Phase = (Color::Amber, "Stall");
+const FAILED: Phase = (Color::Red, "Failed before a token");
 
-/// Only the phases that `lanes` show.
-pub fn key(lanes: &[Lane]) -> Markup {
-    let is_shown = |(tone, _): &Phase| lanes.iter().flat_map(|lane| &lane.spans).any(|span| span.tone == *tone);
+/// Returns a legend of the phases that appear in `lanes`.
+pub fn phase_legend(lanes: &[Lane]) -> Markup {
+    let is_shown = |(color, _): &Phase| lanes.iter().flat_map(|lane| &lane.spans).any(|span| span.color == *color);
     legend([QUEUED, WAITING, REASONING, STREAMING, STALLED, FAILED].into_iter().filter(is_shown))
 }
 
-/// The request as its client saw it. `offset` is its arrival on the waterfall's axis.
+/// Shows the request as its client saw it. `offset` is its arrival time on the waterfall's axis.
 pub fn request_lane(record: &Record, offset: Elapsed, depth: u8, name: Markup) -> Lane {
     let summary = html! { (outcome(record.outcome)) span.soft { " · " (figure::time(record.total)) } };
     let mut lane = Lane::new(depth, name, summary);
@@ -75,6 +75,6 @@ pub fn attempt_cost(attempt: &Attempt) -> Markup {
     figure::running_cost(attempt.cost.usd, attempt.is_unpriced(), !attempt.cost.pending)
 }
 
-fn span((tone, name): Phase, from: Elapsed, to: Elapsed) -> Span {
-    Span { from, to, tone, reading: format!("{name}: {}", text::time(to - from)) }
+fn span((color, name): Phase, from: Elapsed, to: Elapsed) -> Span {
+    Span { from, to, color, tooltip: format!("{name}: {}", text::time(to - from)) }
 }

@@ -1,4 +1,4 @@
-//! The traffic of a window that the proxy could not fully read: calls of other APIs, and unknown finish reasons.
+//! Counts the traffic that the proxy could not fully interpret: requests to other APIs, and unknown finish reasons.
 
 use std::collections::BTreeMap;
 
@@ -8,26 +8,28 @@ use crate::{
     record::{Api, Usd},
 };
 
-/// A backend that makes up a reason for every answer must not fill the note.
+/// This limit keeps a backend that invents a reason for every response from filling the note.
 const MAX_REASONS: usize = 10;
 
+/// Call `add` for every row that matches the filter, and then `notes`.
 #[derive(Default)]
-pub(super) struct Unread {
+pub(super) struct UnparsedTraffic {
     is_other_api: Memo<bool>,
-    other_calls: u64,
-    other_cost: Usd,
-    /// How often each of the first unknown finish reasons came.
+    other_api_rows: u64,
+    other_api_cost: Usd,
+    /// The counts of the first `MAX_REASONS` distinct unknown reasons.
     finish_reasons: BTreeMap<String, u64>,
-    with_further_reasons: u64,
+    /// The number of rows with any other unknown reason.
+    unlisted_reasons: u64,
 }
 
-impl Unread {
+impl UnparsedTraffic {
     #[inline]
     pub fn add(&mut self, names: &Names, row: &Row<'_>) {
         let api = row.name(Column::Api);
         if self.is_other_api.get(names, api, || names.value(api) == Value::One(Api::Other.as_str())) {
-            self.other_calls += 1;
-            self.other_cost += row.cost().unwrap_or_default();
+            self.other_api_rows += 1;
+            self.other_api_cost += row.cost().unwrap_or_default();
         }
         let reason = row.attempts.last().map_or(Name::MISSING, |attempt| attempt.unknown_finish_reason);
         if let Value::One(reason) = names.value(reason) {
@@ -36,7 +38,7 @@ impl Unread {
             } else if self.finish_reasons.len() < MAX_REASONS {
                 self.finish_reasons.insert(reason.to_owned(), 1);
             } else {
-                self.with_further_reasons += 1;
+                self.unlisted_reasons += 1;
             }
         }
     }
@@ -47,15 +49,18 @@ impl Unread {
     }
 
     fn note_on_other_apis(&self, total: &Group, noun: &str) -> Option<Note> {
-        let share = ratio(self.other_calls, total.requests).filter(|_| self.other_calls > 0)?;
-        let cost = match self.other_cost {
+        if self.other_api_rows == 0 {
+            return None;
+        }
+        let share = ratio(self.other_api_rows, total.requests)?;
+        let cost = match self.other_api_cost {
             Usd::ZERO => "None of the known cost is theirs".to_owned(),
             cost => format!("{} of the known cost is theirs", text::usd(cost)),
         };
         let message = format!(
             "Other APIs: {} of {} ({}) went to routes such as images or audio, whose answers are not read (api=other). \
              {cost}.",
-            text::count(self.other_calls),
+            text::count(self.other_api_rows),
             text::counted(total.requests, noun),
             text::percent(share),
         );
@@ -68,8 +73,8 @@ impl Unread {
         }
         let mut listed: Vec<_> =
             self.finish_reasons.iter().map(|(reason, &count)| format!("`{reason}` ({})", text::count(count))).collect();
-        if self.with_further_reasons > 0 {
-            listed.push(format!("others ({})", text::count(self.with_further_reasons)));
+        if self.unlisted_reasons > 0 {
+            listed.push(format!("others ({})", text::count(self.unlisted_reasons)));
         }
         let message = format!(
             "Unknown finish reasons made answers `unmeasured`: {}. Say what each means with `finish_reasons` on its \

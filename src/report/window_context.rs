@@ -1,11 +1,12 @@
-//! What the ledger knows of a window beside its requests: hourly backends, and what is missing.
+//! What the ledger knows about a window apart from its requests and tasks: the use of hourly backends, and which
+//! records are missing.
 
 use std::{collections::BTreeMap, fmt::Display};
 
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{HourlyBackend, Note, Window, idle::IdleStretch, ratio, text, window::MICROS_A_DAY};
+use super::{HourlyBackend, Note, Window, idle::IdleInterval, ratio, text, window::MICROS_PER_DAY};
 use crate::{
     ledger::{HourlyUse, Ledger, Missing},
     record::{Elapsed, Usd},
@@ -13,33 +14,40 @@ use crate::{
 
 const MINUTE: i64 = 60_000_000;
 const HOUR: i64 = 60 * MINUTE;
-/// A series that reaches further back than this has steps of an hour or more.
-const BY_THE_MINUTE: i64 = 2 * MICROS_A_DAY;
+/// Idle cost is kept by the minute for this long before the window's end, and by the hour before that. A series that
+/// reaches further back has steps of at least an hour.
+const BY_THE_MINUTE: i64 = 2 * MICROS_PER_DAY;
 
-pub(super) struct Setting {
-    pub idle: Vec<IdleStretch>,
+/// The inputs of a report that do not depend on its filter or grouping. Read it before the summaries, because the
+/// classifier must know whether there is idle cost.
+pub(super) struct WindowContext {
+    pub idle: Vec<IdleInterval>,
     pub hourly_backends: Vec<HourlyBackend>,
     pub is_incomplete: bool,
     pub notes: Vec<Note>,
 }
 
-/// One backend over the window.
+/// The running totals of one hourly backend over the window.
 #[derive(Default)]
-struct Hours {
-    /// Summed over its instances.
+struct HourlyAggregate {
+    /// The watched time, summed over the backend's instances.
     watched: Elapsed,
-    /// For the latest minute, the longest that an instance was watched; and the sum of that for those before.
-    covered: (Timestamp, Elapsed, Elapsed),
+    current_minute: Timestamp,
+    /// The longest that any one instance was watched in `current_minute`.
+    covered_in_minute: Elapsed,
+    /// The sum of `covered_in_minute` over all earlier minutes.
+    covered_before: Elapsed,
     attempt_time: Elapsed,
     allocated: Usd,
     pending: Usd,
-    idle: Vec<IdleStretch>,
+    idle: Vec<IdleInterval>,
 }
 
-impl Setting {
+impl WindowContext {
     pub fn read(ledger: &mut Ledger, window: Window, now: Timestamp) -> Result<Self> {
-        let (range, end) = (window.since..window.until, window.until.min(now));
-        let mut backends = BTreeMap::<String, Hours>::new();
+        let range = window.since..window.until;
+        let end = window.until.min(now);
+        let mut backends = BTreeMap::<String, HourlyAggregate>::new();
         ledger.hourly_use(range.clone(), now, |used| {
             backends.entry(used.endpoint.backend.clone()).or_default().add(used, end.as_microsecond() - BY_THE_MINUTE);
         })?;
@@ -55,18 +63,21 @@ impl Setting {
     }
 
     pub fn has_idle_cost(&self) -> bool {
-        self.idle.iter().any(|stretch| stretch.cost > Usd::ZERO)
+        self.idle.iter().any(|interval| interval.cost > Usd::ZERO)
     }
 }
 
-impl Hours {
-    /// In order of time.
+impl HourlyAggregate {
+    /// Minutes must be added in time order.
     fn add(&mut self, used: HourlyUse, by_the_minute_from: i64) {
         self.watched = self.watched + used.watched;
-        self.covered = match self.covered {
-            (minute, latest, before) if minute == used.minute => (minute, latest.max(used.watched), before),
-            (_, latest, before) => (used.minute, used.watched, before + latest),
-        };
+        if used.minute == self.current_minute {
+            self.covered_in_minute = self.covered_in_minute.max(used.watched);
+        } else {
+            self.current_minute = used.minute;
+            self.covered_before = self.covered_before + self.covered_in_minute;
+            self.covered_in_minute = used.watched;
+        }
         self.attempt_time = self.attempt_time + used.attempt_time;
         self.allocated += used.allocated;
         self.pending += used.unshared;
@@ -76,9 +87,11 @@ impl Hours {
         let at = minute - minute.rem_euclid(length);
         match self.idle.last_mut().filter(|last| last.during.start == at) {
             Some(last) => last.cost += used.idle,
-            None => {
-                self.idle.push(IdleStretch { backend: used.endpoint.backend, during: at..at + length, cost: used.idle })
-            }
+            None => self.idle.push(IdleInterval {
+                backend: used.endpoint.backend,
+                during: at..at + length,
+                cost: used.idle,
+            }),
         }
     }
 
@@ -86,16 +99,17 @@ impl Hours {
         HourlyBackend {
             backend: backend.to_owned(),
             hours_watched: self.watched.seconds() / 3600.0,
-            hours_unwatched: (window - self.covered.1 - self.covered.2).seconds() / 3600.0,
+            hours_unwatched: (window - self.covered_in_minute - self.covered_before).seconds() / 3600.0,
             mean_concurrency: ratio(self.attempt_time.micros(), self.watched.micros()),
             allocated_cost_usd: self.allocated,
             pending_cost_usd: self.pending,
-            idle_cost_usd: self.idle.iter().map(|stretch| stretch.cost).sum(),
+            idle_cost_usd: self.idle.iter().map(|interval| interval.cost).sum(),
         }
     }
 }
 
-/// What the window lacks: the kinds `dropped`, `expired`, `gaps_expired` and `unstored`.
+/// Returns notes on the records that the window lacks. Their kinds are `dropped`, `expired`, `gaps_expired` and
+/// `unstored`.
 pub fn notes_on_missing(ledger: &mut Ledger, window: Window) -> Result<Vec<Note>> {
     let unstored = note_on_unstored(ledger, window.until.min(Timestamp::now()))?;
     Ok(notes_on(ledger.missing(window.since..window.until)?).into_iter().chain(unstored).collect())
@@ -106,18 +120,18 @@ fn time(at: Timestamp) -> impl Display {
 }
 
 fn note_on_unstored(ledger: &mut Ledger, end: Timestamp) -> Result<Option<Note>> {
-    Ok(ledger.stored_only_until(end)?.map(|until| {
-        let message = format!(
-            "This window may be incomplete: a server has stored its records only up to {}. It has crashed, or cannot \
+    let Some(until) = ledger.stored_only_until(end)? else { return Ok(None) };
+    let message = format!(
+        "This window may be incomplete: a server has stored its records only up to {}. It has crashed, or cannot \
              keep the ledger up to date. Later records may wait in its spool.",
-            time(until)
-        );
-        Note { kind: "unstored", message }
-    }))
+        time(until)
+    );
+    Ok(Some(Note { kind: "unstored", message }))
 }
 
 fn notes_on(missing: Missing) -> Vec<Note> {
-    let dropped = missing.dropped_requests.map(|count| {
+    let mut notes = Vec::new();
+    if let Some(count) = missing.dropped_requests {
         let what = match count {
             0 => "some hourly cost".to_owned(),
             _ => format!("at least {}", text::counted(count, "request")),
@@ -126,16 +140,19 @@ fn notes_on(missing: Missing) -> Vec<Note> {
             "This window is incomplete: the ledger dropped {what} during or around it. Counts and spend may be too low. \
              Cost per success may be too low, or too high: successes and idle cost are not lost in proportion."
         );
-        ("dropped", message)
-    });
-    let expired = missing.records_from.map(|from| {
-        ("expired", format!("This window is incomplete: retention has removed the records from before {}.", time(from)))
-    });
-    let gaps = missing.gaps_from.filter(|&from| Some(from) > missing.records_from).map(|from| {
-        (
-            "gaps_expired",
-            format!("Retention has removed the single gaps from before {}. ITL still counts them.", time(from)),
-        )
-    });
-    [dropped, expired, gaps].into_iter().flatten().map(|(kind, message)| Note { kind, message }).collect()
+        notes.push(Note { kind: "dropped", message });
+    }
+    if let Some(from) = missing.records_from {
+        let message =
+            format!("This window is incomplete: retention has removed the records from before {}.", time(from));
+        notes.push(Note { kind: "expired", message });
+    }
+    if let Some(from) = missing.gaps_from
+        && Some(from) > missing.records_from
+    {
+        let message =
+            format!("Retention has removed the single gaps from before {}. ITL still counts them.", time(from));
+        notes.push(Note { kind: "gaps_expired", message });
+    }
+    notes
 }

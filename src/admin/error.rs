@@ -1,4 +1,4 @@
-//! Why a request to the admin listener got no answer.
+//! The admin listener's error responses.
 
 use std::fmt::Display;
 
@@ -13,15 +13,16 @@ use axum::{
 use serde_json::json;
 use tokio::task::JoinError;
 
+/// An error for the client. The API sends it as JSON, and the dashboard shows it as a page.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Failure {
+pub struct AdminError {
     pub status: StatusCode,
-    /// For programs; part of the public interface.
+    /// The machine-readable code, which is part of the public interface.
     pub code: &'static str,
     pub message: String,
 }
 
-impl Failure {
+impl AdminError {
     pub fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
         Self { status, code, message: format!("{message:#}") }
     }
@@ -47,19 +48,19 @@ impl Failure {
     }
 }
 
-impl From<JoinError> for Failure {
+impl From<JoinError> for AdminError {
     fn from(_: JoinError) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "the answer could not be worked out; see the log")
     }
 }
 
-impl IntoResponse for Failure {
+impl IntoResponse for AdminError {
     fn into_response(self) -> Response {
         let body = Json(json!({"error": {"code": self.code, "message": self.message}}));
         let mut response = (self.status, body).into_response();
         let headers = response.headers_mut();
         if self.status == StatusCode::UNAUTHORIZED {
-            // Basic makes a browser ask for the token. Unlike a cookie, it is not sent to the host's other ports.
+            // Basic makes a browser prompt for the token. Unlike a cookie, it is not sent to the host's other ports.
             headers.append(WWW_AUTHENTICATE, HeaderValue::from_static(r#"Basic realm="streamgauge", charset="UTF-8""#));
             headers.append(WWW_AUTHENTICATE, HeaderValue::from_static(r#"Bearer realm="streamgauge""#));
         } else if self.status == StatusCode::SERVICE_UNAVAILABLE {

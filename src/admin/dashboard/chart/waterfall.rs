@@ -1,15 +1,15 @@
-//! Rows of spans on one time axis: a waterfall.
+//! Waterfall charts: lanes of spans on one time axis.
 
 use maud::{Markup, html};
 
-use super::{Axis, Tone, percent};
+use super::{Axis, Color, percent};
 use crate::record::Elapsed;
 
 pub struct Lane {
     pub depth: u8,
     pub name: Markup,
     pub spans: Vec<Span>,
-    /// Points in time, each with what happened then.
+    /// Points in time, each with its tooltip.
     pub moments: Vec<(Elapsed, String)>,
     pub summary: Markup,
 }
@@ -17,8 +17,8 @@ pub struct Lane {
 pub struct Span {
     pub from: Elapsed,
     pub to: Elapsed,
-    pub tone: Tone,
-    pub reading: String,
+    pub color: Color,
+    pub tooltip: String,
 }
 
 impl Lane {
@@ -32,7 +32,7 @@ pub fn waterfall(lanes: &[Lane]) -> Markup {
         .iter()
         .flat_map(|lane| lane.spans.iter().map(|span| span.to).chain(lane.moments.iter().map(|(at, _)| *at)));
     let axis = Axis::duration(ends.max().unwrap_or_default().millis());
-    let place = |time: Elapsed| axis.place(time.millis());
+    let place = |time: Elapsed| axis.position(time.millis());
     html! {
         div.scroll { div.lanes {
             @for lane in lanes {
@@ -40,19 +40,19 @@ pub fn waterfall(lanes: &[Lane]) -> Markup {
                     div class={ "depth-" (lane.depth) } { (lane.name) }
                     svg aria-hidden="true" {
                         @for (value, _) in &axis.ticks {
-                            @let x = percent(axis.place(*value));
+                            @let x = percent(axis.position(*value));
                             line.grid x1=(x) x2=(x) y1="0" y2="100%" {}
                         }
                         @for span in &lane.spans {
                             @let width = (place(span.to) - place(span.from)).max(0.25);
-                            rect.mark.(span.tone) x=(percent(place(span.from))) width=(percent(width))
+                            rect.mark.(span.color) x=(percent(place(span.from))) width=(percent(width))
                                 y="9" height="12" rx="2" {
-                                title { (span.reading) }
+                                title { (span.tooltip) }
                             }
                         }
-                        @for (at, reading) in &lane.moments {
+                        @for (at, tooltip) in &lane.moments {
                             @let x = percent(place(*at));
-                            line.moment x1=(x) x2=(x) y1="5" y2="25" { title { (reading) } }
+                            line.moment x1=(x) x2=(x) y1="5" y2="25" { title { (tooltip) } }
                         }
                     }
                     div { (lane.summary) }
@@ -62,7 +62,7 @@ pub fn waterfall(lanes: &[Lane]) -> Markup {
                 div {}
                 svg aria-hidden="true" {
                     @for (value, label) in &axis.ticks {
-                        text x=(percent(axis.place(*value))) y="17" text-anchor="middle" { (label) }
+                        text x=(percent(axis.position(*value))) y="17" text-anchor="middle" { (label) }
                     }
                 }
             }

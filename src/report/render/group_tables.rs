@@ -1,4 +1,4 @@
-//! The tables that have a row for each group.
+//! The columns of the tables that have one row for each group.
 
 use super::document::{Column, FEW_SAMPLES, UNKNOWN};
 use crate::{
@@ -7,7 +7,7 @@ use crate::{
     task::WasteCause,
 };
 
-pub fn known<T>(value: Option<T>, show: impl Fn(T) -> String) -> String {
+pub fn or_dash<T>(value: Option<T>, show: impl Fn(T) -> String) -> String {
     value.map_or_else(|| UNKNOWN.to_owned(), show)
 }
 
@@ -16,61 +16,76 @@ pub fn millis(time: Elapsed) -> String {
 }
 
 pub fn percentile(distribution: &Distribution, percentile: u8, show: fn(Elapsed) -> String) -> String {
-    let mut cell = known(distribution.percentile(percentile), show);
-    cell.extend(distribution.has_too_few_for(percentile).then_some(FEW_SAMPLES));
+    mark_few_samples(or_dash(distribution.percentile(percentile), show), distribution.has_too_few_for(percentile))
+}
+
+pub fn mark_few_samples(mut cell: String, has_few_samples: bool) -> String {
+    if has_few_samples {
+        cell.push(FEW_SAMPLES);
+    }
     cell
 }
 
-/// In milliseconds, unless the heading leaves the unit to the cells.
-pub fn percentiles<T>(over: &'static str, rows: &[T], of: impl Fn(&T) -> &Distribution, which: &[u8]) -> Vec<Column> {
-    let show = if over.ends_with(", ms") { millis } else { text::time };
-    which.iter().map(|&p| Column::of(over, &format!("p{p}"), rows, |row| percentile(of(row), p, show))).collect()
+/// Makes a column for each percentile. If the heading ends in `, ms` the cells are bare numbers, and otherwise each
+/// cell has its own unit.
+pub fn percentiles<T>(
+    heading: &'static str,
+    rows: &[T],
+    of: impl Fn(&T) -> &Distribution,
+    which: &[u8],
+) -> Vec<Column> {
+    let show = if heading.ends_with(", ms") { millis } else { text::time };
+    which
+        .iter()
+        .map(|&p| Column::figures(heading, &format!("p{p}"), rows, |row| percentile(of(row), p, show)))
+        .collect()
 }
 
-fn bound(group: &Group, cost: Usd) -> String {
+fn cost_with_bound(group: &Group, cost: Usd) -> String {
     if group.cost_is_lower_bound() { format!("at least {}", text::usd(cost)) } else { text::usd(cost) }
 }
 
-pub struct Figures<'a> {
+/// Builds the columns of each table for a list of groups.
+pub struct GroupColumns<'a> {
     pub groups: &'a [&'a Group],
-    /// `requests` or `attempts`.
+    /// The word for a row, either `requests` or `attempts`.
     pub counted: &'static str,
 }
 
-impl Figures<'_> {
-    fn count(&self, over: &'static str, name: &str, of: impl Fn(&Group) -> u64) -> Column {
-        Column::of(over, name, self.groups, |group| text::count(of(group)))
+impl GroupColumns<'_> {
+    fn count(&self, heading: &'static str, name: &str, of: impl Fn(&Group) -> u64) -> Column {
+        Column::figures(heading, name, self.groups, |group| text::count(of(group)))
     }
 
-    fn share(&self, over: &'static str, name: &str, of: impl Fn(&Group) -> Option<f64>) -> Column {
-        Column::of(over, name, self.groups, |group| known(of(group), text::percent))
+    fn share(&self, heading: &'static str, name: &str, of: impl Fn(&Group) -> Option<f64>) -> Column {
+        Column::figures(heading, name, self.groups, |group| or_dash(of(group), text::percent))
     }
 
-    fn number(&self, over: &'static str, name: &str, of: impl Fn(&Group) -> Option<f64>) -> Column {
-        Column::of(over, name, self.groups, |group| known(of(group), text::number))
+    fn number(&self, heading: &'static str, name: &str, of: impl Fn(&Group) -> Option<f64>) -> Column {
+        Column::figures(heading, name, self.groups, |group| or_dash(of(group), text::number))
     }
 
-    /// A cost that says when it is only a lower bound, and why it is unknown.
-    fn cost(&self, name: &str, of: impl Fn(&Group) -> Option<Usd>, is_due: impl Fn(&Group) -> bool) -> Column {
-        Column::of("", name, self.groups, |group| match of(group) {
-            None if is_due(group) && group.cost_is_partial => "unpriced".to_owned(),
-            None if is_due(group) && !group.cost_is_final => "pending".to_owned(),
-            cost => known(cost, |cost| bound(group, cost)),
+    /// Makes a column of costs. Where a cost is unknown although `is_expected` holds, the cell says why.
+    fn cost(&self, name: &str, of: impl Fn(&Group) -> Option<Usd>, is_expected: impl Fn(&Group) -> bool) -> Column {
+        Column::figures("", name, self.groups, |group| match of(group) {
+            None if is_expected(group) && group.cost_is_partial => "unpriced".to_owned(),
+            None if is_expected(group) && !group.cost_is_final => "pending".to_owned(),
+            cost => or_dash(cost, |cost| cost_with_bound(group, cost)),
         })
     }
 
-    fn times(&self, over: &'static str, of: fn(&Group) -> &Distribution, which: &[u8]) -> Vec<Column> {
-        percentiles(over, self.groups, |group| of(group), which)
+    fn times(&self, heading: &'static str, of: fn(&Group) -> &Distribution, which: &[u8]) -> Vec<Column> {
+        percentiles(heading, self.groups, |group| of(group), which)
     }
 
-    /// These stand beside every latency, so that a backend cannot look fast by failing.
-    fn load_and_errors(&self) -> Vec<Column> {
+    /// These columns go beside every latency, so that a backend cannot look fast by failing.
+    fn count_and_errors(&self) -> Vec<Column> {
         vec![self.count("", self.counted, |group| group.requests), self.share("", "errors", |group| group.error_rate)]
     }
 
     pub fn latency(&self) -> Vec<Column> {
         [
-            self.load_and_errors(),
+            self.count_and_errors(),
             self.times("TTFT, ms", |group| &group.ttft_ms, &[50, 95, 99]),
             vec![self.count("no first token", "count", |group| group.no_first_token_ms.count)],
             percentiles("no first token", self.groups, |group| &group.no_first_token_ms, &[95]),
@@ -100,7 +115,7 @@ impl Figures<'_> {
         .concat()
     }
 
-    pub fn start(&self) -> Vec<Column> {
+    pub fn engine_timings(&self) -> Vec<Column> {
         [
             self.times("proxy, ms", |group| &group.dispatch_ms, &[50, 95]),
             self.times("engine queue, ms", |group| &group.engine_queue_ms, &[50, 95]),
@@ -136,7 +151,7 @@ impl Figures<'_> {
         ]
     }
 
-    pub fn finishing(&self) -> Vec<Column> {
+    pub fn task_times(&self) -> Vec<Column> {
         [
             vec![
                 self.count("", "tasks", |group| group.tasks.settled()),
@@ -155,9 +170,9 @@ impl Figures<'_> {
             self.number("", "an hour", |group| group.successes_per_hour),
             self.count("", "failures", |group| group.tasks.failure + group.tasks.abandoned),
             self.count("", "open", |group| group.tasks.open),
-            Column::of("", "elapsed", self.groups, |group| known(group.elapsed_ms, text::time)),
+            Column::figures("", "elapsed", self.groups, |group| or_dash(group.elapsed_ms, text::time)),
         ];
-        [progress, self.load_and_errors(), vec![self.number("", "tokens/s", |group| group.output_tokens_per_s)]]
+        [progress, self.count_and_errors(), vec![self.number("", "tokens/s", |group| group.output_tokens_per_s)]]
             .concat()
     }
 
@@ -174,21 +189,23 @@ impl Figures<'_> {
     pub fn spend(&self) -> Vec<Column> {
         let mut columns = vec![self.cost("spent", |group| group.cost_usd, |group| group.requests > 0)];
         if self.groups.iter().any(|group| group.idle_cost_usd > Usd::ZERO) {
-            columns.push(Column::of("", "idle", self.groups, |group| text::usd(group.idle_cost_usd)));
+            columns.push(Column::figures("", "idle", self.groups, |group| text::usd(group.idle_cost_usd)));
         }
-        let wasted = Column::of("wasted", "in all", self.groups, |group| {
-            known(group.wasted_cost_usd, |cost| bound(group, cost))
+        let wasted = Column::figures("wasted", "in all", self.groups, |group| {
+            or_dash(group.wasted_cost_usd, |cost| cost_with_bound(group, cost))
         });
         columns.push(wasted);
         columns.extend(WasteCause::ALL.map(|cause| {
             let name = cause.as_str().replace('_', " ");
-            Column::of("wasted", &name, self.groups, |group| known(group.waste_usd, |waste| bound(group, waste[cause])))
+            Column::figures("wasted", &name, self.groups, |group| {
+                or_dash(group.waste_usd, |waste| cost_with_bound(group, waste[cause]))
+            })
         }));
         columns
     }
 }
 
-/// The commonest first: `120 ok, 3 timeout`.
+/// Lists outcomes with the most common first, as in `120 ok, 3 timeout`.
 pub fn outcomes(group: &Group) -> String {
     let mut outcomes: Vec<_> = group.outcomes.iter().filter(|&&(_, count)| count > 0).collect();
     outcomes.sort_by_key(|&&(_, count)| std::cmp::Reverse(count));

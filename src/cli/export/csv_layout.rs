@@ -1,4 +1,4 @@
-//! JSON rows as CSV, so that both formats have the same fields under the same names.
+//! Writes JSON rows as CSV, so that both formats have the same fields under the same names.
 
 use std::borrow::Cow;
 
@@ -7,20 +7,21 @@ use serde_json::Value;
 
 use crate::report::text::for_csv;
 
-/// These would overflow a spreadsheet's cell.
+/// These fields would overflow a spreadsheet's cell.
 const LEFT_OUT: [&str; 2] = ["gaps_ms", "stalls"];
 
-pub struct Sheet {
-    /// A field, and the field within it where it is an object of a fixed shape.
+pub struct CsvLayout {
+    /// Each column is a field's name and, for an object of fixed shape, the name of a field inside it.
     columns: Vec<(String, Option<String>)>,
 }
 
-impl Sheet {
-    pub fn like(sample: &Value) -> Self {
+impl CsvLayout {
+    pub fn from_template(template: &Value) -> Self {
         let mut columns = vec![];
-        for (name, value) in
-            sample.as_object().into_iter().flatten().filter(|(name, _)| !LEFT_OUT.contains(&name.as_str()))
-        {
+        for (name, value) in template.as_object().into_iter().flatten() {
+            if LEFT_OUT.contains(&name.as_str()) {
+                continue;
+            }
             match value.as_object().filter(|object| !object.is_empty()) {
                 Some(object) => columns.extend(object.keys().map(|inner| (name.clone(), Some(inner.clone())))),
                 None => columns.push((name.clone(), None)),
@@ -30,17 +31,17 @@ impl Sheet {
     }
 
     pub fn header(&self) -> Result<Vec<u8>> {
-        line(
-            self.columns
-                .iter()
-                .map(|(name, inner)| inner.as_ref().map_or(name.into(), |inner| format!("{name}.{inner}").into())),
-        )
+        line(self.columns.iter().map(|(name, inner)| match inner {
+            Some(inner) => format!("{name}.{inner}").into(),
+            None => name.into(),
+        }))
     }
 
     pub fn row(&self, row: &Value) -> Result<Vec<u8>> {
-        line(
-            self.columns.iter().map(|(name, inner)| cell(inner.as_ref().map_or(&row[name], |inner| &row[name][inner]))),
-        )
+        line(self.columns.iter().map(|(name, inner)| match inner {
+            Some(inner) => cell(&row[name][inner]),
+            None => cell(&row[name]),
+        }))
     }
 }
 

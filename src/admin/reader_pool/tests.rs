@@ -4,10 +4,10 @@ use parking_lot::RwLock;
 
 use super::*;
 
-fn readers(folder: &tempfile::TempDir) -> Arc<Readers> {
+fn readers(folder: &tempfile::TempDir) -> Arc<ReaderPool> {
     let location = folder.path().join("ledger.db").display().to_string();
     Ledger::open_or_create(&location).unwrap();
-    Arc::new(Readers::new(Secret(location)))
+    Arc::new(ReaderPool::new(Secret(location)))
 }
 
 #[tokio::test]
@@ -17,7 +17,7 @@ async fn slow_reports_take_turns_and_hold_up_no_look_up() {
     let (readers, gate, begun) = (readers(&folder), Arc::new(RwLock::new(())), Arc::new(AtomicUsize::new(0)));
     let closed = gate.write();
     let mut reports = task::JoinSet::new();
-    for _ in 0..REPORTS + 3 {
+    for _ in 0..MAX_REPORTS + 3 {
         let (readers, gate, begun) = (readers.clone(), gate.clone(), begun.clone());
         let slow = move |_: &mut Ledger| {
             begun.fetch_add(1, Ordering::SeqCst);
@@ -26,11 +26,11 @@ async fn slow_reports_take_turns_and_hold_up_no_look_up() {
         };
         reports.spawn(async move { readers.report(slow).await });
     }
-    while begun.load(Ordering::SeqCst) < REPORTS {
+    while begun.load(Ordering::SeqCst) < MAX_REPORTS {
         time::sleep(Duration::from_millis(10)).await;
     }
     assert_eq!(readers.look_up(|_: &mut Ledger| Ok(7)).await, Ok(7));
-    assert_eq!(begun.load(Ordering::SeqCst), REPORTS);
+    assert_eq!(begun.load(Ordering::SeqCst), MAX_REPORTS);
     drop(closed);
     assert!(reports.join_all().await.iter().all(Result::is_ok));
 }

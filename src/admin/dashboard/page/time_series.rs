@@ -1,10 +1,10 @@
-//! Time series. Requests count in the step in which they arrived.
+//! Charts of figures over time. A request counts in the step in which it arrived.
 
 use maud::Markup;
 
 use crate::{
     admin::dashboard::{
-        chart::{self, Axis, Plot, Slot, Tone, Unit, seconds},
+        chart::{self, Axis, Color, Plot, Slot, Unit, seconds},
         widget::{aside, card},
     },
     record::{Elapsed, Usd},
@@ -12,14 +12,14 @@ use crate::{
 };
 
 pub fn requests(series: &Series, unit: &str) -> Markup {
-    let parts = [(Tone::Blue, "Without an error"), (Tone::Red, "Errors")];
+    let parts = [(Color::Blue, "Without an error"), (Color::Red, "Errors")];
     let values = |point: &Point| [point.requests - point.errors, point.errors].map(|count| Some(count as f64));
     columns(series, unit, Unit::Count, parts, values, |count| text::count(count as u64))
 }
 
 pub fn output(series: &Series) -> Markup {
     let values = |point: &Point| [Some(point.output_tokens as f64)];
-    columns(series, "Output tokens", Unit::Count, [(Tone::Blue, "Of all requests")], values, |count| {
+    columns(series, "Output tokens", Unit::Count, [(Color::Blue, "Of all requests")], values, |count| {
         text::count(count as u64)
     })
 }
@@ -28,7 +28,7 @@ pub fn spend(series: &Series) -> Markup {
     if series.points.iter().all(|point| point.cost_usd.is_none() && point.idle_cost_usd == Usd::ZERO) {
         return card("Spend", "", aside("No cost is known."));
     }
-    let parts = [(Tone::Blue, "Not wasted"), (Tone::Red, "Wasted"), (Tone::Grey, "Idle (by the minute)")];
+    let parts = [(Color::Blue, "Not wasted"), (Color::Red, "Wasted"), (Color::Grey, "Idle (by the minute)")];
     let values = |point: &Point| {
         let kept = point.cost_usd.map(|cost| cost - point.wasted_cost_usd.unwrap_or_default());
         [kept, point.wasted_cost_usd, Some(point.idle_cost_usd)].map(|amount| amount.map(Usd::to_f64))
@@ -42,14 +42,14 @@ pub fn latency(series: &Series, title: &str, of: fn(&Point) -> &Distribution, li
     }
     let y = Axis::linear(series.points.iter().filter_map(|point| of(point).p95).map(Elapsed::millis), Unit::Millis);
     let mut plot = Plot::new(format!("{title} over time"), clock(series), y);
-    for (tone, percentile) in [(Tone::Violet, 95), (Tone::Blue, 50)] {
+    for (color, percentile) in [(Color::Violet, 95), (Color::Blue, 50)] {
         let points = series.points.iter().map(|point| chart::Point {
             x: seconds(point.at) + series.step.seconds() / 2.0,
             y: of(point).percentile(percentile).map(Elapsed::millis),
-            is_weak: of(point).has_too_few_for(percentile),
+            has_few_samples: of(point).has_too_few_for(percentile),
         });
-        plot.line(tone, &points.collect::<Vec<_>>());
-        plot.key(tone, &format!("p{percentile}"));
+        plot.line(color, &points.collect::<Vec<_>>());
+        plot.add_to_legend(color, &format!("p{percentile}"));
     }
     if let Some(limit) = limit {
         plot.mark_y(limit.millis(), "SLO");
@@ -58,7 +58,7 @@ pub fn latency(series: &Series, title: &str, of: fn(&Point) -> &Distribution, li
         if let Distribution { count, p50: Some(p50), p95: Some(p95), .. } = *of(point) {
             let figures =
                 format!("p50 {}\np95 {}\n{}", text::time(p50), text::time(p95), text::counted(count, "sample"));
-            plot.reading(slot(series, point), &format!("{}\n{figures}", point.at.strftime("%F %T")));
+            plot.tooltip(slot(series, point), &format!("{}\n{figures}", point.at.strftime("%F %T")));
         }
     }
     card(title, &format!("For each {}; hollow where samples are few.", step(series)), plot.draw())
@@ -68,7 +68,7 @@ fn columns<const PARTS: usize>(
     series: &Series,
     title: &str,
     unit: Unit,
-    parts: [(Tone, &str); PARTS],
+    parts: [(Color, &str); PARTS],
     values: impl Fn(&Point) -> [Option<f64>; PARTS],
     format: impl Fn(f64) -> String,
 ) -> Markup {
@@ -76,18 +76,19 @@ fn columns<const PARTS: usize>(
     let mut plot = Plot::new(format!("{title} over time"), clock(series), y);
     for point in &series.points {
         let known: Vec<_> = parts.iter().zip(values(point)).filter_map(|(part, value)| Some((part, value?))).collect();
-        plot.column(slot(series, point), &known.iter().map(|((tone, _), value)| (*tone, *value)).collect::<Vec<_>>());
+        plot.column(slot(series, point), &known.iter().map(|((color, _), value)| (*color, *value)).collect::<Vec<_>>());
         let figures: String = known.iter().map(|((_, name), value)| format!("\n{name}: {}", format(*value))).collect();
-        plot.reading(slot(series, point), &format!("{}{figures}", point.at.strftime("%F %T")));
+        plot.tooltip(slot(series, point), &format!("{}{figures}", point.at.strftime("%F %T")));
     }
-    for (tone, name) in parts {
-        plot.key(tone, name);
+    for (color, name) in parts {
+        plot.add_to_legend(color, name);
     }
     card(title, &format!("For each {}, by arrival.", step(series)), plot.draw())
 }
 
 fn clock(series: &Series) -> Axis {
-    let [first, last] = [series.points.first(), series.points.last()].map(|point| point.map(|point| point.at));
+    let first = series.points.first().map(|point| point.at);
+    let last = series.points.last().map(|point| point.at);
     Axis::clock(first.unwrap_or_default(), series.step.after(last.unwrap_or_default()))
 }
 
