@@ -1,18 +1,20 @@
-//! What a simulated backend says, in the shape of OpenAI's chat completions.
+//! The responses of a simulated backend, in the format of OpenAI's chat completions.
 
 use serde_json::{Value, json};
 
-use super::engine::Job;
+use super::simulator::Job;
 
-/// A right answer ends with this token. The simulated agents judge their tasks by it.
+/// A correct answer ends with this token. The simulated agents judge their tasks by it.
 pub const RIGHT_ENDING: &str = " forty-two";
 const WRONG_ENDING: &str = " fifty-four";
 const WORDS: [&str; 9] = [" This", " answer", " is", " made", " up", " by", " the", " demo", "."];
 
+/// Formats the response to one job. A stream is `opening`, then `token` for each index, then `ending`. A response that
+/// is not streamed is `whole`.
 pub struct Answer {
     pub job: Job,
     pub model: &'static str,
-    /// The first of the job's output tokens.
+    /// How many of the job's output tokens, from the start, are reasoning.
     pub reasoning_tokens: u32,
     pub is_right: bool,
 }
@@ -39,11 +41,10 @@ impl Answer {
     }
 
     fn word(&self, index: u32) -> &'static str {
-        match (index + 1 == self.job.output_tokens, self.is_right) {
-            (true, true) => RIGHT_ENDING,
-            (true, false) => WRONG_ENDING,
-            (false, _) => WORDS[index as usize % WORDS.len()],
+        if index + 1 != self.job.output_tokens {
+            return WORDS[index as usize % WORDS.len()];
         }
+        if self.is_right { RIGHT_ENDING } else { WRONG_ENDING }
     }
 
     fn usage(&self) -> Value {
@@ -65,9 +66,11 @@ impl Answer {
         format!("data: {}\n\n", self.object("chat.completion.chunk", choice, usage))
     }
 
-    /// Written as text, since time that the simulation takes shows up as a slow backend. None of it needs escaping.
+    /// Formats the JSON by hand, because any time that the simulation takes shows up as a slow backend. Nothing here
+    /// needs escaping.
     fn object(&self, kind: &str, choice: &str, usage: &Value) -> String {
-        let (id, model) = (self.job.id, self.model);
+        let id = self.job.id;
+        let model = self.model;
         format!(r#"{{"id":"simulated-{id}","object":"{kind}","model":"{model}","choices":[{choice}],"usage":{usage}}}"#)
     }
 }

@@ -1,4 +1,4 @@
-//! A simulated engine behind an OpenAI-style server on loopback.
+//! A simulated backend: an OpenAI-style server on loopback, in front of a `Simulator`.
 
 use std::{
     collections::HashMap,
@@ -29,31 +29,34 @@ use tokio::{
 
 use super::{
     answer::Answer,
-    dice::Dice,
-    engine::{Engine, Job, Step},
+    fault_injector::FaultInjector,
     fleet::Profile,
+    simulator::{Job, Simulator, Step},
 };
 
 pub const BYTES_PER_TOKEN: usize = 5;
 const MAX_OUTPUT_TOKENS: u32 = 2000;
 
+/// Owns one simulator. Handlers `submit` jobs to it, and the `run_simulator` task steps it in real time and signals
+/// each token to the job's handler.
 struct Backend {
     profile: &'static Profile,
     started: Instant,
     has_work: Notify,
-    work: Mutex<Work>,
+    state: Mutex<BackendState>,
 }
 
-struct Work {
-    engine: Engine,
-    /// Each job hears of its tokens here. No job has more than `MAX_OUTPUT_TOKENS` and its reasoning.
-    listeners: HashMap<u64, mpsc::UnboundedSender<()>>,
+struct BackendState {
+    simulator: Simulator,
+    /// Each job gets one message here for each token. The channel can be unbounded, because a job has at most
+    /// `MAX_OUTPUT_TOKENS` plus its reasoning.
+    token_senders: HashMap<u64, mpsc::UnboundedSender<()>>,
     jobs: u64,
-    /// The prefix cache holds the latest system prompt.
+    /// The prefix cache holds only the latest system prompt.
     cached_prefix: String,
-    turn_away: Dice,
-    cut: Dice,
-    wrong_answer: Dice,
+    reject: FaultInjector,
+    truncate: FaultInjector,
+    wrong_answer: FaultInjector,
 }
 
 #[derive(Deserialize)]
@@ -71,27 +74,27 @@ struct Message {
     content: String,
 }
 
-/// A request that the engine has taken.
+/// A request that the simulator has accepted.
 struct Generation {
     answer: Answer,
     tokens: mpsc::UnboundedReceiver<()>,
-    is_cut: bool,
+    is_truncated: bool,
 }
 
-/// Serves for as long as the runtime lives.
+/// Starts a backend on a free port. It serves until the runtime is dropped.
 pub async fn start(profile: &'static Profile) -> io::Result<SocketAddr> {
     let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let address = socket.local_addr()?;
-    let work = Work {
-        engine: Engine::new(profile.engine),
-        listeners: HashMap::new(),
+    let state = BackendState {
+        simulator: Simulator::new(profile.simulator),
+        token_senders: HashMap::new(),
         jobs: 0,
         cached_prefix: String::new(),
-        turn_away: Dice::default(),
-        cut: Dice::default(),
-        wrong_answer: Dice::default(),
+        reject: FaultInjector::default(),
+        truncate: FaultInjector::default(),
+        wrong_answer: FaultInjector::default(),
     };
-    let backend = Arc::new(Backend { profile, started: Instant::now(), has_work: Notify::new(), work: work.into() });
+    let backend = Arc::new(Backend { profile, started: Instant::now(), has_work: Notify::new(), state: state.into() });
     let models = json!({"object": "list", "data": [{"id": profile.model, "object": "model", "owned_by": "demo"}]});
     let routes = Router::new()
         .route("/v1/chat/completions", post(chat))
@@ -100,16 +103,16 @@ pub async fn start(profile: &'static Profile) -> io::Result<SocketAddr> {
         .with_state(backend.clone());
     let socket = socket.tap_io(|stream| drop(stream.set_nodelay(true)));
     tokio::spawn(axum::serve(socket, routes).into_future());
-    tokio::spawn(backend.run_engine());
+    tokio::spawn(backend.run_simulator());
     Ok(address)
 }
 
 async fn metrics(State(backend): State<Arc<Backend>>) -> String {
-    backend.work.lock().engine.metrics_page(backend.profile.model)
+    backend.state.lock().simulator.metrics_page(backend.profile.model)
 }
 
 async fn chat(State(backend): State<Arc<Backend>>, Json(request): Json<ChatRequest>) -> Response {
-    let Some(mut generation) = backend.take(&request) else {
+    let Some(mut generation) = backend.submit(&request) else {
         let error = json!({"error": {"type": "server_error", "message": "The simulated backend is overloaded."}});
         return (StatusCode::SERVICE_UNAVAILABLE, Json(error)).into_response();
     };
@@ -124,48 +127,49 @@ async fn chat(State(backend): State<Arc<Backend>>, Json(request): Json<ChatReque
 }
 
 impl Backend {
-    fn take(&self, request: &ChatRequest) -> Option<Generation> {
+    /// Returns `None` if the request is rejected as an injected fault.
+    fn submit(&self, request: &ChatRequest) -> Option<Generation> {
         let Profile { model, reasoning_tokens, faults, .. } = *self.profile;
-        let mut work = self.work.lock();
-        if work.turn_away.comes_up(faults.turned_away) {
+        let mut state = self.state.lock();
+        if state.reject.fires(faults.rejected) {
             return None;
         }
-        work.jobs += 1;
+        state.jobs += 1;
         let job = Job {
-            id: work.jobs,
+            id: state.jobs,
             prompt_tokens: request.messages.iter().map(Message::tokens).sum(),
-            cached_tokens: work.look_up_prefix(&request.messages),
+            cached_tokens: state.look_up_prefix(&request.messages),
             output_tokens: reasoning_tokens + request.max_tokens.unwrap_or(60).clamp(1, MAX_OUTPUT_TOKENS),
         };
-        let (listener, tokens) = mpsc::unbounded_channel();
-        work.listeners.insert(job.id, listener);
-        work.engine.submit(job, self.started.elapsed());
+        let (sender, tokens) = mpsc::unbounded_channel();
+        state.token_senders.insert(job.id, sender);
+        state.simulator.submit(job, self.started.elapsed());
         self.has_work.notify_one();
-        let is_right = !work.wrong_answer.comes_up(faults.wrong_answer);
-        let is_cut = work.cut.comes_up(faults.cut);
-        Some(Generation { answer: Answer { job, model, reasoning_tokens, is_right }, tokens, is_cut })
+        let is_right = !state.wrong_answer.fires(faults.wrong_answer);
+        let is_truncated = state.truncate.fires(faults.truncated);
+        Some(Generation { answer: Answer { job, model, reasoning_tokens, is_right }, tokens, is_truncated })
     }
 
-    /// Each step begins when the one before was due to end, so a busy host does not make the engine slower.
-    async fn run_engine(self: Arc<Self>) {
+    /// Each step begins when the previous one was due to end, so that a busy host does not slow the simulator down.
+    async fn run_simulator(self: Arc<Self>) {
         loop {
             self.has_work.notified().await;
             let mut now = self.started.elapsed();
             while let Some(step) = self.step(now) {
                 time::sleep_until(self.started + step.ends).await;
-                self.work.lock().deliver(&step.tokens);
+                self.state.lock().deliver(&step.tokens);
                 now = step.ends;
             }
         }
     }
 
     fn step(&self, now: Duration) -> Option<Step> {
-        self.work.lock().engine.step(now)
+        self.state.lock().simulator.step(now)
     }
 }
 
-impl Work {
-    /// Returns the tokens that are cached.
+impl BackendState {
+    /// Returns the number of cached tokens.
     fn look_up_prefix(&mut self, messages: &[Message]) -> u32 {
         let Some(system) = messages.first().filter(|message| message.role == "system") else { return 0 };
         if system.content == self.cached_prefix {
@@ -176,11 +180,11 @@ impl Work {
     }
 
     fn deliver(&mut self, tokens: &[u64]) {
-        for (id, _) in self.listeners.extract_if(|_, listener| listener.is_closed()) {
-            self.engine.cancel(id);
+        for (id, _) in self.token_senders.extract_if(|_, sender| sender.is_closed()) {
+            self.simulator.cancel(id);
         }
-        for listener in tokens.iter().filter_map(|id| self.listeners.get(id)) {
-            let _ = listener.send(());
+        for sender in tokens.iter().filter_map(|id| self.token_senders.get(id)) {
+            let _ = sender.send(());
         }
     }
 }
@@ -193,11 +197,12 @@ impl Message {
 
 impl Generation {
     fn into_stream(self, with_usage: bool) -> Body {
-        let Self { answer, mut tokens, is_cut } = self;
-        let (length, opening) = (answer.job.output_tokens, answer.opening());
+        let Self { answer, mut tokens, is_truncated } = self;
+        let length = answer.job.output_tokens;
+        let opening = answer.opening();
         let steps = stream::poll_fn(move |context| tokens.poll_recv(context));
         let events = stream::iter(0..length).zip(steps).map(move |(index, ())| {
-            if is_cut && index == length * 2 / 3 {
+            if is_truncated && index == length * 2 / 3 {
                 return Err(io::Error::other("a simulated fault"));
             }
             let ending = if index + 1 == length { answer.ending(with_usage) } else { String::new() };

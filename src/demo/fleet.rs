@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, net::SocketAddr, time::Duration};
 
-use super::engine::Spec;
+use super::simulator::Spec;
 
 pub const FAST_STARTER: &str = "fast-starter";
 pub const LATE_BURSTER: &str = "late-burster";
@@ -10,31 +10,32 @@ pub const LONG_CONTEXT: &str = "long-context";
 pub const CHEAP_FLAKY: &str = "cheap-flaky";
 pub const DEAR_RELIABLE: &str = "dear-reliable";
 
+/// Describes one simulated backend.
 pub struct Profile {
     pub name: &'static str,
     pub model: &'static str,
     /// A self-hosted backend has an hourly price and shows its engine's metrics.
     pub hourly_usd: Option<f64>,
-    pub engine: Spec,
+    pub simulator: Spec,
     pub reasoning_tokens: u32,
     pub faults: Faults,
 }
 
-/// Shares of requests.
+/// The share of requests that get each fault.
 #[derive(Clone, Copy)]
 pub struct Faults {
-    pub turned_away: f64,
-    pub cut: f64,
+    pub rejected: f64,
+    pub truncated: f64,
     pub wrong_answer: f64,
 }
 
-const SOUND: Faults = Faults { turned_away: 0.0, cut: 0.0, wrong_answer: 0.0 };
+const NO_FAULTS: Faults = Faults { rejected: 0.0, truncated: 0.0, wrong_answer: 0.0 };
 
 const GPU: Spec = Spec {
     step: Duration::from_millis(22),
     per_request: Duration::from_micros(700),
     per_prompt_token: Duration::from_micros(120),
-    hold: Duration::from_millis(30),
+    queue_delay: Duration::from_millis(30),
     max_batch: 16,
     kv_tokens: 8_000,
 };
@@ -43,7 +44,7 @@ const HOSTED: Spec = Spec {
     step: Duration::from_millis(10),
     per_request: Duration::from_micros(200),
     per_prompt_token: Duration::from_micros(10),
-    hold: Duration::from_millis(140),
+    queue_delay: Duration::from_millis(140),
     max_batch: 64,
     kv_tokens: 1_000_000,
 };
@@ -53,45 +54,45 @@ pub const PROFILES: [Profile; 5] = [
         name: "gpu-a",
         model: FAST_STARTER,
         hourly_usd: Some(2.0),
-        engine: GPU,
+        simulator: GPU,
         reasoning_tokens: 0,
-        faults: SOUND,
+        faults: NO_FAULTS,
     },
     Profile {
         name: "gpu-b",
         model: LATE_BURSTER,
         hourly_usd: Some(2.0),
-        engine: Spec { step: Duration::from_millis(7), hold: Duration::from_millis(1100), ..GPU },
+        simulator: Spec { step: Duration::from_millis(7), queue_delay: Duration::from_millis(1100), ..GPU },
         reasoning_tokens: 0,
-        faults: SOUND,
+        faults: NO_FAULTS,
     },
     Profile {
         name: "gpu-c",
         model: LONG_CONTEXT,
         hourly_usd: Some(4.0),
-        engine: Spec { step: Duration::from_millis(12), max_batch: 4, kv_tokens: 11_000, ..GPU },
+        simulator: Spec { step: Duration::from_millis(12), max_batch: 4, kv_tokens: 11_000, ..GPU },
         reasoning_tokens: 0,
-        faults: SOUND,
+        faults: NO_FAULTS,
     },
     Profile {
         name: "budget-api",
         model: CHEAP_FLAKY,
         hourly_usd: None,
-        engine: HOSTED,
+        simulator: HOSTED,
         reasoning_tokens: 0,
-        faults: Faults { turned_away: 0.2, cut: 0.2, wrong_answer: 0.6 },
+        faults: Faults { rejected: 0.2, truncated: 0.2, wrong_answer: 0.6 },
     },
     Profile {
         name: "premium-api",
         model: DEAR_RELIABLE,
         hourly_usd: None,
-        engine: HOSTED,
+        simulator: HOSTED,
         reasoning_tokens: 15,
-        faults: Faults { wrong_answer: 0.05, ..SOUND },
+        faults: Faults { wrong_answer: 0.05, ..NO_FAULTS },
     },
 ];
 
-/// `addresses` are those of `PROFILES`, in order.
+/// Returns the proxy's configuration as TOML. `addresses` are those of `PROFILES`, in order.
 pub fn configuration(addresses: &[SocketAddr]) -> String {
     let mut text = format!(
         r#"

@@ -3,9 +3,9 @@
 mod answer;
 mod backend;
 mod client;
-mod dice;
-mod engine;
+mod fault_injector;
 mod fleet;
+mod simulator;
 mod tour;
 mod traffic;
 
@@ -35,14 +35,14 @@ use crate::{
 };
 
 const FIRST_ROUND: Duration = Duration::from_secs(10);
-/// A demo that is forgotten must not fill the disk.
+/// Traffic stops after this long, so that a forgotten demo does not fill the disk.
 const LATER_TRAFFIC: Duration = Duration::from_hours(1);
 const FOR_EVER: Duration = Duration::from_hours(24 * 365 * 100);
 const MAX_SETTLING: Duration = Duration::from_secs(20);
 const SETTLING_POLL: Duration = Duration::from_millis(250);
 
 pub struct Options {
-    /// Without one, the demo goes on until it is interrupted.
+    /// If this is `None`, the demo runs until it is interrupted.
     pub length: Option<Duration>,
     pub ledger: Option<String>,
     pub slo: Option<Slo>,
@@ -63,18 +63,19 @@ pub fn run(options: Options) -> Result<()> {
     let server = start(config.clone(), &options)?;
     let result = runtime.block_on(async {
         tokio::select! {
-            result = show(&server, Arc::new(config), &options, since) => result,
+            result = send_traffic_and_report(&server, Arc::new(config), &options, since) => result,
             () = interrupted => Ok(()),
         }
     });
-    // The users have left, and the backends outlive the proxy, so that stopping records no fault.
+    // The runtime keeps the backends running while the proxy stops, so that stopping records no backend failure.
     runtime.block_on(runtime.spawn_blocking(|| server.stop()))?;
     result
 }
 
 fn listen_for_signals() -> io::Result<impl Future<Output = ()>> {
-    let [mut interrupt, mut terminate, mut hang_up] =
-        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hang_up = signal(SignalKind::hangup())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}
@@ -87,20 +88,23 @@ fn listen_for_signals() -> io::Result<impl Future<Output = ()>> {
 fn configure(options: &Options, backends: &[SocketAddr], folder: &Path) -> Result<Config> {
     let mut config = Config::parse(&fleet::configuration(backends), &folder.join("demo.toml"))?;
     config.ledger = Secret(options.ledger.clone().unwrap_or_else(|| folder.join("demo.db").display().to_string()));
-    // The usual place may hold the spool of a real server.
+    // The default directory may hold the spool of a real server.
     config.spool.dir = Some(folder.join("spool"));
     if options.ledger.is_some() {
-        // The ledger's owner decides what expires.
-        (config.retention.gaps, config.retention.records) = (FOR_EVER, FOR_EVER);
+        // The ledger may hold real records, and the demo must not expire them.
+        config.retention.gaps = FOR_EVER;
+        config.retention.records = FOR_EVER;
     }
     if options.slo.is_some() {
         config.slo = options.slo;
-        config.routes.iter_mut().for_each(|route| route.slo = options.slo);
+        for route in &mut config.routes {
+            route.slo = options.slo;
+        }
     }
     Ok(config)
 }
 
-/// Where the usual ports are taken, free ones do.
+/// Starts the server on the usual ports, or on free ones if those are taken.
 fn start(config: Config, options: &Options) -> Result<Server> {
     let start_at = |fallback: fn(SocketAddr) -> SocketAddr| {
         let listen = options.listen.unwrap_or_else(|| fallback(config.listen));
@@ -110,8 +114,14 @@ fn start(config: Config, options: &Options) -> Result<Server> {
     start_at(|usual| usual).or_else(|_| start_at(|usual| SocketAddr::new(usual.ip(), 0)))
 }
 
-async fn show(server: &Server, config: Arc<Config>, options: &Options, since: Timestamp) -> Result<()> {
-    let (dashboard, length) = (format!("http://{}/", server.admin_address), options.length.unwrap_or(FIRST_ROUND));
+async fn send_traffic_and_report(
+    server: &Server,
+    config: Arc<Config>,
+    options: &Options,
+    since: Timestamp,
+) -> Result<()> {
+    let dashboard = format!("http://{}/", server.admin_address);
+    let length = options.length.unwrap_or(FIRST_ROUND);
     let ledger = match &options.ledger {
         Some(location) => Ledger::name_of(location)?,
         None => "a temporary file, removed at the end".into(),
@@ -142,12 +152,13 @@ async fn show(server: &Server, config: Arc<Config>, options: &Options, since: Ti
 /// report says what is still open.
 async fn settled_scorecard(config: &Arc<Config>, since: Timestamp, requests: u64) -> Result<Scorecard> {
     let started = Instant::now();
-    // A second more takes in the ending of the last stream, which its client may have left.
+    // The extra second covers the end of the last stream, which may outlast a client that left.
     let window = Window { since, until: Elapsed::from_millis(1000).after(Timestamp::now()) };
     let query = Query { by: Dimension::parse_list(&["model"])?, ..Query::new(window) };
     loop {
         time::sleep(SETTLING_POLL).await;
-        let (config, query) = (config.clone(), query.clone());
+        let config = config.clone();
+        let query = query.clone();
         let read = move || report::scorecard(&mut Ledger::open(&config.ledger.0)?, &config, &query);
         let card = task::spawn_blocking(read).await??;
         let is_settled = card.total.requests >= requests && card.total.tasks.open == 0 && card.total.cost_is_final;

@@ -1,5 +1,5 @@
-//! A few words on the demo's report. Every figure in them is read from the scorecard, and a stop of the tour is left
-//! out where there is nothing measured to say.
+//! The commentary that follows the demo's report. Every figure comes from the scorecard, and a paragraph is left out if
+//! its figures were not measured.
 
 use super::fleet::{CHEAP_FLAKY, DEAR_RELIABLE, FAST_STARTER, LATE_BURSTER, LONG_CONTEXT};
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
 const WIDTH: usize = 96;
 
 pub fn describe(card: &Scorecard) -> String {
-    let stops = [waiting(card), cost(card), stalls(card), endings(&card.total)];
+    let stops = [waiting(card), cost(card), stalls(card), outcomes(&card.total)];
     let stops = stops.into_iter().flatten().zip(1..).map(|(stop, number)| format!("\n{number}. {}\n", wrap(&stop)));
     format!("What to look at\n{}", stops.collect::<String>())
 }
@@ -23,7 +23,8 @@ fn group<'a>(card: &'a Scorecard, model: &str) -> Option<&'a Group> {
 }
 
 fn waiting(card: &Scorecard) -> Option<String> {
-    let (fast, late) = (group(card, FAST_STARTER)?, group(card, LATE_BURSTER)?);
+    let fast = group(card, FAST_STARTER)?;
+    let late = group(card, LATE_BURSTER)?;
     Some(format!(
         "Throughput does not say who waited. On the same prompts, {FAST_STARTER} and {LATE_BURSTER} gave {} and {} \
          tokens a second. Their median waits for a first token were {} and {}.",
@@ -45,24 +46,27 @@ fn cost(card: &Scorecard) -> Option<String> {
             usd(group.cost_per_successful_task_usd?),
         ))
     };
-    let (cheap, dear) = (sentence(CHEAP_FLAKY)?, sentence(DEAR_RELIABLE)?);
-    Some(format!("The price of a request is not the cost of a success. {cheap} {dear}"))
+    let cheap = sentence(CHEAP_FLAKY)?;
+    let reliable = sentence(DEAR_RELIABLE)?;
+    Some(format!("The price of a request is not the cost of a success. {cheap} {reliable}"))
 }
 
 fn stalls(card: &Scorecard) -> Option<String> {
     let group = group(card, LONG_CONTEXT)?;
-    let (usual, worst) = (group.itl_ms.p50?, group.max_gap_ms.percentile(100)?);
-    (worst.micros() > 5 * usual.micros()).then(|| {
-        format!(
-            "A median hides a stall. The median gap between tokens of {LONG_CONTEXT} was {}, and the longest {}. \
+    let usual = group.itl_ms.p50?;
+    let worst = group.max_gap_ms.percentile(100)?;
+    if worst.micros() <= 5 * usual.micros() {
+        return None;
+    }
+    Some(format!(
+        "A median hides a stall. The median gap between tokens of {LONG_CONTEXT} was {}, and the longest {}. \
              In the dashboard, a request's page shows each gap and who caused it.",
-            time(usual),
-            time(worst),
-        )
-    })
+        time(usual),
+        time(worst),
+    ))
 }
 
-fn endings(total: &Group) -> Option<String> {
+fn outcomes(total: &Group) -> Option<String> {
     let count = |wanted| total.outcomes.iter().find(|(outcome, _)| *outcome == wanted).map_or(0, |(_, count)| *count);
     Some(format!(
         "Every request counts, however it ends. Of {}, backends turned away {} and cut off {}, and users left {}. \

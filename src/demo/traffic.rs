@@ -1,4 +1,4 @@
-//! The simulated users. They arrive by the clock, whether or not those before them were served.
+//! The simulated users. The load is open-loop: users arrive on a schedule, whether or not earlier ones were served.
 
 use std::time::Duration;
 
@@ -15,17 +15,18 @@ use super::{
 use crate::record::Verdict;
 
 const ARRIVALS_PER_SECOND: f64 = 4.0;
-/// Load rises and falls over this time, so that the charts have something to show.
+/// The period over which load rises and falls, so that the charts have something to show.
 const WAVE: Duration = Duration::from_secs(80);
-/// On a machine that cannot keep up, arrivals wait instead of piling up.
+/// Arrivals are skipped while this many users are active, so that they do not pile up on a slow machine.
 const MAX_USERS: usize = 200;
 const PATIENT: Duration = Duration::from_secs(20);
 const IMPATIENT: Duration = Duration::from_millis(800);
 
+/// Generates the users' requests from a fixed seed. `send` may be called repeatedly, and continues the same sequence.
 pub struct Traffic {
     client: Client,
     rng: Rng,
-    /// Keeps task ids apart from those of an earlier demo in the same ledger.
+    /// This goes into task ids, to keep them apart from those of an earlier demo in the same ledger.
     run: String,
     arrivals: u64,
 }
@@ -51,7 +52,7 @@ impl Traffic {
         users.join_all().await;
     }
 
-    /// Models that are compared get the same work at the same moment.
+    /// Starts one round of users. The models that the demo compares get the same work at the same moment.
     fn arrive(&mut self, users: &mut JoinSet<()>) {
         self.arrivals += 1;
         let number = self.arrivals;
@@ -68,7 +69,7 @@ impl Traffic {
                 users.spawn(fix_bug(self.client.clone(), task_id, Call { model, ..step.clone() }, is_reviewed));
             }
         }
-        // Two long documents in a row do not fit the engine together, so the second falls back.
+        // Two long documents in a row do not fit in the KV cache together, so the second goes to the fallback.
         if number.is_multiple_of(2) || number % 24 == 5 {
             let call = self.summary(matches!(number % 24, 4 | 5));
             users.spawn(ask(self.client.clone(), call));
@@ -116,7 +117,7 @@ impl Traffic {
     }
 }
 
-/// Nobody judges the answer, so the proxy infers the verdict.
+/// Makes one call and reports no verdict, so the proxy infers one.
 async fn ask(client: Client, call: Call) {
     client.call(&call).await;
 }

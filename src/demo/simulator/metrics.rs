@@ -1,8 +1,8 @@
-//! A simulated engine's own view, under vLLM's metric names.
+//! The simulator's metrics page, which uses vLLM's metric names.
 
 use std::{fmt::Write, time::Duration};
 
-use super::{Engine, Job};
+use super::{Job, Simulator};
 
 #[derive(Default)]
 pub struct Totals {
@@ -50,7 +50,7 @@ impl Totals {
     }
 }
 
-impl Engine {
+impl Simulator {
     pub fn metrics_page(&self, model: &str) -> String {
         let totals = &self.totals;
         let labels = format!(r#"engine="0",model_name="{model}""#);

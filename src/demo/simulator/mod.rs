@@ -1,5 +1,5 @@
-//! A simulated engine that batches continuously. Requests join and leave at each step, a fuller batch makes the
-//! step slower for all, and so does a prefill. Time is an argument, counted from the engine's start.
+//! Simulates an inference engine with continuous batching. Requests join and leave the batch at each step. A fuller
+//! batch makes the step slower for all of them, and so does a prefill.
 
 mod metrics;
 #[cfg(test)]
@@ -9,17 +9,17 @@ use std::{collections::VecDeque, time::Duration};
 
 use self::metrics::Totals;
 
-/// How fast and how large an engine is.
+/// The speed and capacity of a simulated engine.
 #[derive(Clone, Copy, Debug)]
 pub struct Spec {
-    /// What a step takes whatever is in it.
+    /// The fixed part of a step's duration.
     pub step: Duration,
-    /// What each request in the batch adds to a step.
+    /// The time that each request in the batch adds to a step.
     pub per_request: Duration,
-    /// What each prompt token that is not cached adds to the step in which its request joins.
+    /// The time that each uncached prompt token adds to the step in which its request joins.
     pub per_prompt_token: Duration,
-    /// How long the scheduler keeps every request waiting.
-    pub hold: Duration,
+    /// The minimum time that every request waits in the queue.
+    pub queue_delay: Duration,
     pub max_batch: usize,
     pub kv_tokens: u32,
 }
@@ -40,7 +40,10 @@ pub struct Step {
     pub tokens: Vec<u64>,
 }
 
-pub struct Engine {
+/// Owns the queue and the running batch. It has no clock and does no I/O: the caller passes the time since the start.
+///
+/// Call `submit` and `cancel` at any time. Call `step` again whenever the previous step ends, until it returns `None`.
+pub struct Simulator {
     spec: Spec,
     waiting: VecDeque<Sequence>,
     running: Vec<Sequence>,
@@ -55,13 +58,13 @@ struct Sequence {
 }
 
 impl Sequence {
-    /// With the token that the next step adds.
+    /// The count includes the token that the next step adds.
     fn kv_tokens(&self) -> u32 {
         self.job.prompt_tokens + self.generated + 1
     }
 }
 
-impl Engine {
+impl Simulator {
     pub fn new(spec: Spec) -> Self {
         Self { spec, waiting: VecDeque::new(), running: vec![], totals: Totals::default() }
     }
@@ -75,13 +78,16 @@ impl Engine {
         self.running.retain(|sequence| sequence.job.id != id);
     }
 
-    /// `None` when there is nothing to do until the next `submit`.
+    /// Returns `None` if there is nothing to do until the next `submit`.
     pub fn step(&mut self, now: Duration) -> Option<Step> {
         self.retire(now);
         self.preempt();
         let prefill_tokens = self.admit(now);
         if self.running.is_empty() {
-            return self.waiting.front().map(|next| Step { ends: next.arrived + self.spec.hold, tokens: vec![] });
+            return self
+                .waiting
+                .front()
+                .map(|next| Step { ends: next.arrived + self.spec.queue_delay, tokens: vec![] });
         }
         let batch = self.running.len() as u32;
         let ends = now + self.spec.step + self.spec.per_request * batch + self.spec.per_prompt_token * prefill_tokens;
@@ -102,7 +108,7 @@ impl Engine {
         }
     }
 
-    /// When the cache is full, the newest request gives up its place and is computed again later.
+    /// When the KV cache is full, the newest request goes back to the queue and is recomputed later.
     fn preempt(&mut self) {
         while self.running.len() > 1 && self.kv_tokens() > self.spec.kv_tokens {
             if let Some(newest) = self.running.pop() {
@@ -112,7 +118,7 @@ impl Engine {
         }
     }
 
-    /// Returns the tokens that must be computed for those who joined.
+    /// Moves waiting requests into the batch, and returns the number of tokens to prefill for them.
     fn admit(&mut self, now: Duration) -> u32 {
         let mut prefill_tokens = 0;
         while self.waiting.front().is_some_and(|next| self.may_join(next, now))
@@ -126,7 +132,7 @@ impl Engine {
 
     fn may_join(&self, next: &Sequence, now: Duration) -> bool {
         let fits = self.running.is_empty() || self.kv_tokens() + next.kv_tokens() <= self.spec.kv_tokens;
-        fits && self.running.len() < self.spec.max_batch && now >= next.arrived + self.spec.hold
+        fits && self.running.len() < self.spec.max_batch && now >= next.arrived + self.spec.queue_delay
     }
 
     fn kv_tokens(&self) -> u32 {
