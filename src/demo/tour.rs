@@ -6,16 +6,19 @@ use crate::{
     record::Outcome,
     report::{
         Group, Scorecard,
-        text::{counted, number, percent, time, usd},
+        text::{counted, number, percent, time, usd, wrap},
     },
 };
 
-const WIDTH: usize = 96;
+const WIDTH: usize = 99;
 
 pub fn describe(card: &Scorecard) -> String {
-    let stops = [waiting(card), cost(card), stalls(card), outcomes(&card.total)];
-    let stops = stops.into_iter().flatten().zip(1..).map(|(stop, number)| format!("\n{number}. {}\n", wrap(&stop)));
-    format!("What to look at\n{}", stops.collect::<String>())
+    let paragraphs = [waiting(card), cost(card), stalls(card), outcomes(&card.total)];
+    let mut text = "What to look at\n".to_owned();
+    for (index, paragraph) in paragraphs.iter().flatten().enumerate() {
+        text += &format!("\n{}\n", wrap(&format!("{}. ", index + 1), paragraph, WIDTH));
+    }
+    text
 }
 
 fn group<'a>(card: &'a Scorecard, model: &str) -> Option<&'a Group> {
@@ -77,15 +80,4 @@ fn outcomes(total: &Group) -> Option<String> {
         count(Outcome::Cancelled),
         percent(total.wasted_cost_usd?.to_f64() / total.cost_usd.filter(|cost| cost.picos() > 0)?.to_f64()),
     ))
-}
-
-fn wrap(text: &str) -> String {
-    let mut lines: Vec<String> = vec![];
-    for word in text.split(' ') {
-        match lines.last_mut() {
-            Some(line) if line.len() + word.len() < WIDTH => line.extend([" ", word]),
-            _ => lines.push(word.into()),
-        }
-    }
-    lines.join("\n   ")
 }

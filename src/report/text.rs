@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use textwrap::{Options, WordSplitter};
+
 use crate::record::{Elapsed, Usd};
 
 /// Escapes control characters, and Unicode characters that reorder or break a line.
@@ -45,6 +47,14 @@ pub fn for_markdown(text: &str) -> String {
         }
     }
     escaped
+}
+
+/// Wraps a paragraph to `width` columns. The first line starts with `marker`, and the others are indented to match.
+pub fn wrap(marker: &str, text: &str, width: usize) -> String {
+    let indent = " ".repeat(marker.len());
+    // Breaking at hyphens would split flags and the names of models.
+    let options = Options::new(width).word_splitter(WordSplitter::NoHyphenation);
+    textwrap::fill(text, options.initial_indent(marker).subsequent_indent(&indent))
 }
 
 /// Adds thousands separators, as in `1,234,567`.

@@ -1,6 +1,6 @@
 //! The formats, and users' text in them.
 
-use unicode_width::UnicodeWidthStr;
+use textwrap::core::display_width;
 
 use super::*;
 use crate::report::{Format, Scorecard, Top, render, text};
@@ -41,7 +41,7 @@ fn tables_fit_in_100_columns_and_lose_no_text() {
     for by in ["", "model", "model,backend,day,concurrency"] {
         for profile in ["", "chat", "agent", "batch"] {
             let table = printed(&books, &format!("by={by}&profile={profile}"), Format::Table);
-            assert!(table.lines().all(|line| line.width() <= 100), "{table}");
+            assert!(table.lines().all(|line| display_width(line) <= 100), "{table}");
             assert!(table.contains("at least $") && table.contains("errors"), "{table}");
             assert!(!by.is_empty() || !profile.is_empty() || table.matches("at least $0").count() == 3, "{table}");
             assert_eq!(table.matches('模').count(), 30 * table.matches('ß').count());
