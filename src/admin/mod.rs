@@ -120,7 +120,7 @@ fn routes(state: &Arc<AdminState>) -> Router {
         .layer(middleware::from_fn_with_state(state.clone(), guard::authorize))
         .route("/healthz", get(async || health(&background::dead())))
         .route("/readyz", get(readiness))
-        .layer(middleware::map_response(guard::protect))
+        .layer(guard::security_headers())
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
         .with_state(state.clone())
 }

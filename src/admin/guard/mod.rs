@@ -8,7 +8,7 @@ use std::{net::IpAddr, sync::Arc};
 use axum::{
     extract::{Request, State},
     http::{
-        HeaderMap, HeaderValue, StatusCode,
+        HeaderMap, HeaderName, HeaderValue, StatusCode,
         header::{AUTHORIZATION, HOST},
         uri::Authority,
     },
@@ -16,11 +16,12 @@ use axum::{
     response::Response,
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
+use tower_http::set_header::response::SetMultipleResponseHeadersLayer;
 
 use super::{AdminState, error::AdminError};
 use crate::config::Secret;
 
-const PROTECTIONS: [(&str, &str); 7] = [
+const SECURITY_HEADERS: [(&str, &str); 7] = [
     (
         "content-security-policy",
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -44,11 +45,11 @@ pub async fn authorize(
     Ok(next.run(request).await)
 }
 
-pub async fn protect(mut response: Response) -> Response {
-    for (name, value) in PROTECTIONS {
-        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
-    }
-    response
+/// Adds `SECURITY_HEADERS` to every response, errors included.
+pub fn security_headers() -> SetMultipleResponseHeadersLayer<Response> {
+    let headers =
+        SECURITY_HEADERS.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)).into());
+    SetMultipleResponseHeadersLayer::if_not_present(headers.into())
 }
 
 fn check(headers: &HeaderMap, token: Option<&Secret>) -> Result<(), AdminError> {

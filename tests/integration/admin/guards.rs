@@ -57,6 +57,32 @@ fn other_sites_can_neither_read_nor_frame_it() {
 }
 
 #[test]
+fn pages_probes_and_errors_all_carry_the_security_headers() {
+    let (_backend, gauge) = serving();
+    let expected = [
+        ("x-content-type-options", "nosniff"),
+        ("x-frame-options", "DENY"),
+        ("cross-origin-resource-policy", "same-origin"),
+        ("cross-origin-opener-policy", "same-origin"),
+        ("referrer-policy", "no-referrer"),
+        ("cache-control", "no-store"),
+    ];
+    for (request, status) in [
+        (Request::get("/"), 200),
+        (Request::get("/healthz"), 200),
+        (Request::get("/no-such-route"), 404),
+        (Request::get("/").header("host", "site.example"), 403),
+    ] {
+        let answer = request.send(gauge.admin);
+        assert_eq!(answer.status, status);
+        assert!(answer.header("content-security-policy").is_some(), "{status}");
+        for (name, value) in expected {
+            assert_eq!(answer.header(name), Some(value), "{name} with {status}");
+        }
+    }
+}
+
+#[test]
 fn an_oversized_head_is_refused_and_an_unfinished_one_times_out() {
     let (_backend, gauge) = serving();
     let mut silent = Exchange::connect(gauge.admin);
