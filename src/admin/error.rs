@@ -36,11 +36,13 @@ impl AdminError {
     }
 
     pub fn no_such_request() -> Self {
-        Self::not_found("the ledger has no such request; a record can be read within a second of its request's end")
+        Self::not_found(
+            "the ledger has no such request; a record can take up to a second to appear after its request ends",
+        )
     }
 
     pub fn no_such_task() -> Self {
-        Self::not_found("the ledger has no such task; where there are tenants, name the task's with ?tenant=NAME")
+        Self::not_found("the ledger has no such task; if it belongs to a tenant, add ?tenant=NAME")
     }
 
     pub fn ledger_unavailable(message: impl Display) -> Self {
@@ -50,7 +52,7 @@ impl AdminError {
 
 impl From<JoinError> for AdminError {
     fn from(_: JoinError) -> Self {
-        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "the answer could not be worked out; see the log")
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "an internal error occurred; see the log")
     }
 }
 

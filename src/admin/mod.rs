@@ -113,7 +113,7 @@ fn routes(state: &Arc<AdminState>) -> Router {
         .merge(api::routes())
         .merge(dashboard::routes())
         .method_not_allowed_fallback(async || {
-            let message = "the admin listener only reads; verdicts and timings go to the proxy listener";
+            let message = "the admin listener is read-only; send verdicts and timings to the proxy listener";
             AdminError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message)
         })
         .fallback(async || AdminError::not_found("there is no such route"))

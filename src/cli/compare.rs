@@ -15,16 +15,16 @@ pub struct Args {
     /// The dimension in which the two differ, such as model, backend or label.run
     #[arg(long, value_name = "DIM")]
     by: String,
-    /// Its first value
+    /// The value for side A
     a: String,
-    /// Its second value
+    /// The value for side B
     b: String,
     #[command(flatten)]
     selection: Selection,
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     format: Format,
-    /// Save all that is needed to work the result out again in this new folder
+    /// Save everything needed to reproduce the result in this new folder
     #[arg(long, value_name = "DIR")]
     evidence: Option<PathBuf>,
     /// Your notes on the setups, saved with the evidence
@@ -52,7 +52,7 @@ pub fn run(args: Args) -> Result<()> {
     })?;
     if evidence.is_some() && !knows_settings {
         tracing::warn!(
-            "the run's settings are null in settings.json; give the --config that `serve` had to record them"
+            "the run's settings are null in settings.json; to record them, pass the same --config that `serve` used"
         );
     }
     report::print(&comparison, args.format)

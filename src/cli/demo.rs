@@ -10,7 +10,7 @@ use crate::{
 /// No flag reads an environment variable, so that simulated traffic cannot reach a real ledger or address by accident.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Send traffic for this long, print the report and end [default: keep the dashboard up until Ctrl-C]
+    /// Send traffic for N seconds, print the report and exit [default: keep the dashboard up until Ctrl-C]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     seconds: Option<u32>,
     /// Keep the records in this SQLite path or postgres:// URL [default: a temporary file]

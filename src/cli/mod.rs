@@ -29,11 +29,11 @@ enum Command {
     Check(check::Args),
     /// Print the scorecard: latency, errors and cost per successful task
     Report(report::Args),
-    /// Set two values of a dimension side by side, with confidence intervals
+    /// Compare two models, backends or other values of a dimension, with confidence intervals
     Compare(compare::Args),
     /// Write requests, attempts or tasks as JSON Lines or CSV
     Export(export::Args),
-    /// Report whether tasks succeeded
+    /// Record whether tasks succeeded or failed
     Verdict(verdict::Args),
     /// Apply corrected prices to a past window
     Reprice(reprice::Args),

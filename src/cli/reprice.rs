@@ -29,12 +29,13 @@ pub struct Args {
     /// Show the difference, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Why; it is kept in the audit entry
+    /// The reason for repricing, kept in the audit entry
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
     /// Show the audit entries of earlier runs, and change nothing
     #[arg(long, conflicts_with_all = ["since", "until", "dry_run", "note"])]
     history: bool,
+    /// How to print the result
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
     #[command(flatten)]
@@ -133,14 +134,14 @@ fn show_run(out: &mut impl Write, run: &Repricing) -> io::Result<()> {
         writeln!(out, "No price is known for {}.", counted(run.unpriced_attempts, "attempt"))?;
     }
     for backend in run.unnamed_backends.iter().map(|name| for_terminal(name)) {
-        writeln!(out, "The file has no [backends.\"{backend}\"], so it gives that backend no price of its own.")?;
+        writeln!(out, "The file has no [backends.\"{backend}\"], so no backend-specific price was applied to it.")?;
     }
     Ok(())
 }
 
 fn describe_charge(charge: &Charge) -> String {
     let Some(cost) = charge.cost_usd else {
-        return charge.hourly_usd.map_or("unpriced".into(), |price| format!("not shared out yet, at ${price} an hour"));
+        return charge.hourly_usd.map_or("unpriced".into(), |price| format!("not allocated yet, at ${price} per hour"));
     };
     let price = match (charge.hourly_usd, charge.usd_per_million_tokens) {
         (Some(price), _) => format!(" at ${price}"),

@@ -39,7 +39,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     while signals.next() == SignalKind::hangup() {
         reload(&server, &sources);
     }
-    tracing::info!("stopping once the streams under way have ended; Ctrl-C interrupts them");
+    tracing::info!("stopping once the open streams have ended; Ctrl-C interrupts them");
     let interrupter = server.interrupter();
     let watcher = background::spawn("signals", Priority::Normal, move || {
         while signals.next() != SignalKind::interrupt() {}

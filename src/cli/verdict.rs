@@ -30,13 +30,13 @@ pub struct Args {
     /// success or failure
     #[arg(value_parser = parse_verdict)]
     verdict: Option<Verdict>,
-    /// Why; it is stored with the task
+    /// The reason for the verdict, stored with the task
     #[arg(long, value_name = "TEXT", conflicts_with = "from")]
     reason: Option<String>,
-    /// CSV or JSON Lines with task_id and verdict, and perhaps reason and tenant; - for standard input
+    /// CSV or JSON Lines with task_id and verdict, and optionally reason and tenant; - for standard input
     #[arg(long, value_name = "FILE", conflicts_with = "task")]
     from: Option<PathBuf>,
-    /// Whose tasks they are, unless a row says so itself
+    /// The tenant that owns the tasks, for rows that name none
     #[arg(long, value_name = "NAME")]
     tenant: Option<String>,
     #[command(flatten)]
@@ -99,11 +99,14 @@ fn describe(out: &mut impl Write, reports: &[VerdictReport], lines: &[Option<usi
             writeln!(out, "  {place}no task {id}{}", tenant.unwrap_or_default())?;
         }
         if earlier.insert(&report.task, report.verdict).is_some_and(|verdict| verdict != report.verdict) {
-            writeln!(out, "  {place}{id} has another verdict further up; the last one holds")?;
+            writeln!(out, "  {place}{id} has a different verdict on an earlier line; the last one wins")?;
         }
     }
     if unmatched > 0 {
-        writeln!(out, "A verdict waits a day for its task's first request. A tenant's tasks need --tenant.")?;
+        writeln!(
+            out,
+            "An unmatched verdict still applies if its task starts within a day. For a tenant's tasks, add --tenant."
+        )?;
     }
     Ok(())
 }

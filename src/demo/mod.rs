@@ -141,7 +141,7 @@ async fn send_traffic_and_report(
     report::print(&card, Format::Table)?;
     write!(io::stdout(), "\n{}", tour::describe(&card))?;
     if options.length.is_none() {
-        writeln!(io::stdout(), "\nTraffic goes on for an hour. Watch it at {dashboard} and end with Ctrl-C.")?;
+        writeln!(io::stdout(), "\nTraffic continues for an hour. Watch it at {dashboard} and stop with Ctrl-C.")?;
         traffic.send(LATER_TRAFFIC).await;
         std::future::pending::<()>().await;
     }

@@ -29,8 +29,8 @@ fn waiting(card: &Scorecard) -> Option<String> {
     let fast = group(card, FAST_STARTER)?;
     let late = group(card, LATE_BURSTER)?;
     Some(format!(
-        "Throughput does not say who waited. On the same prompts, {FAST_STARTER} and {LATE_BURSTER} gave {} and {} \
-         tokens a second. Their median waits for a first token were {} and {}.",
+        "Throughput does not show how long users waited. On the same prompts, {FAST_STARTER} and {LATE_BURSTER} gave \
+         {} and {} tokens per second. Their median waits for a first token were {} and {}.",
         number(fast.output_tokens_per_s?),
         number(late.output_tokens_per_s?),
         time(fast.ttft_ms.p50?),
@@ -42,7 +42,7 @@ fn cost(card: &Scorecard) -> Option<String> {
     let sentence = |model| {
         let group = group(card, model)?;
         Some(format!(
-            "{model} cost {} a request and passed {} of {}: {} a success.",
+            "{model} cost {} per request and passed {} of {}: {} per success.",
             usd(group.cost_usd?.scaled(1, group.requests)?),
             group.tasks.success,
             counted(group.tasks.settled(), "task"),
@@ -62,8 +62,8 @@ fn stalls(card: &Scorecard) -> Option<String> {
         return None;
     }
     Some(format!(
-        "A median hides a stall. The median gap between tokens of {LONG_CONTEXT} was {}, and the longest {}. \
-             In the dashboard, a request's page shows each gap and who caused it.",
+        "A median hides a stall. For {LONG_CONTEXT}, the median gap between tokens was {} and the longest was {}. In \
+         the dashboard, a request's page shows each gap and who caused it.",
         time(usual),
         time(worst),
     ))
@@ -72,8 +72,8 @@ fn stalls(card: &Scorecard) -> Option<String> {
 fn outcomes(total: &Group) -> Option<String> {
     let count = |wanted| total.outcomes.iter().find(|(outcome, _)| *outcome == wanted).map_or(0, |(_, count)| *count);
     Some(format!(
-        "Every request counts, however it ends. Of {}, backends turned away {} and cut off {}, and users left {}. \
-         {} of the spend bought no success.",
+        "Every request counts, however it ends. Of {}, backends rejected {} and cut off {}, and users cancelled {}. \
+         {} of the spend was wasted on work that did not succeed.",
         counted(total.requests, "request"),
         count(Outcome::UpstreamError),
         count(Outcome::Truncated),

@@ -79,9 +79,9 @@ impl MixedTasks {
         }
         let hidden = if is_filtered { ", which a filter on that dimension leaves out" } else { "" };
         let message = format!(
-            "{} had requests that differ in what is grouped or filtered by. Such a task counts, with its cost \
-                 and its share of idle cost, only under {MIXED}{hidden}. So the pass rate, task time and cost per \
-                 success of the rest may mislead.",
+            "{} had requests with different values in a dimension that this report groups or filters by. Such a task, \
+             its cost and its share of idle cost are counted only under {MIXED}{hidden}. The other groups' pass rate, \
+             task time and cost per success may therefore mislead.",
             self.describe()
         );
         Some(Note { kind: "mixed_tasks", message })

@@ -26,13 +26,13 @@ pub(super) fn on_aggregates(query: &Query, aggregates: &Aggregates) -> Vec<Note>
         );
     }
     if !total.cost_is_final {
-        note("cost_pending", "The newest shares of an hourly price are not known yet.".into());
+        note("cost_pending", "The newest requests' share of an hourly price is not known yet.".into());
     }
     if total.tasks.has_many_open() && total.tasks.settled() > 0 {
         let all = text::counted(total.tasks.settled() + total.tasks.open, "task");
         let message = format!(
-            "Still open: {} of {all}. Failures tend to settle last, so pass rate and cost per success may look better \
-             than they will end.",
+            "Still open: {} of {all}. Failures tend to settle last, so pass rate and cost per success may get worse \
+             once they do.",
             text::count(total.tasks.open)
         );
         note("open_tasks", message);

@@ -20,11 +20,11 @@ pub struct Query {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Profile {
-    /// Waiting, gaps and reading speed
+    /// Time to first token, token gaps and reading speed
     Chat,
     /// Time to finish a task, pass rate and the slowest requests
     Agent,
-    /// Successes an hour, failures and elapsed time
+    /// Successes per hour, failures and elapsed time
     Batch,
 }
 
@@ -37,7 +37,7 @@ pub struct Selection {
     /// End of the window, exclusive [default: now]
     #[arg(long, value_name = "T")]
     pub until: Option<String>,
-    /// Keep only what has this value; values given for one dimension are alternatives
+    /// Keep only records with this value; repeat it for one dimension to accept any of several values
     #[arg(long = "where", value_name = "DIM=VALUE")]
     pub conditions: Vec<String>,
 }

@@ -54,12 +54,12 @@ impl UnparsedTraffic {
         }
         let share = ratio(self.other_api_rows, total.requests)?;
         let cost = match self.other_api_cost {
-            Usd::ZERO => "None of the known cost is theirs".to_owned(),
-            cost => format!("{} of the known cost is theirs", text::usd(cost)),
+            Usd::ZERO => "none".to_owned(),
+            cost => text::usd(cost),
         };
         let message = format!(
-            "Other APIs: {} of {} ({}) went to routes such as images or audio, whose answers are not read (api=other). \
-             {cost}.",
+            "Other APIs: {} of {} ({}) went to routes such as images or audio, whose responses are not parsed \
+             (api=other). They account for {cost} of the known cost.",
             text::count(self.other_api_rows),
             text::counted(total.requests, noun),
             text::percent(share),
@@ -77,8 +77,8 @@ impl UnparsedTraffic {
             listed.push(format!("others ({})", text::count(self.unlisted_reasons)));
         }
         let message = format!(
-            "Unknown finish reasons made answers `unmeasured`: {}. Say what each means with `finish_reasons` on its \
-             backend.",
+            "Some responses count as `unmeasured` because their finish reason is unknown: {}. Set `finish_reasons` on \
+             the backend to say what each means.",
             listed.join(", ")
         );
         Some(Note { kind: "unknown_finish_reasons", message })

@@ -24,7 +24,7 @@ impl Window {
         };
         ensure!(
             window.since < window.until,
-            "the window holds no time: since ({:.0}{}) is not before until ({:.0})",
+            "the window is invalid: since ({:.0}{}) is not before until ({:.0})",
             window.since,
             if since.is_none() { ", by default 24h ago" } else { "" },
             window.until,
@@ -46,7 +46,7 @@ fn parse_time(flag: &str, text: &str, now: Timestamp) -> Result<Timestamp> {
     let text = text.trim();
     time_ago(text, now).or_else(|| start_of_date(text)).or_else(|| text.parse().ok()).ok_or_else(|| {
         anyhow!(
-            "{flag}: {text:?} is not a time; give a length before now (90s, 15m, 24h, 7d, 2w), a date in UTC \
+            "{flag}: {text:?} is not a time; give a duration before now (90s, 15m, 24h, 7d, 2w), a date in UTC \
              (2026-03-01) or an RFC 3339 time (2026-03-01T09:30:00Z)"
         )
     })

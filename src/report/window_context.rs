@@ -122,8 +122,8 @@ fn time(at: Timestamp) -> impl Display {
 fn note_on_unstored(ledger: &mut Ledger, end: Timestamp) -> Result<Option<Note>> {
     let Some(until) = ledger.stored_only_until(end)? else { return Ok(None) };
     let message = format!(
-        "This window may be incomplete: a server has stored its records only up to {}. It has crashed, or cannot \
-             keep the ledger up to date. Later records may wait in its spool.",
+        "This window may be incomplete: a server has stored its records only up to {}. It has crashed or is falling \
+         behind. Later records may still be in its spool.",
         time(until)
     );
     Ok(Some(Note { kind: "unstored", message }))
@@ -137,8 +137,9 @@ fn notes_on(missing: Missing) -> Vec<Note> {
             _ => format!("at least {}", text::counted(count, "request")),
         };
         let message = format!(
-            "This window is incomplete: the ledger dropped {what} during or around it. Counts and spend may be too low. \
-             Cost per success may be too low, or too high: successes and idle cost are not lost in proportion."
+            "This window is incomplete: the ledger dropped {what} during or around it. Counts and spend may be too \
+             low. Cost per success may be too low, or too high, because successes and idle cost are not dropped in \
+             the same proportion."
         );
         notes.push(Note { kind: "dropped", message });
     }
@@ -150,8 +151,10 @@ fn notes_on(missing: Missing) -> Vec<Note> {
     if let Some(from) = missing.gaps_from
         && Some(from) > missing.records_from
     {
-        let message =
-            format!("Retention has removed the single gaps from before {}. ITL still counts them.", time(from));
+        let message = format!(
+            "Retention has removed the individual token gaps from before {}. ITL percentiles still include them.",
+            time(from)
+        );
         notes.push(Note { kind: "gaps_expired", message });
     }
     notes

@@ -93,7 +93,7 @@ def test_from_overview_to_task_to_request_the_figures_are_those_of_the_api(page:
 
     page.get_by_role("link", name="cheap-flaky").click()
     open_page(page, "Tasks")
-    page.get_by_role("link", name="Dearest").click()
+    page.get_by_role("link", name="Most expensive").click()
     page.wait_for_url("**/tasks?where=model%3Dcheap-flaky&list=dearest")
     tasks = gauge.get_when(f"/api/v1/tasks?where={quote('model=cheap-flaky')}")["tasks"]
     task = max(tasks, key=lambda task: float(task["cost_usd"]))

@@ -60,7 +60,7 @@ pub fn percentile(distribution: &Distribution, percentile: u8) -> Markup {
 /// Returns a footnote for the asterisk that `percentile` adds, if `content` has one.
 pub fn few_samples_note(content: &Markup) -> Markup {
     let has_mark = content.0.contains(r#"class="few""#);
-    html! { @if has_mark { p.aside { "* Too few samples for this percentile: it is merely the longest." } } }
+    html! { @if has_mark { p.aside { "* Too few samples for this percentile: it is just the longest sample." } } }
 }
 
 /// `is_partial` is true if some of the cost has no known price.

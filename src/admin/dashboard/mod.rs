@@ -186,9 +186,9 @@ fn respond(view: &View, subject: Option<&str>, content: Result<Markup, AdminErro
 
 fn error_card(view: &View, error: &AdminError) -> Markup {
     let title = match error.status {
-        StatusCode::BAD_REQUEST => "That cannot be shown",
+        StatusCode::BAD_REQUEST => "Invalid parameter",
         StatusCode::NOT_FOUND => "Not found",
-        _ => "The ledger cannot be read just now",
+        _ => "The ledger cannot be read right now",
     };
     card(title, "", html! { p role="alert" { (error.message) } p { a href=(view.section.path) { "Start again" } } })
 }

@@ -61,7 +61,8 @@ fn check(headers: &HeaderMap, token: Option<&Secret>) -> Result<(), AdminError> 
         Some(token) if !has_token(headers, token) => Err(AdminError::new(
             StatusCode::UNAUTHORIZED,
             "unauthorized",
-            "send the admin token as `Authorization: Bearer TOKEN`, or in a browser as any user's password",
+            "send the admin token as `Authorization: Bearer TOKEN`, or in a browser as the password, with any user \
+             name",
         )),
         None if !headers.get_all(HOST).iter().all(cannot_be_rebound) => Err(AdminError::new(
             StatusCode::FORBIDDEN,

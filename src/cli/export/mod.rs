@@ -18,11 +18,12 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Requests and attempts fall in the window by arrival, tasks by the end of their last request
+    /// What to export; the window selects requests and attempts by arrival, and tasks by the end of their last request
     #[arg(value_name = "WHAT")]
     kind: Kind,
     #[command(flatten)]
     selection: Selection,
+    /// How to write the rows
     #[arg(long, value_enum, default_value = "jsonl")]
     format: Format,
     #[command(flatten)]

@@ -27,8 +27,8 @@ pub(super) fn notes_on_tasks([a, b]: [&Group; 2]) -> Vec<Note> {
         && (a_share - b_share).abs() > MAX_REPORTED_SHARE_DIFFERENCE
     {
         let message = format!(
-            "{} of A's successes were reported, and {} of B's. An inferred success says only that an answer arrived, \
-             {WITHHELD}.",
+            "{} of A's successes were reported, and {} of B's. The others were inferred, which only means that a \
+             response arrived, {WITHHELD}.",
             text::percent(a_share),
             text::percent(b_share)
         );
@@ -57,7 +57,7 @@ pub(super) const OUTPUT: EstimatedFigure = EstimatedFigure {
     note_kind: "estimated_output",
     name: "output",
     estimated_share: |group| group.estimated_output_share,
-    withheld: " Tokens a second are not compared.",
+    withheld: " Tokens per second are not compared.",
 };
 
 impl EstimatedFigure {
@@ -72,7 +72,8 @@ impl EstimatedFigure {
         }
         let withheld = if self.is_mostly_estimated(groups) { self.withheld } else { "" };
         let message = format!(
-            "{} of A's {} and {} of B's rest on estimated token counts, which leave out hidden reasoning.{withheld}",
+            "{} of A's {} and {} of B's are based on estimated token counts, which leave out hidden \
+             reasoning.{withheld}",
             text::percent(a),
             self.name,
             text::percent(b)

@@ -28,7 +28,7 @@ pub(super) fn draw(measures: &[Measure], [a, b]: [&Side; 2]) -> Vec<Note> {
 fn no_winner(measures: &[Measure]) -> Note {
     let has_finding = |finding| measures.iter().any(|measure| measure.finding == finding);
     if !has_finding(Finding::NoClearDifference) {
-        let message = "There are too few samples to tell: send at least 5 requests to each.".into();
+        let message = "There are too few samples to tell: send at least 5 requests to each side.".into();
         return Note { kind: "too_few_samples", message };
     }
     let which = if has_finding(Finding::NotComparable) { " that can be compared" } else { "" };
@@ -48,11 +48,11 @@ fn equal_throughput(measures: &[Measure], [a, b]: [&Side; 2]) -> Option<Note> {
         None => [None, None],
     };
     let overall = [a.group.output_tokens_per_s, b.group.output_tokens_per_s];
-    for (rates, scope) in [(per_request, "for a request"), (overall, "in all")] {
+    for (rates, scope) in [(per_request, "for each request"), (overall, "in total")] {
         let [Some(a_rate), Some(b_rate)] = rates else { continue };
         if a_rate > 0.0 && (a_rate - b_rate).abs() <= EQUAL_THROUGHPUT * a_rate.max(b_rate) {
             let message = format!(
-                "Throughput is about equal ({} and {} tokens a second {scope}), but latency is not.",
+                "Throughput is about equal ({} and {} tokens per second {scope}), but latency is not.",
                 text::number(a_rate),
                 text::number(b_rate)
             );

@@ -111,7 +111,7 @@ const MEASURES: &[(&str, &str, MeasureKind)] = &[
     ("longest_silence_ms.p95", "longest silence p95", MeasureKind::Latency(Timing::LongestSilence, 95.0)),
     ("total_ms.p50", "served total p50", MeasureKind::ServedTotal(50.0)),
     ("total_ms.p95", "served total p95", MeasureKind::ServedTotal(95.0)),
-    ("request_tokens_per_s", "tokens/s a request", MeasureKind::Throughput),
+    ("request_tokens_per_s", "tokens/s per request", MeasureKind::Throughput),
     ("slo_attainment", "within SLO", MeasureKind::Passing(|all| (all.attainment.met, all.attainment.judged))),
     ("pass_rate", "pass rate", MeasureKind::PassRate),
     ("task_duration_ms.p50", "time to succeed p50", MeasureKind::TaskDuration(50.0)),

@@ -116,7 +116,7 @@ impl ComparisonSpec {
         let [a, b] = &self.values;
         ensure!(a != b, "A and B are both {a:?}; give two different values of {}", self.by);
         let is_filtered = self.filter.conditions.iter().any(|(dimension, _)| *dimension == self.by);
-        ensure!(!is_filtered, "{} is what is compared, so --where cannot name it too", self.by);
+        ensure!(!is_filtered, "{} is the dimension being compared, so --where cannot name it too", self.by);
         self.by.check(a)?;
         self.by.check(b)
     }
@@ -148,7 +148,7 @@ impl ComparisonSpec {
             groups.iter().filter(|group| group.requests > 0).map(|group| format!("{:?}", group.name())).collect();
         if seen.is_empty() {
             return Ok(format!(
-                "the window is empty: no request that matches arrived from {:.0} to {:.0}",
+                "the window is empty: no matching request arrived from {:.0} to {:.0}",
                 self.window.since, self.window.until
             ));
         }
@@ -208,9 +208,9 @@ fn warning_of_unattributed(requests: u64) -> Option<Note> {
         return None;
     }
     let message = format!(
-        "{} failed or ended without the backend, concurrency, served model or prompt size that would give a side, \
-             and fell under {NONE}. The sides hold only what survived, so errors, no first token, SLO and pass rate are \
-             not compared. Compare and filter by model or a label instead.",
+        "{} failed or ended while the backend, concurrency, served model or prompt size was still {NONE}, and so \
+         cannot be put on either side. The sides are missing these failures, so error rate, streams with no first \
+         token, SLO and pass rate are not compared. Compare and filter by model or a label instead.",
         text::counted(requests, "request")
     );
     Some(Note { kind: "unattributed_requests", message })
@@ -223,9 +223,9 @@ fn note_on_mixed(samples: &[Sample; 2]) -> Option<Note> {
         return None;
     }
     let message = format!(
-        "{} had requests that differ in what is compared or filtered by. Such a task is {MIXED} and on neither \
-             side, so pass rate, task time and cost per success are not compared. Give all requests of a task the \
-             same label, and compare by that.",
+        "{} had requests with different values in the dimension that is compared, or in one that is filtered by. Such \
+         a task is {MIXED} and on neither side, so pass rate, task time and cost per success are not compared. Give \
+         all requests of a task the same label, and compare by that.",
         counts.join(" and ")
     );
     Some(Note { kind: "mixed_tasks", message })

@@ -35,7 +35,7 @@ pub(super) struct Workload {
     prompt_size: Mean,
     answer_size: Mean,
     concurrency: Mean,
-    /// The wait before dispatch, which the times of attempts leave out.
+    /// The wait before dispatch, which is not included in the attempts' times.
     wait: Mean,
     output_limits: Mix,
     sampling: Mix,
@@ -180,7 +180,7 @@ fn number_difference(numbers: [Option<f64>; 2], max_ratio: f64, unit: &str) -> O
     if a.max(b) <= a.min(b) * max_ratio {
         return None;
     }
-    Some(format!("{} against {}{unit}", text::number(a), text::number(b)))
+    Some(format!("A had {} and B had {}{unit}", text::number(a), text::number(b)))
 }
 
 fn prompt_difference(workloads: [&Workload; 2]) -> Option<String> {
@@ -196,7 +196,11 @@ fn wait_difference(a: &Workload, b: &Workload) -> Option<String> {
     if (a_ms - b_ms).abs() <= WAIT_DISTANCE_MS {
         return None;
     }
-    number_difference([Some(a_ms), Some(b_ms)], WAIT_RATIO, " ms on average, which the times of attempts leave out")
+    number_difference(
+        [Some(a_ms), Some(b_ms)],
+        WAIT_RATIO,
+        " ms on average, which is not included in the attempts' times",
+    )
 }
 
 fn cached_share_difference([a, b]: [&Group; 2]) -> Option<String> {
@@ -205,5 +209,5 @@ fn cached_share_difference([a, b]: [&Group; 2]) -> Option<String> {
     if (a_share - b_share).abs() <= CACHED_SHARE_DISTANCE {
         return None;
     }
-    Some(format!("{} against {} of input tokens", text::percent(a_share), text::percent(b_share)))
+    Some(format!("{} of A's input tokens and {} of B's", text::percent(a_share), text::percent(b_share)))
 }

@@ -28,7 +28,8 @@ impl Printable for Comparison {
         self.add_sides(&mut document);
         self.add_measures(&mut document);
         document.push(Part::Footnote(
-            "A difference is clear when its whole interval lies beyond 2% of the figure, and beyond what clocks can tell apart."
+            "A difference is clear when its whole interval is further from zero than the measurement error: 2% of the \
+             smaller figure, or the clock's error if that is larger. For shares, the interval only has to exclude zero."
                 .into(),
         ));
         document

@@ -120,7 +120,7 @@ impl GroupColumns<'_> {
             self.times("proxy, ms", |group| &group.dispatch_ms, &[50, 95]),
             self.times("engine queue, ms", |group| &group.engine_queue_ms, &[50, 95]),
             self.times("prefill, ms", |group| &group.engine_prefill_ms, &[50, 95]),
-            self.times("the rest, ms", |group| &group.outside_engine_ms, &[50, 95]),
+            self.times("other, ms", |group| &group.outside_engine_ms, &[50, 95]),
             self.times("decode, ms", |group| &group.engine_decode_ms, &[50]),
         ]
         .concat()
@@ -159,7 +159,7 @@ impl GroupColumns<'_> {
             ],
             self.times("time to finish", |group| &group.task_duration_ms, &[50, 95, 99]),
             self.times("request", |group| &group.total_ms, &[99]),
-            vec![self.share("met one slower", "tasks", |group| group.tasks_with_slow_request_share)],
+            vec![self.share("with a request over p99", "tasks", |group| group.tasks_with_slow_request_share)],
         ]
         .concat()
     }
@@ -167,7 +167,7 @@ impl GroupColumns<'_> {
     pub fn batch(&self) -> Vec<Column> {
         let progress = vec![
             self.count("", "successes", |group| group.tasks.success),
-            self.number("", "an hour", |group| group.successes_per_hour),
+            self.number("", "per hour", |group| group.successes_per_hour),
             self.count("", "failures", |group| group.tasks.failure + group.tasks.abandoned),
             self.count("", "open", |group| group.tasks.open),
             Column::figures("", "elapsed", self.groups, |group| or_dash(group.elapsed_ms, text::time)),
@@ -191,7 +191,7 @@ impl GroupColumns<'_> {
         if self.groups.iter().any(|group| group.idle_cost_usd > Usd::ZERO) {
             columns.push(Column::figures("", "idle", self.groups, |group| text::usd(group.idle_cost_usd)));
         }
-        let wasted = Column::figures("wasted", "in all", self.groups, |group| {
+        let wasted = Column::figures("wasted", "total", self.groups, |group| {
             or_dash(group.wasted_cost_usd, |cost| cost_with_bound(group, cost))
         });
         columns.push(wasted);

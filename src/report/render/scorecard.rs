@@ -80,7 +80,7 @@ impl Scorecard {
         );
         if let Some(cost) = total.cost_per_successful_task_usd {
             let bound = if total.cost_is_lower_bound() { "at least " } else { "" };
-            line += &format!(", for {bound}{} each", text::usd(cost));
+            line += &format!(": {bound}{} per success", text::usd(cost));
         }
         line + "."
     }
@@ -104,9 +104,11 @@ impl Scorecard {
             None if self.by.is_empty() => table("Latency", has_requests, &|_| latency_by_distribution(&self.total)),
             None => {
                 table("Latency", has_requests, &|figures| figures.latency());
-                table("First answer, pace, whole request and the caller's wait", has_requests, &|figures| {
-                    figures.streams()
-                });
+                table(
+                    "First answer, time per token, longest silence, total time and the caller's wait",
+                    has_requests,
+                    &|figures| figures.streams(),
+                );
             }
             Some(Profile::Chat) => {
                 table("Latency", has_requests, &|figures| figures.latency());
@@ -141,19 +143,25 @@ impl Scorecard {
     /// Call this last, because it looks for marks in the tables.
     fn add_footnotes(&self, document: &mut Document) {
         if document.has_few_samples() {
-            document.push(Part::Footnote("* Too few samples: p95 needs 20 and p99 needs 100, also in an SLO.".into()));
+            document.push(Part::Footnote(
+                "* Too few samples: p95 needs 20 and p99 needs 100. The same goes for an SLO's percentile.".into(),
+            ));
         }
         if backend_tables::shows_load(self) {
-            let text = "Under Load, tokens/s is all that an instance put out meanwhile; above it, what the group adds to the whole.";
+            let text = "In the Load tables, tokens/s is an instance's total output while those attempts ran. In the \
+                other tables, it is the group's own output.";
             document.push(Part::Footnote(text.into()));
             if self.total.slo_attainment.is_some() {
-                let text = "Under Load, TTFT counts from dispatch, but the SLO is judged with the wait before it.";
+                let text = "In the Load tables, TTFT is counted from dispatch, but the SLO also counts the wait \
+                    before dispatch.";
                 document.push(Part::Footnote(text.into()));
             }
         }
         if self.counts_attempts && !self.total.is_empty() {
             document.push(Part::Footnote(
-                "Each attempt has its own outcome and cost, and is timed from its own start.".into(),
+                "These tables count attempts, not requests. Each has its own outcome and cost, and is timed from its \
+                 own start."
+                    .into(),
             ));
         }
     }

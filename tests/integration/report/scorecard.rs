@@ -25,7 +25,7 @@ fn a_success_costs_what_both_tasks_did_until_the_other_verdict_changes() {
         ["cost_per_successful_task_usd", "wasted_cost_usd"].map(|field| report["groups"][0][field].clone())
     };
     assert_eq!(costs(&report_when_settled(&gauge, 2, &[])), ["22", "11"]);
-    assert!(gauge.run(&["report"]).ok().contains("1 of 2 settled tasks succeeded, for $22.00 each"));
+    assert!(gauge.run(&["report"]).ok().contains("1 of 2 settled tasks succeeded: $22.00 per success"));
 
     gauge.ask(Request::verdict("lost", "success"));
     let report = report_when_settled(&gauge, 2, &["--by", "model"]);

@@ -59,12 +59,11 @@ fn right_now(fleet: &dyn Fleet) -> Markup {
             html! { (instance.in_flight) @if let Some(limit) = limit { span.soft { " of " (limit) } } }
         })
         .figure("Price", |instance| match instance.backend.hourly_usd {
-            Some(price) => html! { (text::usd(price)) " an hour" },
-            None => html! { "by token" },
+            Some(price) => html! { (text::usd(price)) " per hour" },
+            None => html! { "per token" },
         })
         .draw();
     let in_flight = text::counted(fleet.requests_in_flight() as u64, "request");
-    let explanation =
-        format!("As this replica sees them: {in_flight} in flight, {} in its queue.", fleet.requests_queued());
+    let explanation = format!("This replica has {in_flight} in flight and {} in its queue.", fleet.requests_queued());
     widget::card("Right now", &explanation, table)
 }

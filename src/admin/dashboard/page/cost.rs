@@ -30,9 +30,9 @@ pub fn render(Context { view, .. }: &Context, card: &Scorecard) -> Markup {
         (by_group(view, card))
         div.columns {
             (time_series::spend(&card.series))
-            (widget::card("Where the money went", "An attempt is wasted for the first cause that applies.", html! {
+            (widget::card("Where the money went", "Waste counts under the first cause that applies.", html! {
                 (causes)
-                h3 { "Tasks" a.more href=(costliest) { "Dearest tasks" } }
+                h3 { "Tasks" a.more href=(costliest) { "Most expensive tasks" } }
                 (verdicts(total))
             }))
         }
@@ -53,8 +53,8 @@ pub fn per_success_tile(total: &Group) -> Markup {
 }
 
 fn tiles(total: &Group) -> Markup {
-    let reported = html! { "Over " (text::counted(total.tasks.reported, "reported verdict")) };
-    let spend = html! { "Without idle cost" };
+    let reported = html! { "Based on " (text::counted(total.tasks.reported, "reported verdict")) };
+    let spend = html! { "Excludes idle cost" };
     let share = total.wasted_cost_usd.zip(total.cost_usd).filter(|(_, cost)| *cost > Usd::ZERO);
     let share = html! { (figure::percent(share.map(|(wasted, cost)| wasted.to_f64() / cost.to_f64()))) " of spend" };
     html! {
@@ -63,7 +63,7 @@ fn tiles(total: &Group) -> Markup {
             (tile("Per reported success", per_reported_success(total), &[reported]))
             (tile("Spend", groups::cost(total, total.cost_usd), &[spend]))
             (tile("Wasted", groups::cost(total, total.wasted_cost_usd), &[share]))
-            (tile("Idle", figure::usd(total.idle_cost_usd), &[html! { "Hourly price, nothing in flight" }]))
+            (tile("Idle", figure::usd(total.idle_cost_usd), &[html! { "Paid with nothing in flight" }]))
         }
     }
 }
@@ -91,7 +91,8 @@ fn by_group(view: &View, card: &Scorecard) -> Markup {
         .figure("Per reported success", |group| per_reported_success(group))
         .figure("Per success", |group| html! { b { (groups::cost_per_success(group)) } })
         .draw();
-    let explanation = "All settled tasks, whatever their verdict, and idle cost, divided by the tasks that succeeded.";
+    let explanation = "The cost of all settled tasks, whatever their verdict, plus idle cost, divided by the number \
+        of successes.";
     widget::card("Cost per success", explanation, html! { (table) (groups::footnotes(card, &table)) })
 }
 
@@ -117,7 +118,11 @@ fn hourly(card: &Scorecard) -> Markup {
         .figure("Allocated", |backend| figure::usd(backend.allocated_cost_usd))
         .figure("Idle", |backend| figure::usd(backend.idle_cost_usd))
         .draw();
-    widget::card("Paid by the hour", "For all their traffic. Time that no proxy watched is in no cost.", table)
+    widget::card(
+        "Paid by the hour",
+        "This covers all of each backend's traffic. Time in which no proxy watched it is not included in any cost.",
+        table,
+    )
 }
 
 /// Draws `cost` as a bar, split by the cause of waste.

@@ -31,8 +31,8 @@ pub fn render(card: &Scorecard) -> Markup {
         Some(lane(group, wait))
     });
     let lanes: Vec<_> = lanes.collect();
-    let explanation = "Means for an attempt. Queue and prompt are the engine's own figures; the rest is what remains \
-        of the time to first token that the proxy measured.";
+    let explanation = "Mean times per attempt. The engine reports the queue and prompt times. The rest is the proxy's \
+        time to first token minus those two.";
     let engines = match card.engines.as_slice() {
         [] => aside(
             html! { "Set a backend's " code { "metrics_url" } " to see its KV cache, queue and prefix cache here." },
@@ -43,7 +43,7 @@ pub fn render(card: &Scorecard) -> Markup {
         @if !lanes.is_empty() {
             (widget::card("Before the first token", explanation, html! { (waterfall(&lanes)) (legend(PARTS)) }))
         }
-        (widget::card("Engines", "What they say of themselves, about all their traffic.", engines))
+        (widget::card("Engines", "The engines' own metrics, which cover all of their traffic.", engines))
     }
 }
 
@@ -105,7 +105,7 @@ fn table(engines: &[EngineSummary]) -> Markup {
         @for engine in engines.iter().filter(|engine| engine.stale_samples > 0) {
             (aside(html! {
                 (figure::name(&*engine.backend)) ": " (text::count(engine.stale_samples)) " of "
-                (text::counted(engine.samples, "reading")) " failed"
+                (text::counted(engine.samples, "scrape")) " failed"
                 @if let Some(reason) = &engine.stale_reason { ", because " (reason) } "."
             }))
         }

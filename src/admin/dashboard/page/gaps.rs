@@ -22,7 +22,7 @@ pub fn gaps(record: &Record) -> Markup {
         @if !record.gaps.is_empty() {
             (chart(record))
         } @else if record.max_gap.is_some() {
-            (aside("The single gaps are past their retention time."))
+            (aside("Retention has removed the individual gaps."))
         } @else {
             (aside("There are no gaps, since fewer than two token events were delivered."))
         }
@@ -30,7 +30,8 @@ pub fn gaps(record: &Record) -> Markup {
     };
     card(
         "Gaps between token events",
-        "As delivered to the client. A silence of 250 ms or more is a stall, put down to whoever caused most of it.",
+        "As delivered to the client. A silence of 250 ms or more is a stall, and is attributed to whoever caused most \
+         of it.",
         body,
     )
 }

@@ -67,7 +67,7 @@ pub fn footnotes(card: &Scorecard, table: &Markup) -> Markup {
     html! {
         @if card.groups.len() > MAX_GROUPS {
             @let all = text::count(card.groups.len() as u64);
-            (aside(format!("The {MAX_GROUPS} busiest of {all} groups. The API has all.")))
+            (aside(format!("Showing the {MAX_GROUPS} busiest of {all} groups. The API returns all of them.")))
         }
         (figure::few_samples_note(table))
     }

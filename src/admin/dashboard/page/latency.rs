@@ -27,24 +27,29 @@ pub fn render(context: &Context, card: &Scorecard) -> Markup {
             &total.ttft_ms,
             slo.and_then(|slo| slo.ttft),
         ),
-        ("No first token", "How long streams lasted that never got a token.", &total.no_first_token_ms, None),
+        ("No first token", "The duration of streams that never got a token.", &total.no_first_token_ms, None),
         (
             "First answer",
-            "The first token event that is not reasoning.",
+            "From arrival until the first token that is not reasoning.",
             &total.first_answer_ms,
             slo.and_then(|slo| slo.first_answer),
         ),
         (
             "Gap between tokens (ITL)",
-            "One sample for each gap; the first bar holds those of 0.",
+            "One sample for each gap. The first bar includes gaps of 0.",
             &total.itl_ms,
             slo.and_then(|slo| slo.itl),
         ),
         ("Time per output token (TPOT)", "One sample for each stream.", &total.tpot_ms, slo.and_then(|slo| slo.tpot)),
-        ("Longest gap", "The worst moment of each stream.", &total.max_gap_ms, slo.and_then(|slo| slo.max_gap)),
-        ("Caller's wait", "The first token, counted from the client's first try.", &total.caller_wait_ms, None),
-        ("Total time", "Of every request, streamed or not.", &total.total_ms, None),
-        ("Task duration", "From a task's first arrival to its last ending.", &total.task_duration_ms, None),
+        (
+            "Longest gap",
+            "The longest gap between tokens in each stream.",
+            &total.max_gap_ms,
+            slo.and_then(|slo| slo.max_gap),
+        ),
+        ("Caller's wait", "Time to first token, counted from the client's first try.", &total.caller_wait_ms, None),
+        ("Total time", "The duration of every request, streamed or not.", &total.total_ms, None),
+        ("Task duration", "From a task's first request to the end of its last.", &total.task_duration_ms, None),
     ];
     html! {
         (by_group(&context.view, card))
@@ -69,7 +74,8 @@ fn by_group(view: &View, card: &Scorecard) -> Markup {
         .figure("Total p50", |group| percentile(&group.total_ms, 50))
         .figure("Tokens/event", |group| figure::number(group.tokens_per_event))
         .draw();
-    let explanation = "Above one token an event, gaps lie between bursts and not between tokens.";
+    let explanation = "Where Tokens/event is above 1, gaps are measured between bursts of tokens, not between single \
+        tokens.";
     widget::card("Percentiles", explanation, html! { (table) (groups::footnotes(card, &table)) })
 }
 

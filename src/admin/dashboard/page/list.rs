@@ -55,8 +55,8 @@ const OF_REQUESTS: [Ranking; 4] = [
     },
     Ranking {
         word: "dearest",
-        tab: "Dearest",
-        title: "The dearest requests",
+        tab: "Most expensive",
+        title: "The most expensive requests",
         rows: |top| Ranked::Requests(&top.costliest_requests),
     },
 ];
@@ -76,8 +76,8 @@ const OF_TASKS: [Ranking; 3] = [
     },
     Ranking {
         word: "dearest",
-        tab: "Dearest",
-        title: "The dearest tasks",
+        tab: "Most expensive",
+        title: "The most expensive tasks",
         rows: |top| Ranked::Tasks(&top.costliest_tasks),
     },
 ];
@@ -110,7 +110,7 @@ pub fn newest_requests(context: &Context, Rows { rows, next }: &Rows<Record>) ->
 
 pub fn newest_tasks(context: &Context, Rows { rows, next }: &Rows<Task>) -> Markup {
     let table = if rows.is_empty() { None } else { Some(task_table(&context.view, rows)) };
-    newest(context, "Newest first, by their last request", table, next.as_ref())
+    newest(context, "Newest first, by the end of their last request", table, next.as_ref())
 }
 
 fn newest(context: &Context, title: &str, table: Option<Markup>, next: Option<&Cursor>) -> Markup {

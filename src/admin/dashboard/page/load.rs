@@ -32,8 +32,9 @@ fn curve_card(curve: &LoadCurve) -> Markup {
         (table)
         (figure::few_samples_note(&table))
         @if curve.levels.iter().any(|level| level.slo_held.is_some()) {
-            (aside("TTFT counts from dispatch, but the SLO is judged with the wait before it. It must also hold \
-                for what ran at the same time. In flight is counted by each replica, and tokens by all."))
+            (aside("TTFT is counted from dispatch, but the SLO also counts the wait before dispatch. A level holds \
+                the SLO only if the attempts that ran alongside it did too. In flight is counted per replica, and \
+                tokens across all replicas."))
         }
     };
     widget::card(title, &conclusion(curve), body)
@@ -51,12 +52,14 @@ fn attainment(level: &LoadLevel) -> Markup {
 fn conclusion(curve: &LoadCurve) -> String {
     match &curve.best_within_slo {
         Some(best) => format!(
-            "The SLO held up to {} tokens a second, at {} in flight{}.",
+            "The SLO held up to {} tokens per second, at {} in flight{}.",
             text::number(best.output_tokens_per_s),
             best.concurrency,
-            if best.few_samples { ", on few samples" } else { "" },
+            if best.few_samples { " (few samples)" } else { "" },
         ),
-        None if curve.levels.iter().any(|level| level.slo_held.is_some()) => "The SLO held at no level.".into(),
-        None => "By the attempts in flight at dispatch.".into(),
+        None if curve.levels.iter().any(|level| level.slo_held.is_some()) => {
+            "The SLO did not hold at any level.".into()
+        }
+        None => "Grouped by the number of attempts in flight at dispatch.".into(),
     }
 }

@@ -38,19 +38,19 @@ fn tiles(card: &Scorecard) -> Markup {
     let total = &card.total;
     let load = [
         html! { (groups::error_rate(total.error_rate)) " ended in an error" },
-        html! { (figure::number(total.requests_per_s)) " a second" },
+        html! { (figure::number(total.requests_per_s)) " per second" },
     ];
     let no_token = html! { (text::counted(total.no_first_token_ms.count, "stream")) " got no token" };
     let longest = html! { "Longest silence: p95 " (percentile(&total.longest_silence_ms, 95)) };
     let slo = match total.slo_attainment {
         Some(_) => vec![
-            html! { "Of streams, failures included" },
+            html! { "Of all streams, including failed ones" },
             html! {
                 (figure::number(total.goodput_tokens_per_s)) " of "
-                (figure::number(total.output_tokens_per_s)) " tokens a second"
+                (figure::number(total.output_tokens_per_s)) " tokens per second"
             },
         ],
-        None => vec![html! { "No stream was judged by an " code { "[slo]" } }],
+        None => vec![html! { "No stream was checked against an " code { "[slo]" } }],
     };
     html! {
         dl.tiles {

@@ -39,7 +39,7 @@ fn tiles(record: &Record) -> Markup {
     let output = figure::tokens(record.usage().output, record.usage_source());
     let is_estimated = record.attempts.iter().any(|attempt| attempt.usage_source == UsageSource::Estimated);
     let price = html! {
-        @if let Some(source) = record.cost_source() { "Price: " (source) } @else { "No backend was asked" }
+        @if let Some(source) = record.cost_source() { "Price: " (source) } @else { "Not sent to a backend" }
         @if is_estimated { "; tokens estimated" }
     };
     html! {
@@ -78,7 +78,7 @@ fn attempts(attempts: &[Attempt]) -> Markup {
         .text("Outcome", |attempt| outcome(attempt.outcome))
         .figure("Status", |attempt| count(attempt.status.map(u64::from)))
         .figure("In flight", |attempt| count(u64::from(attempt.concurrency)))
-        .figure("Own first token", |attempt| time(attempt.first_token.map(|at| at - attempt.started)));
+        .figure("TTFT from its start", |attempt| time(attempt.first_token.map(|at| at - attempt.started)));
     if attempts.iter().any(|attempt| attempt.engine != Default::default()) {
         table = table
             .figure("Engine queue", |attempt| time(attempt.engine.queue))
@@ -100,7 +100,7 @@ fn identity(view: &View, record: &Record) -> Markup {
         ("Id", html! { code { (record.id) } " · " a href={ "/api/v1/requests/" (record.id) } { "JSON" } }),
         ("Task", html! { a href=(task) { (name(&*record.task_id)) } }),
         ("Task type", name(record.task_type.as_deref())),
-        ("Try of its call", html! { (record.client_retry.saturating_add(1)) }),
+        ("Client's try number", html! { (record.client_retry.saturating_add(1)) }),
         (
             "Arrived",
             html! { (record.arrived_at.strftime("%F %T%.3f")) span.soft { " · " (record.arrival_clock) " clock" } },
@@ -111,7 +111,7 @@ fn identity(view: &View, record: &Record) -> Markup {
         ("Labels", labels(&record.labels)),
         ("Finish reason", name(last.and_then(|attempt| attempt.finish_reason.as_deref()))),
         ("Service tier", name(last.and_then(|attempt| attempt.service_tier.as_deref()))),
-        ("Backend's id", name(last.and_then(|attempt| attempt.backend_request_id.as_deref()))),
+        ("Backend's request id", name(last.and_then(|attempt| attempt.backend_request_id.as_deref()))),
     ])
 }
 

@@ -20,11 +20,12 @@ use crate::{
 /// `requests` are in order of arrival, and may be only the first of many.
 pub fn render(view: &View, task: &Task, requests: &[Record]) -> Markup {
     let lanes = lanes(view, task, requests);
-    let explanation = "A call is a request with the client's own retries of it. The proxy's retries are attempts.";
+    let explanation = "A call is a request plus the client's retries of it. Each try that the proxy sends to a \
+        backend is an attempt.";
     html! {
         @if (requests.len() as u64) < task.requests {
             (notice(format!(
-                "{} of its {} are shown. The totals cover all.",
+                "{} of its {} are shown. The totals cover all of them.",
                 text::count(requests.len() as u64),
                 counted(task.requests, "request"),
             )))

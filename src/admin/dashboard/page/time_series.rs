@@ -19,7 +19,7 @@ pub fn requests(series: &Series, unit: &str) -> Markup {
 
 pub fn output(series: &Series) -> Markup {
     let values = |point: &Point| [Some(point.output_tokens as f64)];
-    columns(series, "Output tokens", Unit::Count, [(Color::Blue, "Of all requests")], values, |count| {
+    columns(series, "Output tokens", Unit::Count, [(Color::Blue, "All requests")], values, |count| {
         text::count(count as u64)
     })
 }
@@ -38,7 +38,7 @@ pub fn spend(series: &Series) -> Markup {
 
 pub fn latency(series: &Series, title: &str, of: fn(&Point) -> &Distribution, limit: Option<Elapsed>) -> Markup {
     if series.points.iter().all(|point| of(point).count == 0) {
-        return card(title, "", aside("Nothing was measured: it takes streams that deliver tokens."));
+        return card(title, "", aside("Nothing was measured, because no stream delivered enough tokens."));
     }
     let y = Axis::linear(series.points.iter().filter_map(|point| of(point).p95).map(Elapsed::millis), Unit::Millis);
     let mut plot = Plot::new(format!("{title} over time"), clock(series), y);
@@ -61,7 +61,7 @@ pub fn latency(series: &Series, title: &str, of: fn(&Point) -> &Distribution, li
             plot.tooltip(slot(series, point), &format!("{}\n{figures}", point.at.strftime("%F %T")));
         }
     }
-    card(title, &format!("For each {}; hollow where samples are few.", step(series)), plot.draw())
+    card(title, &format!("One point every {}. Hollow points have few samples.", step(series)), plot.draw())
 }
 
 fn columns<const PARTS: usize>(
@@ -83,7 +83,7 @@ fn columns<const PARTS: usize>(
     for (color, name) in parts {
         plot.add_to_legend(color, name);
     }
-    card(title, &format!("For each {}, by arrival.", step(series)), plot.draw())
+    card(title, &format!("One column every {}, by time of arrival.", step(series)), plot.draw())
 }
 
 fn clock(series: &Series) -> Axis {
