@@ -9,6 +9,7 @@ mod money;
 mod output;
 mod slo;
 pub mod traffic;
+mod unparsed;
 
 use std::{collections::BTreeMap, path::Path};
 
