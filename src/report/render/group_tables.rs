@@ -159,7 +159,7 @@ impl GroupColumns<'_> {
             ],
             self.times("time to finish", |group| &group.task_duration_ms, &[50, 95, 99]),
             self.times("request", |group| &group.total_ms, &[99]),
-            vec![self.share("with a request over p99", "tasks", |group| group.tasks_with_slow_request_share)],
+            vec![self.share("had a request", "over p99", |group| group.tasks_with_slow_request_share)],
         ]
         .concat()
     }
