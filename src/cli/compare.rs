@@ -1,4 +1,4 @@
-//! `streamgauge compare`.
+//! `streamgauge compare`: compares two values of a dimension, and can save the evidence.
 
 use std::path::PathBuf;
 
@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::{
     ledger::Ledger,
-    report::{self, Evidence, Format, Question, Selection},
+    report::{self, ComparisonSpec, Evidence, Format, Selection},
 };
 
 #[derive(clap::Args)]
@@ -15,40 +15,44 @@ pub struct Args {
     /// The dimension in which the two differ, such as model, backend or label.run
     #[arg(long, value_name = "DIM")]
     by: String,
-    /// Its first value
+    /// The value for side A
     a: String,
-    /// Its second value
+    /// The value for side B
     b: String,
     #[command(flatten)]
     selection: Selection,
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     format: Format,
-    /// Save all that is needed to work the result out again in this new folder
+    /// Save everything needed to reproduce the result in this new folder
     #[arg(long, value_name = "DIR")]
     evidence: Option<PathBuf>,
     /// Your notes on the setups, saved with the evidence
     #[arg(long, value_name = "TEXT", requires = "evidence", allow_hyphen_values = true)]
     notes: Option<String>,
     #[command(flatten)]
-    common: super::Common,
+    common: super::CommonArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
     let (window, filter) = args.selection.parse(Timestamp::now())?;
-    let question = Question { window, filter, by: args.by.parse()?, values: [args.a, args.b] };
+    let spec = ComparisonSpec { window, filter, by: args.by.parse()?, values: [args.a, args.b] };
     let knows_settings = args.common.config.is_some();
     let evidence = args.evidence.map(|dir| Evidence { dir, notes: args.notes, knows_settings });
-    evidence.iter().try_for_each(Evidence::check)?;
+    if let Some(evidence) = &evidence {
+        evidence.check()?;
+    }
     let config = args.common.load()?;
     let comparison = Ledger::open(&config.ledger.0)?.snapshot(|ledger| {
-        let comparison = report::compare(ledger, &config, &question)?;
-        evidence.iter().try_for_each(|evidence| evidence.save(ledger, &config, &question, &comparison))?;
+        let comparison = report::compare(ledger, &config, &spec)?;
+        if let Some(evidence) = &evidence {
+            evidence.save(ledger, &config, &spec, &comparison)?;
+        }
         Ok(comparison)
     })?;
     if evidence.is_some() && !knows_settings {
         tracing::warn!(
-            "the run's settings are null in settings.json; give the --config that `serve` had to record them"
+            "the run's settings are null in settings.json; to record them, pass the same --config that `serve` used"
         );
     }
     report::print(&comparison, args.format)

@@ -1,4 +1,4 @@
-//! `streamgauge verdict`.
+//! `streamgauge verdict`: stores verdicts for tasks, from the command line or from a file.
 
 use std::{
     collections::HashMap,
@@ -30,17 +30,17 @@ pub struct Args {
     /// success or failure
     #[arg(value_parser = parse_verdict)]
     verdict: Option<Verdict>,
-    /// Why; it is stored with the task
+    /// The reason for the verdict, stored with the task
     #[arg(long, value_name = "TEXT", conflicts_with = "from")]
     reason: Option<String>,
-    /// CSV or JSON Lines with task_id and verdict, and perhaps reason and tenant; - for standard input
+    /// CSV or JSON Lines with task_id and verdict, and optionally reason and tenant; - for standard input
     #[arg(long, value_name = "FILE", conflicts_with = "task")]
     from: Option<PathBuf>,
-    /// Whose tasks they are, unless a row says so itself
+    /// The tenant that owns the tasks, for rows that name none
     #[arg(long, value_name = "NAME")]
     tenant: Option<String>,
     #[command(flatten)]
-    common: super::Common,
+    common: super::CommonArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -50,14 +50,15 @@ pub fn run(args: Args) -> Result<()> {
         (None, Some((task_id, verdict))) => vec![Row { line: 0, task_id, tenant: None, verdict, reason: args.reason }],
         (None, None) => vec![],
     };
-    let lines: Vec<_> = rows.iter().map(|row| args.from.is_some().then_some(row.line)).collect();
-    let report = |row: Row| {
+    let mut reports = Vec::with_capacity(rows.len());
+    let mut lines = Vec::with_capacity(rows.len());
+    for row in rows {
         let id = text::task_id(row.task_id.as_bytes()).context("the task id is empty")?;
         let task = TaskKey { tenant: row.tenant.or_else(|| args.tenant.clone()), id };
         let reason = row.reason.as_deref().and_then(text::reason);
-        Ok(VerdictReport { task, verdict: row.verdict, reason })
-    };
-    let reports = rows.into_iter().map(report).collect::<Result<Vec<_>>>()?;
+        reports.push(VerdictReport { task, verdict: row.verdict, reason });
+        lines.push(if args.from.is_some() { Some(row.line) } else { None });
+    }
     let matched = Ledger::open(&config.ledger.0)?.report_verdicts(&reports, Timestamp::now())?;
 
     let mut out = io::BufWriter::new(io::stdout().lock());
@@ -98,11 +99,14 @@ fn describe(out: &mut impl Write, reports: &[VerdictReport], lines: &[Option<usi
             writeln!(out, "  {place}no task {id}{}", tenant.unwrap_or_default())?;
         }
         if earlier.insert(&report.task, report.verdict).is_some_and(|verdict| verdict != report.verdict) {
-            writeln!(out, "  {place}{id} has another verdict further up; the last one holds")?;
+            writeln!(out, "  {place}{id} has a different verdict on an earlier line; the last one wins")?;
         }
     }
     if unmatched > 0 {
-        writeln!(out, "A verdict waits a day for its task's first request. A tenant's tasks need --tenant.")?;
+        writeln!(
+            out,
+            "An unmatched verdict still applies if its task starts within a day. For a tenant's tasks, add --tenant."
+        )?;
     }
     Ok(())
 }

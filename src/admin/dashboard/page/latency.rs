@@ -1,4 +1,4 @@
-//! What people waited for: percentiles, and the distributions behind them.
+//! The Latency page: percentiles for each group, and a histogram of each timing.
 
 use maud::{Markup, html};
 
@@ -6,7 +6,7 @@ use super::groups;
 use crate::{
     admin::dashboard::{
         Context,
-        chart::{Axis, Plot, Slot, Tone, Unit},
+        chart::{Axis, Color, Plot, Slot, Unit},
         figure::{self, percentile},
         view::View,
         widget::{self, aside},
@@ -18,7 +18,8 @@ use crate::{
 const BINS: usize = 48;
 
 pub fn render(context: &Context, card: &Scorecard) -> Markup {
-    let (total, slo) = (&card.total, context.slo());
+    let total = &card.total;
+    let slo = context.slo();
     let distributions = [
         (
             "Time to first token",
@@ -26,24 +27,29 @@ pub fn render(context: &Context, card: &Scorecard) -> Markup {
             &total.ttft_ms,
             slo.and_then(|slo| slo.ttft),
         ),
-        ("No first token", "How long streams lasted that never got a token.", &total.no_first_token_ms, None),
+        ("No first token", "The duration of streams that never got a token.", &total.no_first_token_ms, None),
         (
             "First answer",
-            "The first token event that is not reasoning.",
+            "From arrival until the first token that is not reasoning.",
             &total.first_answer_ms,
             slo.and_then(|slo| slo.first_answer),
         ),
         (
             "Gap between tokens (ITL)",
-            "One sample for each gap; the first bar holds those of 0.",
+            "One sample for each gap. The first bar includes gaps of 0.",
             &total.itl_ms,
             slo.and_then(|slo| slo.itl),
         ),
         ("Time per output token (TPOT)", "One sample for each stream.", &total.tpot_ms, slo.and_then(|slo| slo.tpot)),
-        ("Longest gap", "The worst moment of each stream.", &total.max_gap_ms, slo.and_then(|slo| slo.max_gap)),
-        ("Caller's wait", "The first token, counted from the client's first try.", &total.caller_wait_ms, None),
-        ("Total time", "Of every request, streamed or not.", &total.total_ms, None),
-        ("Task duration", "From a task's first arrival to its last ending.", &total.task_duration_ms, None),
+        (
+            "Longest gap",
+            "The longest gap between tokens in each stream.",
+            &total.max_gap_ms,
+            slo.and_then(|slo| slo.max_gap),
+        ),
+        ("Caller's wait", "Time to first token, counted from the client's first try.", &total.caller_wait_ms, None),
+        ("Total time", "The duration of every request, streamed or not.", &total.total_ms, None),
+        ("Task duration", "From a task's first request to the end of its last.", &total.task_duration_ms, None),
     ];
     html! {
         (by_group(&context.view, card))
@@ -68,14 +74,15 @@ fn by_group(view: &View, card: &Scorecard) -> Markup {
         .figure("Total p50", |group| percentile(&group.total_ms, 50))
         .figure("Tokens/event", |group| figure::number(group.tokens_per_event))
         .draw();
-    let explanation = "Above one token an event, gaps lie between bursts and not between tokens.";
+    let explanation = "Where Tokens/event is above 1, gaps are measured between bursts of tokens, not between single \
+        tokens.";
     widget::card("Percentiles", explanation, html! { (table) (groups::footnotes(card, &table)) })
 }
 
 fn histogram(title: &str, distribution: &Distribution, limit: Option<Elapsed>) -> Markup {
     let bins = distribution.histogram.bins(BINS.min(8 + distribution.count as usize));
     let (Some(first), Some(last)) = (bins.first(), bins.last()) else { return aside("None in this window.") };
-    // The first bin may reach down to zero, which a logarithmic axis does not have: it is drawn as wide as the last.
+    // The first bin may start at zero, which a logarithmic axis cannot show, so it is drawn as wide as the last bin.
     let lowest = first.to.millis() * last.from.millis().max(0.09) / last.to.millis();
     let x = Axis::logarithmic(lowest, last.to.millis());
     let y = Axis::linear(bins.iter().map(|bin| bin.count as f64), Unit::Count);
@@ -83,9 +90,9 @@ fn histogram(title: &str, distribution: &Distribution, limit: Option<Elapsed>) -
     for bin in bins.iter().filter(|bin| bin.count > 0) {
         let slot = Slot { from: bin.from.millis().max(lowest), to: bin.to.millis() };
         let is_beyond = limit.is_some_and(|limit| bin.from >= limit);
-        plot.column(slot, &[(if is_beyond { Tone::Amber } else { Tone::Blue }, bin.count as f64)]);
+        plot.column(slot, &[(if is_beyond { Color::Amber } else { Color::Blue }, bin.count as f64)]);
         let samples = text::counted(bin.count, "sample");
-        plot.reading(slot, &format!("{} to {}\n{samples}", text::time(bin.from), text::time(bin.to)));
+        plot.tooltip(slot, &format!("{} to {}\n{samples}", text::time(bin.from), text::time(bin.to)));
     }
     if let Some(limit) = limit {
         plot.mark_x(limit.millis(), "SLO");

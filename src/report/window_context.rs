@@ -1,0 +1,161 @@
+//! What the ledger knows about a window apart from its requests and tasks: the use of hourly backends, and which
+//! records are missing.
+
+use std::{collections::BTreeMap, fmt::Display};
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::{HourlyBackend, Note, Window, idle::IdleInterval, ratio, text, window::MICROS_PER_DAY};
+use crate::{
+    ledger::{HourlyUse, Ledger, Missing},
+    record::{Elapsed, Usd},
+};
+
+const MINUTE: i64 = 60_000_000;
+const HOUR: i64 = 60 * MINUTE;
+/// Idle cost is kept by the minute for this long before the window's end, and by the hour before that. A series that
+/// reaches further back has steps of at least an hour.
+const BY_THE_MINUTE: i64 = 2 * MICROS_PER_DAY;
+
+/// The inputs of a report that do not depend on its filter or grouping. Read it before the summaries, because the
+/// classifier must know whether there is idle cost.
+pub(super) struct WindowContext {
+    pub idle: Vec<IdleInterval>,
+    pub hourly_backends: Vec<HourlyBackend>,
+    pub is_incomplete: bool,
+    pub notes: Vec<Note>,
+}
+
+/// The running totals of one hourly backend over the window.
+#[derive(Default)]
+struct HourlyAggregate {
+    /// The watched time, summed over the backend's instances.
+    watched: Elapsed,
+    current_minute: Timestamp,
+    /// The longest that any one instance was watched in `current_minute`.
+    covered_in_minute: Elapsed,
+    /// The sum of `covered_in_minute` over all earlier minutes.
+    covered_before: Elapsed,
+    attempt_time: Elapsed,
+    allocated: Usd,
+    pending: Usd,
+    idle: Vec<IdleInterval>,
+}
+
+impl WindowContext {
+    pub fn read(ledger: &mut Ledger, window: Window, now: Timestamp) -> Result<Self> {
+        let range = window.since..window.until;
+        let end = window.until.min(now);
+        let mut backends = BTreeMap::<String, HourlyAggregate>::new();
+        ledger.hourly_use(range.clone(), now, |used| {
+            backends.entry(used.endpoint.backend.clone()).or_default().add(used, end.as_microsecond() - BY_THE_MINUTE);
+        })?;
+        let missing = ledger.missing(range)?;
+        let unstored = note_on_unstored(ledger, end)?;
+        let length = Elapsed::between(window.since, end);
+        Ok(Self {
+            hourly_backends: backends.iter().map(|(backend, hours)| hours.finish(backend, length)).collect(),
+            idle: backends.into_values().flat_map(|hours| hours.idle).collect(),
+            is_incomplete: missing.dropped_requests.is_some() || missing.records_from.is_some(),
+            notes: notes_on(missing).into_iter().chain(unstored).collect(),
+        })
+    }
+
+    pub fn has_idle_cost(&self) -> bool {
+        self.idle.iter().any(|interval| interval.cost > Usd::ZERO)
+    }
+}
+
+impl HourlyAggregate {
+    /// Minutes must be added in time order.
+    fn add(&mut self, used: HourlyUse, by_the_minute_from: i64) {
+        self.watched = self.watched + used.watched;
+        if used.minute == self.current_minute {
+            self.covered_in_minute = self.covered_in_minute.max(used.watched);
+        } else {
+            self.current_minute = used.minute;
+            self.covered_before = self.covered_before + self.covered_in_minute;
+            self.covered_in_minute = used.watched;
+        }
+        self.attempt_time = self.attempt_time + used.attempt_time;
+        self.allocated += used.allocated;
+        self.pending += used.unshared;
+
+        let minute = used.minute.as_microsecond();
+        let length = if minute < by_the_minute_from { HOUR } else { MINUTE };
+        let at = minute - minute.rem_euclid(length);
+        match self.idle.last_mut().filter(|last| last.during.start == at) {
+            Some(last) => last.cost += used.idle,
+            None => self.idle.push(IdleInterval {
+                backend: used.endpoint.backend,
+                during: at..at + length,
+                cost: used.idle,
+            }),
+        }
+    }
+
+    fn finish(&self, backend: &str, window: Elapsed) -> HourlyBackend {
+        HourlyBackend {
+            backend: backend.to_owned(),
+            hours_watched: self.watched.seconds() / 3600.0,
+            hours_unwatched: (window - self.covered_in_minute - self.covered_before).seconds() / 3600.0,
+            mean_concurrency: ratio(self.attempt_time.micros(), self.watched.micros()),
+            allocated_cost_usd: self.allocated,
+            pending_cost_usd: self.pending,
+            idle_cost_usd: self.idle.iter().map(|interval| interval.cost).sum(),
+        }
+    }
+}
+
+/// Returns notes on the records that the window lacks. Their kinds are `dropped`, `expired`, `gaps_expired` and
+/// `unstored`.
+pub fn notes_on_missing(ledger: &mut Ledger, window: Window) -> Result<Vec<Note>> {
+    let unstored = note_on_unstored(ledger, window.until.min(Timestamp::now()))?;
+    Ok(notes_on(ledger.missing(window.since..window.until)?).into_iter().chain(unstored).collect())
+}
+
+fn time(at: Timestamp) -> impl Display {
+    at.strftime("%Y-%m-%d %H:%M:%S UTC")
+}
+
+fn note_on_unstored(ledger: &mut Ledger, end: Timestamp) -> Result<Option<Note>> {
+    let Some(until) = ledger.stored_only_until(end)? else { return Ok(None) };
+    let message = format!(
+        "This window may be incomplete: a server has stored its records only up to {}. It has crashed or is falling \
+         behind. Later records may still be in its spool.",
+        time(until)
+    );
+    Ok(Some(Note { kind: "unstored", message }))
+}
+
+fn notes_on(missing: Missing) -> Vec<Note> {
+    let mut notes = Vec::new();
+    if let Some(count) = missing.dropped_requests {
+        let what = match count {
+            0 => "some hourly cost".to_owned(),
+            _ => format!("at least {}", text::counted(count, "request")),
+        };
+        let message = format!(
+            "This window is incomplete: the ledger dropped {what} during or around it. Counts and spend may be too \
+             low. Cost per success may be too low, or too high, because successes and idle cost are not dropped in \
+             the same proportion."
+        );
+        notes.push(Note { kind: "dropped", message });
+    }
+    if let Some(from) = missing.records_from {
+        let message =
+            format!("This window is incomplete: retention has removed the records from before {}.", time(from));
+        notes.push(Note { kind: "expired", message });
+    }
+    if let Some(from) = missing.gaps_from
+        && Some(from) > missing.records_from
+    {
+        let message = format!(
+            "Retention has removed the individual token gaps from before {}. ITL percentiles still include them.",
+            time(from)
+        );
+        notes.push(Note { kind: "gaps_expired", message });
+    }
+    notes
+}
