@@ -49,8 +49,8 @@ impl Thread {
 
     /// Waits no longer than `deadline`, and says whether the thread has ended.
     pub fn ends_by(&self, deadline: Instant) -> bool {
-        let patience = deadline.saturating_duration_since(Instant::now());
-        self.running.recv_timeout(patience) != Err(mpsc::RecvTimeoutError::Timeout)
+        let timeout = deadline.saturating_duration_since(Instant::now());
+        self.running.recv_timeout(timeout) != Err(mpsc::RecvTimeoutError::Timeout)
     }
 }
 

@@ -73,6 +73,9 @@ pub struct Holder {
 pub trait ResponseIndex: Send + Sync {
     /// Resolves within a second, and to `None` if the ledger does not know the id or does not answer.
     fn find(&self, response_id: String) -> Later<Option<Holder>>;
+
+    /// Stores a holder ahead of its request's record, if the ledger can take it.
+    fn publish(&self, response_id: String, holder: Holder);
 }
 
 /// The backends as the proxy sees them right now.

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
-    admin::{Admin, Parts},
+    admin::{Admin, AdminDeps},
     config::Config,
     engines::Scraper,
     net,
@@ -51,7 +51,7 @@ impl Server {
         let page = telemetry.clone();
         let metrics = Arc::new(move |scraper: Option<&str>| page.render(scraper));
         let as_bound = Config { listen: proxy_address, ..config.clone() };
-        let admin = Admin::start(admin_listener, Parts { config: as_bound, metrics, fleet: backends.clone() })?;
+        let admin = Admin::start(admin_listener, AdminDeps { config: as_bound, metrics, fleet: backends.clone() })?;
         let consumers = Consumers {
             intake: pipeline.intake(),
             probe: telemetry.clone(),

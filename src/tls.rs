@@ -79,7 +79,7 @@ pub fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>>
     Ok(certificates)
 }
 
-fn roots_in_file(path: &Path) -> anyhow::Result<RootCertStore> {
+pub fn roots_in_file(path: &Path) -> anyhow::Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
     for certificate in certificates(path)? {
         roots.add(certificate).with_context(|| format!("cannot trust a certificate in {}", path.display()))?;

@@ -45,7 +45,7 @@ use crate::{
 pub type MetricsPage = Arc<dyn Fn(Option<&str>) -> String + Send + Sync>;
 
 /// What the admin listener needs from the rest of the server.
-pub struct Parts {
+pub struct AdminDeps {
     /// `config.listen` must be the address that the proxy is bound to, so never port 0.
     pub config: Config,
     pub metrics: MetricsPage,
@@ -75,7 +75,7 @@ struct AdminState {
 }
 
 impl Admin {
-    pub fn start(socket: TcpListener, parts: Parts) -> anyhow::Result<Self> {
+    pub fn start(socket: TcpListener, parts: AdminDeps) -> anyhow::Result<Self> {
         let state = Arc::new(AdminState {
             proxy_address: parts.config.listen,
             readers: ReaderPool::new(parts.config.ledger.clone()),

@@ -12,7 +12,7 @@ use super::{
     url::{parse_backend_url, parse_http_url},
     values::check_name,
 };
-use crate::record::{Family, Outcome, Word};
+use crate::record::{CodedEnum, Family, Outcome};
 
 /// The outcomes that a finish reason can stand for.
 const FINISH_OUTCOMES: [Outcome; 5] =

@@ -35,7 +35,7 @@ pub struct Client {
 
 /// One chat completion that a simulated user asks for.
 #[derive(Clone)]
-pub struct Call {
+pub struct CallSpec {
     pub model: &'static str,
     pub task_id: Option<String>,
     pub task_type: &'static str,
@@ -46,7 +46,7 @@ pub struct Call {
     pub output_tokens: u32,
     pub stream: bool,
     /// The user gives up on the call, with all its retries, after this long.
-    pub patience: Duration,
+    pub timeout: Duration,
     /// True if the client reports its own measurement of the time to first token to the proxy.
     pub reports_timing: bool,
 }
@@ -70,15 +70,15 @@ impl Client {
         self.requests.load(Ordering::Relaxed)
     }
 
-    pub async fn call(&self, call: &Call) -> Reply {
-        time::timeout(call.patience, self.call_with_retries(call)).await.unwrap_or(Reply::Abandoned)
+    pub async fn call(&self, call: &CallSpec) -> Reply {
+        time::timeout(call.timeout, self.call_with_retries(call)).await.unwrap_or(Reply::Abandoned)
     }
 
     pub async fn report_verdict(&self, task_id: &str, verdict: Verdict, reason: &str) {
         self.send_feedback(&format!("tasks/{task_id}/verdict"), json!({"verdict": verdict, "reason": reason})).await;
     }
 
-    async fn call_with_retries(&self, call: &Call) -> Reply {
+    async fn call_with_retries(&self, call: &CallSpec) -> Reply {
         let messages = json!([
             {"role": "system", "content": filler(call.task_type, call.system_tokens)},
             {"role": "user", "content": filler(&self.requests_sent().to_string(), call.prompt_tokens)},
@@ -104,7 +104,7 @@ impl Client {
         Reply::Failed
     }
 
-    async fn read_reply(&self, call: &Call, response: Response<Incoming>, sent: Instant) -> Reply {
+    async fn read_reply(&self, call: &CallSpec, response: Response<Incoming>, sent: Instant) -> Reply {
         let (head, mut body) = response.into_parts();
         let mut text = String::new();
         let mut first_token = None;

@@ -9,7 +9,7 @@ use tokio::{
 };
 
 use super::{
-    client::{Call, Client, Reply},
+    client::{CallSpec, Client, Reply},
     fleet::{CHEAP_FLAKY, DEAR_RELIABLE, FAST_STARTER, LATE_BURSTER, LONG_CONTEXT},
 };
 use crate::record::Verdict;
@@ -58,7 +58,8 @@ impl Traffic {
         let number = self.arrivals;
         let question = self.question();
         for (model, letter) in [(FAST_STARTER, 'a'), (LATE_BURSTER, 'b')] {
-            let call = Call { model, task_id: Some(format!("chat-{}-{number}{letter}", self.run)), ..question.clone() };
+            let call =
+                CallSpec { model, task_id: Some(format!("chat-{}-{number}{letter}", self.run)), ..question.clone() };
             users.spawn(ask(self.client.clone(), call));
         }
         if number % 2 == 1 {
@@ -66,7 +67,7 @@ impl Traffic {
             for (model, letter) in [(CHEAP_FLAKY, 'a'), (DEAR_RELIABLE, 'b')] {
                 let task_id = format!("fix-{}-{number}{letter}", self.run);
                 let is_reviewed = number % 26 == 3;
-                users.spawn(fix_bug(self.client.clone(), task_id, Call { model, ..step.clone() }, is_reviewed));
+                users.spawn(fix_bug(self.client.clone(), task_id, CallSpec { model, ..step.clone() }, is_reviewed));
             }
         }
         // Two long documents in a row do not fit in the KV cache together, so the second goes to the fallback.
@@ -76,8 +77,8 @@ impl Traffic {
         }
     }
 
-    fn question(&mut self) -> Call {
-        Call {
+    fn question(&mut self) -> CallSpec {
+        CallSpec {
             model: FAST_STARTER,
             task_id: None,
             task_type: "chat",
@@ -86,31 +87,31 @@ impl Traffic {
             prompt_tokens: self.rng.usize(40..500),
             output_tokens: self.rng.u32(45..75),
             stream: true,
-            patience: if self.arrivals % 12 == 2 { IMPATIENT } else { PATIENT },
+            timeout: if self.arrivals % 12 == 2 { IMPATIENT } else { PATIENT },
             reports_timing: true,
         }
     }
 
-    fn agent_step(&mut self) -> Call {
-        Call {
+    fn agent_step(&mut self) -> CallSpec {
+        CallSpec {
             task_type: "fix-bug",
             team: "tools",
             prompt_tokens: self.rng.usize(600..1000),
             output_tokens: self.rng.u32(25..45),
-            patience: PATIENT,
+            timeout: PATIENT,
             reports_timing: false,
             ..self.question()
         }
     }
 
-    fn summary(&mut self, is_long: bool) -> Call {
-        Call {
+    fn summary(&mut self, is_long: bool) -> CallSpec {
+        CallSpec {
             model: LONG_CONTEXT,
             task_type: "summary",
             team: "search",
             prompt_tokens: if is_long { self.rng.usize(7000..8500) } else { self.rng.usize(400..1400) },
             stream: !self.arrivals.is_multiple_of(12),
-            patience: PATIENT,
+            timeout: PATIENT,
             reports_timing: false,
             ..self.question()
         }
@@ -118,13 +119,13 @@ impl Traffic {
 }
 
 /// Makes one call and reports no verdict, so the proxy infers one.
-async fn ask(client: Client, call: Call) {
+async fn ask(client: Client, call: CallSpec) {
     client.call(&call).await;
 }
 
 /// An agent makes a plan and then a patch, and reports whether the patch was right.
-async fn fix_bug(client: Client, task_id: String, step: Call, is_reviewed: bool) {
-    let mut step = Call { task_id: Some(task_id.clone()), ..step };
+async fn fix_bug(client: Client, task_id: String, step: CallSpec, is_reviewed: bool) {
+    let mut step = CallSpec { task_id: Some(task_id.clone()), ..step };
     let mut reply = Reply::Failed;
     for _ in ["plan", "patch"] {
         reply = client.call(&step).await;

@@ -17,18 +17,18 @@ pub struct Batch {
     pub cut_at: Timestamp,
     pub records: Vec<Record>,
     pub timings: Vec<Timing>,
-    pub watches: Vec<Watch>,
+    pub hourly_readings: Vec<HourlyReading>,
 }
 
 impl Batch {
     /// Adds this batch to `drops`. A batch with no requests still counts if it holds hourly cost.
-    pub fn add_to_drops(&self, drops: &mut Option<Loss>) {
+    pub fn add_to_drops(&self, drops: &mut Option<DropWindow>) {
         for record in &self.records {
-            Loss::add_request(drops, record.arrived_at);
+            DropWindow::add_request(drops, record.arrived_at);
         }
-        for reading in self.watches.iter().filter(|reading| reading.hourly_price.is_some()) {
+        for reading in self.hourly_readings.iter().filter(|reading| reading.hourly_price.is_some()) {
             let at = reading.from;
-            Loss::merge(drops, Loss { id: fastrand::i64(..), first_at: at, last_at: at, requests: 0 });
+            DropWindow::merge(drops, DropWindow { id: fastrand::i64(..), first_at: at, last_at: at, requests: 0 });
         }
     }
 }
@@ -43,7 +43,7 @@ pub struct Timing {
 
 /// The use of one endpoint during part of one second, as one replica measured it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Watch {
+pub struct HourlyReading {
     pub endpoint: Endpoint,
     pub hourly_price: Option<Usd>,
     pub from: Timestamp,
@@ -56,14 +56,14 @@ pub struct Watch {
 
 /// A period in which requests or hourly readings were dropped. Storing it again with the same `id` replaces its row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Loss {
+pub struct DropWindow {
     pub id: i64,
     pub first_at: Timestamp,
     pub last_at: Timestamp,
     pub requests: u64,
 }
 
-impl Loss {
+impl DropWindow {
     pub fn add_request(drops: &mut Option<Self>, arrived_at: Timestamp) {
         Self::merge(drops, Self { id: fastrand::i64(..), first_at: arrived_at, last_at: arrived_at, requests: 1 });
     }

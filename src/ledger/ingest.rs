@@ -15,7 +15,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::{
-    Batch, Ledger, Loss,
+    Batch, DropWindow, Ledger,
     hourly::{MinuteCache, Share},
     sql::{SqlError, storable_text},
     task_cache::TaskCache,
@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     record::{Elapsed, Record, RequestId, TaskKey, TaskSource, Usd, VerdictReport},
-    task::{self, CounterDelta, Rules, Task},
+    task::{self, CounterDelta, SettlingRules, Task},
 };
 
 /// One transaction handles this many rows of each kind of due work, plus one for each new record.
@@ -34,14 +34,14 @@ const BUSY_RECHECK: Elapsed = Elapsed::from_millis(1000);
 
 /// The input of one ingest transaction.
 #[derive(Clone, Copy)]
-pub struct Turn<'a> {
+pub struct IngestTransaction<'a> {
     pub replica: i64,
     /// A unique id, so that `last_committed_ingest` can tell whether this transaction committed.
     pub id: i64,
     pub now: Timestamp,
     /// A replica that was last seen before this time counts as dead.
     pub alive_after: Timestamp,
-    pub rules: Rules,
+    pub rules: SettlingRules,
     pub phase: Phase,
     /// Once this transaction commits, every request that ended on this replica before this time is stored.
     pub stored_until: Timestamp,
@@ -51,7 +51,7 @@ pub struct Turn<'a> {
     pub oldest_attempt: Option<Timestamp>,
     pub batches: &'a [Arc<Batch>],
     pub verdicts: &'a [VerdictReport],
-    pub loss: Option<Loss>,
+    pub drops: Option<DropWindow>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,7 +94,7 @@ impl IngestEvents {
 
 impl Ledger {
     /// Runs one ingest transaction. Inside another write, it joins that transaction.
-    pub fn take_turn(&mut self, input: &Turn) -> Result<IngestEvents> {
+    pub fn ingest(&mut self, input: &IngestTransaction) -> Result<IngestEvents> {
         self.write(|ledger| {
             ledger.known_format()?;
             ledger.run_ingest(input)
@@ -121,7 +121,7 @@ impl Ledger {
         }
     }
 
-    fn run_ingest(&mut self, input: &Turn) -> Result<IngestEvents> {
+    fn run_ingest(&mut self, input: &IngestTransaction) -> Result<IngestEvents> {
         self.publish_progress(input)?;
         let others_stored_until = self.stored_until_by_others(input.replica, input.alive_after)?;
         let has_other_replicas = others_stored_until.is_some();
@@ -130,7 +130,7 @@ impl Ledger {
         let batches = self.new_batches(input.batches, input.now)?;
         let records: Vec<_> = batches.iter().flat_map(|batch| &batch.records).collect();
         let timings: Vec<_> = batches.iter().flat_map(|batch| &batch.timings).collect();
-        let readings: Vec<_> = batches.iter().flat_map(|batch| &batch.watches).collect();
+        let readings: Vec<_> = batches.iter().flat_map(|batch| &batch.hourly_readings).collect();
         let mut task_cache = TaskCache::default();
         let mut minutes = MinuteCache::default();
         let mut events = IngestEvents::default();
@@ -143,7 +143,7 @@ impl Ledger {
         for (report, is_stored) in input.verdicts.iter().zip(is_stored) {
             events.matched.push(is_stored || input.busy.contains(&report.task));
         }
-        if let Some(drops) = input.loss {
+        if let Some(drops) = input.drops {
             self.put_drops(drops)?;
         }
 
@@ -167,7 +167,12 @@ impl Ledger {
     }
 
     /// Loads the tasks that need a review although nothing has changed them. Returns true if `limit` was reached.
-    fn load_tasks_to_review(&mut self, input: &Turn, task_cache: &mut TaskCache, limit: usize) -> Result<bool> {
+    fn load_tasks_to_review(
+        &mut self,
+        input: &IngestTransaction,
+        task_cache: &mut TaskCache,
+        limit: usize,
+    ) -> Result<bool> {
         if input.phase == Phase::CatchingUp {
             // Our progress advances the other replicas' watermark, and they must not settle a task that is busy here.
             task_cache.load(self, input.busy.iter().map(|key| TaskKey::clone(key)))?;
@@ -185,7 +190,7 @@ impl Ledger {
     /// Settles or postpones every loaded task. Returns those for which the metrics have something new to count.
     fn review_and_save_tasks(
         &mut self,
-        input: &Turn,
+        input: &IngestTransaction,
         mut task_cache: TaskCache,
         watermark: Timestamp,
     ) -> Result<Vec<(Task, CounterDelta)>> {
@@ -208,7 +213,7 @@ impl Ledger {
     }
 
     /// Updates this replica's row. A replica that is stopping writes a `seen_at` of zero, so that nobody waits for it.
-    fn publish_progress(&mut self, input: &Turn) -> Result<()> {
+    fn publish_progress(&mut self, input: &IngestTransaction) -> Result<()> {
         let seen_at = if input.phase == Phase::Leaving { Timestamp::UNIX_EPOCH } else { input.now };
         let row = [
             input.replica.into(),

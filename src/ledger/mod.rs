@@ -7,7 +7,7 @@
 mod batch;
 pub mod codec;
 mod correlation;
-pub mod engine;
+pub mod engine_samples;
 mod hourly;
 mod ingest;
 mod page;
@@ -32,9 +32,9 @@ use jiff::Timestamp;
 
 use self::sql::{Access, Driver, Postgres, PostgresUrl, Sql, Sqlite};
 pub use self::{
-    batch::{Batch, Loss, Timing, Watch},
+    batch::{Batch, DropWindow, HourlyReading, Timing},
     hourly::{HourlyUse, minute},
-    ingest::{IngestEvents, Phase, Turn},
+    ingest::{IngestEvents, IngestTransaction, Phase},
     page::{Cursor, Page},
     requests::{Entry, Gaps},
     retention::Missing,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{Ledger, Loss, REPLICA_TIMEOUT, earlier, engine};
+use super::{DropWindow, Ledger, REPLICA_TIMEOUT, earlier, engine_samples};
 use crate::{config::Retention, record::Elapsed};
 
 const ROWS_PER_STEP: i64 = 2000;
@@ -60,7 +60,7 @@ impl Ledger {
         Ok(())
     }
 
-    pub(super) fn put_drops(&mut self, drops: Loss) -> Result<()> {
+    pub(super) fn put_drops(&mut self, drops: DropWindow) -> Result<()> {
         let row = [drops.id.into(), drops.first_at.into(), drops.last_at.into(), (drops.requests as i64).into()];
         let update = "ON CONFLICT (id) DO UPDATE SET first_at = excluded.first_at, last_at = excluded.last_at, \
             requests = excluded.requests";
@@ -111,7 +111,7 @@ impl Ledger {
             ] {
                 most_removed = most_removed.max(ledger.remove_before(table, key, time, condition, before)?.len());
             }
-            let has_more_samples = engine::expire(ledger, gaps_from)?;
+            let has_more_samples = engine_samples::expire(ledger, gaps_from)?;
             Ok(has_more_samples || most_removed == ROWS_PER_STEP as usize)
         })
     }

@@ -18,7 +18,7 @@ use super::{Ledger, sql::SqlError};
 /// The migrations. The first entry creates format 1, and each later entry upgrades by one. Existing entries never
 /// change.
 const FORMATS: &[&[&str]] = &[
-    &[TABLES, super::summary::SCHEMA, super::engine::SCHEMA, super::reprice::SCHEMA],
+    &[TABLES, super::summary::SCHEMA, super::engine_samples::SCHEMA, super::reprice::SCHEMA],
     &[super::stored_responses::SCHEMA],
 ];
 

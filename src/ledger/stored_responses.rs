@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
+use jiff::Timestamp;
 
 use super::{Ledger, sql::Value};
 use crate::{
@@ -19,17 +20,27 @@ pub const SCHEMA: &str = "
 
 impl Ledger {
     pub(super) fn index_stored_responses(&mut self, records: &[&Record]) -> Result<()> {
+        let storing = records.iter().filter(|record| dialect::of(record.api).stores_responses);
+        self.put_holders(storing.filter_map(|record| {
+            let attempt = record.last_attempt()?;
+            let id = attempt.response_id.as_deref()?;
+            let endpoint = Endpoint { backend: attempt.backend.clone(), instance: attempt.instance.clone() };
+            Some((id, Holder { endpoint, model: record.model.clone() }, record.arrived_at))
+        }))
+    }
+
+    /// Stores the holder of each response id, with the time from which its retention counts.
+    pub fn put_holders<'a>(&mut self, holders: impl Iterator<Item = (&'a str, Holder, Timestamp)>) -> Result<()> {
+        let holders: Vec<_> = holders.collect();
         // One statement may not name a key twice, and nothing forces backends to make their ids unique.
         let mut rows = BTreeMap::new();
-        for record in records.iter().filter(|record| dialect::of(record.api).stores_responses) {
-            let Some(attempt) = record.last_attempt() else { continue };
-            let Some(id) = attempt.response_id.as_deref() else { continue };
+        for (id, Holder { endpoint, model }, at) in &holders {
             let row: [Value; 5] = [
-                id.into(),
-                attempt.backend.as_str().into(),
-                attempt.instance.as_deref().into(),
-                record.model.as_deref().into(),
-                record.arrived_at.into(),
+                (*id).into(),
+                endpoint.backend.as_str().into(),
+                endpoint.instance.as_deref().into(),
+                model.as_deref().into(),
+                (*at).into(),
             ];
             rows.insert(id, row);
         }

@@ -65,7 +65,7 @@ impl TaskCache {
         let new = |key: &TaskKey| Box::new(Slot { stored_end: None, task: Task::new(key.clone()) });
         let task = &mut self.tasks.entry(task::key_of(record)).or_insert_with_key(new).task;
         task.add(record);
-        summary::fold_traits(&mut task.traits, record);
+        summary::fold_dimensions(&mut task.dimensions, record);
         task
     }
 

@@ -11,7 +11,7 @@ use super::{
     task_cache::TaskCache,
     tasks::{self, distinct_ids, key_columns},
 };
-use crate::record::{TaskKey, Verdict, VerdictReport, Word};
+use crate::record::{CodedEnum, TaskKey, Verdict, VerdictReport};
 
 const VERDICTS_PER_STEP: usize = 2000;
 

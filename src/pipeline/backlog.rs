@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     engines::Sample,
-    ledger::{Batch, Loss},
+    ledger::{Batch, DropWindow},
     logging::LogLimiter,
     ports::Observer,
     record::TaskKey,
@@ -45,10 +45,10 @@ pub struct Work {
     /// True if newer batches wait in other spool files.
     pub is_behind: bool,
     /// The entries of `file` that could not be read.
-    damaged: Option<Loss>,
+    damaged: Option<DropWindow>,
     pub in_flight: InFlight,
     pub verdicts: Vec<PendingVerdict>,
-    pub drops: Option<Loss>,
+    pub drops: Option<DropWindow>,
 }
 
 struct QueuedBatch {
@@ -66,7 +66,7 @@ struct State {
     verdicts: Vec<PendingVerdict>,
     samples: Vec<Sample>,
     /// The drops that the ledger has not stored yet.
-    drops: Option<Loss>,
+    drops: Option<DropWindow>,
     /// When the writer last ended a transaction, with or without success.
     last_progress_at: Instant,
     needs_follow_up: bool,
@@ -140,14 +140,14 @@ impl Backlog {
     }
 
     /// Counts and logs requests that will never be stored, and keeps them for the ledger's list of drops.
-    pub fn count_request_drops(&self, drops: Loss) {
+    pub fn count_request_drops(&self, drops: DropWindow) {
         self.add_drops(&mut self.state.lock(), drops, "they cannot be stored");
     }
 
-    fn add_drops(&self, state: &mut State, drops: Loss, cause: &str) {
+    fn add_drops(&self, state: &mut State, drops: DropWindow, cause: &str) {
         // Dropped hourly cost counts as one drop, even if no request was dropped with it.
         self.observer.dropped("ledger", drops.requests.max(1));
-        Loss::merge(&mut state.drops, drops);
+        DropWindow::merge(&mut state.drops, drops);
         state.spool.save_drops(state.drops);
         if state.is_closed || self.drop_errors.allows(Instant::now()) {
             error!(dropped = state.drops.map_or(0, |total| total.requests), "records are being dropped: {cause}");

@@ -61,10 +61,11 @@ impl Collector<'_> {
         let instances = self.fleet.instances().into_iter();
         let hourly_prices: Vec<_> =
             instances.map(|instance| (instance.endpoint, instance.backend.hourly_usd)).collect();
-        let watches = self.meter.read(&hourly_prices, &attempt_intervals, at);
+        let hourly_readings = self.meter.read(&hourly_prices, &attempt_intervals, at);
 
         self.last_batch_number += 1;
-        let batch = Batch { run: self.run, number: self.last_batch_number, cut_at: at, records, timings, watches };
+        let batch =
+            Batch { run: self.run, number: self.last_batch_number, cut_at: at, records, timings, hourly_readings };
         let in_flight = InFlight { busy_tasks: Arc::new(busy_tasks.into_iter().collect()), oldest_attempt };
         let backlog = &self.shared.backlog;
         backlog.count_minor_drops(dropped_minor_items);

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use super::meter::{AttemptInterval, HourlyAttempts};
 use crate::{
     engines::Sample,
-    ledger::{Loss, Timing},
+    ledger::{DropWindow, Timing},
     ports::{Intake, Later, VerdictError, VerdictReceipt},
     record::{Elapsed, Endpoint, Record, RequestId, TaskKey, VerdictReport},
 };
@@ -41,7 +41,7 @@ pub struct Pending {
     pub verdicts: Vec<PendingVerdict>,
     pub samples: Vec<Sample>,
     /// The requests that were dropped because the inbox was full.
-    pub drops: Option<Loss>,
+    pub drops: Option<DropWindow>,
     /// The number of client timings and engine samples that were dropped because their queue was full.
     pub dropped_minor_items: u64,
     weight: usize,
@@ -159,7 +159,7 @@ impl Intake for Inbox {
         }
         state.hourly_attempts.recorded(record.id);
         if state.pending.weight >= MAX_WEIGHT {
-            Loss::add_request(&mut state.pending.drops, record.arrived_at);
+            DropWindow::add_request(&mut state.pending.drops, record.arrived_at);
             return;
         }
         state.pending.weight += 1 + record.gaps.len() / 100;

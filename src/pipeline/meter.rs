@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use crate::{
     ledger::{
-        Watch,
+        HourlyReading,
         minute::{SECOND, floor, split_at_multiples, union_length},
     },
     record::{Elapsed, Endpoint, RequestId, Usd},
@@ -103,7 +103,7 @@ impl Meter {
         fleet: &[(Endpoint, Option<Usd>)],
         intervals: &[AttemptInterval],
         now: Timestamp,
-    ) -> Vec<Watch> {
+    ) -> Vec<HourlyReading> {
         let from = self.watched_until.as_microsecond();
         let to = now.as_microsecond();
         self.watched_until = self.watched_until.max(now);
@@ -123,7 +123,7 @@ impl Meter {
         }
 
         let length = |span: &Range<i64>| Elapsed::from_micros((span.end - span.start) as u64);
-        let readings = seconds.into_iter().map(|((endpoint, _), mut second)| Watch {
+        let readings = seconds.into_iter().map(|((endpoint, _), mut second)| HourlyReading {
             endpoint: endpoint.clone(),
             hourly_price: self.prices.get(&endpoint.backend).copied().flatten(),
             from: Timestamp::from_microsecond(second.watched.start).unwrap_or(now),

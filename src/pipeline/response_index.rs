@@ -23,6 +23,11 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_WAITING: usize = 4096;
 
+enum Job {
+    Find(Lookup),
+    Publish(String, Holder),
+}
+
 struct Lookup {
     response_id: String,
     asked_at: Timestamp,
@@ -34,25 +39,25 @@ struct Lookup {
 /// It owns a thread with its own connection, so that a lookup never waits behind the writer's transactions. The
 /// connection is opened at the first lookup, and the thread ends when this value is dropped.
 pub struct LedgerIndex {
-    lookups: mpsc::SyncSender<Lookup>,
+    jobs: mpsc::SyncSender<Job>,
     /// The start of the query that is running, if there is one.
     busy_since: Arc<Mutex<Option<Instant>>>,
 }
 
 impl LedgerIndex {
     pub fn start(location: String, replica: i64) -> Result<Self> {
-        let (lookups, queue) = mpsc::sync_channel(MAX_WAITING);
+        let (jobs, queue) = mpsc::sync_channel(MAX_WAITING);
         let busy_since = Arc::<Mutex<_>>::default();
-        let mut reader = IndexReader { location, replica, ledger: None, waiting: Vec::new() };
+        let mut reader = IndexReader { location, replica, ledger: None, waiting: Vec::new(), to_publish: Vec::new() };
         let busy = busy_since.clone();
         background::spawn("lookups", Priority::Normal, move || {
-            while reader.take_lookups(&queue) {
+            while reader.take_jobs(&queue) {
                 *busy.lock() = Some(Instant::now());
                 reader.answer();
                 *busy.lock() = None;
             }
         })?;
-        Ok(Self { lookups, busy_since })
+        Ok(Self { jobs, busy_since })
     }
 }
 
@@ -62,9 +67,13 @@ impl ResponseIndex for LedgerIndex {
         // A ledger that hangs would otherwise cost every follow-up the whole time-out.
         let is_hung = self.busy_since.lock().is_some_and(|since| since.elapsed() > TIMEOUT);
         if !is_hung {
-            let _ = self.lookups.try_send(Lookup { response_id, asked_at: Timestamp::now(), reply });
+            let _ = self.jobs.try_send(Job::Find(Lookup { response_id, asked_at: Timestamp::now(), reply }));
         }
         Box::pin(async { tokio::time::timeout(TIMEOUT, holder).await.ok()?.ok() })
+    }
+
+    fn publish(&self, response_id: String, holder: Holder) {
+        let _ = self.jobs.try_send(Job::Publish(response_id, holder));
     }
 }
 
@@ -74,19 +83,25 @@ struct IndexReader {
     ledger: Option<Ledger>,
     /// The lookups that have no answer yet. Dropping one tells its request that the holder is unknown.
     waiting: Vec<Lookup>,
+    to_publish: Vec<(String, Holder)>,
 }
 
 impl IndexReader {
     /// Waits until there is something to ask the ledger. Returns false once no more lookups can come.
-    fn take_lookups(&mut self, queue: &mpsc::Receiver<Lookup>) -> bool {
+    fn take_jobs(&mut self, queue: &mpsc::Receiver<Job>) -> bool {
         self.waiting.retain(|lookup| !lookup.reply.is_closed());
-        if self.waiting.is_empty() {
+        let first = if self.waiting.is_empty() {
             let Ok(first) = queue.recv() else { return false };
-            self.waiting.push(first);
+            Some(first)
         } else {
-            self.waiting.extend(queue.recv_timeout(POLL_INTERVAL));
+            queue.recv_timeout(POLL_INTERVAL).ok()
+        };
+        for job in first.into_iter().chain(queue.try_iter().take(MAX_WAITING)) {
+            match job {
+                Job::Find(lookup) => self.waiting.push(lookup),
+                Job::Publish(response_id, holder) => self.to_publish.push((response_id, holder)),
+            }
         }
-        self.waiting.extend(queue.try_iter().take(MAX_WAITING));
         true
     }
 
@@ -95,6 +110,7 @@ impl IndexReader {
             tracing::debug!("cannot look up stored responses in the ledger: {error:#}");
             self.ledger = None;
             self.waiting.clear();
+            self.to_publish.clear();
         }
     }
 
@@ -103,6 +119,12 @@ impl IndexReader {
             Some(ledger) => ledger,
             None => self.ledger.insert(Ledger::open(&self.location)?),
         };
+        if !self.to_publish.is_empty() {
+            let holders = std::mem::take(&mut self.to_publish);
+            ledger.write(|ledger| {
+                ledger.put_holders(holders.iter().map(|(id, holder)| (id.as_str(), holder.clone(), Timestamp::now())))
+            })?;
+        }
         // Read the other replicas' progress first, so that the query below sees everything that they stored before that
         // time.
         let others_stored_until = ledger.others_stored_until(self.replica, Timestamp::now())?;

@@ -9,7 +9,7 @@ use crate::{
     config::{Config, Retention},
     ports::Observer,
     price::PriceHistory,
-    task::Rules,
+    task::SettlingRules,
 };
 
 pub struct Shared {
@@ -22,13 +22,13 @@ pub struct Shared {
 /// The settings that a reload replaces.
 pub struct Settings {
     pub prices: PriceHistory,
-    pub rules: Rules,
+    pub rules: SettlingRules,
     pub retention: Retention,
 }
 
 impl Settings {
     pub fn new(config: &Config, prices: PriceHistory) -> Self {
-        let rules = Rules { idle_timeout: config.tasks.idle_timeout, infer: config.tasks.infer };
+        let rules = SettlingRules { idle_timeout: config.tasks.idle_timeout, infer: config.tasks.infer };
         Self { prices, rules, retention: config.retention.clone() }
     }
 }

@@ -18,7 +18,7 @@ use tracing::{error, warn};
 
 use crate::{
     descriptors,
-    ledger::{Batch, Loss, codec, earlier},
+    ledger::{Batch, DropWindow, codec, earlier},
     record::Elapsed,
 };
 
@@ -60,7 +60,7 @@ pub struct SpoolFile {
     pub file: PathBuf,
     pub batches: Vec<Batch>,
     /// The entries that could not be read.
-    pub drops: Option<Loss>,
+    pub drops: Option<DropWindow>,
 }
 
 impl Spool {
@@ -69,7 +69,7 @@ impl Spool {
         let mut drops = read_drops(&directory);
         for orphan in orphans {
             if let Some(orphan_drops) = read_drops(orphan) {
-                Loss::merge(&mut drops, orphan_drops);
+                DropWindow::merge(&mut drops, orphan_drops);
             }
         }
         let drops_file = File::options().write(true).create(true).truncate(false).open(directory.join(DROPS_FILE))?;
@@ -187,7 +187,7 @@ impl Spool {
             let arrivals = batches.iter().flat_map(|batch| &batch.records).map(|record| record.arrived_at);
             let first_at = arrivals.min().unwrap_or(earlier(first_write, LONGEST_REQUEST));
             let last_at = batches.last().map_or(last_write, |batch| batch.cut_at.max(last_write));
-            drops = Some(Loss { id: fastrand::i64(..), first_at, last_at, requests: damaged });
+            drops = Some(DropWindow { id: fastrand::i64(..), first_at, last_at, requests: damaged });
         }
         Ok(Some(SpoolFile { file, batches, drops }))
     }
@@ -215,13 +215,13 @@ impl Spool {
     }
 
     /// Returns the drops that the last server had not stored in the ledger when it stopped.
-    pub fn saved_drops(&self) -> Option<Loss> {
+    pub fn saved_drops(&self) -> Option<DropWindow> {
         read_drops(&self.directory)
     }
 
     /// Saves the drops for the next start. A failed write is ignored, since they are also counted, logged and kept in
     /// memory.
-    pub fn save_drops(&self, drops: Option<Loss>) {
+    pub fn save_drops(&self, drops: Option<DropWindow>) {
         let mut bytes = drops.map(|drops| codec::encode(&drops)).unwrap_or_default();
         bytes.insert(0, bytes.len() as u8);
         bytes.resize(DROPS_FILE_SIZE, 0);
@@ -257,7 +257,7 @@ fn number_of(path: &Path) -> Option<u64> {
     path.file_stem()?.to_str()?.parse().ok()
 }
 
-fn read_drops(directory: &Path) -> Option<Loss> {
+fn read_drops(directory: &Path) -> Option<DropWindow> {
     let bytes = fs::read(directory.join(DROPS_FILE)).ok()?;
     let (&length, rest) = bytes.split_first()?;
     if length == 0 {

@@ -18,7 +18,9 @@ use super::{
     spool_directory::SpoolDirectory,
 };
 use crate::{
-    ledger::{Batch, IngestEvents, Ledger, Loss, Phase, Turn, engine, sql::SqlError, summary},
+    ledger::{
+        Batch, DropWindow, IngestEvents, IngestTransaction, Ledger, Phase, engine_samples, sql::SqlError, summary,
+    },
     logging::LogLimiter,
     ports::VerdictReceipt,
 };
@@ -199,7 +201,7 @@ impl Writer {
             let verdicts: Vec<_> = work.verdicts.iter().map(|verdict| verdict.report.clone()).collect();
             let id = fastrand::i64(..);
             let now = Timestamp::now();
-            let events = ledger.take_turn(&Turn {
+            let events = ledger.ingest(&IngestTransaction {
                 replica: self.replica,
                 id,
                 now,
@@ -211,7 +213,7 @@ impl Writer {
                 oldest_attempt: work.in_flight.oldest_attempt,
                 batches: &work.batches,
                 verdicts: &verdicts,
-                loss: work.drops,
+                drops: work.drops,
             })?;
             self.unconfirmed = Some(UnconfirmedCommit { id, events });
             Ok(())
@@ -229,7 +231,7 @@ impl Writer {
     fn run_maintenance(&mut self, ledger: &mut Ledger) -> bool {
         let samples = self.shared.backlog.take_samples();
         if !samples.is_empty()
-            && let Err(error) = engine::insert(ledger, &samples)
+            && let Err(error) = engine_samples::insert(ledger, &samples)
         {
             self.shared.backlog.count_minor_drops(samples.len() as u64);
             self.warn("the engines' figures were not stored", &error);
@@ -269,7 +271,7 @@ impl Writer {
 }
 
 /// Removes duplicate records, and those that the ledger rejects. Only the latter are returned as drops.
-fn remove_rejected_records(ledger: &mut Ledger, batches: &mut [Arc<Batch>]) -> Result<Option<Loss>> {
+fn remove_rejected_records(ledger: &mut Ledger, batches: &mut [Arc<Batch>]) -> Result<Option<DropWindow>> {
     let mut drops = None;
     let mut seen = HashSet::new();
     for batch in batches {
@@ -280,7 +282,7 @@ fn remove_rejected_records(ledger: &mut Ledger, batches: &mut [Arc<Batch>]) -> R
             }
             if ledger.rejects(record)? {
                 error!(request = %record.id, "the ledger cannot store this request");
-                Loss::add_request(&mut drops, record.arrived_at);
+                DropWindow::add_request(&mut drops, record.arrived_at);
             } else {
                 accepted.records.push(record.clone());
             }

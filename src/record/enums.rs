@@ -18,7 +18,7 @@ macro_rules! coded_enum {
             $(#[serde(rename = $text)] $variant,)*
         }
 
-        impl Word for $name {
+        impl CodedEnum for $name {
             const ALL: &[Self] = &[Self::$first $(, Self::$variant)*];
 
             fn code(self) -> u8 {
@@ -55,7 +55,7 @@ macro_rules! coded_enum {
 }
 
 /// An enum whose variants have stable one-byte codes, for storage.
-pub trait Word: Copy + 'static {
+pub trait CodedEnum: Copy + 'static {
     const ALL: &[Self];
 
     fn code(self) -> u8;
@@ -130,7 +130,7 @@ impl Outcome {
     }
 
     /// True if this outcome is kept even when the client also disconnected.
-    pub fn outranks_leaving(self) -> bool {
+    pub fn outranks_disconnect(self) -> bool {
         match self {
             Self::Refused
             | Self::Overloaded

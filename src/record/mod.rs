@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     elapsed::Elapsed,
-    enums::{Api, ArrivalClock, CostSource, Family, Outcome, TaskSource, UsageSource, Verdict, VerdictSource, Word},
+    enums::{
+        Api, ArrivalClock, CodedEnum, CostSource, Family, Outcome, TaskSource, UsageSource, Verdict, VerdictSource,
+    },
     id::{Digest, Endpoint, RequestId, TaskKey, Trace, TraceParent},
     money::Usd,
 };

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use super::window::start_of_date;
 use crate::{
-    ledger::summary::{Column, Traits, Value},
-    record::{Api, Attempt, Record, TaskSource, Word},
+    ledger::summary::{Column, TaskDimensions, Value},
+    record::{Api, Attempt, CodedEnum, Record, TaskSource},
 };
 
 /// The value shown for a request or task that has no value in a dimension.
@@ -63,10 +63,10 @@ impl Dimension {
         }
     }
 
-    pub(super) fn of_task<'a>(&self, traits: &Traits<'a>, ended_at: Timestamp) -> Cow<'a, str> {
+    pub(super) fn of_task<'a>(&self, dimensions: &TaskDimensions<'a>, ended_at: Timestamp) -> Cow<'a, str> {
         match self {
-            Self::Column(column) => text_of(traits.value(*column)).into(),
-            Self::Label(name) => text_of(traits.label(name)).into(),
+            Self::Column(column) => text_of(dimensions.value(*column)).into(),
+            Self::Label(name) => text_of(dimensions.label(name)).into(),
             Self::Day | Self::Month => self.of_time(ended_at).into(),
         }
     }

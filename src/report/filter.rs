@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::Dimension;
 use crate::{
-    ledger::summary::Traits,
+    ledger::summary::TaskDimensions,
     record::{Attempt, Record},
 };
 
@@ -56,9 +56,9 @@ impl Filter {
     }
 
     /// Matches a task by its stored dimensions and the end of its last request.
-    pub fn matches_task(&self, traits: &[u8], ended_at: Timestamp) -> bool {
-        let traits = Traits::read(traits).unwrap_or_default();
-        self.matches(|dimension| dimension.of_task(&traits, ended_at))
+    pub fn matches_task(&self, dimensions: &[u8], ended_at: Timestamp) -> bool {
+        let dimensions = TaskDimensions::read(dimensions).unwrap_or_default();
+        self.matches(|dimension| dimension.of_task(&dimensions, ended_at))
     }
 
     pub(super) fn matches<'a>(&self, value_of: impl Fn(&Dimension) -> Cow<'a, str>) -> bool {

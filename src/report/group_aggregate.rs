@@ -8,7 +8,7 @@ use super::{
     spend::{GroupIdle, Spend, TaskAggregate},
 };
 use crate::{
-    record::{Elapsed, Outcome, Usd, Word},
+    record::{CodedEnum, Elapsed, Outcome, Usd},
     slo::nearest_rank,
 };
 

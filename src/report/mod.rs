@@ -58,7 +58,7 @@ pub use self::{
 };
 use crate::{
     config::Config,
-    ledger::{Ledger, engine, summary},
+    ledger::{Ledger, engine_samples, summary},
 };
 
 const SLOWEST_REQUESTS: usize = 5;
@@ -98,7 +98,7 @@ pub fn scorecard_with(ledger: &mut Ledger, config: &Config, query: &Query, extra
 
         let is_shown = |backend: &str| query.filter.allows(&Dimension::BACKEND, backend);
         context.hourly_backends.retain(|hourly| is_shown(&hourly.backend));
-        let mut engines = engine::summaries(ledger, window.since, window.until)?;
+        let mut engines = engine_samples::summaries(ledger, window.since, window.until)?;
         engines.retain(|engine| is_shown(&engine.backend));
         Ok(Scorecard {
             since: window.since,

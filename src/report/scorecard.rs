@@ -5,7 +5,7 @@ use serde::{Serialize, Serializer};
 
 use super::{Dimension, Distribution, LoadCurve, Profile, Series, Top};
 use crate::{
-    ledger::engine::EngineSummary,
+    ledger::engine_samples::EngineSummary,
     record::{Elapsed, Outcome, Record, Usd},
     task::Waste,
 };

@@ -10,8 +10,8 @@ pub enum RequestKind {
     Measured,
     /// It is work for a model, but its answer is not understood. It may create something, so it is not safe to repeat.
     Unmeasured,
-    /// It names no model, as calls about files do. It does not wait for `max_in_flight` either.
-    Auxiliary,
+    /// It costs nothing, as counting tokens and listing files do. Its answer says nothing about the backend's health.
+    Free,
 }
 
 /// Which answers mean that an instance lacks what the request refers to, so that another instance should be asked.
@@ -31,11 +31,16 @@ pub struct AttemptParams {
     pub kind: RequestKind,
     /// True if another attempt may follow one that the backend has worked on.
     pub may_retry: bool,
-    /// True if the client's own key does not go with the attempt, so that a refused key is not the client's fault.
-    pub uses_our_key: bool,
-    /// True if something better than a refusal of our key may be had: another attempt, or an earlier failure's reply.
+    /// True if the backend has a key of its own, so that a refusal of that key counts against its health.
+    pub has_own_key: bool,
+    /// True if the client's own key does not go with the attempt, and something better than a refusal of the key may be
+    /// had: another attempt, or an earlier failure's reply.
     pub may_fail_over: bool,
+    /// True for a fallback that stands in for an instance whose failure the client would retry.
+    pub is_stand_in: bool,
     pub search: Search,
+    /// True if a success shows that this instance holds the stored response or conversation that the request names.
+    pub reveals_holder: bool,
     /// True if the proxy adds `include_usage` to the request.
     pub asks_for_usage: bool,
     /// True if the attempt before this one was rejected for `include_usage`.
@@ -48,14 +53,9 @@ pub struct AttemptParams {
 }
 
 impl AttemptParams {
-    /// True if the request names a stored response or conversation whose holder is not known.
-    pub fn is_searching(&self) -> bool {
-        self.search == Search::OnAnyNotFound
-    }
-
     /// False if the request's body can be freed as soon as it has been sent.
     pub fn may_need_body_again(&self) -> bool {
-        self.may_retry || self.may_fail_over || self.search != Search::Off || self.asks_for_usage
+        self.may_retry || self.may_fail_over || self.is_stand_in || self.search != Search::Off || self.asks_for_usage
     }
 }
 
@@ -74,6 +74,8 @@ pub enum FailureCause {
     UsageOptionRejected,
     /// The backend refused a key that is not the client's, or that key's account is exhausted.
     KeyRefused,
+    /// A fallback rejected the request, which the route's own backend might have served.
+    FallbackRejected,
     /// The instance does not hold the stored response that the request refers to.
     NotHolder,
     /// The fault is the proxy's own, so no other attempt could do better.
@@ -86,6 +88,6 @@ impl FailureCause {
     /// A client retries a 503, and gives up on a 401 or a 404. So when one backend is briefly down, the refusal of the
     /// backend that stood in for it must not be what the client sees.
     pub fn replaces_earlier_reply(self) -> bool {
-        !matches!(self, Self::KeyRefused | Self::NotHolder)
+        !matches!(self, Self::KeyRefused | Self::FallbackRejected | Self::NotHolder)
     }
 }

@@ -29,7 +29,7 @@ pub fn final_outcome(of_reply: Option<Outcome>, end: RequestEnd) -> Outcome {
     let of_reply = of_reply.unwrap_or(Outcome::Interrupted);
     // An answer that the proxy cut short was not served, even if the backend had finished it.
     let was_cut_by_proxy = end.left_bytes_behind && (end.was_too_slow || end.is_shutdown);
-    if was_cut_by_proxy && !of_reply.outranks_leaving() { of_leaving } else { of_reply }
+    if was_cut_by_proxy && !of_reply.outranks_disconnect() { of_leaving } else { of_reply }
 }
 
 #[cfg(test)]

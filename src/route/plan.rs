@@ -9,7 +9,7 @@ use super::attempt::RequestKind;
 use crate::{
     config::{self, Backend, Config, Route},
     ports::Holder,
-    record::{Family, Word},
+    record::{CodedEnum, Family},
 };
 
 /// The attempts that a request gets where there are several backends and no routes.
@@ -32,7 +32,7 @@ impl Tier {
 }
 
 /// A route as it applies to one family of APIs, without the backends that do not serve that family.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Plan {
     /// The route's `model` pattern.
     pub pattern: Option<String>,
@@ -86,6 +86,13 @@ impl Plan {
         let backends: Vec<_> = backends.into_iter().collect();
         let tier = Tier { backends: backends.iter().map(|backend| backend.name.clone()).collect(), ..Tier::default() };
         Self { is_transparent: backends.len() == 1, ..Self::of_tiers(vec![tier], &backends) }
+    }
+
+    /// This plan with one more fallback at its end.
+    pub fn with_last_resort(&self, backend: &str) -> Self {
+        let mut plan = Self { has_alternatives: true, ..self.clone() };
+        plan.tiers.push(Arc::new(Tier { backends: vec![backend.into()], model: None, is_fallback: true }));
+        plan
     }
 
     fn backends(&self) -> impl Iterator<Item = &String> {
@@ -162,9 +169,7 @@ impl FamilyPlans {
 
         let is_meant = |name: &&String| *name == home_name || !is_foreign(name);
         let meant = tier_of(home_tier.backends.iter().filter(is_meant).cloned().collect());
-        let is_other = |name: &&String| {
-            !meant.backends.contains(name) && !is_foreign(name) && by_route.iter().any(|plan| plan.uses(name))
-        };
+        let is_other = |name: &&String| !meant.backends.contains(name) && !is_foreign(name);
         let others = serving.iter().map(|backend| &backend.name).filter(is_other).cloned().collect();
         let others = Tier { backends: others, model: None, is_fallback: true };
         let everywhere = Plan::of_tiers(vec![meant, others], &serving).into();

@@ -105,9 +105,14 @@ impl ResponsePolicy {
     fn error_may_be_replaced(&self) -> bool {
         let status = self.head.status;
         self.is_retried_for_its_status()
+            || self.is_rejection_by_stand_in()
             || (self.params.asks_for_usage && matches!(status, 400 | 422))
             || (self.params.may_fail_over && matches!(status, 400..=403 | 429))
-            || (self.params.search != Search::Off && matches!(status, 400 | 404))
+            || (self.params.search != Search::Off && matches!(status, 400 | 404 | 422))
+    }
+
+    fn is_rejection_by_stand_in(&self) -> bool {
+        self.params.is_stand_in && matches!(self.head.status, 400..500) && !is_retryable_status(self.head.status)
     }
 
     fn is_retried_for_its_status(&self) -> bool {
@@ -265,6 +270,9 @@ impl ResponsePolicy {
         if is_not_holder {
             return Some(FailureCause::NotHolder);
         }
+        if self.is_rejection_by_stand_in() {
+            return Some(FailureCause::FallbackRejected);
+        }
         if self.is_retried_for_its_status() {
             return Some(FailureCause::Status { retry_after: self.head.retry_after, is_rate_limit: status == 429 });
         }
@@ -274,9 +282,9 @@ impl ResponsePolicy {
     pub fn health(&self, end: End, so_far: ResponseSoFar<'_>) -> Health {
         let status = self.head.status;
         let progress = so_far.progress;
-        // An engine may list its models while it cannot generate, so a call that is no work proves nothing.
-        let is_work = self.params.kind != RequestKind::Auxiliary;
-        if is_work && self.params.uses_our_key && backend_error::is_account_failure(status, so_far.error_body) {
+        // An engine may list its models while it cannot generate, so a free call proves nothing.
+        let is_work = self.params.kind != RequestKind::Free;
+        if is_work && self.params.has_own_key && backend_error::is_account_failure(status, so_far.error_body) {
             return Health::Failed(FailurePoint::BeforeToken);
         }
         let is_unfinished = match end {

@@ -32,6 +32,8 @@ pub struct RequestProfile {
     /// True if it asked for a stream of tokens, so that the token deadlines apply.
     pub is_streamed: bool,
     pub stored: StoredState,
+    /// True for a call that is no work for a model, and so does not wait for `max_in_flight`.
+    pub skips_queue: bool,
     /// A hash of its task, if it belongs to a named one.
     pub task_hash: Option<u64>,
     /// When its body had been read, from which `max_hold` counts.
@@ -100,8 +102,8 @@ pub struct RetryState {
     /// The tier and the instance of the latest attempt.
     current: Option<(usize, InstanceId)>,
     last_failure: Option<FailureCause>,
-    /// True once there is a failed attempt whose reply the client could be given.
-    has_reply: bool,
+    /// True once an attempt has failed in a way that may pass, and that a client would therefore retry.
+    has_passing_failure: bool,
     payment: Payment,
 }
 
@@ -115,7 +117,7 @@ impl RetryState {
             waits: 0,
             current: None,
             last_failure: None,
-            has_reply: false,
+            has_passing_failure: false,
             payment: Payment::Settled,
         }
     }
@@ -132,12 +134,15 @@ impl RetryState {
         self.attempts > 1
     }
 
+    pub fn has_passing_failure(&self) -> bool {
+        self.has_passing_failure
+    }
+
     /// True if the request may be sent again after a backend has worked on it. Only such requests fill the budget.
     pub fn is_repeatable(&self) -> bool {
         // Reading, cancelling and deleting a stored response do no harm twice, and one instance that is down must not
         // end the search for it.
-        let is_lookup =
-            self.request.kind == RequestKind::Auxiliary && self.request.stored == StoredState::HolderUnknown;
+        let is_lookup = self.request.kind == RequestKind::Free && self.request.stored == StoredState::HolderUnknown;
         !self.plan.is_transparent && (self.request.kind == RequestKind::Measured || is_lookup)
     }
 
@@ -155,19 +160,26 @@ impl RetryState {
         self.attempts += 1;
         self.current = Some((tier, grant.id));
         let is_resend = self.last_failure == Some(FailureCause::UsageOptionRejected);
-        let uses_our_key = grant.backend.has_key || self.plan.tiers[tier].is_fallback;
+        let is_fallback = self.plan.tiers[tier].is_fallback;
+        let withholds_clients_key = grant.backend.has_key || is_fallback;
         let has_other_instance = self.plan.has_alternatives && self.criteria[tier].pinned.is_none();
         let search = match self.request.stored {
-            StoredState::Possible if has_other_instance => Search::IfErrorSaysSo,
-            StoredState::HolderUnknown if has_other_instance => Search::OnAnyNotFound,
-            _ => Search::Off,
+            _ if !self.plan.has_alternatives => Search::Off,
+            StoredState::None => Search::Off,
+            StoredState::Possible => Search::IfErrorSaysSo,
+            StoredState::HolderUnknown | StoredState::HeldBy(_) => Search::OnAnyNotFound,
         };
         let mut params = AttemptParams {
             kind: self.request.kind,
             may_retry: self.is_repeatable() && self.has_attempts_left(),
-            uses_our_key,
-            may_fail_over: uses_our_key && has_other_instance && (self.has_attempts_left() || self.has_reply),
+            has_own_key: grant.backend.has_key,
+            may_fail_over: withholds_clients_key
+                && has_other_instance
+                && (self.has_attempts_left() || self.has_passing_failure),
+            is_stand_in: is_fallback && self.has_passing_failure,
             search,
+            // An instance that failed may be the true holder, and this one may only be ignoring the id.
+            reveals_holder: self.request.stored == StoredState::HolderUnknown && self.attempts == 1,
             asks_for_usage: lacks_usage && !is_resend,
             follows_usage_rejection: is_resend,
             requires_finish_reason: grant.backend.require_finish_reason,
@@ -193,18 +205,23 @@ impl RetryState {
             FailureCause::NotHolder => {
                 self.attempts -= 1;
                 self.payment = Payment::Settled;
+                // A known holder can be wrong, for example when a reload has given its name to another server.
+                if let StoredState::HeldBy(_) = self.request.stored {
+                    self.request.stored = StoredState::HolderUnknown;
+                }
                 for criteria in &mut self.criteria {
+                    criteria.pinned = None;
                     criteria.excluded.push(instance);
                 }
             }
-            // Another tier may ask the same instance for another model, which the key may be allowed to use.
-            FailureCause::KeyRefused => self.criteria[tier].excluded.push(instance),
+            // Another tier may ask the same instance for another model, which it may accept.
+            FailureCause::KeyRefused | FailureCause::FallbackRejected => self.criteria[tier].excluded.push(instance),
             FailureCause::Status { retry_after, is_rate_limit } => {
                 hint = RetryHint { not_before: retry_after.and_then(|pause| now.checked_add(pause)), is_rate_limit };
             }
             FailureCause::NotSent | FailureCause::ConnectionLost | FailureCause::NoToken | FailureCause::Local => {}
         }
-        self.has_reply = true;
+        self.has_passing_failure |= cause.replaces_earlier_reply();
         self.criteria[tier].tried.push((instance, hint));
     }
 
@@ -242,10 +259,16 @@ impl RetryState {
         if cause == FailureCause::Local {
             return Decision::GiveUp("no other attempt could do better");
         }
-        if !self.has_attempts_left() {
+        let best = self.best_tiers(conditions.candidates);
+        // An instance that is down does not end the search for a holder, as long as another has not been asked.
+        let is_searching = self.request.stored == StoredState::HolderUnknown
+            && self.plan.has_alternatives
+            && matches!(cause, FailureCause::NotSent | FailureCause::NotHolder)
+            && matches!(best, Some((Eligibility::Untried, _)));
+        if !self.has_attempts_left() && !is_searching {
             return Decision::GiveUp("max_attempts is reached");
         }
-        let Some((eligibility, tiers)) = self.best_tiers(conditions.candidates) else {
+        let Some((eligibility, tiers)) = best else {
             return Decision::GiveUp("no instance is left to ask");
         };
         let had_no_effect = matches!(cause, FailureCause::NotSent | FailureCause::KeyRefused | FailureCause::NotHolder);
@@ -266,6 +289,7 @@ impl RetryState {
             FailureCause::NotSent
             | FailureCause::ConnectionLost
             | FailureCause::KeyRefused
+            | FailureCause::FallbackRejected
             | FailureCause::Status { is_rate_limit: true, .. } => self.payment = Payment::DependsOnInstance,
             _ => {
                 if !conditions.budget.withdraw(conditions.now) {
@@ -343,7 +367,7 @@ fn criteria_for(plan: &Plan, request: &RequestProfile) -> Vec<PickCriteria> {
         excluded: Vec::new(),
         pinned,
         affinity: if plan.task_affinity { request.task_hash } else { None },
-        skips_queue: request.kind == RequestKind::Auxiliary,
+        skips_queue: request.skips_queue,
         has_fallback: pinned.is_none() && index + 1 < plan.tiers.len(),
     };
     plan.tiers.iter().enumerate().map(of_tier).collect()

@@ -35,7 +35,7 @@ impl Serialize for Task {
             due_at: _,
             counted: _,
             links: _,
-            traits: _,
+            dimensions: _,
         } = self;
 
         let mut task = serializer.serialize_struct("Task", 20)?;

@@ -25,7 +25,7 @@ const MAX_LINKS: usize = 128;
 
 /// The settings that decide when a task settles, and whether its verdict is inferred.
 #[derive(Clone, Copy, Debug)]
-pub struct Rules {
+pub struct SettlingRules {
     pub idle_timeout: Duration,
     pub infer: bool,
 }
@@ -96,7 +96,7 @@ pub struct Task {
     pub links: Vec<(u128, u64)>,
     /// The encoded dimensions that its requests have in common, such as model and backend. Reports group and filter by
     /// them.
-    pub traits: Vec<u8>,
+    pub dimensions: Vec<u8>,
 }
 
 /// Returns the verdict of a task whose last call ended with this request.
@@ -262,7 +262,7 @@ impl Task {
     ///
     /// Every request that ended before `watermark` has been added. `busy_until` is set while this replica has a request
     /// of the task in flight.
-    pub fn review(&mut self, rules: Rules, watermark: Timestamp, busy_until: Option<Timestamp>) {
+    pub fn review(&mut self, rules: SettlingRules, watermark: Timestamp, busy_until: Option<Timestamp>) {
         if !self.settled {
             let open_until = self.open_until(rules).filter(|&until| until > watermark);
             if self.correlation_pending || busy_until.is_some() || open_until.is_some() {
@@ -279,7 +279,7 @@ impl Task {
     }
 
     /// Returns the time until which the task waits for more requests, or `None` if it does not wait.
-    fn open_until(&self, rules: Rules) -> Option<Timestamp> {
+    fn open_until(&self, rules: SettlingRules) -> Option<Timestamp> {
         if self.reported_at.is_some() {
             return None;
         }

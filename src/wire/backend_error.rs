@@ -81,14 +81,17 @@ pub fn is_account_failure(status: u16, body: &[u8]) -> bool {
     }
 }
 
-/// True if the backend does not have the stored response, conversation or item that the request refers to.
+/// True if the backend does not have the stored response, conversation, item or file that the request refers to.
 pub fn is_unknown_stored_item(status: u16, body: &[u8]) -> bool {
-    if !matches!(status, 400 | 404) {
+    const NOUNS: [&str; 4] = ["response", "conversation", "item", "file"];
+    const UNKNOWN: [&str; 7] =
+        ["not found", "not_found", "no such", "not exist", "not find", "unknown previous", "invalid previous"];
+    if !matches!(status, 400 | 404 | 422) {
         return false;
     }
     let error = ErrorBody::read(body);
-    let is_about_state = |text: &str| ["response", "conversation", "item"].iter().any(|noun| text.contains(noun));
-    let says_unknown = |text: &str| ["not found", "not_found", "no such"].iter().any(|words| text.contains(words));
+    let is_about_state = |text: &str| NOUNS.iter().any(|noun| text.contains(noun));
+    let says_unknown = |text: &str| UNKNOWN.iter().any(|words| text.contains(words));
     error.codes.iter().chain([&error.message]).any(|text| is_about_state(text) && says_unknown(text))
 }
 
@@ -147,6 +150,8 @@ mod tests {
         assert!(says(400, json!({"code": "previous_response_not_found"})));
         assert!(says(404, json!({"message": "Response with id 'resp_1' not found.", "code": 404})));
         assert!(says(404, json!({"message": "Item with id 'rs_1' not found."})));
+        assert!(says(422, json!({"message": "Invalid previous_response_id"})));
+        assert!(says(400, json!({"message": "File file-1 does not exist"})));
         assert!(!says(404, json!({"message": "The model `m` was not found", "code": "model_not_found"})));
         assert!(!says(400, json!({"message": "Invalid response_format"})));
     }

@@ -68,7 +68,7 @@ pub fn run(args: Args) -> Result<()> {
             Ok(())
         }),
         Kind::Tasks => {
-            ledger.scan_tasks(range, |task| out.write_if(filter.matches_task(&task.traits, task.ended_at), &task))
+            ledger.scan_tasks(range, |task| out.write_if(filter.matches_task(&task.dimensions, task.ended_at), &task))
         }
     })?;
     out.stdout.flush()?;

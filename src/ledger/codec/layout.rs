@@ -8,13 +8,13 @@ use jiff::Timestamp;
 use super::{Stored, stored_as};
 use crate::{
     ledger::{
-        Loss, Timing, Watch,
+        DropWindow, HourlyReading, Timing,
         minute::{Minute, Second, Seconds, Totals},
     },
     record::{
-        Api, AppliedPrice, ArrivalClock, Attempt, Cost, CostSource, Elapsed, Endpoint, EngineTimings, Outcome, Rates,
-        Record, RequestId, Sampling, Stall, TaskKey, TaskSource, Trace, Usage, UsageSource, Usd, Verdict,
-        VerdictSource, Word,
+        Api, AppliedPrice, ArrivalClock, Attempt, CodedEnum, Cost, CostSource, Elapsed, Endpoint, EngineTimings,
+        Outcome, Rates, Record, RequestId, Sampling, Stall, TaskKey, TaskSource, Trace, Usage, UsageSource, Usd,
+        Verdict, VerdictSource,
     },
     task::{CountedTotals, Judgement, Task, Waste},
 };
@@ -83,7 +83,7 @@ macro_rules! layout {
 
 /// Stores each of these enums as its one-byte code.
 macro_rules! enums {
-    ($($name:ty),*) => {$(stored_as!($name, u8, |word| word.code(), Word::from_code);)*};
+    ($($name:ty),*) => {$(stored_as!($name, u8, |word| word.code(), CodedEnum::from_code);)*};
 }
 
 enums!(Api, ArrivalClock, CostSource, Outcome, TaskSource, UsageSource, Verdict, VerdictSource);
@@ -134,7 +134,7 @@ layout!(TaskKey { tenant, id });
 layout!(Task {
     task_type, source, labels, settled, judgement, reason, reported_at, inferred, last_request, retry_until,
     correlation_pending, calls, requests, attempts, started_at, priced_attempts, unpriced_requests, pending_requests,
-    known_cost, failed_spend, counted, links, traits,
+    known_cost, failed_spend, counted, links, dimensions,
 } columns TaskColumns { key: TaskKey, ended_at: Timestamp, due_at: Option<Timestamp> });
 
 layout!(Judgement { verdict, source });
@@ -159,8 +159,8 @@ impl Stored for AppliedPrice {
 }
 
 layout!(Timing { request, tenant, first_token });
-layout!(Watch { endpoint, hourly_price, from, length, busy, attempt_time });
-layout!(Loss { id, first_at, last_at, requests });
+layout!(HourlyReading { endpoint, hourly_price, from, length, busy, attempt_time });
+layout!(DropWindow { id, first_at, last_at, requests });
 layout!(Second { hourly_price, watched_from, watched_to, busy, attempt_time, shared_time, allocated });
 layout!(Minute { seconds, uncounted, is_stale, earliest_arrival });
 layout!(Totals { watched, busy, attempt_time, cost, allocated });

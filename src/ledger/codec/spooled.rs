@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{RecordColumns, Stored, decode, encode};
 use crate::{
-    ledger::{Batch, Timing, Watch},
+    ledger::{Batch, HourlyReading, Timing},
     record::Record,
 };
 
@@ -19,15 +19,15 @@ type Header = (i64, (i64, Timestamp));
 
 enum Payload {
     Record(Box<Record>),
-    SideData(Vec<Timing>, Vec<Watch>),
+    SideData(Vec<Timing>, Vec<HourlyReading>),
 }
 
 impl Batch {
     pub fn spool_entries(&self) -> impl Iterator<Item = Vec<u8>> {
-        let Self { run, number, cut_at, records, timings, watches } = self;
+        let Self { run, number, cut_at, records, timings, hourly_readings } = self;
         let header = encode(&(*run, (*number, *cut_at)));
         let mut side_data = header.clone();
-        put_side_data(timings, watches, &mut side_data);
+        put_side_data(timings, hourly_readings, &mut side_data);
         let records = records.iter().map(move |record| {
             let mut entry = header.clone();
             put_record(record, &mut entry);
@@ -43,9 +43,9 @@ impl Batch {
         let mut batch = same_batch.unwrap_or(Self { run, number, cut_at, ..Self::default() });
         match payload {
             Payload::Record(record) => batch.records.push(*record),
-            Payload::SideData(timings, watches) => {
+            Payload::SideData(timings, hourly_readings) => {
                 batch.timings = timings;
-                batch.watches = watches;
+                batch.hourly_readings = hourly_readings;
             }
         }
         batches.push(batch);
@@ -57,7 +57,7 @@ impl Stored for Payload {
     fn put(&self, out: &mut Vec<u8>) {
         match self {
             Self::Record(record) => put_record(record, out),
-            Self::SideData(timings, watches) => put_side_data(timings, watches, out),
+            Self::SideData(timings, hourly_readings) => put_side_data(timings, hourly_readings, out),
         }
     }
 
@@ -93,8 +93,8 @@ fn take_record(input: &mut &[u8]) -> Option<Record> {
     Some(columns.complete(body))
 }
 
-fn put_side_data(timings: &[Timing], watches: &[Watch], out: &mut Vec<u8>) {
+fn put_side_data(timings: &[Timing], hourly_readings: &[HourlyReading], out: &mut Vec<u8>) {
     SIDE_DATA_TAG.put(out);
     timings.to_vec().put(out);
-    watches.to_vec().put(out);
+    hourly_readings.to_vec().put(out);
 }

@@ -19,7 +19,7 @@ use jiff::Timestamp;
 use self::minute::{MINUTE, Minute, SECOND, Totals, floor, index_of, split_at_multiples};
 pub use self::usage::HourlyUse;
 use super::{
-    Entry, Gaps, Ledger, Watch, codec,
+    Entry, Gaps, HourlyReading, Ledger, codec,
     sql::{Row, Value},
     task_cache::{CounterUpdate, TaskCache},
 };
@@ -102,7 +102,7 @@ impl MinuteCache {
     }
 
     /// Adds this replica's readings to their seconds.
-    pub fn add_readings(&mut self, ledger: &mut Ledger, readings: &[&Watch]) -> Result<()> {
+    pub fn add_readings(&mut self, ledger: &mut Ledger, readings: &[&HourlyReading]) -> Result<()> {
         for reading in readings {
             let from = reading.from.as_microsecond();
             let minute = self.edit(ledger, &reading.endpoint, from)?;

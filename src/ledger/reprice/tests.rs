@@ -6,7 +6,7 @@ use super::*;
 use crate::{
     config::Config,
     ledger::{
-        Batch, Watch,
+        Batch, HourlyReading,
         minute::union_length,
         tests::{ALL_TIME, Site, at, request, usd},
     },
@@ -49,7 +49,7 @@ fn served(site: &Site, pricer: &Pricer, traffic: &[Record]) -> Ledger {
             |record: &Record| record.arrived_at.as_microsecond().max(from)..record.ended_at().as_microsecond().min(to);
         let mut spans: Vec<_> =
             traffic.iter().map(within).filter(|span| hourly_price.is_some() && !span.is_empty()).collect();
-        Watch {
+        HourlyReading {
             endpoint: Endpoint { backend: "gpu".into(), instance: None },
             hourly_price,
             from: at(second * 1000),
@@ -63,7 +63,10 @@ fn served(site: &Site, pricer: &Pricer, traffic: &[Record]) -> Ledger {
         pricer.price(record);
     }
     let mut server = site.replica();
-    server.send(SECONDS * 1000, Batch { records, watches: (0..SECONDS).map(watch).collect(), ..Batch::default() });
+    server.send(
+        SECONDS * 1000,
+        Batch { records, hourly_readings: (0..SECONDS).map(watch).collect(), ..Batch::default() },
+    );
     for millis in [300_000, 900_000] {
         server.tick(millis);
     }

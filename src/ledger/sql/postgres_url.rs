@@ -1,12 +1,12 @@
 //! Parses a `postgres://` URL, and interprets its TLS parameters as libpq does.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use percent_encoding::percent_decode_str;
 use postgres::config::{Host, SslMode};
 use rustls::{
-    ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
@@ -16,6 +16,8 @@ use rustls::{
     server::ParsedCertificate,
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -98,24 +100,19 @@ impl PostgresUrl {
     }
 
     pub(super) fn tls(&self) -> Result<MakeRustlsConnect> {
-        let provider = crate::tls::crypto_provider();
-        let mut roots = RootCertStore::empty();
-        if self.verify != Verify::Nothing {
-            roots.add_parsable_certificates(match self.root_cert.as_deref() {
-                None | Some("system") => rustls_native_certs::load_native_certs().certs,
-                Some(path) => certificates(path)?,
-            });
-        }
-        let verifier = Verifier { verify: self.verify, roots, algorithms: provider.signature_verification_algorithms };
-        let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier));
+        let roots = match self.root_cert.as_deref() {
+            _ if self.verify == Verify::Nothing => Arc::new(RootCertStore::empty()),
+            None | Some("system") => tls::system_roots(),
+            Some(path) => Arc::new(tls::roots_in_file(Path::new(path))?),
+        };
+        let algorithms = tls::crypto_provider().signature_verification_algorithms;
+        let verifier = Verifier { verify: self.verify, roots, algorithms };
+        let builder = tls::client_builder().dangerous().with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match (&self.client_cert, &self.client_key) {
             (None, None) => builder.with_no_client_auth(),
             (Some(cert), Some(key)) => {
                 let key = PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot read the key {key}"))?;
-                builder.with_client_auth_cert(certificates(cert)?, key)?
+                builder.with_client_auth_cert(tls::certificates(Path::new(cert))?, key)?
             }
             _ => bail!("sslcert and sslkey must be given together"),
         };
@@ -124,18 +121,10 @@ impl PostgresUrl {
     }
 }
 
-fn certificates(path: &str) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
-        .with_context(|| format!("cannot read the certificates in {path}"))?;
-    ensure!(!found.is_empty(), "{path} holds no PEM certificate");
-    Ok(found)
-}
-
 #[derive(Debug)]
 struct Verifier {
     verify: Verify,
-    roots: RootCertStore,
+    roots: Arc<RootCertStore>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 

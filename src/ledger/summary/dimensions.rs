@@ -51,7 +51,7 @@ pub fn label<'a>(labels: &[(&str, Value<'a>)], name: &str) -> Value<'a> {
 }
 
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Traits<'a> {
+pub struct TaskDimensions<'a> {
     #[serde(borrow)]
     pub(super) of_requests: [Value<'a>; Column::OF_REQUESTS.len()],
     #[serde(borrow)]
@@ -62,7 +62,7 @@ pub struct Traits<'a> {
     pub(super) slowest: u64,
 }
 
-impl<'a> Traits<'a> {
+impl<'a> TaskDimensions<'a> {
     /// Returns `None` for bytes that cannot be decoded, such as the empty bytes of a task with no request yet.
     pub fn read(bytes: &'a [u8]) -> Option<Self> {
         postcard::from_bytes(bytes).ok()
@@ -110,11 +110,11 @@ impl<'a> Traits<'a> {
 }
 
 /// Merges a request into its task's encoded dimensions, which start empty. Order and repetition make no difference.
-pub fn fold_traits(traits: &mut Vec<u8>, record: &Record) {
-    let added = Traits::of(record);
-    let folded = match Traits::read(traits) {
+pub fn fold_dimensions(dimensions: &mut Vec<u8>, record: &Record) {
+    let added = TaskDimensions::of(record);
+    let folded = match TaskDimensions::read(dimensions) {
         Some(known) => known.merge(added),
         None => added,
     };
-    *traits = super::encode(&folded, Vec::with_capacity(128));
+    *dimensions = super::encode(&folded, Vec::with_capacity(128));
 }

@@ -5,7 +5,7 @@ use super::{
     block::Layout,
     numbers::{Reader, Writer, from_cost, from_optional, to_cost, to_optional},
 };
-use crate::{record::Word, slo::Timings};
+use crate::{record::CodedEnum, slo::Timings};
 
 /// The bits that say which optional parts follow an attempt.
 const HAS_ENGINE: u64 = 1;
@@ -38,7 +38,7 @@ impl Layout for RequestSummary {
         let [streamed, answered, outcome, attempts] = from.run()?;
         self.streamed = streamed != 0;
         self.answered = answered != 0;
-        self.outcome = Word::from_code(outcome as u8)?;
+        self.outcome = CodedEnum::from_code(outcome as u8)?;
         let [first_token, first_answer, last_token, tpot, max_gap, caller_wait] = from.run()?;
         let [total, tag] = from.run()?;
         self.timings = Timings {
@@ -94,7 +94,7 @@ impl Layout for AttemptSummary {
         self.columns = from.run()?.map(Name::numbered);
         let [instance, outcome, flags, optional_parts, is_priced, cost_high] = from.run()?;
         self.instance = Name::numbered(instance);
-        self.outcome = Word::from_code(outcome as u8)?;
+        self.outcome = CodedEnum::from_code(outcome as u8)?;
         self.flags = flags as u8;
         let [started, first_token, ended] = from.run()?;
         self.started = started;
@@ -149,7 +149,7 @@ impl Layout for TaskSummary {
         let [labels, verdict, is_reported, is_unpriced, is_pending, is_priced, cost_high] = from.run()?;
         self.labels = Name::numbered(labels);
         self.cost = to_cost([is_priced, cost_high, cost_low]);
-        self.verdict = to_optional(verdict).and_then(|code| Word::from_code(code as u8));
+        self.verdict = to_optional(verdict).and_then(|code| CodedEnum::from_code(code as u8));
         self.is_reported = is_reported != 0;
         self.is_unpriced = is_unpriced != 0;
         self.is_pending = is_pending != 0;

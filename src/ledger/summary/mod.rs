@@ -22,7 +22,7 @@ mod task;
 pub use self::pack::pack_oldest;
 pub use self::{
     column::Column,
-    dimensions::{Traits, Value, fold_traits},
+    dimensions::{TaskDimensions, Value, fold_dimensions},
     journal::DirtyJournal,
     names::{Memo, Name, Names},
     pack::pack,

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Column, Name, Names, Traits, block::Summary};
+use super::{Column, Name, Names, TaskDimensions, block::Summary};
 use crate::{
     ledger::Ledger,
     record::{Usd, Verdict, VerdictSource},
@@ -38,15 +38,15 @@ pub fn task_tag(tenant: Option<&str>, id: &str) -> u64 {
 
 impl TaskSummary {
     pub fn of(task: &Task, names: &mut Names) -> Self {
-        let traits = Traits::read(&task.traits).unwrap_or_default();
+        let dimensions = TaskDimensions::read(&task.dimensions).unwrap_or_default();
         Self {
             ended_at: task.ended_at.as_microsecond(),
             tag: task_tag(task.key.tenant.as_deref(), &task.key.id),
             duration: task.duration().micros(),
-            slowest: traits.slowest,
-            of_requests: traits.of_requests.map(|value| names.add(value)),
-            of_attempts: traits.of_attempts.map(|value| names.add(value)),
-            labels: names.add_labels(&traits.labels),
+            slowest: dimensions.slowest,
+            of_requests: dimensions.of_requests.map(|value| names.add(value)),
+            of_attempts: dimensions.of_attempts.map(|value| names.add(value)),
+            labels: names.add_labels(&dimensions.labels),
             verdict: task.verdict(),
             is_reported: task.settled && task.judgement.is_some_and(|judged| judged.source == VerdictSource::Reported),
             cost: task.cost(),

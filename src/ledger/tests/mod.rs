@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 pub use self::storing::full_record;
 use super::{
-    Batch, Entry, Gaps, IngestEvents, Ledger, Phase, REPLICA_TIMEOUT, Turn, earlier,
+    Batch, Entry, Gaps, IngestEvents, IngestTransaction, Ledger, Phase, REPLICA_TIMEOUT, earlier,
     sql::{Driver, Postgres, PostgresUrl},
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
         Attempt, Cost, CostSource, Digest, Elapsed, Outcome, Record, RequestId, TaskKey, TaskSource, UsageSource, Usd,
         Verdict, VerdictReport,
     },
-    task::{Rules, Task},
+    task::{SettlingRules, Task},
 };
 
 pub const ALL_TIME: Range<Timestamp> = Timestamp::UNIX_EPOCH..Timestamp::constant(4_000_000_000, 0);
@@ -60,7 +60,7 @@ impl Site {
             ledger: self.open(),
             id: fastrand::i64(..),
             number: 0,
-            rules: Rules { idle_timeout: Duration::from_mins(5), infer: true },
+            rules: SettlingRules { idle_timeout: Duration::from_mins(5), infer: true },
             busy: HashSet::new(),
             oldest_attempt: None,
             verdicts: Vec::new(),
@@ -73,7 +73,7 @@ pub struct Replica {
     pub ledger: Ledger,
     id: i64,
     number: i64,
-    pub rules: Rules,
+    pub rules: SettlingRules,
     pub busy: HashSet<Arc<TaskKey>>,
     pub oldest_attempt: Option<Timestamp>,
     verdicts: Vec<VerdictReport>,
@@ -112,7 +112,7 @@ impl Replica {
             Some(last) if phase == Phase::CatchingUp => last.cut_at,
             _ => at(millis),
         };
-        let transaction = Turn {
+        let transaction = IngestTransaction {
             replica: self.id,
             id: fastrand::i64(..),
             now: at(millis),
@@ -124,9 +124,9 @@ impl Replica {
             oldest_attempt: self.oldest_attempt,
             batches,
             verdicts: &std::mem::take(&mut self.verdicts),
-            loss: None,
+            drops: None,
         };
-        self.ledger.take_turn(&transaction).unwrap()
+        self.ledger.ingest(&transaction).unwrap()
     }
 
     pub fn task(&mut self, id: &str) -> Task {

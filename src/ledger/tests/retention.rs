@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
     config::Config,
-    ledger::{Loss, Missing},
+    ledger::{DropWindow, Missing},
 };
 
 const DAY: u64 = 86_400_000;
@@ -60,7 +60,7 @@ fn drops_are_known_to_the_windows_that_they_touch() {
     let site = Site::new();
     let mut ledger = site.open();
     for requests in [3, 5] {
-        ledger.put_drops(Loss { id: 1, first_at: at(100), last_at: at(200), requests }).unwrap();
+        ledger.put_drops(DropWindow { id: 1, first_at: at(100), last_at: at(200), requests }).unwrap();
     }
     let windows = [at(0)..at(100), at(0)..at(101), at(200)..at(300), at(201)..at(300)];
     assert_eq!(windows.map(|window| ledger.missing(window).unwrap().dropped_requests), [None, Some(5), Some(5), None]);

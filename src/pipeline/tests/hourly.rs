@@ -70,9 +70,9 @@ impl Watcher {
         for record in &records {
             self.attempts.recorded(record.id);
         }
-        let watches = self.meter.read(&[(gpu(), self.price)], &self.attempts.take_until(now), now);
+        let hourly_readings = self.meter.read(&[(gpu(), self.price)], &self.attempts.take_until(now), now);
         self.server.oldest_attempt = self.attempts.oldest();
-        self.events.push(self.server.send(millis, Batch { records, watches, ..Batch::default() }));
+        self.events.push(self.server.send(millis, Batch { records, hourly_readings, ..Batch::default() }));
     }
 
     fn leave(&mut self, millis: u64) {

@@ -16,7 +16,7 @@ use super::{Backlog, Observer, Pipeline, Spool};
 use crate::{
     config::{Config, Secret},
     ledger::{
-        Batch, Watch,
+        Batch, HourlyReading,
         tests::{ALL_TIME, Site, Vary, report, request},
     },
     ports::{Fleet, InstanceStatus, VerdictError, VerdictReceipt},
@@ -199,7 +199,10 @@ fn hourly_cost_that_the_spool_cannot_hold_is_a_loss_though_no_request_is() {
     let rig = Rig::new();
     let backlog = Backlog::new(Spool::open(rig.site.folder.path().into(), &[], 0).unwrap(), rig.counter.clone());
     let lost_with = |hourly_price| {
-        let batch = Batch { watches: vec![Watch { hourly_price, ..Watch::default() }], ..Batch::default() };
+        let batch = Batch {
+            hourly_readings: vec![HourlyReading { hourly_price, ..HourlyReading::default() }],
+            ..Batch::default()
+        };
         backlog.push(batch, Default::default(), vec![], vec![]);
         backlog.spool_all();
         backlog.take().unwrap().drops.map(|drops| drops.requests)

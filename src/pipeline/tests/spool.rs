@@ -4,7 +4,7 @@ use super::Counter;
 
 use crate::{
     ledger::{
-        Batch, Loss, Timing, Watch,
+        Batch, DropWindow, HourlyReading, Timing,
         tests::{at, full_record, request},
     },
     pipeline::{
@@ -17,7 +17,7 @@ use crate::{
 fn batch(number: i64) -> Batch {
     let records = vec![full_record(), request(0), request(10)];
     let timings = vec![Timing::default()];
-    Batch { run: -5, number, cut_at: at(2000), records, timings, watches: vec![Watch::default()] }
+    Batch { run: -5, number, cut_at: at(2000), records, timings, hourly_readings: vec![HourlyReading::default()] }
 }
 
 /// What can be read of two batches whose file was changed, and how many entries are reported lost.
@@ -99,11 +99,11 @@ fn drops_are_remembered_over_a_restart_with_those_of_an_orphan() {
     let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let [own, orphan] = folders.each_ref().map(|folder| folder.path().to_owned());
     for (directory, millis) in [(&own, 100), (&orphan, 900)] {
-        let drops = Loss { id: i64::MIN, first_at: at(millis), last_at: at(millis), requests: 3 };
+        let drops = DropWindow { id: i64::MIN, first_at: at(millis), last_at: at(millis), requests: 3 };
         Spool::open(directory.clone(), &[], 1).unwrap().save_drops(Some(drops));
     }
     let open = || Spool::open(own.clone(), std::slice::from_ref(&orphan), 1).unwrap();
-    let both = Some(Loss { id: i64::MIN, first_at: at(100), last_at: at(900), requests: 6 });
+    let both = Some(DropWindow { id: i64::MIN, first_at: at(100), last_at: at(900), requests: 6 });
     assert_eq!([open().saved_drops(), open().saved_drops()], [both; 2]);
     open().save_drops(None);
     assert_eq!(open().saved_drops(), None);

@@ -16,7 +16,7 @@ use crate::{
             refusal::{Abort, Refusal},
         },
         request::{
-            Allowance, BackendCall, BufferedRequest, Charge, RequestBody, Target, access, body,
+            Allowance, BackendCall, BufferedRequest, Charge, RequestBody, RoutedBy, Target, access, body,
             decompress::{self, Coding, InflateError},
         },
         upstream::OutgoingHead,
@@ -99,7 +99,9 @@ pub async fn admit(context: &mut RequestContext, arrived: Box<Arrived>) -> Resul
     };
 
     let body = match Coding::of(&head.headers) {
-        Some(coding) if !body.is_empty() => Box::pin(scan_compressed(context, &call, coding, body, allowance)).await?,
+        Some(coding) if !body.is_empty() && call.routed_by != RoutedBy::Path => {
+            Box::pin(scan_compressed(context, &call, coding, body, allowance)).await?
+        }
         _ => RequestBody::scan(call.body_api, body, None),
     };
     if call.charge == Charge::IfItNamesAModel && (body.is_unreadable || body.model().is_some()) {
@@ -155,7 +157,7 @@ async fn scan_compressed(
     let inflating = context.worker.shared.decoder.run(move || decompress::inflate(coding, &compressed, allowance));
     let result = context.writer.until_gone(inflating).await?;
     let result = result.unwrap_or_else(|_| Err(decompress::corrupt(io::ErrorKind::InvalidData.into())));
-    let needs_model = call.charge != Charge::Free && context.settings.plans.depend_on_model();
+    let needs_model = call.routed_by == RoutedBy::Model && context.settings.plans.depend_on_model();
     match result {
         Ok(inflated) => Ok(RequestBody::scan(call.body_api, body, Some(inflated))),
         Err(InflateError::Unreadable(_)) if !needs_model => Ok(RequestBody::unreadable(body)),

@@ -20,6 +20,8 @@ use crate::{
     route::{Conditions, Decision, RetryState, Tier, TierOrder},
 };
 
+const NO_ROOM: &str = "every backend for this model is at max_in_flight, and its queue is full or too slow";
+
 /// A lease, and the index of the tier that it is from.
 struct Placement {
     lease: Lease,
@@ -87,8 +89,7 @@ async fn place_first(
             return Err(Refusal::unreachable("no backend for this model has an address").into());
         }
         if !has_reloaded && new_tiers.is_empty() {
-            let message = "every backend for this model is at max_in_flight, and its queue is full or too slow";
-            return Err(Refusal::overloaded(message).into());
+            return Err(Refusal::overloaded(NO_ROOM).into());
         }
         waited_for.extend(new_tiers.iter().map(|&tier| retry.plan().tiers[tier].clone()));
     }
@@ -149,6 +150,10 @@ impl Forwarding {
         };
         let Some(next) = lease_among(context, &self.retry, &tiers).await? else {
             tracing::debug!("no instance has room for a retry");
+            // The instance that is full may well serve the request in a moment, so the client should try again.
+            if !self.retry.has_passing_failure() {
+                self.reply = Some((Reply::Own(Refusal::overloaded(NO_ROOM)), 0));
+            }
             return Ok(None);
         };
         if !self.retry.accepts(&next.lease.grant, &context.settings.retry_budget, Instant::now()) {

@@ -87,8 +87,7 @@ impl<'a> Relay<'a> {
         }
         // A conversation is in no answer's id, so finding it is the only way to learn where it is.
         if is_success
-            && params.is_searching()
-            && request.model.is_some()
+            && params.reveals_holder
             && let Some(id) = &request.stored_id
         {
             routing::remember_holder(context, request, lease, id);
@@ -221,14 +220,14 @@ impl<'a> Relay<'a> {
     fn feed(&mut self, reader: &mut Reader, bytes: Bytes, received: Instant) {
         let steps_before = reader.steps();
         let had_failed = reader.progress().failed;
-        let might_be_stream = reader.may_be_stream();
         reader.feed(bytes, &mut |bytes, tokens| self.emit(bytes, tokens, received));
         if self.awaits_response_id
             && let Some(id) = reader.response_id()
         {
             self.remember_holder(id);
+            routing::publish_holder(self.context, self.request, self.target.lease, id);
         }
-        if might_be_stream && !reader.may_be_stream() {
+        if !reader.is_stream() {
             self.policy.on_whole_body();
         }
         // In a stream that cannot be parsed, any read may hold a token.

@@ -19,7 +19,8 @@ use crate::{
 /// Asks this replica's memory and then the ledger. Nothing is asked where the request has only one place to go.
 pub async fn find_holder(context: &RequestContext, request: &BufferedRequest) -> Result<Option<Holder>, ClientGone> {
     let Some(id) = &request.stored_id else { return Ok(None) };
-    if !plan(context, request, None).is_ok_and(|plan| plan.has_alternatives) {
+    let Ok(plan) = plan(context, request, None) else { return Ok(None) };
+    if !plan.has_alternatives && context.settings.plans.for_stored(request.family, None).is_none() {
         return Ok(None);
     }
     let shared = &context.worker.shared;
@@ -37,6 +38,16 @@ pub fn remember_holder(context: &RequestContext, request: &BufferedRequest, leas
     context.worker.shared.recent_holders.lock().insert(id.to_owned(), holder);
 }
 
+/// Tells the other replicas at once that the leased instance holds a response that is still streaming. They would
+/// otherwise have to search for it, and a search does not take the client's own key beyond the default route.
+pub fn publish_holder(context: &RequestContext, request: &BufferedRequest, lease: &Lease, id: &str) {
+    let backend = &lease.grant.backend;
+    if !backend.has_key && !context.settings.plans.is_default_backend(request.family, &backend.name) {
+        let holder = Holder { endpoint: lease.grant.endpoint(), model: request.model.clone() };
+        context.worker.shared.consumers.response_index.publish(id.to_owned(), holder);
+    }
+}
+
 pub fn plan(
     context: &RequestContext,
     request: &BufferedRequest,
@@ -51,7 +62,13 @@ pub fn plan(
         return Ok(plan.clone());
     }
     if let Some(plan) = plans.for_request(family, request.kind, request.model.as_deref()) {
-        return Ok(plan.clone());
+        // A follow-up with another model takes that model's route first, whose backends may share the holder's store.
+        return Ok(match holder {
+            Some(holder) if !plan.uses(&holder.endpoint.backend) => {
+                plan.with_last_resort(&holder.endpoint.backend).into()
+            }
+            _ => plan.clone(),
+        });
     }
     Err(match &request.model {
         Some(model) if plans.serve(family) => {
@@ -74,8 +91,11 @@ pub fn route(
     if let Some(recorder) = &mut context.recorder {
         recorder.routed(plan.pattern.as_ref());
     }
-    // A holder that is gone, or that the route does not use, may still share its store with one that it does.
-    let holder = holder.filter(|holder| plan.uses(&holder.endpoint.backend));
+    let is_in_route = |holder: &&Holder| {
+        request.model.is_none()
+            || self::plan(context, request, None).is_ok_and(|plan| plan.uses(&holder.endpoint.backend))
+    };
+    let holder = holder.filter(is_in_route).filter(|holder| plan.uses(&holder.endpoint.backend));
     let stored = match holder.and_then(|holder| context.worker.shared.backends.find(&holder.endpoint)) {
         Some(instance) => StoredState::HeldBy(instance),
         None if request.stored_id.is_some() => StoredState::HolderUnknown,
@@ -86,6 +106,7 @@ pub fn route(
         kind: request.kind,
         is_streamed: context.record().is_some_and(|record| record.streamed),
         stored,
+        skips_queue: request.skips_queue,
         task_hash: context.record().and_then(task_hash),
         read_at,
     };

@@ -25,8 +25,8 @@ const PAGING_PARAMETERS: [&str; 3] = ["limit", "after_id", "before_id"];
 
 enum Listing {
     Models(Vec<Value>),
-    /// A 4xx, which is passed on if no backend lists anything.
-    Refused(StatusCode, Bytes),
+    /// A 4xx, or a list in another shape. It is passed on if no backend lists anything.
+    Other(StatusCode, Bytes),
     Unavailable,
 }
 
@@ -54,7 +54,7 @@ pub async fn merged(
     let mut models = Vec::new();
     let mut seen = HashSet::new();
     let mut has_any_list = false;
-    let mut first_refusal = None;
+    let mut first_other = None;
     for (name, listing) in names.iter().zip(listings) {
         match listing {
             Listing::Models(listed) => {
@@ -67,7 +67,7 @@ pub async fn merged(
                     }
                 }
             }
-            Listing::Refused(status, body) => first_refusal = first_refusal.or(Some(refusal::json(status, body))),
+            Listing::Other(status, body) => first_other = first_other.or(Some(refusal::json(status, body))),
             Listing::Unavailable => {}
         }
     }
@@ -78,7 +78,7 @@ pub async fn merged(
         }
     }
     if !has_any_list && models.is_empty() {
-        return first_refusal.ok_or_else(|| Refusal::unreachable("no backend listed its models"));
+        return first_other.ok_or_else(|| Refusal::unreachable("no backend listed its models"));
     }
     let list = json!({"object": "list", "data": models, "has_more": false});
     Ok(refusal::json(StatusCode::OK, list.to_string().into()))
@@ -94,12 +94,15 @@ async fn list(backends: &Arc<Backends>, name: &str, head: &OutgoingHead, is_mean
     for _ in 0..MAX_PAGES {
         let Some(uri) = page_uri(&head.uri, after_id.as_deref()) else { return Listing::Unavailable };
         let page = lease.upstream.fetch(lease.grant.address, OutgoingHead { uri, ..head.clone() }, is_meant).await;
-        let mut page: Value = match page {
-            Some((StatusCode::OK, body)) => serde_json::from_slice(&body).unwrap_or_default(),
-            Some((status, body)) if status.is_client_error() => return Listing::Refused(status, body),
-            _ => return Listing::Unavailable,
+        let Some((status, body)) = page else { return or_earlier_pages(models, Listing::Unavailable) };
+        let mut page: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let listed = match page.get_mut("data").map(Value::take) {
+            Some(Value::Array(listed)) if status == StatusCode::OK => listed,
+            _ if status == StatusCode::OK || status.is_client_error() => {
+                return or_earlier_pages(models, Listing::Other(status, body));
+            }
+            _ => return or_earlier_pages(models, Listing::Unavailable),
         };
-        let Some(Value::Array(listed)) = page.get_mut("data").map(Value::take) else { return Listing::Unavailable };
         let last_id = page["last_id"].as_str().or_else(|| listed.last()?["id"].as_str()).map(str::to_owned);
         models.extend(listed);
         // A backend that ignores the cursor gives the same page again.
@@ -109,6 +112,11 @@ async fn list(backends: &Arc<Backends>, name: &str, head: &OutgoingHead, is_mean
         after_id = last_id;
     }
     Listing::Models(models)
+}
+
+/// A page that fails does not take the pages before it along.
+fn or_earlier_pages(models: Vec<Value>, failure: Listing) -> Listing {
+    if models.is_empty() { failure } else { Listing::Models(models) }
 }
 
 fn page_uri(asked: &Uri, after_id: Option<&str>) -> Option<Uri> {

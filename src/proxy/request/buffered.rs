@@ -77,6 +77,8 @@ impl RequestBody {
 /// Owns a request's head and body from when they have been read until `release`, and what routing needs after that.
 pub struct BufferedRequest {
     pub kind: RequestKind,
+    /// True for a free call whose body names no model, which is no work for an engine.
+    pub skips_queue: bool,
     pub family: Family,
     pub model: Option<String>,
     /// The id of the stored response or conversation that it reads, changes or continues.
@@ -93,14 +95,15 @@ impl BufferedRequest {
         let model_in_body = body.model();
         let kind = match call.measured_api() {
             Some(_) => RequestKind::Measured,
-            None if model_in_body.is_some() || call.recorded_api().is_some() => RequestKind::Unmeasured,
-            None => RequestKind::Auxiliary,
+            None if call.recorded_api().is_some() => RequestKind::Unmeasured,
+            None => RequestKind::Free,
         };
         let dialect = dialect::of(call.body_api);
         let fields = body.fields.as_ref();
         let is_bare_stream = fields.is_some_and(|fields| fields.stream && !fields.has_stream_options);
         Self {
             kind,
+            skips_queue: kind == RequestKind::Free && model_in_body.is_none(),
             family: head.family,
             model: model_in_body.or(call.model_in_path),
             stored_id: call.stored_id_in_path.or_else(|| fields?.continues.clone()),

@@ -12,5 +12,5 @@ pub mod task_context;
 pub use self::{
     buffer::Allowance,
     buffered::{BufferedRequest, RequestBody},
-    target::{BackendCall, Charge, Target},
+    target::{BackendCall, Charge, RoutedBy, Target},
 };

@@ -27,8 +27,20 @@ pub struct BackendCall {
     pub body_api: Api,
     /// `None` for a path that several families share, or that is not known.
     pub family: Option<Family>,
+    pub routed_by: RoutedBy,
     pub model_in_path: Option<String>,
     pub stored_id_in_path: Option<String>,
+}
+
+/// How much routing depends on a call's body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RoutedBy {
+    /// The body is expected to name a model.
+    Model,
+    /// The body rarely names a model, so the call goes on even if that cannot be read.
+    ModelIfAny,
+    /// The body is a file, and is not inflated.
+    Path,
 }
 
 /// Whether a call may cost money, and so is recorded.
@@ -99,14 +111,23 @@ impl Target {
 impl BackendCall {
     fn measured(api: Api) -> Self {
         let family = Some(dialect::of(api).family);
-        Self { charge: Charge::Paid, body_api: api, family, model_in_path: None, stored_id_in_path: None }
+        Self {
+            charge: Charge::Paid,
+            body_api: api,
+            family,
+            routed_by: RoutedBy::Model,
+            model_in_path: None,
+            stored_id_in_path: None,
+        }
     }
 
     pub fn unmeasured(method: &Method, segments: &[&str]) -> Self {
+        let charge = if method == Method::POST { charge_of_post(segments) } else { Charge::Free };
         let mut call = Self {
-            charge: if method == Method::POST { charge_of_post(segments) } else { Charge::Free },
+            charge,
             body_api: Api::Other,
             family: family_of(segments),
+            routed_by: routed_by(charge, segments),
             model_in_path: None,
             stored_id_in_path: None,
         };
@@ -114,7 +135,7 @@ impl BackendCall {
             ["models", name @ ..] if !name.is_empty() => call.model_in_path = Some(name.join("/")),
             // Its body is that of a request for a response, and may continue a stored one.
             ["responses", "input_tokens"] => call.body_api = Api::Responses,
-            ["responses", id, ..] => call.stored_id_in_path = Some(id_from_path(id)),
+            ["responses" | "videos", id, ..] => call.stored_id_in_path = Some(id_from_path(id)),
             _ => {}
         }
         call
@@ -146,6 +167,15 @@ fn charge_of_post(segments: &[&str]) -> Charge {
             Charge::Paid
         }
         _ => Charge::IfItNamesAModel,
+    }
+}
+
+fn routed_by(charge: Charge, segments: &[&str]) -> RoutedBy {
+    match segments {
+        ["files" | "uploads", ..] => RoutedBy::Path,
+        [.., "count_tokens" | "input_tokens" | "tokenize" | "detokenize"] | ["moderations"] => RoutedBy::Model,
+        _ if charge == Charge::Free => RoutedBy::ModelIfAny,
+        _ => RoutedBy::Model,
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{
     config::{Backend, Config, Route, Slo},
     ledger::{
         self, Gaps, Ledger,
-        summary::{Traits, task_tag},
+        summary::{TaskDimensions, task_tag},
     },
     record::Record,
     report::{Dimension, Format, render},
@@ -120,11 +120,13 @@ fn save_records(dir: &Path, ledger: &mut Ledger, spec: &ComparisonSpec, comparis
 
     let mut file = BufWriter::new(File::create_new(dir.join("tasks.jsonl"))?);
     ledger.scan_tasks(window, |task| {
-        let Some((side, _)) = sides.iter().find(|(_, filter)| filter.matches_task(&task.traits, task.ended_at)) else {
+        let Some((side, _)) = sides.iter().find(|(_, filter)| filter.matches_task(&task.dimensions, task.ended_at))
+        else {
             return Ok(());
         };
-        let warmup = is_warmup(&label.of_task(&Traits::read(&task.traits).unwrap_or_default(), task.ended_at))
-            || comparison.has_warmup.get(&task_tag(task.key.tenant.as_deref(), &task.key.id)) == Some(&true);
+        let warmup =
+            is_warmup(&label.of_task(&TaskDimensions::read(&task.dimensions).unwrap_or_default(), task.ended_at))
+                || comparison.has_warmup.get(&task_tag(task.key.tenant.as_deref(), &task.key.id)) == Some(&true);
         write_line(&mut file, Line { side, warmup, item: &task })
     })?;
     Ok(file.flush()?)

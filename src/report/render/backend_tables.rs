@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     ledger::{
-        engine::{EngineSummary, Level},
+        engine_samples::{EngineSummary, Level},
         summary,
     },
     report::{Dimension, HourlyBackend, LoadCurve, Scorecard, SlowRequest, text},

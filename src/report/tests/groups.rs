@@ -103,7 +103,7 @@ fn conditions_on_one_dimension_are_alternatives_and_on_two_must_both_hold() {
     for (parameters, count) in cases {
         let (group, filter) = (books.group(parameters), query(parameters).filter);
         let requests = books.records.iter().filter(|record| filter.matches_request(record)).count();
-        let tasks = books.tasks().iter().filter(|task| filter.matches_task(&task.traits, task.ended_at)).count();
+        let tasks = books.tasks().iter().filter(|task| filter.matches_task(&task.dimensions, task.ended_at)).count();
         assert_eq!([group.requests, group.tasks.success, requests as u64, tasks as u64], [count; 4], "{parameters}");
     }
 }

@@ -4,7 +4,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 use crate::{
-    record::{EngineTimings, Word},
+    record::{CodedEnum, EngineTimings},
     report::{Distribution, Histogram},
 };
 

@@ -5,10 +5,10 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use super::*;
 use crate::{
     config::Retention,
-    ledger::{Batch, Entry, Gaps, Ledger, Loss, Phase, Turn, Watch, summary},
+    ledger::{Batch, DropWindow, Entry, Gaps, HourlyReading, IngestTransaction, Ledger, Phase, summary},
     record::{Digest, Endpoint, VerdictReport},
     report::{Scorecard, Window, scorecard_with},
-    task::Rules,
+    task::SettlingRules,
 };
 
 /// One server's turns at a ledger.
@@ -26,23 +26,23 @@ impl Writer {
         Self { ledger, turns: 0, _folder: folder }
     }
 
-    fn turn(&mut self, now: Timestamp, batch: Batch, verdicts: &[VerdictReport], loss: Option<Loss>) {
+    fn turn(&mut self, now: Timestamp, batch: Batch, verdicts: &[VerdictReport], drops: Option<DropWindow>) {
         self.turns += 1;
-        let turn = Turn {
+        let turn = IngestTransaction {
             replica: 1,
             id: self.turns,
             now,
             alive_after: now,
-            rules: Rules { idle_timeout: Duration::from_mins(5), infer: true },
+            rules: SettlingRules { idle_timeout: Duration::from_mins(5), infer: true },
             phase: Phase::Running,
             stored_until: now,
             busy: &HashSet::new(),
             oldest_attempt: None,
             batches: &[Arc::new(Batch { run: 1, number: self.turns, cut_at: now, ..batch })],
             verdicts,
-            loss,
+            drops,
         };
-        self.ledger.take_turn(&turn).unwrap();
+        self.ledger.ingest(&turn).unwrap();
     }
 
     fn store(&mut self, now: Timestamp, records: Vec<Record>) {
@@ -150,7 +150,12 @@ fn itl_outlives_the_single_gaps_and_a_window_past_retention_says_so() {
 #[test]
 fn a_window_with_dropped_records_is_incomplete() {
     let mut writer = Writer::new(None);
-    writer.turn(at(HOUR), Batch::default(), &[], Some(Loss { id: 1, first_at: at(5), last_at: at(9), requests: 7 }));
+    writer.turn(
+        at(HOUR),
+        Batch::default(),
+        &[],
+        Some(DropWindow { id: 1, first_at: at(5), last_at: at(9), requests: 7 }),
+    );
     let card = writer.card(&query(""));
     assert!(card.incomplete && card.notes[0].message.contains("dropped at least 7 requests"));
     assert!(card.notes[0].message.contains("Cost per success may be too low, or too high"));
@@ -159,16 +164,16 @@ fn a_window_with_dropped_records_is_incomplete() {
 
 #[test]
 fn hours_are_watched_for_each_instance_and_unwatched_where_none_was() {
-    let watch = |second: u64, instance: &str| Watch {
+    let watch = |second: u64, instance: &str| HourlyReading {
         endpoint: Endpoint { backend: "gpu".into(), instance: Some(instance.into()) },
         hourly_price: Some(usd("3600")),
         from: at(second * 1000),
         length: ms(1000),
-        ..Watch::default()
+        ..HourlyReading::default()
     };
-    let watches = (0..900).flat_map(|second| [watch(second, "one"), watch(second, "two")]).collect();
+    let hourly_readings = (0..900).flat_map(|second| [watch(second, "one"), watch(second, "two")]).collect();
     let mut writer = Writer::new(None);
-    writer.turn(at(HOUR), Batch { watches, ..Batch::default() }, &[], None);
+    writer.turn(at(HOUR), Batch { hourly_readings, ..Batch::default() }, &[], None);
     let card = writer.card(&query("until=2026-03-01T01:00:00Z&by=model"));
     let hourly = &card.hourly_backends[0];
     assert_eq!((hourly.hours_watched, hourly.hours_unwatched, hourly.mean_concurrency), (0.5, 0.75, Some(0.0)));

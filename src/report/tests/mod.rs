@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     config::Config,
-    ledger::summary::{Names, RequestSummary, TaskSummary, fold_traits},
+    ledger::summary::{Names, RequestSummary, TaskSummary, fold_dimensions},
     record::{
         Attempt, Cost, CostSource, Elapsed, Outcome, Record, RequestId, TaskSource, Usage, UsageSource, Usd, Verdict,
         VerdictSource,
@@ -180,7 +180,7 @@ impl Books {
         for record in &self.records {
             let task = tasks.entry(task::key_of(record)).or_insert_with_key(|key| Task::new(key.clone()));
             task.add(record);
-            fold_traits(&mut task.traits, record);
+            fold_dimensions(&mut task.dimensions, record);
         }
         for task in tasks.values_mut().filter(|task| !self.open.contains(&task.key.id.as_str())) {
             let reported = self.reported.iter().find(|(id, _)| *id == task.key.id);

@@ -45,7 +45,7 @@ fn a_call_with_no_model_prefers_a_provider_of_its_family_and_then_the_order_of_t
         (["", "", ""], ["claude", "claude"]),
     ] {
         let plans = plans(&[("claude", keys[0]), ("gpu", keys[1]), ("gpt", keys[2])], ROUTES);
-        for kind in [RequestKind::Auxiliary, RequestKind::Measured] {
+        for kind in [RequestKind::Free, RequestKind::Measured] {
             let homes = [OpenAi, Anthropic].map(|family| shown(plans.for_request(family, kind, None)));
             assert_eq!(homes, expected, "{keys:?} {kind:?}");
         }
@@ -56,7 +56,7 @@ fn a_call_with_no_model_prefers_a_provider_of_its_family_and_then_the_order_of_t
 fn a_family_that_no_backend_serves_has_no_plan() {
     let plans = plans(&[("gpt", "apis = ['openai']")], "");
     assert_eq!([plans.serve(OpenAi), plans.serve(Anthropic)], [true, false]);
-    assert!(plans.for_request(Anthropic, RequestKind::Auxiliary, None).is_none());
+    assert!(plans.for_request(Anthropic, RequestKind::Free, None).is_none());
     assert!(plans.for_request(Anthropic, RequestKind::Measured, Some("m")).is_none());
     assert!(plans.for_stored(OpenAi, None).is_none());
 }

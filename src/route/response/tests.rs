@@ -19,7 +19,7 @@ fn with(progress: Progress) -> ResponseSoFar<'static> {
 fn an_http_error_is_a_failure_and_counts_against_health_as_its_body_and_the_terms_say() {
     let last = AttemptParams::default();
     let retried = AttemptParams { may_retry: true, ..last };
-    let keyed = AttemptParams { uses_our_key: true, may_fail_over: true, ..retried };
+    let keyed = AttemptParams { has_own_key: true, may_fail_over: true, ..retried };
     let unavailable = Status { retry_after: None, is_rate_limit: false };
     let limited = Status { retry_after: None, is_rate_limit: true };
     for (params, status, forbids_retry, body, expected) in [
@@ -33,15 +33,12 @@ fn an_http_error_is_a_failure_and_counts_against_health_as_its_body_and_the_term
         (keyed, 403, false, FLAGGED, (Some(KeyRefused), Health::NoEvidence)),
         (keyed, 429, false, QUOTA, (Some(KeyRefused), FAILED)),
         (keyed, 429, false, "", (Some(limited), Health::RateLimited)),
+        (AttemptParams { has_own_key: false, ..keyed }, 401, false, "", (Some(KeyRefused), Health::NoEvidence)),
+        (AttemptParams { is_stand_in: true, ..last }, 404, false, "", (Some(FallbackRejected), Health::NoEvidence)),
+        (AttemptParams { kind: RequestKind::Free, ..last }, 200, false, "", (None, Health::NoEvidence)),
         (keyed, 400, false, FLAGGED, (None, Health::NoEvidence)),
-        (AttemptParams { uses_our_key: true, ..last }, 401, false, "", (None, FAILED)),
-        (
-            AttemptParams { kind: RequestKind::Auxiliary, ..keyed },
-            401,
-            false,
-            "",
-            (Some(KeyRefused), Health::NoEvidence),
-        ),
+        (AttemptParams { has_own_key: true, ..last }, 401, false, "", (None, FAILED)),
+        (AttemptParams { kind: RequestKind::Free, ..keyed }, 401, false, "", (Some(KeyRefused), Health::NoEvidence)),
         (AttemptParams { kind: RequestKind::Unmeasured, ..last }, 501, false, "", (None, Health::NoEvidence)),
         (
             AttemptParams { asks_for_usage: true, ..last },
@@ -76,7 +73,7 @@ fn an_http_error_is_a_failure_and_counts_against_health_as_its_body_and_the_term
 
 #[test]
 fn a_slow_error_is_cut_only_if_another_attempt_will_replace_it() {
-    let params = AttemptParams { may_retry: true, uses_our_key: true, may_fail_over: true, ..AttemptParams::default() };
+    let params = AttemptParams { may_retry: true, has_own_key: true, may_fail_over: true, ..AttemptParams::default() };
     let now = Instant::now();
     for (status, expected) in [(503, (Some(End::Broken), true)), (400, (None, false))] {
         let mut policy = ResponsePolicy::new(params, ResponseHead { status, ..ResponseHead::default() }, now);

@@ -40,7 +40,10 @@ impl Bench {
 
     fn state(&self, kind: RequestKind, stored: StoredState) -> RetryState {
         let plan = Plans::new(&self.config).for_request(Family::OpenAi, kind, Some("m")).unwrap().clone();
-        RetryState::new(plan, RequestProfile { kind, is_streamed: true, stored, task_hash: None, read_at: self.now })
+        RetryState::new(
+            plan,
+            RequestProfile { kind, is_streamed: true, stored, skips_queue: false, task_hash: None, read_at: self.now },
+        )
     }
 
     fn pick(&mut self, state: &RetryState, tiers: &[usize]) -> (usize, Grant) {
@@ -139,6 +142,13 @@ fn the_search_for_a_holder_takes_no_attempts_and_no_budget_and_asks_each_instanc
     let mut bench = Bench::new("abcd", &format!("{NO_BUDGET}[[routes]]\nmax_attempts = 1"));
     let state = bench.state(RequestKind::Measured, StoredState::HolderUnknown);
     assert_eq!(bench.story(state, &[NotHolder; 4]), "a, b, c, d, no instance is left to ask");
+}
+
+#[test]
+fn the_search_goes_on_past_an_instance_that_is_down_and_past_a_holder_that_was_wrong() {
+    let mut bench = Bench::new("abc", "[[routes]]\nmax_attempts = 1");
+    let state = bench.state(RequestKind::Measured, StoredState::HeldBy(bench.id("c")));
+    assert_eq!(bench.story(state, &[NotHolder, NotSent]), "c, a, b");
 }
 
 #[test]

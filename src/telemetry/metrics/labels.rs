@@ -3,7 +3,7 @@
 use super::cardinality::{CardinalityLimiter, Evidence};
 use crate::{
     config::Config,
-    record::{Api, Word},
+    record::{Api, CodedEnum},
 };
 
 const MAX_VALUE_BYTES: usize = 128;

@@ -15,7 +15,7 @@ use super::{
     page::{Page, Section},
 };
 use crate::{
-    record::{Attempt, Elapsed, Outcome, Record, Usd, Word},
+    record::{Attempt, CodedEnum, Elapsed, Outcome, Record, Usd},
     slo::Timings,
 };
 

@@ -19,7 +19,7 @@ use super::{
     state::{End, StreamState},
     template::TextEvent,
 };
-use crate::record::{Api, Family, Word};
+use crate::record::{Api, CodedEnum, Family};
 
 pub fn of(api: Api) -> &'static Dialect {
     match api {

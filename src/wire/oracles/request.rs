@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{assert_close, to_value};
 use crate::{
-    record::{Api, Word},
+    record::{Api, CodedEnum},
     wire::{prompt, request},
 };
 

@@ -2,7 +2,7 @@
 
 use super::{case::Case, *};
 use crate::{
-    record::{CostSource, Elapsed, Record, Word},
+    record::{CodedEnum, CostSource, Elapsed, Record},
     timeline::{Delivery, Output, Timeline},
     wire::{Reader, request},
 };

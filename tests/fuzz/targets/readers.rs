@@ -2,7 +2,7 @@
 #![no_main]
 
 use streamgauge_fuzz::{
-    record::{Api, Word},
+    record::{Api, CodedEnum},
     wire::{
         End, Expect,
         oracles::{self, Setting},

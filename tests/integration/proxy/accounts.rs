@@ -60,14 +60,26 @@ fn a_probe_brings_a_backend_back_only_once_its_key_is_accepted() {
 }
 
 #[test]
-fn a_fallbacks_bad_key_does_not_hide_a_failure_that_the_client_would_retry() {
-    let (down, refusing) = (Backend::always(Reply::error(503)), Backend::always(Reply::error(401)));
+fn a_fallbacks_refusal_does_not_hide_a_failure_that_the_client_would_retry() {
+    let (down, refusing) =
+        (Backend::always(Reply::error(503)), Backend::sequence([Reply::error(404), Reply::error(401)]));
     let route = "[[routes]]\nbackends = ['a']\nfallbacks = ['b']\nmax_attempts = 2";
     let gauge = start(&[(&down.url, ""), (&refusing.url, OUR_KEY)], route);
-    let answer = gauge.ask(Request::chat("m"));
-    let record = gauge.record(&answer);
-    assert_eq!((answer.status, &record["outcome"]), (503, &json!("upstream_error")));
-    assert_eq!(of_attempts(&record, "outcome"), ["upstream_error", "rejected"]);
+    for _ in 0..2 {
+        let answer = gauge.ask(Request::chat("m"));
+        let record = gauge.record(&answer);
+        assert_eq!((answer.status, &record["outcome"]), (503, &json!("upstream_error")));
+        assert_eq!(of_attempts(&record, "outcome"), ["upstream_error", "rejected"]);
+    }
+}
+
+#[test]
+fn a_refused_key_with_a_full_fallback_is_a_503() {
+    let (refusing, busy) = (Backend::always(Reply::error(402)), Backend::always(Reply::stream().role().hang()));
+    let gauge = start(&[(&refusing.url, OUR_KEY), (&busy.url, "max_in_flight = 1\nmax_queue = 0")], FALLBACK);
+    let _first = gauge.open(Request::chat("m"));
+    busy.wait_for(1);
+    assert_eq!(gauge.ask(Request::chat("m")).status, 503);
 }
 
 #[test]

@@ -74,6 +74,8 @@ fn an_unreadable_body_is_refused_only_where_routing_needs_its_model() {
     for (coding, status, cause) in [("gzip", 400, "corrupt"), ("br", 415, "gzip, deflate and zstd")] {
         let refused = by_model.ask(chat(coding, BODY.to_vec()));
         assert!(refused.status == status && refused.text().contains(cause), "{}", refused.text());
+        let count = Request::new("POST", "/v1/messages/count_tokens").header("content-encoding", coding).body(BODY);
+        assert_eq!(by_model.ask(count).status, status);
         let record = for_all.record(&for_all.ask(chat(coding, BODY.to_vec())));
         assert_eq!(
             [&record["status"], &record["partial"], &record["model"]],

@@ -119,3 +119,37 @@ fn a_holder_that_may_be_down_gives_an_error_worth_retrying_rather_than_not_found
     let gauge = Gauge::with_config(&(config(&fleet) + "[retry]\nbackoff = '1ms'\n[health]\neject_after = 99"));
     assert_eq!(uses_of("resp_a1").map(|request| gauge.ask(request).status), [503; 5]);
 }
+
+const BY_MODEL: &str = "[[routes]]\nmodel = 'other'\nbackends = ['a']\n[[routes]]\nmodel = 'm'\nbackends = ['b']\n";
+
+#[test]
+fn a_follow_up_with_another_model_tries_its_own_route_and_then_the_holder() {
+    let fleet = ["a", "b"].map(deployment);
+    let gauge = Gauge::with_config(&(config(&fleet) + BY_MODEL));
+    let id = id_in(&gauge.ask(ask()));
+    let record = gauge.record(&gauge.ask(ask().with("model", "other").with("previous_response_id", id)));
+    assert_eq!((of_attempts(&record, "backend"), &record["status"]), (vec!["a", "b"], &json!(200)));
+}
+
+#[test]
+fn another_replica_cancels_a_running_response_with_the_clients_key_going_nowhere_else() {
+    let created = json!({"type": "response.created", "response": {"id": "resp_1", "status": "in_progress"}});
+    let running = Backend::sequence([Reply::stream().event(created).hang(), Reply::json(200, json!({}))]);
+    let fleet = [deployment("a"), running];
+    let first = Gauge::with_config(&(config(&fleet) + BY_MODEL));
+    let second = first.setup.clone().start();
+    let mut stream = first.open(ask().with("stream", true).bearer("own"));
+    stream.read_until("resp_1");
+    sleep_ms(500);
+    assert_eq!(second.ask(Request::new("POST", "/v1/responses/resp_1/cancel").bearer("own")).status, 200);
+    assert_eq!((fleet[0].requests().len(), fleet[1].received()[1].header("authorization")), (0, Some("Bearer own")));
+}
+
+#[test]
+fn a_fallback_that_ignores_a_conversation_does_not_become_its_holder() {
+    let served = Reply::json(200, json!({"id": "resp_1", "status": "completed"}));
+    let fleet = [Backend::sequence([Reply::error(503), served.clone()]), Backend::always(served)];
+    let gauge = Gauge::with_config(&(config(&fleet) + "[[routes]]\nbackends = ['a']\nfallbacks = ['b']"));
+    let asked = || of_attempts(&gauge.record(&gauge.ask(ask().with("conversation", "conv_1"))), "backend").concat();
+    assert_eq!([asked(), asked()], ["ab", "a"]);
+}

@@ -9,7 +9,7 @@ use crate::{
         figure,
         widget::{self, Table, aside, state},
     },
-    ledger::engine::{EngineSummary, Level},
+    ledger::engine_samples::{EngineSummary, Level},
     record::Elapsed,
     report::{Distribution, Group, Scorecard, text},
 };
