@@ -1,4 +1,4 @@
-//! Writes the record of a request. No other part of the proxy changes a `Record`.
+//! Writes the record of a request. No other file of `proxy` changes a `Record`; the token times come from `timeline`.
 
 use std::{
     cell::LazyCell,

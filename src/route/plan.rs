@@ -120,13 +120,15 @@ enum Fit {
 
 impl Fit {
     fn of(backend: &Backend, family: Family) -> Self {
-        // Every provider but Anthropic has modelled its API on OpenAI's.
-        match backend.provider.as_deref() {
-            _ if backend.apis.is_some() => Self::Declared,
-            Some(provider) if provider == family.as_str() => Self::Declared,
-            Some("anthropic") => Self::Foreign,
-            Some(_) if family != Family::OpenAi => Self::Foreign,
-            _ => Self::Possible,
+        if backend.apis.is_some() {
+            return Self::Declared;
+        }
+        let Some(provider) = backend.provider.as_deref() else { return Self::Possible };
+        match (family, provider) {
+            (Family::OpenAi, "openai") | (Family::Anthropic, "anthropic") => Self::Declared,
+            (Family::OpenAi, "anthropic") | (Family::Anthropic, _) => Self::Foreign,
+            // Most other providers have modelled their API on OpenAI's.
+            (Family::OpenAi, _) => Self::Possible,
         }
     }
 }

@@ -104,11 +104,11 @@ impl Timeline {
         }
     }
 
-    /// A stream that freezes for good has no token to end its longest wait. The proxy could not run during `lapse`.
-    pub fn note_last_silence(&mut self, record: &Record, lapse: Range<Elapsed>) {
+    /// A stream that freezes for good has no token to end its longest wait. The proxy could not run during `lag`.
+    pub fn note_last_silence(&mut self, record: &Record, lag: Range<Elapsed>) {
         let latest = self.latest_of_choice.iter().map(|&(_, delivery)| delivery).max_by_key(|delivery| delivery.at);
         if let Some(latest) = latest.filter(|_| !record.is_served()) {
-            let held = lapse.end.min(record.total) - lapse.start.max(latest.at);
+            let held = lag.end.min(record.total) - lag.start.max(latest.at);
             self.note_stall(latest, Delivery { at: record.total, held, blocked: record.client_blocked });
         }
     }

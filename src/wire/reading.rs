@@ -116,17 +116,41 @@ impl Reading {
 
     pub fn fill(self, attempt: &mut Attempt, estimated_input: u64) {
         let input = if self.wants_estimate() { Some(estimated_input) } else { self.attempt.usage.input };
+        // Every field is named, so that a new one cannot be forgotten here. The proxy sets those that are ignored.
+        let Attempt {
+            usage,
+            usage_source,
+            has_unknown_usage,
+            served_model,
+            service_tier,
+            response_id,
+            finish_reason,
+            has_unknown_finish_reason,
+            backend_cost,
+            engine,
+            outcome: _,
+            backend: _,
+            instance: _,
+            model: _,
+            backend_request_id: _,
+            concurrency: _,
+            started: _,
+            first_token: _,
+            ended: _,
+            status: _,
+            cost: _,
+        } = self.attempt;
         attempt.outcome = self.outcome;
-        attempt.usage = with_parts_in_bounds(Usage { input, ..self.attempt.usage });
-        attempt.usage_source = self.attempt.usage_source;
-        attempt.has_unknown_usage = self.attempt.has_unknown_usage;
-        attempt.served_model = self.attempt.served_model;
-        attempt.service_tier = self.attempt.service_tier;
-        attempt.response_id = self.attempt.response_id;
-        attempt.finish_reason = self.attempt.finish_reason;
-        attempt.has_unknown_finish_reason = self.attempt.has_unknown_finish_reason;
-        attempt.backend_cost = self.attempt.backend_cost;
-        attempt.engine = self.attempt.engine;
+        attempt.usage = with_parts_in_bounds(Usage { input, ..usage });
+        attempt.usage_source = usage_source;
+        attempt.has_unknown_usage = has_unknown_usage;
+        attempt.served_model = served_model;
+        attempt.service_tier = service_tier;
+        attempt.response_id = response_id;
+        attempt.finish_reason = finish_reason;
+        attempt.has_unknown_finish_reason = has_unknown_finish_reason;
+        attempt.backend_cost = backend_cost;
+        attempt.engine = engine;
     }
 }
 

@@ -219,7 +219,7 @@ impl<'a> Relay<'a> {
     /// Parses one read, passes it on, and tells the policy what it held.
     fn feed(&mut self, reader: &mut Reader, bytes: Bytes, received: Instant) {
         let steps_before = reader.steps();
-        let had_failed = reader.progress().failed;
+        let awaits_error = self.policy.is_holding() && !reader.progress().failed;
         reader.feed(bytes, &mut |bytes, tokens| self.emit(bytes, tokens, received));
         if self.awaits_response_id
             && let Some(id) = reader.response_id()
@@ -235,15 +235,17 @@ impl<'a> Relay<'a> {
             self.policy.on_progress(Instant::now());
             self.follow_hold();
         }
-        if !had_failed && reader.progress().failed {
+        if awaits_error && reader.progress().failed {
             self.policy.on_stream_error(Instant::now());
         }
     }
 
     /// `tokens` are the events that `bytes` complete.
     fn emit(&mut self, bytes: Bytes, tokens: &[Token], received: Instant) {
-        // The policy gets the present time, since `received` is long past where a slow client kept the proxy from reading.
-        if !tokens.is_empty() && self.policy.on_token(Instant::now()) {
+        // A stall counts from the present, since `received` is long past where a slow client kept the proxy from reading.
+        // The clock is read only for that.
+        let now = if self.target.params.stall_timeout.is_some() { Instant::now() } else { received };
+        if !tokens.is_empty() && self.policy.on_token(now) {
             self.first_token = Some(received);
             self.target.lease.first_token();
         }

@@ -148,12 +148,12 @@ impl Upstream {
     fn key_headers(&self, family: Family) -> SmallVec<[(HeaderName, HeaderValue); 3]> {
         let Some(key) = &self.key else { return SmallVec::new() };
         let bearer = || (header::AUTHORIZATION, key.bearer.clone());
-        match &self.backend.api_key_header {
-            Some(name) if name == header::AUTHORIZATION => smallvec![bearer()],
-            Some(name) => smallvec![(name.clone(), key.bare.clone())],
-            None if family != Family::Anthropic => smallvec![bearer()],
-            None if self.hosts_claude() => smallvec![(X_API_KEY, key.bare.clone())],
-            None => smallvec![(X_API_KEY, key.bare.clone()), bearer()],
+        match (&self.backend.api_key_header, family) {
+            (Some(name), _) if name == header::AUTHORIZATION => smallvec![bearer()],
+            (Some(name), _) => smallvec![(name.clone(), key.bare.clone())],
+            (None, Family::OpenAi) => smallvec![bearer()],
+            (None, Family::Anthropic) if self.hosts_claude() => smallvec![(X_API_KEY, key.bare.clone())],
+            (None, Family::Anthropic) => smallvec![(X_API_KEY, key.bare.clone()), bearer()],
         }
     }
 

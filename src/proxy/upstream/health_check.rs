@@ -49,8 +49,11 @@ async fn is_alive(upstream: &Upstream, grant: &Grant) -> bool {
 
 async fn probe(upstream: &Upstream, grant: &Grant, family: Family) -> Option<(StatusCode, bytes::Bytes)> {
     let mut head = OutgoingHead { uri: Uri::from_static("/v1/models"), family, ..OutgoingHead::default() };
-    if family == Family::Anthropic {
-        head.headers.insert(ANTHROPIC_VERSION, HeaderValue::from_static("2023-06-01"));
+    match family {
+        Family::OpenAi => {}
+        Family::Anthropic => {
+            head.headers.insert(ANTHROPIC_VERSION, HeaderValue::from_static("2023-06-01"));
+        }
     }
     tokio::time::timeout(TIMEOUT, upstream.fetch(grant.address, head, false)).await.ok()?
 }
