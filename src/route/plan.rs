@@ -142,6 +142,8 @@ struct FamilyPlans {
     unnamed: Arc<Plan>,
     /// For calls such as files and batches, which must reach the same backend every time.
     home: Arc<Plan>,
+    /// True if the `apis` or the `provider` of the home's backend names this family.
+    home_is_declared: bool,
     /// For finding a stored response. Its own backends are those of the route that `home` belongs to.
     everywhere: Arc<Plan>,
 }
@@ -163,7 +165,13 @@ impl FamilyPlans {
         let placements = placements.flat_map(|tier| tier.backends.iter().map(move |name| (tier, name)));
         let Some((home_tier, home_name)) = placements.min_by_key(|(tier, name)| (tier.is_fallback, fit(name))) else {
             let nowhere = Arc::new(Plan::among([]));
-            return Self { by_route, unnamed: nowhere.clone(), home: nowhere.clone(), everywhere: nowhere };
+            return Self {
+                by_route,
+                unnamed: nowhere.clone(),
+                home: nowhere.clone(),
+                home_is_declared: false,
+                everywhere: nowhere,
+            };
         };
         let tier_of = |backends: Vec<String>| Tier { backends, model: None, is_fallback: home_tier.is_fallback };
         let home = Plan { is_transparent: true, ..Plan::of_tiers(vec![tier_of(vec![home_name.clone()])], &serving) };
@@ -180,7 +188,8 @@ impl FamilyPlans {
         let own = default_route.own_backends();
         let has_better_home = own.is_empty() || (own.iter().any(is_foreign) && !is_foreign(home_name));
         let unnamed = if has_better_home { home.clone() } else { default_route.clone() };
-        Self { by_route, unnamed, home, everywhere }
+        let home_is_declared = fit(home_name) == Some(Fit::Declared);
+        Self { by_route, unnamed, home, home_is_declared, everywhere }
     }
 }
 
@@ -211,6 +220,8 @@ impl Plans {
             Some(_) if self.routes.is_empty() => &plans.by_route[0],
             Some(_) => &plans.by_route[config::route_index(&self.routes, model)?],
             None if kind == RequestKind::Measured => &plans.unnamed,
+            // A call such as image generation keeps nothing at its backend, so it needs no fixed home.
+            None if kind == RequestKind::Unmeasured && !plans.home_is_declared => &plans.unnamed,
             None => &plans.home,
         };
         plan.backends().next()?;

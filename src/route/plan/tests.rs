@@ -53,6 +53,15 @@ fn a_call_with_no_model_prefers_a_provider_of_its_family_and_then_the_order_of_t
 }
 
 #[test]
+fn a_paid_call_with_no_model_takes_the_route_for_all_unless_a_backend_is_of_its_family() {
+    let routes = "[[routes]]\nmodel = 'llama*'\nbackends = ['a']\n[[routes]]\nbackends = ['b', 'c']";
+    for (keys, expected) in [("", "b c"), ("provider = 'openai'", "a")] {
+        let plans = plans(&[("a", keys), ("b", ""), ("c", "")], routes);
+        assert_eq!(shown(plans.for_request(OpenAi, RequestKind::Unmeasured, None)), expected);
+    }
+}
+
+#[test]
 fn a_family_that_no_backend_serves_has_no_plan() {
     let plans = plans(&[("gpt", "apis = ['openai']")], "");
     assert_eq!([plans.serve(OpenAi), plans.serve(Anthropic)], [true, false]);
