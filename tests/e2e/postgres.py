@@ -1,16 +1,18 @@
-"""A PostgreSQL server of our own on loopback, with passwords and TLS."""
+"""A PostgreSQL server of our own on loopback, with passwords and TLS, a standby for it, and PgBouncer."""
 
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
 import pytest
 
-from harness import free_port
+from harness import Process, free_port
 
 PASSWORD = "marker-4f1c-password"
 
@@ -19,7 +21,7 @@ def program(name: str) -> str:
     """Debian keeps the server's programs off the PATH."""
     folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda folder: float(folder.parent.name))
     found = shutil.which(name, path=os.pathsep.join([*map(str, folders[::-1]), os.environ["PATH"]]))
-    assert found, f"{name} is not installed; it comes with the package postgresql"
+    assert found, f"{name} is not installed; run .ci/install"
     return found
 
 
@@ -76,6 +78,11 @@ class Postgres:
         """As in a crash: connections break, and nothing more is written."""
         self.run(program("pg_ctl"), "stop", "--pgdata=data", "--mode=immediate", "--wait")
 
+    def restart(self, **settings: object) -> None:
+        with (self.folder / "data/postgresql.auto.conf").open("a") as file:
+            file.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
+        self.run(program("pg_ctl"), "restart", "--pgdata=data", "--log=log", "--wait")
+
     def url(self, database: str = "postgres") -> str:
         return f"postgres://gauge:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 
@@ -95,6 +102,51 @@ class Postgres:
         self.databases += 1
         self.sql(self.url(), f"CREATE DATABASE ledger{self.databases}")
         return self.url(f"ledger{self.databases}")
+
+
+class Standby(Postgres):
+    """A copy of `primary` that follows it until it is promoted."""
+
+    def __init__(self, primary: Postgres) -> None:
+        super().__init__()
+        self.primary = primary
+
+    def __enter__(self) -> Self:
+        options = ["--pgdata=data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        self.run(program("pg_basebackup"), "--dbname", self.primary.url() + "?sslmode=disable", *options)
+        with (self.folder / "data/postgresql.auto.conf").open("a") as file:
+            file.write(f"port = {self.port}\n")
+        self.start()
+        return self
+
+    def promote(self) -> None:
+        self.run(program("pg_ctl"), "promote", "--pgdata=data", "--wait")
+
+
+@contextmanager
+def pgbouncer(postgres: Postgres, url: str, **settings: object) -> Iterator[str]:
+    """Runs PgBouncer in transaction mode, and gives the URL that reaches the database of `url` through it."""
+    port = free_port()
+    settings = {
+        "listen_addr": "127.0.0.1",
+        "listen_port": port,
+        "unix_socket_dir": "",
+        "pool_mode": "transaction",
+        "auth_type": "md5",
+        "auth_file": "pgbouncer.users",
+    } | settings
+    lines = ["[databases]", f"* = host=127.0.0.1 port={postgres.port}", "[pgbouncer]"]
+    lines += [f"{name} = {value}" for name, value in settings.items()]
+    (postgres.folder / "pgbouncer.ini").write_text("\n".join(lines) + "\n")
+    (postgres.folder / "pgbouncer.users").write_text(f'"gauge" "{PASSWORD}"\n')
+
+    def is_listening() -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with Process([program("pgbouncer"), "pgbouncer.ini"], cwd=postgres.folder, user=postgres.user) as process:
+        process.wait_until(is_listening, 20, "PgBouncer to listen")
+        yield url.replace(f":{postgres.port}/", f":{port}/")
 
 
 @pytest.fixture(scope="module", name="postgres")

@@ -1,9 +1,16 @@
 //! A thin layer over SQLite and PostgreSQL, so that the ledger's logic is written once.
 //!
 //! Statements number their parameters `?1`, `?2` and use the types BIGINT, DOUBLE PRECISION, TEXT and BYTEA.
-//! PostgreSQL sums integers as NUMERIC, so write `CAST(SUM(x) AS BIGINT)`.
+//! PostgreSQL sums integers as NUMERIC, so write `CAST(SUM(x) AS BIGINT)`. A parameter has the type of its value, so
+//! cast an integer that is passed to a function that takes an INTEGER.
 
 mod postgres;
+mod postgres_certificate;
+mod postgres_error;
+mod postgres_login;
+mod postgres_parameters;
+mod postgres_passfile;
+mod postgres_tls;
 mod postgres_url;
 mod sqlite;
 mod value;
