@@ -151,16 +151,16 @@ def test_the_certificates_of_the_manual_are_taken(server, both, name, root, vers
     both.refuse('for ["localhost"] and not for "127.0.0.1"', both.url("sslmode=verify-full", host="127.0.0.1"), **trust)
     both.refuse("sslrootcert", both.url("sslmode=verify-full"))
     # This root has the name of the right one, and another key.
-    both.refuse("certificate is refused", both.url("sslmode=verify-ca"), PGSSLROOTCERT="namesake.crt")
+    both.refuse("sslrootcert", both.url("sslmode=verify-ca"), PGSSLROOTCERT="namesake.crt")
     if version == "1.2":
         both.refuse("ProtocolVersion", both.url("sslmode=require"), PGSSLMINPROTOCOLVERSION="TLSv1.3")
 
 
-@pytest.mark.parametrize("name", ["expired", "by_client"])
-def test_a_bad_certificate_of_the_same_kind_is_refused(server, both, name):
+@pytest.mark.parametrize(("name", "cause"), [("expired", "has expired"), ("by_client", "-extensions v3_ca")])
+def test_a_bad_certificate_of_the_same_kind_is_refused(server, both, name, cause):
     present(server, name)
     both.connect(both.url("sslmode=require"))
-    both.refuse("certificate is refused", both.url("sslmode=verify-ca&sslrootcert=root.crt"))
+    both.refuse(cause, both.url("sslmode=verify-ca&sslrootcert=root.crt"))
 
 
 def test_a_certificate_that_only_psql_takes_is_explained(server, both):

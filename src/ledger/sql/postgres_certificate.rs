@@ -70,6 +70,18 @@ impl Verifier {
                      sslrootcert, and append any intermediate ones to the server's"
                 )
             }
+            Err(rustls::Error::InvalidCertificate(CertificateError::BadSignature)) => {
+                bail!(
+                    "it was not signed by the trusted authority of that name; check that sslrootcert is the right file"
+                )
+            }
+            Err(rustls::Error::InvalidCertificate(
+                CertificateError::Expired | CertificateError::ExpiredContext { .. },
+            )) => bail!("it, or an intermediate certificate, has expired; renew it"),
+            // The leaf has been relabelled, so the version that rustls objects to is an intermediate's.
+            Err(error) if error.to_string().contains("UnsupportedCertVersion") => {
+                bail!("an intermediate certificate is no authority's; issue that one with `-extensions v3_ca`")
+            }
             Err(error) => Err(tls::explain(std::io::Error::other(error)).into()),
         }
     }
