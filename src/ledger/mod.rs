@@ -11,6 +11,7 @@ pub mod engine_samples;
 mod hourly;
 mod ingest;
 mod page;
+pub mod private_file;
 pub mod reprice;
 mod requests;
 mod retention;

@@ -18,7 +18,7 @@ use tracing::{error, warn};
 
 use crate::{
     descriptors,
-    ledger::{Batch, DropWindow, codec, earlier},
+    ledger::{Batch, DropWindow, codec, earlier, private_file},
     record::Elapsed,
 };
 
@@ -72,7 +72,8 @@ impl Spool {
                 DropWindow::merge(&mut drops, orphan_drops);
             }
         }
-        let drops_file = File::options().write(true).create(true).truncate(false).open(directory.join(DROPS_FILE))?;
+        let drops_file =
+            private_file::options().write(true).create(true).truncate(false).open(directory.join(DROPS_FILE))?;
         let files = BTreeMap::new();
         let mut spool =
             Self { directory, max_size, files, appending: None, is_synced: true, failed_reads: 0, drops_file };
@@ -128,7 +129,7 @@ impl Spool {
         let number = if self.appending.is_some() { self.next_number() - 1 } else { self.next_number() };
         let mut file = match self.appending.take() {
             Some(file) => file,
-            None => File::options().append(true).create_new(true).open(self.path(number))?,
+            None => private_file::options().append(true).create_new(true).open(self.path(number))?,
         };
         let size = self.files.entry(number).or_default();
         if let Err(error) = file.write_all(bytes) {

@@ -5,6 +5,7 @@
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
+    io::Write,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
@@ -13,7 +14,7 @@ use anyhow::Result;
 use tracing::warn;
 
 use super::spool;
-use crate::ledger::codec;
+use crate::ledger::{codec, private_file};
 
 const IDENTITY_FILE: &str = "identity";
 
@@ -96,8 +97,9 @@ impl SpoolDirectory {
     /// Replaces the file by a rename, so that a crash leaves either the old identity or the new one.
     fn save_identity(&self) -> Result<()> {
         let draft = self.path.join("identity.new");
-        fs::write(&draft, codec::encode(&(self.replica, (self.hash_key, self.ledger_name.clone()))))?;
-        File::open(&draft)?.sync_all()?;
+        let mut file = private_file::options().write(true).create(true).truncate(true).open(&draft)?;
+        file.write_all(&codec::encode(&(self.replica, (self.hash_key, self.ledger_name.clone()))))?;
+        file.sync_all()?;
         fs::rename(draft, self.path.join(IDENTITY_FILE))?;
         Ok(())
     }
@@ -106,7 +108,7 @@ impl SpoolDirectory {
 /// Returns `None` if another server holds the directory's lock.
 fn create_and_lock(path: &Path) -> Result<Option<File>> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    let lock = File::create(path.join("lock"))?;
+    let lock = private_file::options().write(true).create(true).truncate(false).open(path.join("lock"))?;
     match lock.try_lock() {
         Ok(()) => Ok(Some(lock)),
         Err(TryLockError::WouldBlock) => Ok(None),

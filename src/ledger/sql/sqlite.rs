@@ -11,6 +11,7 @@ use rusqlite::{
 use smallvec::SmallVec;
 
 use super::{Access, Driver, Row, SqlError, Value, Visit, insert_statement};
+use crate::ledger::private_file;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -31,7 +32,8 @@ impl Sqlite {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
             Err(_) if !create => bail!("it does not exist; `streamgauge serve` creates it"),
             Err(_) => {
-                fs::File::options().append(true).create(true).open(path)?;
+                // SQLite gives its -wal and -shm files the mode of this one.
+                private_file::options().append(true).create(true).open(path)?;
             }
         }
         // An absolute path is never taken for a URI or for `:memory:`.

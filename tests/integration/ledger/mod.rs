@@ -1,6 +1,7 @@
 //! Tasks, money and the ledger as a user meets them. The rules themselves are tested in `src/ledger/tests`.
 
 mod faults;
+mod files;
 mod formats;
 mod tasks;
 
