@@ -17,6 +17,7 @@ mod requests;
 mod retention;
 mod schema;
 pub mod sql;
+mod sqlite_files;
 mod stored_responses;
 pub mod summary;
 mod task_cache;
@@ -40,6 +41,7 @@ pub use self::{
     requests::{Entry, Gaps},
     retention::Missing,
     schema::FORMAT,
+    sqlite_files::FileLost,
 };
 use crate::record::Elapsed;
 

@@ -87,7 +87,7 @@ impl Pipeline {
 
         let root = spool_root(config);
         let spool_error = || format!("cannot use the spool in {} (the setting spool.dir)", root.display());
-        let claimed = spool_directory::claim(&root, &name, hash_key).with_context(spool_error)?;
+        let claimed = spool_directory::claim(&root, &name_in_spool(&location)?, hash_key).with_context(spool_error)?;
         let Some((directory, orphans)) = claimed else {
             return Err(opened.err().unwrap_or_else(|| anyhow::anyhow!(spool_error())));
         };
@@ -160,6 +160,15 @@ fn open_writable(location: &str, name: &str) -> Result<(Ledger, [u8; 32])> {
     let mut ledger = Ledger::open_or_create(location)?;
     let hash_key = ledger.check_writable().with_context(|| format!("cannot write to the ledger {name}"))?;
     Ok((ledger, hash_key))
+}
+
+/// The name by which the spool knows the ledger. A file's path is made absolute, since servers with different working
+/// directories may share a spool.
+fn name_in_spool(location: &str) -> Result<String> {
+    match Ledger::file_of(location) {
+        Some(file) => Ok(std::path::absolute(file)?.display().to_string()),
+        None => Ledger::name_of(location),
+    }
 }
 
 /// The directory that holds the numbered spool directory of each server.

@@ -39,6 +39,9 @@ struct Identity {
 ///
 /// `hash_key` is `None` while the ledger is down. Only a directory that was used with `ledger_name` before can be
 /// claimed then, and the result is `None` if there is no such directory.
+///
+/// If `ledger_name` is an absolute path, the records of an earlier ledger at that path are claimed too, because its file
+/// has been deleted or replaced.
 pub fn claim(
     root: &Path,
     ledger_name: &str,
@@ -55,8 +58,8 @@ pub fn claim(
         let Some(lock) = create_and_lock(&path)? else { continue };
         if let Some(identity) = read_identity(&path) {
             let is_our_ledger = match hash_key.or(matching.first().map(|first| first.hash_key)) {
-                Some(our_key) => identity.hash_key == our_key,
-                None => identity.ledger_name == ledger_name,
+                Some(our_key) => identity.hash_key == our_key || identity.is_for_file(ledger_name),
+                None => identity.ledger_name == ledger_name || identity.may_be_for_file(ledger_name),
             };
             if is_our_ledger {
                 matching.push(SpoolDirectory::new(path, identity, lock));
@@ -80,18 +83,40 @@ pub fn claim(
         let identity = Identity { replica: fastrand::i64(..), hash_key, ledger_name: String::new() };
         matching.push(SpoolDirectory::new(path, identity, lock));
     }
-    let mut directory = matching.remove(0);
-    if directory.ledger_name != ledger_name {
-        directory.ledger_name = ledger_name.to_owned();
-        directory.save_identity()?;
+    for directory in &mut matching {
+        directory.assign_to(ledger_name, hash_key.unwrap_or(directory.hash_key))?;
     }
+    let directory = matching.remove(0);
     Ok(Some((directory, matching)))
+}
+
+impl Identity {
+    fn is_for_file(&self, path: &str) -> bool {
+        Path::new(path).is_absolute() && self.ledger_name == path
+    }
+
+    /// Earlier releases saved a file's path as it was given, which may be relative.
+    fn may_be_for_file(&self, path: &str) -> bool {
+        std::path::absolute(&self.ledger_name).is_ok_and(|saved| saved == Path::new(path))
+    }
 }
 
 impl SpoolDirectory {
     fn new(path: PathBuf, identity: Identity, lock: File) -> Self {
         let Identity { replica, hash_key, ledger_name } = identity;
         Self { path, replica, hash_key, ledger_name, _lock: lock }
+    }
+
+    fn assign_to(&mut self, ledger_name: &str, hash_key: [u8; 32]) -> Result<()> {
+        if self.ledger_name == ledger_name && self.hash_key == hash_key {
+            return Ok(());
+        }
+        if self.hash_key != hash_key && holds_records(&self.path)? {
+            warn!("{ledger_name} has been replaced, so the records in {} go to the new ledger", self.path.display());
+        }
+        self.ledger_name = ledger_name.to_owned();
+        self.hash_key = hash_key;
+        self.save_identity()
     }
 
     /// Replaces the file by a rename, so that a crash leaves either the old identity or the new one.

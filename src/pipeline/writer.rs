@@ -19,7 +19,8 @@ use super::{
 };
 use crate::{
     ledger::{
-        Batch, DropWindow, IngestEvents, IngestTransaction, Ledger, Phase, engine_samples, sql::SqlError, summary,
+        Batch, DropWindow, FileLost, IngestEvents, IngestTransaction, Ledger, Phase, engine_samples, sql::SqlError,
+        summary,
     },
     logging::LogLimiter,
     ports::VerdictReceipt,
@@ -32,7 +33,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Moves the backlog into the ledger.
 ///
-/// It owns this replica's write connection, and reconnects after any error. [`run`](Self::run) repeats these steps
+/// It owns this replica's write connection, and reconnects after any error but a lost file. [`run`](Self::run) repeats these steps
 /// until the backlog is closed:
 ///
 /// 1. Take work from the backlog, and store it in one ingest transaction.
@@ -90,7 +91,12 @@ impl Writer {
     /// Returns once the backlog is closed, and has either been stored or failed to be stored. `connected` is `None` if
     /// the ledger was down at the start.
     pub fn run(mut self, mut connected: Option<Ledger>) {
-        while let Err(error) = self.write_until_closed(connected.take()) {
+        while let Err(error) = self.write_until_closed(&mut connected) {
+            if error.is::<FileLost>() {
+                // The connection stays open, so that a deleted file can still be copied from /proc.
+                return self.spool_until_closed(&error);
+            }
+            connected = None;
             if !self.is_ledger_down {
                 self.is_ledger_down = true;
                 // The start of an outage is always logged, however recent the last warning was.
@@ -103,16 +109,30 @@ impl Writer {
         }
     }
 
-    fn write_until_closed(&mut self, connected: Option<Ledger>) -> Result<()> {
-        let mut ledger = match connected {
+    fn write_until_closed(&mut self, connected: &mut Option<Ledger>) -> Result<()> {
+        let ledger = match connected {
             Some(ledger) => ledger,
-            None => self.connect()?,
+            None => connected.insert(self.connect()?),
         };
-        self.resolve_unconfirmed_commit(&mut ledger)?;
+        self.resolve_unconfirmed_commit(ledger)?;
         while self.shared.backlog.wait() {
-            self.write_next(&mut ledger)?;
+            self.write_next(ledger)?;
         }
-        self.write_last(&mut ledger)
+        self.write_last(ledger)
+    }
+
+    /// Leaves all records to the spool and refuses all verdicts, after the ledger's file was deleted or replaced. Only
+    /// the operator knows which file should be the ledger now.
+    fn spool_until_closed(&self, cause: &anyhow::Error) {
+        let reminders = LogLimiter::new(WARNING_INTERVAL);
+        loop {
+            if reminders.allows(Instant::now()) {
+                error!("{cause:#}; records wait in the spool and verdicts are refused until the server is restarted");
+            }
+            if !self.shared.backlog.pause_after_failure(RECONNECT_PAUSE) {
+                return;
+            }
+        }
     }
 
     fn connect(&self) -> Result<Ledger> {

@@ -1,6 +1,10 @@
 //! The SQLite driver, for a ledger in a local file.
 
-use std::{fs, io, path::Path, time::Duration};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Result, bail};
 use rusqlite::{
@@ -11,20 +15,29 @@ use rusqlite::{
 use smallvec::SmallVec;
 
 use super::{Access, Driver, Row, SqlError, Value, Visit, insert_statement};
-use crate::ledger::private_file;
+use crate::ledger::{
+    private_file,
+    sqlite_files::{self, FileWatch},
+};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Sqlite {
+    /// This is declared before the connection so that it is dropped first.
+    watch: Option<FileWatch>,
     connection: Connection,
+    path: PathBuf,
     syncs_commits: bool,
 }
 
 impl Sqlite {
     pub fn open(path: &Path, create: bool) -> Result<Self> {
+        // An absolute path is never taken for a URI or for `:memory:`.
+        let path = std::path::absolute(path)?;
+        sqlite_files::ensure_none_lost(&path)?;
         // SQLite says only "unable to open", so the file system is asked first. The file is opened here only when it
         // is new: closing any descriptor of it would release the locks of this process's other connections.
-        match fs::metadata(path) {
+        match fs::metadata(&path) {
             Ok(found) if !found.is_file() => bail!("it is not a file"),
             // SQLite would treat a one-byte file as empty, and overwrite it.
             Ok(found) if found.len() == 1 => bail!("the file is not a streamgauge ledger"),
@@ -33,16 +46,49 @@ impl Sqlite {
             Err(_) if !create => bail!("it does not exist; `streamgauge serve` creates it"),
             Err(_) => {
                 // SQLite gives its -wal and -shm files the mode of this one.
-                private_file::options().append(true).create(true).open(path)?;
+                private_file::options().append(true).create(true).open(&path)?;
             }
         }
-        // An absolute path is never taken for a URI or for `:memory:`.
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let connection = Connection::open_with_flags(std::path::absolute(path)?, flags).map_err(classify)?;
+        let connection = Connection::open_with_flags(&path, flags).map_err(classify)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(classify)?;
         connection.busy_timeout(LOCK_TIMEOUT).map_err(classify)?;
         connection.set_prepared_statement_cache_capacity(128);
-        Ok(Self { connection, syncs_commits: true })
+        Ok(Self { watch: None, connection, path, syncs_commits: true })
+    }
+
+    /// Fails if the ledger's files were deleted or replaced. Inside a transaction it does nothing, because the check
+    /// after the commit covers all of it.
+    fn check_files(&mut self) -> Result<()> {
+        if let Some(watch) = &mut self.watch
+            && self.connection.is_autocommit()
+        {
+            watch.check(&self.connection)?;
+        }
+        Ok(())
+    }
+
+    fn use_wal(&mut self) -> Result<()> {
+        // Changing the journal mode ignores the busy timeout, so processes that create a ledger together retry here.
+        let mut tries_left = 100;
+        loop {
+            match self.connection.execute_batch("PRAGMA journal_mode = WAL") {
+                Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && tries_left > 0 => {
+                    tries_left -= 1;
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                // A copy that cannot be written can still be reported on.
+                Err(error) if error.sqlite_error_code() == Some(ErrorCode::ReadOnly) => return Ok(()),
+                result => return result.map_err(classify),
+            }
+        }
+    }
+}
+
+impl Drop for Sqlite {
+    fn drop(&mut self) {
+        // The check keeps a connection whose files are lost from touching their replacements as it closes.
+        let _ = self.check_files();
     }
 }
 
@@ -62,21 +108,26 @@ impl Driver for Sqlite {
     }
 
     fn script(&mut self, statements: &str) -> Result<()> {
-        self.connection.execute_batch(statements).map_err(classify)
+        self.connection.execute_batch(statements).map_err(classify)?;
+        // A commit counts only if it went to the file that the next start will open.
+        self.check_files()
     }
 
     fn execute(&mut self, statement: &str, parameters: &[Value]) -> Result<u64> {
+        self.check_files()?;
         let mut statement = self.connection.prepare_cached(statement).map_err(classify)?;
         bind(&mut statement, parameters)?;
         Ok(statement.raw_execute().map_err(classify)? as u64)
     }
 
     fn query(&mut self, statement: &str, parameters: &[Value], visit: Visit) -> Result<()> {
+        self.check_files()?;
         let mut statement = self.connection.prepare_cached(statement).map_err(classify)?;
         visit_rows(&mut statement, parameters, visit)
     }
 
     fn query_keys(&mut self, statement: &str, keys: &[Value], visit: Visit) -> Result<()> {
+        self.check_files()?;
         let mut statement = self.connection.prepare_cached(&statement.replace("?*", "?1")).map_err(classify)?;
         for key in keys.chunks(1) {
             visit_rows(&mut statement, key, visit)?;
@@ -110,19 +161,11 @@ impl Driver for Sqlite {
             "PRAGMA page_size = 8192; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -4096;
              PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = 2048; PRAGMA journal_size_limit = 33554432",
         )?;
-        // Changing the journal mode ignores the busy timeout, so processes that create a ledger together retry here.
-        let mut tries_left = 100;
-        loop {
-            match self.connection.execute_batch("PRAGMA journal_mode = WAL") {
-                Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && tries_left > 0 => {
-                    tries_left -= 1;
-                    std::thread::sleep(Duration::from_millis(10));
-                }
-                // A copy that cannot be written can still be reported on.
-                Err(error) if error.sqlite_error_code() == Some(ErrorCode::ReadOnly) => return Ok(()),
-                result => return result.map_err(classify),
-            }
-        }
+        self.use_wal()?;
+        // A new ledger has no WAL until it is first read.
+        self.tables()?;
+        self.watch = FileWatch::start(&self.path);
+        Ok(())
     }
 }
 
