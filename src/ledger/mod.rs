@@ -15,6 +15,7 @@ pub mod private_file;
 pub mod reprice;
 mod requests;
 mod retention;
+mod retention_clock;
 mod schema;
 pub mod sql;
 mod sqlite_files;
@@ -40,6 +41,7 @@ pub use self::{
     page::{Cursor, Page},
     requests::{Entry, Gaps},
     retention::Missing,
+    retention_clock::RetentionClock,
     schema::FORMAT,
     sqlite_files::FileLost,
 };

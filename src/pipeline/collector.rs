@@ -7,15 +7,22 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+use tracing::warn;
 
 use super::{
     backlog::InFlight,
     inbox::{Drained, Pending},
     meter::Meter,
     shared::Shared,
+    wall_clock::ClockReading,
 };
-use crate::{background, ledger::Batch, ports::Fleet, record::Record};
+use crate::{
+    background,
+    ledger::{Batch, earlier},
+    ports::Fleet,
+    record::Record,
+};
 
 /// The usual time between two batches.
 const TICK: Duration = Duration::from_millis(200);
@@ -54,18 +61,27 @@ struct Collector<'a> {
 
 impl Collector<'_> {
     fn cut_batch(&mut self, drained: Drained) {
-        let Drained { pending, at, busy_tasks, attempt_intervals, oldest_attempt, is_last: _ } = drained;
+        let Drained { pending, clock, busy_tasks, attempt_intervals, oldest_attempt, is_last: _ } = drained;
         let Pending { mut records, timings, verdicts, samples, drops, dropped_minor_items, .. } = pending;
 
+        if let Some(step) = clock.step {
+            self.note_clock_step(step, clock);
+        }
         self.price_and_observe(&mut records);
         let instances = self.fleet.instances().into_iter();
         let hourly_prices: Vec<_> =
             instances.map(|instance| (instance.endpoint, instance.backend.hourly_usd)).collect();
-        let hourly_readings = self.meter.read(&hourly_prices, &attempt_intervals, at);
+        let hourly_readings = self.meter.read(&hourly_prices, &attempt_intervals, clock.at);
 
         self.last_batch_number += 1;
-        let batch =
-            Batch { run: self.run, number: self.last_batch_number, cut_at: at, records, timings, hourly_readings };
+        let batch = Batch {
+            run: self.run,
+            number: self.last_batch_number,
+            cut_at: clock.at,
+            records,
+            timings,
+            hourly_readings,
+        };
         let in_flight = InFlight { busy_tasks: Arc::new(busy_tasks.into_iter().collect()), oldest_attempt };
         let backlog = &self.shared.backlog;
         backlog.count_minor_drops(dropped_minor_items);
@@ -73,6 +89,17 @@ impl Collector<'_> {
             backlog.count_request_drops(drops);
         }
         backlog.push(batch, in_flight, verdicts, samples);
+    }
+
+    fn note_clock_step(&mut self, step: SignedDuration, clock: ClockReading) {
+        let direction = if step.is_negative() { "back" } else { "forward" };
+        warn!(
+            "the wall clock has stepped {direction} by {:#}, to {:.0}; new records get that time, and retention deletes \
+             nothing because of it",
+            step.abs(),
+            clock.at
+        );
+        self.meter.resume_at(earlier(clock.at, clock.elapsed));
     }
 
     /// A panic in pricing or in a metric is caught, because it must not keep any record from the ledger.

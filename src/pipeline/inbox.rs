@@ -10,7 +10,10 @@ use jiff::Timestamp;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
-use super::meter::{AttemptInterval, HourlyAttempts};
+use super::{
+    meter::{AttemptInterval, HourlyAttempts},
+    wall_clock::{ClockReading, WallClock},
+};
 use crate::{
     engines::Sample,
     ledger::{DropWindow, Timing},
@@ -50,7 +53,7 @@ pub struct Pending {
 /// The pending items, and the state of the data path at the moment when they were drained.
 pub struct Drained {
     pub pending: Pending,
-    pub at: Timestamp,
+    pub clock: ClockReading,
     /// The named tasks that have a request in flight.
     pub busy_tasks: Vec<Arc<TaskKey>>,
     pub attempt_intervals: Vec<AttemptInterval>,
@@ -66,6 +69,7 @@ struct State {
     /// The task of each request in flight that belongs to a named task.
     named_requests: HashMap<RequestId, Arc<TaskKey>>,
     hourly_attempts: HourlyAttempts,
+    clock: WallClock,
     is_closed: bool,
 }
 
@@ -120,13 +124,13 @@ impl Inbox {
 
     pub fn drain(&self) -> Drained {
         let mut state = self.state.lock();
-        let at = Timestamp::now();
+        let clock = state.clock.read(Timestamp::now(), Instant::now());
         let next = Pending { records: Vec::with_capacity(state.pending.records.len()), ..Pending::default() };
         Drained {
             pending: std::mem::replace(&mut state.pending, next),
-            at,
+            clock,
             busy_tasks: state.named_requests.values().cloned().collect(),
-            attempt_intervals: state.hourly_attempts.take_until(at),
+            attempt_intervals: state.hourly_attempts.take_until(clock.at, clock.elapsed),
             oldest_attempt: state.hourly_attempts.oldest(),
             is_last: state.is_closed,
         }

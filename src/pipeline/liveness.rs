@@ -29,7 +29,10 @@ impl Liveness {
     pub fn alive_after(&mut self, now: Timestamp) -> Timestamp {
         let previous = self.last_transaction_at;
         self.last_transaction_at = now;
-        if self.outage.as_ref().is_some_and(|outage| Elapsed::between(outage.end, previous) >= REPLICA_TIMEOUT) {
+        // An outage that ends in the future was a step of the wall clock, which has been corrected since.
+        let is_over =
+            |outage: &Range<Timestamp>| outage.end > now || Elapsed::between(outage.end, previous) >= REPLICA_TIMEOUT;
+        if self.outage.as_ref().is_some_and(is_over) {
             self.outage = None;
         }
         if Elapsed::between(previous, now) > OUTAGE_THRESHOLD {
@@ -38,5 +41,18 @@ impl Liveness {
         }
         let reachable_until = self.outage.as_ref().map_or(now, |outage| outage.start);
         earlier(reachable_until, REPLICA_TIMEOUT)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::tests::at;
+
+    #[test]
+    fn a_corrected_clock_does_not_keep_dead_replicas_alive() {
+        let mut liveness = Liveness::new(at(20_000));
+        assert_eq!(liveness.alive_after(at(3_620_000)), at(10_000));
+        assert_eq!(liveness.alive_after(at(22_000)), at(12_000));
     }
 }

@@ -8,6 +8,7 @@ use std::{
 
 use jiff::Timestamp;
 
+use super::wall_clock::MIN_STEP;
 use crate::{
     ledger::{
         HourlyReading,
@@ -68,13 +69,19 @@ impl HourlyAttempts {
         self.unrecorded.values().copied().min()
     }
 
-    pub fn take_until(&mut self, now: Timestamp) -> Vec<AttemptInterval> {
+    /// `elapsed` is the time that has really passed since the last call.
+    pub fn take_until(&mut self, now: Timestamp, elapsed: Elapsed) -> Vec<AttemptInterval> {
         let mut intervals = std::mem::take(&mut self.ended);
         for running in self.in_flight.values_mut() {
-            if running.reported_until < now {
-                intervals
-                    .push(AttemptInterval { endpoint: running.endpoint.clone(), time: running.reported_until..now });
-                running.reported_until = now;
+            let from = running.reported_until;
+            // A record's times count from its arrival, so an attempt that began before a step of the wall clock goes
+            // on in the time from before that step.
+            let has_stepped =
+                Elapsed::between(from, now) > elapsed + MIN_STEP || Elapsed::between(now, from) > MIN_STEP;
+            let until = if has_stepped { elapsed.after(from) } else { now };
+            if from < until {
+                intervals.push(AttemptInterval { endpoint: running.endpoint.clone(), time: from..until });
+                running.reported_until = until;
             }
         }
         intervals
@@ -92,6 +99,11 @@ pub struct Meter {
 impl Meter {
     pub fn new(now: Timestamp) -> Self {
         Self { watched_until: now, prices: HashMap::new() }
+    }
+
+    /// Makes the next reading start at `time`, after the wall clock has stepped.
+    pub fn resume_at(&mut self, time: Timestamp) {
+        self.watched_until = time;
     }
 
     /// Returns one reading for each endpoint and each second since the last call.

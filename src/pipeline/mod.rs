@@ -7,6 +7,7 @@
 
 mod backlog;
 mod collector;
+mod expiry;
 mod inbox;
 mod liveness;
 mod meter;
@@ -17,6 +18,7 @@ mod spool;
 mod spool_directory;
 #[cfg(test)]
 mod tests;
+mod wall_clock;
 mod writer;
 
 use std::{

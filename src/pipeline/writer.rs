@@ -12,6 +12,7 @@ use tracing::{error, info, warn};
 
 use super::{
     backlog::{InFlight, Work},
+    expiry::Expiry,
     liveness::Liveness,
     observer::notify,
     shared::Shared,
@@ -52,6 +53,8 @@ pub struct Writer {
     liveness: Liveness,
     unconfirmed: Option<UnconfirmedCommit>,
     next_pack_at: Instant,
+    /// This is `None` until the ledger has been reached.
+    expiry: Option<Expiry>,
     next_expiry_at: Instant,
     warnings: LogLimiter,
     is_ledger_down: bool,
@@ -82,6 +85,7 @@ impl Writer {
             liveness: Liveness::new(Timestamp::now()),
             unconfirmed: None,
             next_pack_at: Instant::now(),
+            expiry: None,
             next_expiry_at: Instant::now(),
             warnings: LogLimiter::new(WARNING_INTERVAL),
             is_ledger_down: false,
@@ -114,6 +118,9 @@ impl Writer {
             Some(ledger) => ledger,
             None => connected.insert(self.connect()?),
         };
+        if self.expiry.is_none() {
+            self.expiry = Some(Expiry::start(ledger)?);
+        }
         self.resolve_unconfirmed_commit(ledger)?;
         while self.shared.backlog.wait() {
             self.write_next(ledger)?;
@@ -264,8 +271,10 @@ impl Writer {
             self.next_pack_at =
                 now + self.delay_after(result, PACK_INTERVAL, "the summaries for reports were not updated");
         }
-        if now >= self.next_expiry_at {
-            let result = ledger.expire(&retention, Timestamp::now());
+        if now >= self.next_expiry_at
+            && let Some(expiry) = &mut self.expiry
+        {
+            let result = expiry.step(ledger, &retention);
             self.next_expiry_at = now + self.delay_after(result, EXPIRY_INTERVAL, "retention failed");
         }
         self.next_pack_at <= now || self.next_expiry_at <= now

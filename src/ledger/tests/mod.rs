@@ -4,6 +4,7 @@ mod correlation;
 mod opening;
 mod properties;
 mod retention;
+mod retention_clock;
 mod settling;
 mod storing;
 

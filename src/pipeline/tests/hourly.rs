@@ -25,6 +25,7 @@ struct Watcher {
     server: Replica,
     meter: Meter,
     attempts: HourlyAttempts,
+    last_tick: u64,
     price: Option<Usd>,
     coming: Vec<Record>,
     running: Vec<Record>,
@@ -47,6 +48,7 @@ impl Watcher {
             server,
             meter: Meter::new(at(start)),
             attempts: HourlyAttempts::default(),
+            last_tick: start,
             price,
             coming,
             running: vec![],
@@ -70,7 +72,9 @@ impl Watcher {
         for record in &records {
             self.attempts.recorded(record.id);
         }
-        let hourly_readings = self.meter.read(&[(gpu(), self.price)], &self.attempts.take_until(now), now);
+        let intervals = self.attempts.take_until(now, Elapsed::from_millis(millis - self.last_tick));
+        self.last_tick = millis;
+        let hourly_readings = self.meter.read(&[(gpu(), self.price)], &intervals, now);
         self.server.oldest_attempt = self.attempts.oldest();
         self.events.push(self.server.send(millis, Batch { records, hourly_readings, ..Batch::default() }));
     }
@@ -238,4 +242,24 @@ fn a_suspended_process_watched_nothing() {
     let mut meter = Meter::new(at(0));
     assert_eq!(meter.read(&[(gpu(), None)], &[], at(3_600_000)), []);
     assert_eq!(meter.read(&[(gpu(), None)], &[], at(3_600_200))[0].length, Elapsed::from_millis(200));
+}
+
+#[test]
+fn a_step_of_the_clock_neither_stops_the_meter_nor_stretches_an_attempt() {
+    const YEAR: u64 = 365 * 86_400_000;
+    let tick = Elapsed::from_millis(200);
+    for (before, after) in [(0, YEAR), (YEAR, 0)] {
+        let mut meter = Meter::new(at(before));
+        let mut attempts = HourlyAttempts::default();
+        attempts.began(request(0).id, 0, Arc::new(gpu()), at(before));
+        meter.resume_at(at(after));
+        for passed in [0, 200] {
+            let now = at(after + passed + 200);
+            let readings = meter.read(&[(gpu(), None)], &attempts.take_until(now, tick), now);
+            let seen: Vec<_> = readings.iter().map(|reading| (reading.from, reading.length, reading.busy)).collect();
+            let mut expected = [(at(before + passed), tick, tick), (at(after + passed), tick, Elapsed::ZERO)];
+            expected.sort();
+            assert_eq!(seen, expected);
+        }
+    }
 }

@@ -247,3 +247,18 @@ fn nothing_is_awaited_from_a_server_whose_spool_another_has_stored() {
     rig.start().stop();
     assert_eq!((ledger.all_entries().len(), ledger.stored_only_until(ALL_TIME.end).unwrap()), (20, None));
 }
+
+#[test]
+fn a_server_that_starts_long_after_the_last_write_deletes_nothing_yet() {
+    let mut rig = Rig::new();
+    rig.config.retention.records = Duration::from_hours(1);
+    let mut earlier = rig.site.replica();
+    let yesterday = Record { arrived_at: Timestamp::now() - Duration::from_hours(24), ..request(0) };
+    earlier.store(0, &[&yesterday]);
+    let clock = earlier.ledger.retention_clock(Timestamp::now()).unwrap();
+
+    let pipeline = rig.start();
+    wait_until(|| earlier.ledger.retention_clock(Timestamp::now()).unwrap() != clock);
+    pipeline.stop();
+    assert_eq!(earlier.ledger.all_entries().len(), 1);
+}
