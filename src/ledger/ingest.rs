@@ -19,7 +19,6 @@ use super::{
     hourly::{MinuteCache, Share},
     sql::{SqlError, storable_text},
     task_cache::TaskCache,
-    tasks,
 };
 use crate::{
     record::{Elapsed, Record, RequestId, TaskKey, TaskSource, Usd, VerdictReport},
@@ -180,8 +179,7 @@ impl Ledger {
         }
         // This uses our own progress and not the watermark, so that a task which is busy here is postponed before
         // another replica finds it due.
-        let statement = "SELECT id, tenant FROM tasks WHERE due_at <= ?1 ORDER BY due_at LIMIT ?2";
-        let due = self.sql.rows(statement, &[input.stored_until.into(), (limit as i64).into()], tasks::key)?;
+        let due = self.due_tasks(input.stored_until, limit)?;
         let has_more = due.len() == limit;
         task_cache.load(self, due)?;
         Ok(has_more)

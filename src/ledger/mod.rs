@@ -26,6 +26,7 @@ mod tasks;
 #[cfg(test)]
 pub mod tests;
 mod timings;
+mod unreadable;
 mod verdicts;
 
 use std::path::Path;
@@ -66,6 +67,7 @@ pub struct Ledger {
     /// The rows that the open transaction has changed. It is written just before the commit, for the summaries that
     /// reports read.
     journal: summary::DirtyJournal,
+    unreadable: unreadable::UnreadableRows,
 }
 
 /// Subtracts `by` from `time`, and saturates at the earliest timestamp.
@@ -93,8 +95,13 @@ impl Ledger {
             Some(path) => Box::new(Sqlite::open(path, create)?),
             None => Box::new(Postgres::connect(&PostgresUrl::parse(location)?)?),
         };
-        let mut ledger =
-            Self { sql: Sql(driver), name: name.to_owned(), transaction: None, journal: Default::default() };
+        let mut ledger = Self {
+            sql: Sql(driver),
+            name: name.to_owned(),
+            transaction: None,
+            journal: Default::default(),
+            unreadable: Default::default(),
+        };
         ledger.migrate(create)?;
         Ok(ledger)
     }
@@ -149,11 +156,15 @@ impl Ledger {
             return work(self);
         }
         self.transaction = Some(access);
+        self.unreadable.begin_transaction();
         let result = self.sql.0.begin(access).and_then(|()| work(self));
         let journal = std::mem::take(&mut self.journal);
         let result = result.and_then(|value| {
             journal.write(&mut self.sql)?;
             self.sql.0.script(end)?;
+            if end == "COMMIT" {
+                self.unreadable.commit();
+            }
             Ok(value)
         });
         if result.is_err() {

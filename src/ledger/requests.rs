@@ -1,6 +1,6 @@
 //! Reads and writes the rows of requests and of their gaps.
 
-use std::ops::Range;
+use std::{cell::Cell, ops::Range};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -10,6 +10,7 @@ use super::{
     codec::{self, RecordColumns},
     page::Bounds,
     sql::{Row, Value},
+    unreadable::{Bind, Table},
 };
 use crate::{
     record::{Record, RequestId, TaskKey, TaskSource},
@@ -17,6 +18,13 @@ use crate::{
 };
 
 const COLUMNS: &str = "requests.id, requests.arrived_at, call_id, task_id, superseded, itl, requests.body";
+
+const REQUESTS: Table = Table {
+    name: "requests",
+    key: &[("id", 0)],
+    time: 1,
+    mark_removed: |ledger, arrived_at| ledger.journal.mark_request(arrived_at),
+};
 
 /// A stored request.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -97,8 +105,8 @@ impl Ledger {
              ORDER BY arrived_at {order}, id {order} LIMIT ?4"
         );
         let from_id = if from.request == RequestId::default() { &[] } else { from.request.as_bytes().as_slice() };
-        let parameters = [from.at.into(), from_id.into(), stop.into(), page.row_limit().into()];
-        self.sql.rows(&select(gaps, &rest), &parameters, |row| read_entry(row, gaps))
+        let parameters = [from.at.into(), from_id.into(), stop.into()];
+        self.readable_page(&REQUESTS, &select(gaps, &rest), &parameters, page.row_limit(), |row| read_entry(row, gaps))
     }
 
     /// Visits the requests that arrived in `window`, oldest first, in constant memory.
@@ -106,10 +114,10 @@ impl Ledger {
         &mut self,
         window: Range<Timestamp>,
         gaps: Gaps,
-        mut visit: impl FnMut(Entry) -> Result<()>,
+        visit: impl FnMut(Entry) -> Result<()>,
     ) -> Result<()> {
         let statement = select(gaps, "WHERE arrived_at >= ?1 AND arrived_at < ?2 ORDER BY arrived_at, id");
-        self.sql.query(&statement, &[window.start.into(), window.end.into()], |row| visit(read_entry(row, gaps)?))
+        self.visit_entries(&statement, Bind::Parameters(&[window.start.into(), window.end.into()]), gaps, visit)
     }
 
     /// Returns the first `limit` requests of a task, ordered by arrival. `key` must be the task's own key, not an
@@ -121,14 +129,12 @@ impl Ledger {
         entries.retain(|entry| entry.record.tenant == key.tenant && entry.record.task_id == key.id);
         let statement = select(gaps, "WHERE task_id = ?1 ORDER BY arrived_at, id");
         let found_by_id = entries.len();
-        self.sql.query(&statement, &[key.id.as_str().into()], |row| {
-            if entries.len() - found_by_id >= limit {
-                return Ok(());
-            }
-            let entry = read_entry(row, gaps)?;
-            if entry.record.tenant == key.tenant {
-                entries.push(entry);
-            }
+        // A task may have far more requests than `limit`, and those beyond it are not worth decoding.
+        let is_full = Cell::new(limit == 0);
+        let decode = |row: Row| if is_full.get() { Ok(None) } else { read_entry(row, gaps).map(Some) };
+        self.visit_readable(&REQUESTS, &statement, Bind::Parameters(&[key.id.as_str().into()]), decode, |entry| {
+            entries.extend(entry.filter(|entry| entry.record.tenant == key.tenant));
+            is_full.set(entries.len() - found_by_id >= limit);
             Ok(())
         })?;
         entries.sort_by_key(|entry| (entry.record.arrived_at, entry.record.id));
@@ -141,10 +147,10 @@ impl Ledger {
     }
 
     /// Visits the requests that arrived at one of `instants`, in order. The instants must be sorted and distinct.
-    pub(super) fn requests_at(&mut self, instants: &[i64], mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+    pub(super) fn requests_at(&mut self, instants: &[i64], visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
         let keys: Vec<_> = instants.iter().copied().map(Value::Int).collect();
         let statement = select(Gaps::Without, "WHERE arrived_at = ?* ORDER BY arrived_at, id");
-        self.sql.query_keys(&statement, &keys, |row| visit(read_entry(row, Gaps::Without)?))
+        self.visit_entries(&statement, Bind::Keys(&keys), Gaps::Without, visit)
     }
 
     /// Returns those of `ids` that are stored, in no particular order.
@@ -152,11 +158,22 @@ impl Ledger {
         let keys = ids.iter().map(Value::from).collect::<Vec<_>>();
         let mut entries = Vec::new();
         let statement = select(gaps, "WHERE id = ?*");
-        self.sql.query_keys(&statement, &keys, |row| {
-            entries.push(read_entry(row, gaps)?);
+        self.visit_entries(&statement, Bind::Keys(&keys), gaps, |entry| {
+            entries.push(entry);
             Ok(())
         })?;
         Ok(entries)
+    }
+
+    fn visit_entries(
+        &mut self,
+        statement: &str,
+        bind: Bind,
+        gaps: Gaps,
+        visit: impl FnMut(Entry) -> Result<()>,
+    ) -> Result<()> {
+        self.visit_readable(&REQUESTS, statement, bind, |row| read_entry(row, gaps), visit)?;
+        Ok(())
     }
 
     pub(super) fn insert_requests(&mut self, records: &[&Record]) -> Result<()> {

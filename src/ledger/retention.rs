@@ -108,6 +108,7 @@ impl Ledger {
                 ("runs", "id", "seen_at", "", records_from.min(earlier(now, DAY))),
                 ("stored_responses", "id", "arrived_at", "", records_from),
                 ("losses", "id", "last_at", "", records_from),
+                ("unreadable_rows", "id", "row_time", "", records_from),
             ] {
                 most_removed = most_removed.max(ledger.remove_before(table, key, time, condition, before)?.len());
             }

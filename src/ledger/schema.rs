@@ -19,7 +19,7 @@ use super::{Ledger, sql::SqlError};
 /// change.
 const FORMATS: &[&[&str]] = &[
     &[TABLES, super::summary::SCHEMA, super::engine_samples::SCHEMA, super::reprice::SCHEMA],
-    &[super::stored_responses::SCHEMA, super::retention_clock::SCHEMA],
+    &[super::stored_responses::SCHEMA, super::retention_clock::SCHEMA, super::unreadable::SCHEMA],
 ];
 
 pub const FORMAT: i64 = FORMATS.len() as i64;

@@ -5,7 +5,7 @@ use std::{
     ops::Range,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 
 use super::{
@@ -14,6 +14,7 @@ use super::{
     page::Bounds,
     requests::request_named_by,
     sql::{Row, Value},
+    unreadable::{Bind, Table},
 };
 use crate::{
     record::{Record, TaskKey, TaskSource},
@@ -21,6 +22,13 @@ use crate::{
 };
 
 const SELECT: &str = "SELECT id, tenant, ended_at, due_at, body FROM tasks";
+
+const TASKS: Table = Table {
+    name: "tasks",
+    key: &[("id", 0), ("tenant", 1)],
+    time: 2,
+    mark_removed: |ledger, ended_at| ledger.journal.mark_task(ended_at),
+};
 
 /// Reads a task's key from the first two columns of a row.
 pub(super) fn key(row: Row) -> Result<TaskKey> {
@@ -51,7 +59,8 @@ impl Ledger {
         self.snapshot(|ledger| {
             let key = ledger.aliases([key])?.remove(key).unwrap_or_else(|| key.clone());
             let statement = format!("{SELECT} WHERE id = ?1 AND tenant = ?2");
-            ledger.sql.row(&statement, &key_columns(&key), read_task)
+            let task = ledger.sql.row(&statement, &key_columns(&key), read_task);
+            task.with_context(|| format!("cannot read the task {:?}", key.id))
         })
     }
 
@@ -63,20 +72,29 @@ impl Ledger {
              AND ended_at {within} ?4 ORDER BY ended_at {order}, id {order}, tenant {order} LIMIT ?5"
         );
         let [id, tenant] = key_columns(&from.task);
-        self.sql.rows(&statement, &[from.at.into(), id, tenant, stop.into(), page.row_limit().into()], read_task)
+        self.readable_page(&TASKS, &statement, &[from.at.into(), id, tenant, stop.into()], page.row_limit(), read_task)
     }
 
     /// Visits the tasks that ended in `window`, open ones included, oldest first and in constant memory.
-    pub fn scan_tasks(&mut self, window: Range<Timestamp>, mut visit: impl FnMut(Task) -> Result<()>) -> Result<()> {
+    pub fn scan_tasks(&mut self, window: Range<Timestamp>, visit: impl FnMut(Task) -> Result<()>) -> Result<()> {
         let statement = format!("{SELECT} WHERE ended_at >= ?1 AND ended_at < ?2 ORDER BY ended_at");
-        self.sql.query(&statement, &[window.start.into(), window.end.into()], |row| visit(read_task(row)?))
+        let bounds = [window.start.into(), window.end.into()];
+        self.visit_readable(&TASKS, &statement, Bind::Parameters(&bounds), read_task, visit)?;
+        Ok(())
     }
 
     /// Visits the tasks that ended at one of `instants`, in order. The instants must be sorted and distinct.
-    pub(super) fn tasks_at(&mut self, instants: &[i64], mut visit: impl FnMut(Task) -> Result<()>) -> Result<()> {
+    pub(super) fn tasks_at(&mut self, instants: &[i64], visit: impl FnMut(Task) -> Result<()>) -> Result<()> {
         let keys: Vec<_> = instants.iter().copied().map(Value::Int).collect();
-        self.sql
-            .query_keys(&format!("{SELECT} WHERE ended_at = ?* ORDER BY ended_at"), &keys, |row| visit(read_task(row)?))
+        let statement = format!("{SELECT} WHERE ended_at = ?* ORDER BY ended_at");
+        self.visit_readable(&TASKS, &statement, Bind::Keys(&keys), read_task, visit)?;
+        Ok(())
+    }
+
+    /// Returns up to `limit` of the tasks whose review is due at `time`, the most overdue first.
+    pub(super) fn due_tasks(&mut self, time: Timestamp, limit: usize) -> Result<Vec<TaskKey>> {
+        let statement = "SELECT id, tenant, ended_at FROM tasks WHERE due_at <= ?1 ORDER BY due_at LIMIT ?2";
+        self.readable_page(&TASKS, statement, &[time.into()], limit as i64, key)
     }
 
     /// Returns the stored tasks with these ids, in no particular order. Other tenants' tasks with the same ids are
@@ -84,8 +102,8 @@ impl Ledger {
     pub(super) fn tasks_named<'a>(&mut self, keys: impl IntoIterator<Item = &'a TaskKey>) -> Result<Vec<Task>> {
         let mut tasks = Vec::new();
         let statement = format!("{SELECT} WHERE id = ?*");
-        self.sql.query_keys(&statement, &distinct_ids(keys), |row| {
-            tasks.push(read_task(row)?);
+        self.visit_readable(&TASKS, &statement, Bind::Keys(&distinct_ids(keys)), read_task, |task| {
+            tasks.push(task);
             Ok(())
         })?;
         Ok(tasks)

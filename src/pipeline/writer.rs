@@ -176,6 +176,7 @@ impl Writer {
             self.retire_adopted_replicas(ledger)?;
         }
         let has_more_maintenance = self.run_maintenance(ledger);
+        self.count_unreadable_rows(ledger);
         self.shared.backlog.set_needs_follow_up(events.needs_follow_up || has_more_maintenance);
         Ok(())
     }
@@ -189,6 +190,13 @@ impl Writer {
         notify(&*self.shared.observer, &events);
         summary::pack(ledger)?;
         Ok(())
+    }
+
+    fn count_unreadable_rows(&self, ledger: &mut Ledger) {
+        let count = ledger.take_set_aside_count();
+        if count > 0 {
+            self.shared.observer.dropped("ledger", count);
+        }
     }
 
     fn retire_adopted_replicas(&mut self, ledger: &mut Ledger) -> Result<()> {

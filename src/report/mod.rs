@@ -89,6 +89,7 @@ pub fn scorecard_with(ledger: &mut Ledger, config: &Config, query: &Query, extra
         summary::read_requests(ledger, window.micros(), |names, request, gaps| {
             aggregator.add_request(names, request, gaps)
         })?;
+        context.note_unreadable_rows(ledger, window)?;
         let aggregates = aggregator.finish(&context.idle);
         context.notes.extend(notes::on_aggregates(query, &aggregates));
         let top = match aggregates.top {

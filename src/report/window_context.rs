@@ -62,6 +62,15 @@ impl WindowContext {
         })
     }
 
+    /// Call this after the summaries have been read, since that may come upon unreadable rows.
+    pub fn note_unreadable_rows(&mut self, ledger: &mut Ledger, window: Window) -> Result<()> {
+        if let Some(note) = note_on_unreadable(ledger, window)? {
+            self.is_incomplete = true;
+            self.notes.push(note);
+        }
+        Ok(())
+    }
+
     pub fn has_idle_cost(&self) -> bool {
         self.idle.iter().any(|interval| interval.cost > Usd::ZERO)
     }
@@ -108,11 +117,12 @@ impl HourlyAggregate {
     }
 }
 
-/// Returns notes on the records that the window lacks. Their kinds are `dropped`, `expired`, `gaps_expired` and
-/// `unstored`.
+/// Returns notes on the records that the window lacks. Their kinds are `dropped`, `expired`, `gaps_expired`,
+/// `unstored` and `unreadable`.
 pub fn notes_on_missing(ledger: &mut Ledger, window: Window) -> Result<Vec<Note>> {
     let unstored = note_on_unstored(ledger, window.until.min(Timestamp::now()))?;
-    Ok(notes_on(ledger.missing(window.since..window.until)?).into_iter().chain(unstored).collect())
+    let unreadable = note_on_unreadable(ledger, window)?;
+    Ok(notes_on(ledger.missing(window.since..window.until)?).into_iter().chain(unstored).chain(unreadable).collect())
 }
 
 fn time(at: Timestamp) -> impl Display {
@@ -127,6 +137,19 @@ fn note_on_unstored(ledger: &mut Ledger, end: Timestamp) -> Result<Option<Note>>
         time(until)
     );
     Ok(Some(Note { kind: "unstored", message }))
+}
+
+fn note_on_unreadable(ledger: &mut Ledger, window: Window) -> Result<Option<Note>> {
+    let count = ledger.unreadable_rows(window.since..window.until)?;
+    if count == 0 {
+        return Ok(None);
+    }
+    let message = format!(
+        "This window is incomplete: it leaves out {} that the ledger cannot read. Counts and spend may be too low, and \
+         cost per success may be wrong in either direction.",
+        text::counted(count, "damaged row")
+    );
+    Ok(Some(Note { kind: "unreadable", message }))
 }
 
 fn notes_on(missing: Missing) -> Vec<Note> {

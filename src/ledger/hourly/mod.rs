@@ -22,11 +22,16 @@ use super::{
     Entry, Gaps, HourlyReading, Ledger, codec,
     sql::{Row, Value},
     task_cache::{CounterUpdate, TaskCache},
+    unreadable::{Bind, Table},
 };
 use crate::record::{AppliedPrice, Attempt, CostSource, Endpoint, Record, Usd};
 
 /// A replica learns of an attempt's start a moment after it, so a second is complete only this long after its end.
 const GRACE: i64 = SECOND / 4;
+
+/// No summary holds a minute, so removing one needs no mark.
+const MINUTES: Table =
+    Table { name: "minutes", key: &[("minute", 0), ("backend", 1), ("instance", 2)], time: 0, mark_removed: |_, _| {} };
 
 /// An increase in an attempt's cost, because its share has become known or has grown.
 #[derive(Debug)]
@@ -86,11 +91,21 @@ impl MinuteCache {
         Ok(match self.0.entry(floor(time, MINUTE)) {
             btree_map::Entry::Occupied(known) => known.into_mut(),
             btree_map::Entry::Vacant(unread) => {
-                let statement = "SELECT body, backend, instance FROM minutes WHERE minute = ?1";
-                let endpoints = ledger.sql.rows(statement, &[(*unread.key()).into()], |row| {
-                    Ok((read_endpoint(row)?, Slot { minute: codec::decode(row.blob(0)?)?, is_changed: false }))
-                })?;
-                unread.insert(endpoints.into_iter().collect())
+                let statement = "SELECT minute, backend, instance, body FROM minutes WHERE minute = ?1";
+                let start = [(*unread.key()).into()];
+                let decode = |row: Row| Ok((read_endpoint(row)?, codec::decode(row.blob(3)?)?));
+                let mut endpoints = BTreeMap::new();
+                ledger.visit_readable(
+                    &MINUTES,
+                    statement,
+                    Bind::Parameters(&start),
+                    decode,
+                    |(endpoint, minute)| {
+                        endpoints.insert(endpoint, Slot { minute, is_changed: false });
+                        Ok(())
+                    },
+                )?;
+                unread.insert(endpoints)
             }
         })
     }

@@ -6,11 +6,12 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::{
+    MINUTES,
     minute::{MINUTE, Minute, SECOND, Totals, floor},
     read_endpoint,
 };
 use crate::{
-    ledger::{Ledger, REPLICA_TIMEOUT, codec, earlier},
+    ledger::{Ledger, REPLICA_TIMEOUT, codec, earlier, sql::Row, unreadable::Bind},
     record::{Elapsed, Endpoint, Usd},
 };
 
@@ -51,7 +52,7 @@ impl Ledger {
         let statement = "SELECT minute, backend, instance, totals, CASE WHEN minute < ?1 OR minute > ?3 THEN body END \
             FROM minutes WHERE minute >= ?4 AND minute < ?2 AND totals IS NOT NULL ORDER BY minute, backend, instance";
         let parameters = [from.into(), to.into(), (to.min(open_from) - MINUTE).into(), floor(from, MINUTE).into()];
-        self.sql.query(statement, &parameters, |row| {
+        let decode = |row: Row| {
             let (totals, unshared) = if row.blob(4)?.is_empty() {
                 (Some(codec::decode::<Totals>(row.blob(3)?)?), Usd::ZERO)
             } else {
@@ -63,8 +64,8 @@ impl Ledger {
                     open.map(|(_, second)| second.share(second.attempt_time.saturating_sub(second.shared_time)));
                 (Totals::of(seconds()), unshared.sum())
             };
-            let Some(totals) = totals else { return Ok(()) };
-            visit(HourlyUse {
+            let Some(totals) = totals else { return Ok(None) };
+            Ok(Some(HourlyUse {
                 minute: row.time(0)?,
                 endpoint: read_endpoint(row)?,
                 watched: Elapsed::from_micros(totals.watched),
@@ -73,8 +74,14 @@ impl Ledger {
                 allocated: totals.allocated,
                 idle: totals.cost - totals.allocated - unshared,
                 unshared,
-            });
+            }))
+        };
+        self.visit_readable(&MINUTES, statement, Bind::Parameters(&parameters), decode, |used| {
+            if let Some(used) = used {
+                visit(used);
+            }
             Ok(())
-        })
+        })?;
+        Ok(())
     }
 }

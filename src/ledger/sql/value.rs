@@ -124,6 +124,17 @@ impl<'a> Row<'a> {
         }
     }
 
+    /// Copies a value of any type.
+    pub fn owned(self, column: usize) -> Value<'static> {
+        match self.0.get(column) {
+            None | Some(Value::Null) => Value::Null,
+            Some(Value::Int(int)) => Value::Int(*int),
+            Some(Value::Real(real)) => Value::Real(*real),
+            Some(Value::Text(text)) => Value::Text(text.to_string().into()),
+            Some(Value::Blob(bytes)) => bytes.to_vec().into(),
+        }
+    }
+
     pub fn request_id(self, column: usize) -> Result<RequestId> {
         self.blob(column)?.try_into().map(RequestId::from_bytes).map_err(|_| wrong_type(column))
     }

@@ -7,6 +7,7 @@ mod retention;
 mod retention_clock;
 mod settling;
 mod storing;
+mod unreadable;
 
 use std::{collections::HashSet, ops::Range, sync::Arc, time::Duration};
 

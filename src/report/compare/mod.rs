@@ -91,7 +91,7 @@ pub struct Side {
 pub fn compare(ledger: &mut Ledger, config: &Config, spec: &ComparisonSpec) -> Result<Comparison> {
     spec.check()?;
     ledger.snapshot(|ledger| {
-        let context = WindowContext::read(ledger, spec.window, Timestamp::now())?;
+        let mut context = WindowContext::read(ledger, spec.window, Timestamp::now())?;
         let mut sampler = Sampler::new(config, spec, context.has_idle_cost());
         summary::read_tasks(ledger, spec.window.micros(), |names, task| sampler.add_task(names, task))?;
         if let Some(arrivals) = sampler.warmup_scan_range() {
@@ -101,6 +101,7 @@ pub fn compare(ledger: &mut Ledger, config: &Config, spec: &ComparisonSpec) -> R
         summary::read_requests(ledger, spec.window.micros(), |names, request, gaps| {
             sampler.add_request(names, request, gaps)
         })?;
+        context.note_unreadable_rows(ledger, spec.window)?;
         let sampled = sampler.finish(&context.idle);
         for (value, sample) in spec.values.iter().zip(&sampled.sides) {
             if sample.requests.is_empty() {

@@ -92,3 +92,26 @@ fn a_backup_of_a_running_ledger_can_be_restored_and_used() {
     assert_eq!(stored_ids(&gauge.setup), ids);
     assert_eq!(total(&gauge.setup)["cost_per_successful_task_usd"], "8");
 }
+
+#[test]
+fn an_unreadable_task_is_named_counted_and_reported_while_others_settle() {
+    let backend = Backend::always(Reply::completion(1, 1));
+    let gauge = priced(&backend, "").start();
+    ask(&gauge, 1);
+    gauge.task_when("t", |task| task["requests"] == 1);
+    let ledger = Connection::open(gauge.setup.path("streamgauge.db")).unwrap();
+    let assert_incomplete = || {
+        let report = gauge.run(&["report", "--format", "json"]).json();
+        assert_eq!(report["incomplete"], true);
+        assert!(report["notes"].to_string().contains("leaves out 1 damaged row "), "{}", report["notes"]);
+    };
+    ledger.execute("UPDATE tasks SET body = x'ff'", []).unwrap();
+    assert_incomplete();
+
+    ledger.execute("UPDATE tasks SET due_at = 0", []).unwrap();
+    gauge.wait_for_log(r#"a row of tasks (id "t", tenant "") cannot be read"#);
+    assert_eq!(gauge.metric_reaches("streamgauge_dropped_total", &[("sink", "ledger")], 1.0), 1.0);
+    let later = gauge.ask(Request::chat("m"));
+    gauge.settled_task(later.request_id());
+    assert_incomplete();
+}
