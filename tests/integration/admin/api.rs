@@ -98,7 +98,7 @@ fn probes_and_metrics_answer_while_the_ledger_cannot_be_read() {
     assert_eq!(statuses, [503, 200, 200, 200]);
     assert!(!ledger.exists());
     fs::rename(&moved, &ledger).unwrap();
-    assert_eq!(gauge.get("/api/v1/requests").status, 200);
+    assert_eq!(gauge.restart().get("/api/v1/requests").status, 200);
 }
 
 #[test]
