@@ -5,6 +5,7 @@
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
+    io::Write,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
@@ -13,7 +14,7 @@ use anyhow::Result;
 use tracing::warn;
 
 use super::spool;
-use crate::ledger::codec;
+use crate::ledger::{codec, private_file};
 
 const IDENTITY_FILE: &str = "identity";
 
@@ -38,6 +39,9 @@ struct Identity {
 ///
 /// `hash_key` is `None` while the ledger is down. Only a directory that was used with `ledger_name` before can be
 /// claimed then, and the result is `None` if there is no such directory.
+///
+/// If `ledger_name` is an absolute path, the records of an earlier ledger at that path are claimed too, because its file
+/// has been deleted or replaced.
 pub fn claim(
     root: &Path,
     ledger_name: &str,
@@ -54,8 +58,8 @@ pub fn claim(
         let Some(lock) = create_and_lock(&path)? else { continue };
         if let Some(identity) = read_identity(&path) {
             let is_our_ledger = match hash_key.or(matching.first().map(|first| first.hash_key)) {
-                Some(our_key) => identity.hash_key == our_key,
-                None => identity.ledger_name == ledger_name,
+                Some(our_key) => identity.hash_key == our_key || identity.is_for_file(ledger_name),
+                None => identity.ledger_name == ledger_name || identity.may_be_for_file(ledger_name),
             };
             if is_our_ledger {
                 matching.push(SpoolDirectory::new(path, identity, lock));
@@ -79,12 +83,22 @@ pub fn claim(
         let identity = Identity { replica: fastrand::i64(..), hash_key, ledger_name: String::new() };
         matching.push(SpoolDirectory::new(path, identity, lock));
     }
-    let mut directory = matching.remove(0);
-    if directory.ledger_name != ledger_name {
-        directory.ledger_name = ledger_name.to_owned();
-        directory.save_identity()?;
+    for directory in &mut matching {
+        directory.assign_to(ledger_name, hash_key.unwrap_or(directory.hash_key))?;
     }
+    let directory = matching.remove(0);
     Ok(Some((directory, matching)))
+}
+
+impl Identity {
+    fn is_for_file(&self, path: &str) -> bool {
+        Path::new(path).is_absolute() && self.ledger_name == path
+    }
+
+    /// Earlier releases saved a file's path as it was given, which may be relative.
+    fn may_be_for_file(&self, path: &str) -> bool {
+        std::path::absolute(&self.ledger_name).is_ok_and(|saved| saved == Path::new(path))
+    }
 }
 
 impl SpoolDirectory {
@@ -93,11 +107,24 @@ impl SpoolDirectory {
         Self { path, replica, hash_key, ledger_name, _lock: lock }
     }
 
+    fn assign_to(&mut self, ledger_name: &str, hash_key: [u8; 32]) -> Result<()> {
+        if self.ledger_name == ledger_name && self.hash_key == hash_key {
+            return Ok(());
+        }
+        if self.hash_key != hash_key && holds_records(&self.path)? {
+            warn!("{ledger_name} has been replaced, so the records in {} go to the new ledger", self.path.display());
+        }
+        self.ledger_name = ledger_name.to_owned();
+        self.hash_key = hash_key;
+        self.save_identity()
+    }
+
     /// Replaces the file by a rename, so that a crash leaves either the old identity or the new one.
     fn save_identity(&self) -> Result<()> {
         let draft = self.path.join("identity.new");
-        fs::write(&draft, codec::encode(&(self.replica, (self.hash_key, self.ledger_name.clone()))))?;
-        File::open(&draft)?.sync_all()?;
+        let mut file = private_file::options().write(true).create(true).truncate(true).open(&draft)?;
+        file.write_all(&codec::encode(&(self.replica, (self.hash_key, self.ledger_name.clone()))))?;
+        file.sync_all()?;
         fs::rename(draft, self.path.join(IDENTITY_FILE))?;
         Ok(())
     }
@@ -106,7 +133,7 @@ impl SpoolDirectory {
 /// Returns `None` if another server holds the directory's lock.
 fn create_and_lock(path: &Path) -> Result<Option<File>> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    let lock = File::create(path.join("lock"))?;
+    let lock = private_file::options().write(true).create(true).truncate(false).open(path.join("lock"))?;
     match lock.try_lock() {
         Ok(()) => Ok(Some(lock)),
         Err(TryLockError::WouldBlock) => Ok(None),

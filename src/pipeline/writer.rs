@@ -12,6 +12,7 @@ use tracing::{error, info, warn};
 
 use super::{
     backlog::{InFlight, Work},
+    expiry::Expiry,
     liveness::Liveness,
     observer::notify,
     shared::Shared,
@@ -19,7 +20,8 @@ use super::{
 };
 use crate::{
     ledger::{
-        Batch, DropWindow, IngestEvents, IngestTransaction, Ledger, Phase, engine_samples, sql::SqlError, summary,
+        Batch, DropWindow, FileLost, IngestEvents, IngestTransaction, Ledger, Phase, engine_samples, sql::SqlError,
+        summary,
     },
     logging::LogLimiter,
     ports::VerdictReceipt,
@@ -32,7 +34,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Moves the backlog into the ledger.
 ///
-/// It owns this replica's write connection, and reconnects after any error. [`run`](Self::run) repeats these steps
+/// It owns this replica's write connection, and reconnects after any error but a lost file. [`run`](Self::run) repeats these steps
 /// until the backlog is closed:
 ///
 /// 1. Take work from the backlog, and store it in one ingest transaction.
@@ -51,6 +53,8 @@ pub struct Writer {
     liveness: Liveness,
     unconfirmed: Option<UnconfirmedCommit>,
     next_pack_at: Instant,
+    /// This is `None` until the ledger has been reached.
+    expiry: Option<Expiry>,
     next_expiry_at: Instant,
     warnings: LogLimiter,
     is_ledger_down: bool,
@@ -81,6 +85,7 @@ impl Writer {
             liveness: Liveness::new(Timestamp::now()),
             unconfirmed: None,
             next_pack_at: Instant::now(),
+            expiry: None,
             next_expiry_at: Instant::now(),
             warnings: LogLimiter::new(WARNING_INTERVAL),
             is_ledger_down: false,
@@ -90,7 +95,12 @@ impl Writer {
     /// Returns once the backlog is closed, and has either been stored or failed to be stored. `connected` is `None` if
     /// the ledger was down at the start.
     pub fn run(mut self, mut connected: Option<Ledger>) {
-        while let Err(error) = self.write_until_closed(connected.take()) {
+        while let Err(error) = self.write_until_closed(&mut connected) {
+            if error.is::<FileLost>() {
+                // The connection stays open, so that a deleted file can still be copied from /proc.
+                return self.spool_until_closed(&error);
+            }
+            connected = None;
             if !self.is_ledger_down {
                 self.is_ledger_down = true;
                 // The start of an outage is always logged, however recent the last warning was.
@@ -103,16 +113,33 @@ impl Writer {
         }
     }
 
-    fn write_until_closed(&mut self, connected: Option<Ledger>) -> Result<()> {
-        let mut ledger = match connected {
+    fn write_until_closed(&mut self, connected: &mut Option<Ledger>) -> Result<()> {
+        let ledger = match connected {
             Some(ledger) => ledger,
-            None => self.connect()?,
+            None => connected.insert(self.connect()?),
         };
-        self.resolve_unconfirmed_commit(&mut ledger)?;
-        while self.shared.backlog.wait() {
-            self.write_next(&mut ledger)?;
+        if self.expiry.is_none() {
+            self.expiry = Some(Expiry::start(ledger)?);
         }
-        self.write_last(&mut ledger)
+        self.resolve_unconfirmed_commit(ledger)?;
+        while self.shared.backlog.wait() {
+            self.write_next(ledger)?;
+        }
+        self.write_last(ledger)
+    }
+
+    /// Leaves all records to the spool and refuses all verdicts, after the ledger's file was deleted or replaced. Only
+    /// the operator knows which file should be the ledger now.
+    fn spool_until_closed(&self, cause: &anyhow::Error) {
+        let reminders = LogLimiter::new(WARNING_INTERVAL);
+        loop {
+            if reminders.allows(Instant::now()) {
+                error!("{cause:#}; records wait in the spool and verdicts are refused until the server is restarted");
+            }
+            if !self.shared.backlog.pause_after_failure(RECONNECT_PAUSE) {
+                return;
+            }
+        }
     }
 
     fn connect(&self) -> Result<Ledger> {
@@ -149,6 +176,7 @@ impl Writer {
             self.retire_adopted_replicas(ledger)?;
         }
         let has_more_maintenance = self.run_maintenance(ledger);
+        self.count_unreadable_rows(ledger);
         self.shared.backlog.set_needs_follow_up(events.needs_follow_up || has_more_maintenance);
         Ok(())
     }
@@ -162,6 +190,13 @@ impl Writer {
         notify(&*self.shared.observer, &events);
         summary::pack(ledger)?;
         Ok(())
+    }
+
+    fn count_unreadable_rows(&self, ledger: &mut Ledger) {
+        let count = ledger.take_set_aside_count();
+        if count > 0 {
+            self.shared.observer.dropped("ledger", count);
+        }
     }
 
     fn retire_adopted_replicas(&mut self, ledger: &mut Ledger) -> Result<()> {
@@ -244,8 +279,10 @@ impl Writer {
             self.next_pack_at =
                 now + self.delay_after(result, PACK_INTERVAL, "the summaries for reports were not updated");
         }
-        if now >= self.next_expiry_at {
-            let result = ledger.expire(&retention, Timestamp::now());
+        if now >= self.next_expiry_at
+            && let Some(expiry) = &mut self.expiry
+        {
+            let result = expiry.step(ledger, &retention);
             self.next_expiry_at = now + self.delay_after(result, EXPIRY_INTERVAL, "retention failed");
         }
         self.next_pack_at <= now || self.next_expiry_at <= now

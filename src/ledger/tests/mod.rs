@@ -4,8 +4,10 @@ mod correlation;
 mod opening;
 mod properties;
 mod retention;
+mod retention_clock;
 mod settling;
 mod storing;
+mod unreadable;
 
 use std::{collections::HashSet, ops::Range, sync::Arc, time::Duration};
 
