@@ -4,6 +4,7 @@ mod check;
 mod compare;
 mod demo;
 mod export;
+mod pace;
 mod report;
 mod reprice;
 mod serve;

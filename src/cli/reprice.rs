@@ -5,10 +5,11 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
+use super::pace::take_turn;
 use crate::{
     ledger::{
         Ledger,
-        reprice::{Change, Charge, Mode, Repricing},
+        reprice::{Change, Charge, Job, Mode, Repricing},
     },
     price::Pricer,
     record::Usd,
@@ -71,7 +72,7 @@ pub fn run(args: Args) -> Result<()> {
     for note in report::notes_on_missing(&mut ledger, window)?.iter().filter(|note| note.kind != "gaps_expired") {
         tracing::warn!("{}", note.message);
     }
-    ledger.reprice(&Pricer::new(&config), &mut run, mode).context("repricing stopped; running it again is safe")?;
+    reprice(&mut ledger, &Pricer::new(&config), &mut run, mode).context("repricing stopped; run it again to finish")?;
 
     if args.format == Format::Json {
         return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&run)?)?);
@@ -82,6 +83,19 @@ pub fn run(args: Args) -> Result<()> {
         Mode::Apply => writeln!(out, "Done. `streamgauge reprice --history` shows the audit entry.")?,
     }
     Ok(())
+}
+
+fn reprice(ledger: &mut Ledger, pricer: &Pricer, run: &mut Repricing, mode: Mode) -> Result<()> {
+    let mut job = Job::new(ledger, pricer, run, mode)?;
+    loop {
+        let has_more = match mode {
+            Mode::Apply => take_turn(|| job.step(ledger))?,
+            Mode::DryRun => job.step(ledger)?,
+        };
+        if !has_more {
+            return Ok(());
+        }
+    }
 }
 
 fn show_history(out: &mut impl Write, runs: &[Repricing], format: Format) -> Result<()> {

@@ -10,106 +10,26 @@ use jiff::Timestamp;
 
 use super::{
     MinuteCache, hourly_attempts, hourly_price,
-    minute::{MINUTE, SECOND, floor, split_at_multiples, union_length},
+    minute::{MINUTE, Minute, SECOND, floor, split_at_multiples, union_length},
 };
 use crate::{
     ledger::{
         Entry, Gaps, Ledger,
         task_cache::{CounterUpdate, TaskCache},
     },
-    record::{CostSource, Endpoint, RequestId, Usd},
+    record::{Endpoint, RequestId},
 };
 
+const REQUESTS_AT_ONCE: usize = 1000;
+
+impl Entry {
+    /// Returns the index, the endpoint and the time span of each attempt that is priced by the hour.
+    pub fn hourly_spans(&self) -> impl Iterator<Item = (usize, Endpoint, Range<i64>)> {
+        hourly_attempts(&self.record)
+    }
+}
+
 impl Ledger {
-    /// Corrects the hourly prices of the seconds that begin in `window`, and the shares of the attempts in them.
-    ///
-    /// `price_of` returns `None` for a backend that is to be left alone, and `Some(None)` for one that was not paid by
-    /// the hour. `changed` is called with a request before and after each change to it.
-    ///
-    /// Call `correct_costs` first for the attempts that become or stop being hourly, to give them their new
-    /// `cost.source`. Those that become hourly must be marked as pending.
-    pub fn reprice_hours(
-        &mut self,
-        window: Range<Timestamp>,
-        price_of: &dyn Fn(&str) -> Option<Option<Usd>>,
-        mut changed: impl FnMut(&Entry, &Entry),
-    ) -> Result<()> {
-        let from = window.start.as_microsecond();
-        let to = window.end.as_microsecond();
-        self.write(|ledger| {
-            let statement = "SELECT DISTINCT minute FROM minutes WHERE minute >= ?1 AND minute < ?2";
-            for start in ledger.sql.rows(statement, &[floor(from, MINUTE).into(), to.into()], |row| row.int(0))? {
-                let mut minutes = MinuteCache::default();
-                for (endpoint, slot) in minutes.endpoints(ledger, start)? {
-                    let Some(price) = price_of(&endpoint.backend) else { continue };
-                    for time in
-                        (start..start + MINUTE).step_by(SECOND as usize).filter(|time| (from..to).contains(time))
-                    {
-                        let second = slot.minute.second_at(time);
-                        if second.watched() > 0 && second.hourly_price != price {
-                            second.hourly_price = price;
-                            slot.minute.is_stale = true;
-                            slot.is_changed = true;
-                        }
-                    }
-                }
-                minutes.save(ledger)?;
-            }
-            ledger.mark_newly_hourly_minutes(window)?;
-
-            let statement = "SELECT DISTINCT minute FROM minutes WHERE needs_work = 1 ORDER BY minute";
-            for start in ledger.sql.rows(statement, &[], |row| row.int(0))? {
-                let mut minutes = MinuteCache::default();
-                let mut task_cache = TaskCache::default();
-                let pairs = minutes.reshare(ledger, &mut task_cache, start, CounterUpdate::Suppress)?;
-                for (before, after) in &pairs {
-                    changed(before, after);
-                }
-                minutes.save(ledger)?;
-                task_cache.save(ledger)?;
-            }
-            Ok(())
-        })
-    }
-
-    /// Marks as stale the minutes of attempts that stop being hourly, including minutes outside the repriced window.
-    pub fn release_shares(&mut self, corrections: &[(Entry, Entry)]) -> Result<()> {
-        let mut minutes = MinuteCache::default();
-        for (before, after) in corrections {
-            let is_released = |index: usize| after.record.attempts[index].cost.source != CostSource::Hourly;
-            for (_, endpoint, span) in hourly_attempts(&before.record).filter(|&(index, ..)| is_released(index)) {
-                for part in split_at_multiples(span, MINUTE) {
-                    minutes.edit(self, &endpoint, part.start)?.is_stale = true;
-                }
-            }
-        }
-        minutes.save(self)
-    }
-
-    /// Marks as stale the minutes of attempts that have just become hourly, so that those attempts get shares.
-    fn mark_newly_hourly_minutes(&mut self, window: Range<Timestamp>) -> Result<()> {
-        let pending = self.requests_awaiting_shares()?;
-        let mut wanted = BTreeMap::<(i64, Endpoint), Timestamp>::new();
-        self.scan_requests(window, Gaps::Without, |Entry { record, .. }| {
-            if !record.cost_is_final() && !pending.contains(&record.id) {
-                for (_, endpoint, span) in hourly_attempts(&record) {
-                    for part in split_at_multiples(span, MINUTE) {
-                        wanted.entry((floor(part.start, MINUTE), endpoint.clone())).or_insert(record.arrived_at);
-                    }
-                }
-            }
-            Ok(())
-        })?;
-        for ((start, endpoint), arrived_at) in wanted {
-            let mut minutes = MinuteCache::default();
-            let minute = minutes.edit(self, &endpoint, start)?;
-            minute.note_arrival(arrived_at);
-            minute.is_stale = true;
-            minutes.save(self)?;
-        }
-        Ok(())
-    }
-
     /// Returns the queued requests, whose shares a server will allocate.
     fn requests_awaiting_shares(&mut self) -> Result<HashSet<RequestId>> {
         Ok(self.sql.rows("SELECT id FROM unshared", &[], |row| row.request_id(0))?.into_iter().collect())
@@ -117,6 +37,26 @@ impl Ledger {
 }
 
 impl MinuteCache {
+    /// Returns the endpoints that were used or watched in the minute that holds `time`.
+    pub fn endpoints_in(&mut self, ledger: &mut Ledger, time: i64) -> Result<Vec<Endpoint>> {
+        Ok(self.endpoints(ledger, time)?.keys().cloned().collect())
+    }
+
+    /// Lets `change` work on the minute that holds `time`. The minute is saved only if that made a difference.
+    pub fn update(
+        &mut self,
+        ledger: &mut Ledger,
+        endpoint: &Endpoint,
+        time: i64,
+        change: impl FnOnce(&mut Minute),
+    ) -> Result<()> {
+        let slot = self.endpoints(ledger, time)?.entry(endpoint.clone()).or_default();
+        let unchanged = if slot.is_changed { None } else { Some(slot.minute.clone()) };
+        change(&mut slot.minute);
+        slot.is_changed = unchanged.is_none_or(|unchanged| unchanged != slot.minute);
+        Ok(())
+    }
+
     /// Recomputes the shares of the stale endpoints of one minute from the stored attempts. Returns each request that
     /// changed, before and after.
     pub(super) fn reshare(
@@ -132,7 +72,7 @@ impl MinuteCache {
         let end = Timestamp::from_microsecond(start + MINUTE)?;
         let earliest = stale.values().filter_map(|slot| slot.minute.earliest_arrival).min().unwrap_or(end);
 
-        let mut entries = Vec::new();
+        let mut ids = Vec::new();
         let mut spans = BTreeMap::<(Endpoint, i64), Vec<Range<i64>>>::new();
         ledger.scan_requests(earliest..end, Gaps::Without, |entry| {
             if pending.contains(&entry.record.id) {
@@ -153,7 +93,7 @@ impl MinuteCache {
                 }
             }
             if has_share {
-                entries.push(entry);
+                ids.push(entry.record.id);
             }
             Ok(())
         })?;
@@ -171,7 +111,12 @@ impl MinuteCache {
                 second.allocated = lengths.map(|length| second.share(length)).sum();
             }
         }
-        let pairs = self.recompute_costs(ledger, entries)?;
+        // Often few requests of a busy minute change, and only those are kept in memory.
+        let mut pairs = Vec::new();
+        for ids in ids.chunks(REQUESTS_AT_ONCE) {
+            let entries = ledger.entries(ids, Gaps::Without)?;
+            pairs.extend(self.recompute_costs(ledger, entries)?);
+        }
         task_cache.amend(ledger, &pairs, counters)?;
         Ok(pairs)
     }

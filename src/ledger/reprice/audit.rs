@@ -1,6 +1,6 @@
 //! The audit entry of a repricing, which the command prints and the ledger keeps for ever.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -12,8 +12,6 @@ use crate::{
 };
 
 pub const SCHEMA: &str = "CREATE TABLE repricings (started_at BIGINT NOT NULL PRIMARY KEY, entry TEXT NOT NULL);";
-
-pub(super) type IdleCosts = BTreeMap<String, Usd>;
 
 /// Beyond this many changes, further models share one change for each backend. Clients choose the model names, so their
 /// number is unbounded.
@@ -117,22 +115,14 @@ impl Repricing {
         (before, after)
     }
 
-    /// Adds one slice's idle cost. `seen_again` is the part that the next slice's `before` also covers, which is left
-    /// for that slice to count.
-    pub(super) fn note_idle(&mut self, before: &IdleCosts, after: &IdleCosts, seen_again: &IdleCosts) {
-        for backend in before.keys().chain(after.keys()) {
-            if !self.idle_changes.iter().any(|idle| idle.backend == *backend) {
-                self.idle_changes.push(IdleChange {
-                    backend: backend.clone(),
-                    before_usd: Usd::ZERO,
-                    after_usd: Usd::ZERO,
-                });
+    pub(super) fn note_idle(&mut self, backend: String, before_usd: Usd, after_usd: Usd) {
+        match self.idle_changes.binary_search_by(|idle| idle.backend.cmp(&backend)) {
+            Ok(index) => {
+                self.idle_changes[index].before_usd += before_usd;
+                self.idle_changes[index].after_usd += after_usd;
             }
-        }
-        for idle in &mut self.idle_changes {
-            let of = |costs: &IdleCosts| costs.get(&idle.backend).copied().unwrap_or_default();
-            idle.before_usd += of(before) - of(seen_again);
-            idle.after_usd += of(after) - of(seen_again);
+            Err(_) if before_usd == Usd::ZERO && after_usd == Usd::ZERO => {}
+            Err(index) => self.idle_changes.insert(index, IdleChange { backend, before_usd, after_usd }),
         }
     }
 

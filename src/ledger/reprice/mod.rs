@@ -1,37 +1,40 @@
 //! Applies corrected prices to a past window.
 //!
-//! The window is repriced in slices, each in a transaction of its own, so that servers can keep writing. Each slice
-//! also updates the audit entry, and a run that was cut short can be repeated. A dry run does the same work and rolls
-//! each slice back.
+//! The requests are repriced in order of arrival, one page in each transaction, so that servers can keep writing. Each
+//! transaction also updates the audit entry, and a run that was cut short can be repeated. A dry run does the same
+//! calculation, but writes nothing and takes no lock.
 
 mod audit;
+mod coverage;
+mod shares;
+mod tally;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::Range,
-    time::{Duration, Instant},
-};
+use std::{collections::HashSet, ops::Range};
 
 use anyhow::Result;
 use jiff::Timestamp;
 
-use self::audit::IdleCosts;
 pub use self::audit::{Change, Charge, Repricing, SCHEMA};
+use self::shares::Shares;
 use super::{
-    Entry, Gaps, Ledger,
+    Cursor, Entry, Gaps, Ledger, Page,
     hourly::minute::{MINUTE, SECOND, floor},
+    sql::Value,
 };
 use crate::{
     price::Pricer,
-    record::{Elapsed, Record, RequestId},
+    record::{Elapsed, Record},
 };
 
-/// The target size of a slice. A slice is made of whole minutes, so it may hold more.
-const REQUESTS_PER_SLICE: i64 = if cfg!(test) { 3 } else { 2000 };
-const LONGEST_SLICE: i64 = 6 * 60 * MINUTE;
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+const REQUESTS_PER_PAGE: usize = if cfg!(test) { 3 } else { 1000 };
+
+/// A page also ends after this time, because its transaction reprices every second that it spans.
+const LONGEST_PAGE: i64 = 15 * MINUTE;
+
+/// A survey reads this much further than it has to, so that the next pages need none.
+const SURVEY_MARGIN: i64 = if cfg!(test) { 0 } else { 10 * SECOND };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -39,156 +42,192 @@ pub enum Mode {
     DryRun,
 }
 
-/// The state of one repricing that carries over between slices. `step` is called for each slice in order.
-struct Job<'a> {
+/// One repricing. Call [`step`](Self::step) until it returns false. After an error, start a new job.
+///
+/// Besides the requests of the window, it visits those that share a second with the window or with one of its requests,
+/// since their hourly shares may change too. Times are microseconds since 1970.
+pub struct Job<'a> {
     pricer: &'a Pricer,
     run: &'a mut Repricing,
     mode: Mode,
-    /// The original copies of the requests whose new cost is not final. An hourly share is final only once every slice
-    /// that its request overlaps has been repriced.
-    unfinished: BTreeMap<RequestId, Original>,
-    /// The requests from outside the window that have a share in its seconds.
-    outside: BTreeSet<RequestId>,
+    window: Range<i64>,
+    /// The arrival times that are still to be visited. The end moves out when a request outlasts the window.
+    remaining: Range<i64>,
+    /// The last request that was visited.
+    cursor: Option<Cursor>,
+    /// `shares` has been shown every hourly attempt of the requests that arrived before this time.
+    surveyed_until: i64,
+    shares: Shares<'a>,
 }
 
-struct Original {
-    record: Record,
-    /// Every request that shares a second with this one arrived at or after this time.
-    neighbours_from: Timestamp,
+/// A request as it is stored, and its copy with the new prices.
+struct Correction {
+    before: Entry,
+    after: Entry,
+    /// True if a server has yet to allocate the request's hourly shares. It will do so from the corrected seconds.
+    is_queued: bool,
+}
+
+enum PageResult {
+    Repriced,
+    /// Nothing was done, because the page's shares depend on the requests that arrived up to this time.
+    NeedsSurvey(i64),
+}
+
+impl<'a> Job<'a> {
+    /// Prepares to reprice the window that `run` names. The changes are recorded in `run`.
+    pub fn new(ledger: &mut Ledger, pricer: &'a Pricer, run: &'a mut Repricing, mode: Mode) -> Result<Self> {
+        let window = ledger.occupied_part(run.since.as_microsecond()..run.until.as_microsecond())?;
+        let mut remaining = 0..0;
+        if !window.is_empty() {
+            remaining.start = ledger.earliest_arrival_with_share_from(window.start)?;
+            remaining.end = floor(window.end - 1, SECOND) + SECOND;
+        }
+        let shares = Shares::new(pricer, window.clone(), mode);
+        Ok(Self { pricer, run, mode, window, surveyed_until: remaining.start, remaining, cursor: None, shares })
+    }
+
+    /// Does a bounded amount of writing, in at most one transaction. Returns true if there is more to do.
+    pub fn step(&mut self, ledger: &mut Ledger) -> Result<bool> {
+        if self.remaining.is_empty() {
+            self.finish(ledger)?;
+            return Ok(false);
+        }
+        let result = match self.mode {
+            Mode::Apply => ledger.write(|ledger| self.reprice_page(ledger))?,
+            Mode::DryRun => ledger.snapshot(|ledger| self.reprice_page(ledger))?,
+        };
+        if let PageResult::NeedsSurvey(until) = result {
+            self.survey(ledger, until + SURVEY_MARGIN)?;
+        }
+        Ok(true)
+    }
+
+    fn reprice_page(&mut self, ledger: &mut Ledger) -> Result<PageResult> {
+        let end = self.remaining.end.min(self.remaining.start + LONGEST_PAGE);
+        let page = self.read_page(ledger, self.remaining.start..end, self.cursor.clone())?;
+        let hourly = page.iter().filter(|correction| correction.after.hourly_spans().next().is_some());
+        if let Some(needed) = hourly.map(|correction| end_of_last_second(&correction.after.record)).max()
+            && needed > self.surveyed_until
+        {
+            return Ok(PageResult::NeedsSurvey(needed));
+        }
+
+        self.cursor = next_cursor(&page);
+        self.remaining.start = self.cursor.as_ref().map_or(end, |cursor| cursor.at.as_microsecond());
+        let mut changed = Vec::new();
+        for mut correction in page {
+            self.shares.recompute(ledger, &mut correction)?;
+            let Correction { before, after, .. } = correction;
+            let is_in_window = self.is_in_window(&before.record);
+            if is_in_window {
+                self.remaining.end = self.remaining.end.max(end_of_last_second(&before.record));
+            }
+            if is_in_window || before != after {
+                self.note_request(&before.record, &after.record);
+            }
+            if before != after {
+                changed.push((before, after));
+            }
+        }
+        // Closing may ask a server to recompute a whole minute, which should find our part of that work done.
+        let done_until =
+            if self.remaining.is_empty() { self.remaining.end } else { floor(self.remaining.start, MINUTE) };
+        self.shares.close_seconds_before(ledger, done_until)?;
+        self.shares.save(ledger, self.run)?;
+        self.run.changes.sort_by(|one, other| one.order().cmp(&other.order()));
+        if self.mode == Mode::Apply {
+            ledger.correct_costs(&changed)?;
+            ledger.put_repricing(self.run)?;
+        }
+        Ok(PageResult::Repriced)
+    }
+
+    /// Reads ahead, without the write lock, to learn which attempts share each second before `until`.
+    fn survey(&mut self, ledger: &mut Ledger, until: i64) -> Result<()> {
+        let arrivals = self.surveyed_until.max(self.remaining.start)..until;
+        let mut cursor = None;
+        loop {
+            let page = ledger.snapshot(|ledger| self.read_page(ledger, arrivals.clone(), cursor))?;
+            for correction in &page {
+                self.shares.survey(correction);
+            }
+            cursor = next_cursor(&page);
+            if cursor.is_none() {
+                self.surveyed_until = until;
+                return Ok(());
+            }
+        }
+    }
+
+    fn read_page(&self, ledger: &mut Ledger, arrivals: Range<i64>, after: Option<Cursor>) -> Result<Vec<Correction>> {
+        let window = Timestamp::from_microsecond(arrivals.start)?..Timestamp::from_microsecond(arrivals.end)?;
+        let page = Page { window, newest_first: false, after, limit: REQUESTS_PER_PAGE };
+        let entries = ledger.requests(&page, Gaps::Without)?;
+
+        let pending = entries.iter().filter(|entry| !entry.record.cost_is_final());
+        let pending_ids: Vec<_> = pending.map(|entry| Value::from(&entry.record.id)).collect();
+        let mut queued = HashSet::new();
+        ledger.sql.query_keys("SELECT id FROM unshared WHERE id = ?*", &pending_ids, |row| {
+            queued.insert(row.request_id(0)?);
+            Ok(())
+        })?;
+
+        let corrections = entries.into_iter().map(|before| {
+            let mut after = before.clone();
+            if self.is_in_window(&before.record) {
+                self.pricer.reprice(&mut after.record);
+            }
+            Correction { is_queued: queued.contains(&before.record.id), before, after }
+        });
+        Ok(corrections.collect())
+    }
+
+    fn is_in_window(&self, record: &Record) -> bool {
+        self.window.contains(&record.arrived_at.as_microsecond())
+    }
+
+    fn note_request(&mut self, before: &Record, after: &Record) {
+        for (before, after) in before.attempts.iter().zip(&after.attempts) {
+            self.run.note_attempt(before, after);
+            if self.pricer.hourly_price(&before.backend).is_none() {
+                self.run.unnamed_backends.insert(before.backend.clone());
+            }
+        }
+    }
+
+    fn finish(&mut self, ledger: &mut Ledger) -> Result<()> {
+        self.run.idle_changes.retain(|idle| idle.before_usd != idle.after_usd);
+        if self.mode == Mode::DryRun {
+            return Ok(());
+        }
+        self.run.completed = true;
+        ledger.write_durably(|ledger| ledger.put_repricing(self.run))
+    }
 }
 
 impl Ledger {
-    /// Reprices the window that `run` names, and records the changes in `run`.
-    pub fn reprice(&mut self, pricer: &Pricer, run: &mut Repricing, mode: Mode) -> Result<()> {
-        let Range { mut start, end } = self.occupied_part(run.since..run.until)?;
-        let mut job = Job { pricer, run, mode, unfinished: BTreeMap::new(), outside: BTreeSet::new() };
-        while start < end {
-            let slice = start..self.end_of_slice(start)?.min(end);
-            let began = Instant::now();
-            let step = |ledger: &mut Self| job.step(ledger, &slice, slice.end == end);
-            match mode {
-                Mode::Apply => self.write(step)?,
-                Mode::DryRun => self.dry_run(step)?,
-            }
-            start = slice.end;
-            if start < end {
-                // SQLite has no queue for its lock, so a server gets the lock only if we leave it free for a while.
-                std::thread::sleep((began.elapsed() / 2).min(LONGEST_PAUSE));
-            }
-        }
-        run.idle_changes.retain(|idle| idle.before_usd != idle.after_usd);
-        if mode == Mode::Apply {
-            run.completed = true;
-            self.write_durably(|ledger| ledger.put_repricing(run))?;
-        }
-        Ok(())
-    }
-
     /// Narrows `window` to the time for which the ledger has data.
-    fn occupied_part(&mut self, window: Range<Timestamp>) -> Result<Range<Timestamp>> {
+    fn occupied_part(&mut self, window: Range<i64>) -> Result<Range<i64>> {
         let mut edges = vec![];
         for (column, table) in [("arrived_at", "requests"), ("minute", "minutes")] {
             edges.extend(self.sql.int(&format!("SELECT MIN({column}) FROM {table}"), &[])?);
             edges.extend(self.sql.int(&format!("SELECT MAX({column}) FROM {table}"), &[])?.map(|last| last + MINUTE));
         }
-        let time = |edge: Option<&i64>| Timestamp::from_microsecond(edge.copied().unwrap_or(0));
-        Ok(window.start.max(time(edges.iter().min())?)..window.end.min(time(edges.iter().max())?))
-    }
-
-    fn end_of_slice(&mut self, start: Timestamp) -> Result<Timestamp> {
-        let statement = "SELECT arrived_at FROM requests WHERE arrived_at >= ?1 ORDER BY arrived_at LIMIT 1 OFFSET ?2";
-        let full_at = self.sql.int(statement, &[start.into(), REQUESTS_PER_SLICE.into()])?;
-        let end = full_at.unwrap_or(i64::MAX).min(start.as_microsecond() + LONGEST_SLICE);
-        Ok(Timestamp::from_microsecond(floor(end, MINUTE) + MINUTE)?)
-    }
-
-    /// Returns the idle cost of each backend. Cost that is not allocated yet is included, since a price changes it in
-    /// the same way.
-    fn idle_by_backend(&mut self, window: Range<Timestamp>, now: Timestamp) -> Result<IdleCosts> {
-        let mut idle = IdleCosts::new();
-        if !window.is_empty() {
-            self.hourly_use(window, now, |used| {
-                *idle.entry(used.endpoint.backend).or_default() += used.idle + used.unshared
-            })?;
-        }
-        Ok(idle)
+        let first = edges.iter().copied().min().unwrap_or(0);
+        let last = edges.iter().copied().max().unwrap_or(0);
+        Ok(window.start.max(first)..window.end.min(last))
     }
 }
 
-impl Job<'_> {
-    fn step(&mut self, ledger: &mut Ledger, slice: &Range<Timestamp>, is_last: bool) -> Result<()> {
-        let earliest =
-            |time: fn(&Original) -> Timestamp| self.unfinished.values().map(time).min().unwrap_or(slice.start);
-        let neighbours_from = earliest(|original| original.record.arrived_at).max(self.run.since);
-        // A dry run has rolled the earlier slices back, so it repeats the part that unfinished requests depend on.
-        let from = if self.mode == Mode::DryRun { earliest(|original| original.neighbours_from) } else { slice.start };
-
-        let mut corrections = vec![];
-        ledger.scan_requests(from..slice.end, Gaps::Without, |before| {
-            let mut after = before.clone();
-            self.pricer.reprice(&mut after.record);
-            let backends = before.record.attempts.iter().map(|attempt| &attempt.backend);
-            self.run.unnamed_backends.extend(backends.filter(|name| self.pricer.hourly_price(name).is_none()).cloned());
-            if before.record.arrived_at >= slice.start {
-                self.unfinished.insert(before.record.id, Original { record: before.record.clone(), neighbours_from });
-            }
-            if before != after {
-                corrections.push((before, after));
-            }
-            Ok(())
-        })?;
-
-        // An attempt that becomes or stops being hourly changes the idle cost of all its seconds, including those
-        // beyond the slice.
-        let last_end = self.unfinished.values().map(|original| end_of_last_second(&original.record)).max();
-        let mut idle_until = slice.end;
-        if (is_last || self.mode == Mode::Apply)
-            && let Some(last_end) = last_end
-        {
-            idle_until = idle_until.max(last_end);
-        }
-        let now = self.run.started_at;
-        let idle_before = ledger.idle_by_backend(slice.start..idle_until, now)?;
-        ledger.correct_costs(&corrections)?;
-        ledger.release_shares(&corrections)?;
-        self.reprice_hours(ledger, from..slice.end)?;
-        let idle_after = ledger.idle_by_backend(slice.start..idle_until, now)?;
-        let seen_again = ledger.idle_by_backend(if is_last { idle_until } else { slice.end }..idle_until, now)?;
-        self.run.note_idle(&idle_before, &idle_after, &seen_again);
-
-        let finished_by = if is_last { None } else { Some(slice.end) };
-        self.note_finished(ledger, finished_by)?;
-        ledger.put_repricing(self.run)
-    }
-
-    fn reprice_hours(&mut self, ledger: &mut Ledger, window: Range<Timestamp>) -> Result<()> {
-        let since = self.run.since;
-        let until = self.run.until;
-        ledger.reprice_hours(window, &|backend| self.pricer.hourly_price(backend), |Entry { record, .. }, _| {
-            if !(since..until).contains(&record.arrived_at) && self.outside.insert(record.id) {
-                self.unfinished.insert(record.id, Original { record: record.clone(), neighbours_from: since });
-            }
-        })
-    }
-
-    /// Adds the requests that ended by `by` to the audit entry. With `None`, it adds all that are left.
-    fn note_finished(&mut self, ledger: &mut Ledger, by: Option<Timestamp>) -> Result<()> {
-        let has_ended = |_: &_, original: &mut Original| by.is_none_or(|by| end_of_last_second(&original.record) <= by);
-        let finished: BTreeMap<_, _> = self.unfinished.extract_if(.., has_ended).collect();
-        for Entry { record, .. } in ledger.entries(&Vec::from_iter(finished.keys().copied()), Gaps::Without)? {
-            for (before, after) in finished[&record.id].record.attempts.iter().zip(&record.attempts) {
-                self.run.note_attempt(before, after);
-            }
-        }
-        self.run.changes.sort_by(|one, other| one.order().cmp(&other.order()));
-        Ok(())
-    }
+/// Returns `None` if the page is the last of its range.
+fn next_cursor(page: &[Correction]) -> Option<Cursor> {
+    page.get(REQUESTS_PER_PAGE - 1).map(|last| Cursor::from(&last.before.record))
 }
 
 /// Returns the end of the last second that the request overlaps. An attempt may outlast its request while the proxy
 /// reads on for the usage.
-fn end_of_last_second(record: &Record) -> Timestamp {
+fn end_of_last_second(record: &Record) -> i64 {
     let length = record.attempts.iter().map(|attempt| attempt.ended).fold(record.total, Elapsed::max);
-    let end = length.after(record.arrived_at).as_microsecond();
-    Timestamp::from_microsecond(floor(end, SECOND) + SECOND).unwrap_or(Timestamp::MAX)
+    floor(length.after(record.arrived_at).as_microsecond(), SECOND) + SECOND
 }

@@ -8,7 +8,7 @@ use crate::{
     ledger::{
         Batch, HourlyReading,
         minute::union_length,
-        tests::{ALL_TIME, Site, at, request, usd},
+        tests::{ALL_TIME, Replica, Site, at, request, usd},
     },
     record::{Endpoint, Outcome, Usage, Usd},
 };
@@ -41,6 +41,11 @@ fn traffic(rng: &mut Rng) -> Vec<Record> {
 
 /// The ledger that a server with these prices would have left.
 fn served(site: &Site, pricer: &Pricer, traffic: &[Record]) -> Ledger {
+    serving(site, pricer, traffic, traffic).ledger
+}
+
+/// A server that has watched all of `traffic`, and has stored the requests in `stored`.
+fn serving(site: &Site, pricer: &Pricer, traffic: &[Record], stored: &[Record]) -> Replica {
     let hourly_price = pricer.hourly_price("gpu").flatten();
     let watch = |second: u64| {
         let from = at(second * 1000).as_microsecond();
@@ -58,7 +63,7 @@ fn served(site: &Site, pricer: &Pricer, traffic: &[Record]) -> Ledger {
             busy: Elapsed::from_micros(union_length(&mut spans)),
         }
     };
-    let mut records = traffic.to_vec();
+    let mut records = stored.to_vec();
     for record in &mut records {
         pricer.price(record);
     }
@@ -70,7 +75,7 @@ fn served(site: &Site, pricer: &Pricer, traffic: &[Record]) -> Ledger {
     for millis in [300_000, 900_000] {
         server.tick(millis);
     }
-    server.ledger
+    server
 }
 
 #[derive(Debug, PartialEq)]
@@ -84,13 +89,15 @@ impl Figures {
     fn of(ledger: &mut Ledger) -> Self {
         let mut tasks = ledger.all_tasks();
         tasks.sort_by(|one, other| one.key.cmp(&other.key));
+        let mut idle = Usd::ZERO;
+        ledger.hourly_use(ALL_TIME, at(1_000_000), |used| idle += used.idle + used.unshared).unwrap();
         Self {
             entries: ledger.all_entries(),
             tasks: tasks
                 .iter()
                 .map(|task| (task.cost(), task.wasted_cost(), task.cost_is_partial(), task.cost_is_final()))
                 .collect(),
-            idle: ledger.idle_by_backend(ALL_TIME, at(1_000_000)).unwrap().into_values().sum(),
+            idle,
         }
     }
 
@@ -99,11 +106,29 @@ impl Figures {
     }
 }
 
+fn run_over(window: Range<Timestamp>) -> Repricing {
+    Repricing { started_at: at(1_000_000), since: window.start, until: window.end, ..Repricing::default() }
+}
+
 fn reprice(ledger: &mut Ledger, pricer: &Pricer, window: Range<Timestamp>, mode: Mode) -> Repricing {
-    let mut run =
-        Repricing { started_at: at(1_000_000), since: window.start, until: window.end, ..Repricing::default() };
-    ledger.reprice(pricer, &mut run, mode).unwrap();
+    let mut run = run_over(window);
+    let mut job = Job::new(ledger, pricer, &mut run, mode).unwrap();
+    while job.step(ledger).unwrap() {}
     run
+}
+
+impl Ledger {
+    /// Reprices the backend `gpu` to the hourly price that `price_of` gives it.
+    pub fn reprice_hours(
+        &mut self,
+        window: Range<Timestamp>,
+        price_of: &dyn Fn(&str) -> Option<Option<Usd>>,
+        _: fn(&Entry, &Entry),
+    ) -> Result<()> {
+        let terms = format!("hourly_usd = {}", price_of("gpu").flatten().unwrap());
+        reprice(self, &pricer(&terms), window, Mode::Apply);
+        Ok(())
+    }
 }
 
 #[test]
@@ -174,4 +199,90 @@ fn an_attempt_just_after_the_window_is_listed_if_it_shares_the_last_second() {
     let mut ledger = served(&site, &pricer("hourly_usd = 3600"), &[lasting(10_500, 1000)]);
     let run = reprice(&mut ledger, &pricer("hourly_usd = 7200"), at(9000)..at(10_200), Mode::Apply);
     assert_eq!((run.attempts, run.totals().1 - run.totals().0), (1, usd("2")));
+}
+
+/// Twelve requests that arrive in one second, some of them at the same instant.
+fn burst() -> Vec<Record> {
+    (0..12).map(|index| lasting(59_000 + index / 4 * 300, 100 + index * 700)).collect()
+}
+
+#[test]
+fn no_transaction_changes_more_than_a_page_however_busy_a_second_was() {
+    for (wrong, right) in [(0, 1), (1, 2), (2, 3), (3, 1)].map(|(wrong, right)| (TERMS[wrong], TERMS[right])) {
+        let sites = [Site::new(), Site::new()];
+        let traffic = burst();
+        let pricer_of_right = pricer(right);
+        let mut ledger = served(&sites[0], &pricer(wrong), &traffic);
+        let mut run = run_over(ALL_TIME);
+        let mut job = Job::new(&mut ledger, &pricer_of_right, &mut run, Mode::Apply).unwrap();
+        let mut before = ledger.all_entries();
+        while job.step(&mut ledger).unwrap() {
+            let after = ledger.all_entries();
+            let changed = before.iter().zip(&after).filter(|(before, after)| before != after).count();
+            assert!(changed <= REQUESTS_PER_PAGE, "{changed} from {wrong:?} to {right:?}");
+            before = after;
+        }
+        let expected = Figures::of(&mut served(&sites[1], &pricer_of_right, &traffic));
+        assert!(Figures::of(&mut ledger) == expected, "from {wrong:?} to {right:?}");
+    }
+}
+
+#[test]
+fn a_run_that_is_cut_short_at_any_step_can_be_repeated() {
+    for (wrong, right) in [(1, 3), (2, 3), (3, 1)].map(|(wrong, right)| (TERMS[wrong], TERMS[right])) {
+        let traffic = traffic(&mut Rng::with_seed(7));
+        let pricer_of_right = pricer(right);
+        let site = Site::new();
+        let expected = Figures::of(&mut served(&site, &pricer_of_right, &traffic));
+        for steps in 1.. {
+            let site = Site::new();
+            let mut ledger = served(&site, &pricer(wrong), &traffic);
+            let mut cut_short = Repricing { started_at: at(999_000), ..run_over(ALL_TIME) };
+            let mut job = Job::new(&mut ledger, &pricer_of_right, &mut cut_short, Mode::Apply).unwrap();
+            if !(0..steps).all(|_| job.step(&mut ledger).unwrap()) {
+                break;
+            }
+            assert!(ledger.repricings().unwrap().iter().all(|run| !run.completed));
+            reprice(&mut ledger, &pricer_of_right, ALL_TIME, Mode::Apply);
+            assert!(Figures::of(&mut ledger) == expected, "from {wrong:?} to {right:?}, after {steps} steps");
+        }
+    }
+}
+
+#[test]
+fn a_long_request_that_a_server_stores_at_any_step_pays_the_new_price() {
+    let wrong = pricer(TERMS[2]);
+    let right = pricer(TERMS[3]);
+    let mut traffic = burst();
+    traffic.insert(0, lasting(58_000, 70_000));
+    let site = Site::new();
+    let expected = Figures::of(&mut served(&site, &right, &traffic));
+    let mut late = traffic[0].clone();
+    wrong.price(&mut late);
+
+    for steps in 0.. {
+        let site = Site::new();
+        let mut server = serving(&site, &wrong, &traffic, &traffic[1..]);
+        let mut ledger = site.open();
+        let mut run = run_over(ALL_TIME);
+        let mut job = Job::new(&mut ledger, &right, &mut run, Mode::Apply).unwrap();
+        if !(0..steps).all(|_| job.step(&mut ledger).unwrap()) {
+            break;
+        }
+        server.store(901_000, &[&late]);
+        while job.step(&mut ledger).unwrap() {}
+        for millis in [902_000, 903_000, 904_000] {
+            server.tick(millis);
+        }
+        assert!(Figures::of(&mut ledger) == expected, "stored after {steps} steps");
+    }
+}
+
+#[test]
+fn a_dry_run_needs_no_write_lock() {
+    let site = Site::new();
+    let mut server = served(&site, &pricer(""), &burst());
+    let mut ledger = site.open();
+    let run = server.write(|_| Ok(reprice(&mut ledger, &pricer(TERMS[2]), ALL_TIME, Mode::DryRun))).unwrap();
+    assert_eq!((run.attempts, run.totals().1), (12, usd("200")));
 }
