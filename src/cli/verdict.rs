@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 
+use super::pace::take_turn;
 use crate::{
     ledger::Ledger,
     record::{TaskKey, Verdict, VerdictReport, text},
@@ -19,6 +20,7 @@ use crate::{
 
 const MAX_FILE_SIZE: u64 = 512 << 20;
 const MAX_PROBLEMS_SHOWN: usize = 50;
+const VERDICTS_PER_TRANSACTION: usize = 1000;
 
 #[derive(clap::Args)]
 #[command(override_usage = "streamgauge verdict [OPTIONS] <TASK> <success|failure>\n       \
@@ -59,11 +61,29 @@ pub fn run(args: Args) -> Result<()> {
         reports.push(VerdictReport { task, verdict: row.verdict, reason });
         lines.push(if args.from.is_some() { Some(row.line) } else { None });
     }
-    let matched = Ledger::open(&config.ledger.0)?.report_verdicts(&reports, Timestamp::now())?;
+    let matched = store(&mut Ledger::open(&config.ledger.0)?, &reports)?;
 
     let mut out = io::BufWriter::new(io::stdout().lock());
     describe(&mut out, &reports, &lines, &matched)?;
     Ok(out.flush()?)
+}
+
+/// Stores the verdicts in short transactions. Returns, for each, whether its task is known.
+fn store(ledger: &mut Ledger, reports: &[VerdictReport]) -> Result<Vec<bool>> {
+    let mut matched = vec![false; reports.len()];
+    let mut stored = 0;
+    for indexes in ledger.order_for_verdicts(reports)?.chunks(VERDICTS_PER_TRANSACTION) {
+        let part: Vec<_> = indexes.iter().map(|&index| reports[index].clone()).collect();
+        let results = take_turn(|| ledger.report_verdicts(&part, Timestamp::now())).with_context(|| match stored {
+            0 => "no verdict was stored".to_owned(),
+            _ => format!("only {stored} of {} verdicts were stored; run the command again to finish", reports.len()),
+        })?;
+        for (&index, is_known) in indexes.iter().zip(results) {
+            matched[index] = is_known;
+        }
+        stored += part.len();
+    }
+    Ok(matched)
 }
 
 fn read_rows(path: &Path) -> Result<Vec<Row>> {

@@ -13,26 +13,56 @@ use super::{
 };
 use crate::record::{CodedEnum, TaskKey, Verdict, VerdictReport};
 
-const VERDICTS_PER_STEP: usize = 2000;
+const TASKS_PER_READ: usize = 2000;
 
 impl Ledger {
-    /// Stores all of the verdicts or none, for the command line. Returns, for each, whether its task is known. Reports
-    /// show the verdicts at once, and the next server that reviews the tasks updates its metrics.
+    /// Stores verdicts from the command line in one transaction, so pass a long list in parts. Returns, for each,
+    /// whether its task is known. Reports show the verdicts at once, and the next server that reviews the tasks updates
+    /// its metrics.
     pub fn report_verdicts(&mut self, reports: &[VerdictReport], now: Timestamp) -> Result<Vec<bool>> {
         self.write_durably(|ledger| {
-            let mut matched = Vec::with_capacity(reports.len());
-            for reports in reports.chunks(VERDICTS_PER_STEP) {
-                let mut task_cache = TaskCache::default();
-                matched.extend(ledger.apply_verdicts(&mut task_cache, reports, now)?);
-                for task in task_cache.tasks().filter(|task| !task.correlation_pending) {
-                    // The past due time makes a server review the task.
-                    task.settled = true;
-                    task.due_at = Some(Timestamp::UNIX_EPOCH);
-                }
-                task_cache.save(ledger)?;
+            let mut task_cache = TaskCache::default();
+            let matched = ledger.apply_verdicts(&mut task_cache, reports, now)?;
+            for task in task_cache.tasks().filter(|task| !task.correlation_pending) {
+                // The past due time makes a server review the task.
+                task.settled = true;
+                task.due_at = Some(Timestamp::UNIX_EPOCH);
             }
+            task_cache.save(ledger)?;
             Ok(matched)
         })
+    }
+
+    /// Returns the indexes of `reports`, ordered by the end of their tasks. It takes no write lock.
+    ///
+    /// In this order, each part of a long list changes few summary blocks, so a server can repack them quickly. The
+    /// verdicts for one task keep their order, because unknown tasks come first and a task's end never moves back.
+    pub fn order_for_verdicts(&mut self, reports: &[VerdictReport]) -> Result<Vec<usize>> {
+        let mut ends = Vec::with_capacity(reports.len());
+        for reports in reports.chunks(TASKS_PER_READ) {
+            self.snapshot(|ledger| {
+                let mut task_cache = TaskCache::default();
+                for key in ledger.load_judged_tasks(&mut task_cache, reports)? {
+                    ends.push(task_cache.task(&key).map(|task| task.ended_at));
+                }
+                Ok(())
+            })?;
+        }
+        let mut order = Vec::from_iter(0..reports.len());
+        order.sort_by_key(|&index| ends[index]);
+        Ok(order)
+    }
+
+    /// Loads the tasks that `reports` name. Returns the key under which each is stored, or would be.
+    fn load_judged_tasks(&mut self, task_cache: &mut TaskCache, reports: &[VerdictReport]) -> Result<Vec<TaskKey>> {
+        let aliases = self.aliases(reports.iter().map(|report| &report.task))?;
+        let key_of = |VerdictReport { task, .. }: &VerdictReport| {
+            let as_stored = || TaskKey { tenant: task.tenant.clone(), id: storable_text(&task.id).into_owned() };
+            aliases.get(task).cloned().unwrap_or_else(as_stored)
+        };
+        let keys: Vec<_> = reports.iter().map(key_of).collect();
+        task_cache.load(self, keys.iter().cloned())?;
+        Ok(keys)
     }
 
     /// Returns, for each verdict, whether its task is stored. The other verdicts are held.
@@ -42,16 +72,10 @@ impl Ledger {
         reports: &[VerdictReport],
         now: Timestamp,
     ) -> Result<Vec<bool>> {
-        let aliases = self.aliases(reports.iter().map(|report| &report.task))?;
-        let key_of = |VerdictReport { task, .. }: &VerdictReport| {
-            let as_stored = || TaskKey { tenant: task.tenant.clone(), id: storable_text(&task.id).into_owned() };
-            aliases.get(task).cloned().unwrap_or_else(as_stored)
-        };
-        task_cache.load(self, reports.iter().map(key_of))?;
+        let keys = self.load_judged_tasks(task_cache, reports)?;
         let mut matched = Vec::new();
         let mut held = BTreeMap::new();
-        for report in reports {
-            let key = key_of(report);
+        for (report, key) in reports.iter().zip(keys) {
             let task = task_cache.task(&key);
             matched.push(task.is_some());
             match task {
