@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod tests;
+mod wal;
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,6 +10,7 @@ use axum::http::StatusCode;
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, task, time};
 
+use self::wal::{Gate, WalWatch};
 use super::error::AdminError;
 use crate::{config::Secret, ledger::Ledger};
 
@@ -21,8 +23,16 @@ const READ_TIMEOUT: Duration = Duration::from_mins(1);
 /// cannot starve lookups.
 pub struct ReaderPool {
     connections: Arc<Connections>,
-    lookups: Arc<Semaphore>,
-    reports: Arc<Semaphore>,
+    lookups: Lane,
+    reports: Lane,
+    /// `None` for PostgreSQL.
+    wal: Option<Arc<WalWatch>>,
+}
+
+/// What a read of one kind must hold while it runs.
+struct Lane {
+    permits: Arc<Semaphore>,
+    gate: Gate,
 }
 
 struct Connections {
@@ -38,11 +48,13 @@ impl<T, F: Fn(&mut Ledger) -> anyhow::Result<T> + Send + 'static> Read<T> for F 
 impl ReaderPool {
     /// Opens no connection until the first read.
     pub fn new(location: Secret) -> Self {
-        Self {
-            connections: Arc::new(Connections { location, idle: Mutex::default() }),
-            lookups: Arc::new(Semaphore::new(MAX_LOOKUPS)),
-            reports: Arc::new(Semaphore::new(MAX_REPORTS)),
-        }
+        let lane = |limit| Lane { permits: Arc::new(Semaphore::new(limit)), gate: Gate::default() };
+        let lookups = lane(MAX_LOOKUPS);
+        let reports = lane(MAX_REPORTS);
+        // Reports are stopped first, so that lookups go on while a slow one ends.
+        let gates = [reports.gate.clone(), lookups.gate.clone()];
+        let wal = Ledger::file_of(&location.0).map(|file| WalWatch::new(file.to_owned(), gates));
+        Self { connections: Arc::new(Connections { location, idle: Mutex::default() }), lookups, reports, wal }
     }
 
     /// Runs a short read, of one row or one page.
@@ -55,16 +67,25 @@ impl ReaderPool {
         self.run(&self.reports, read).await
     }
 
-    async fn run<T: Send + 'static>(&self, permits: &Arc<Semaphore>, read: impl Read<T>) -> Result<T, AdminError> {
-        let Ok(Ok(permit)) = time::timeout(PERMIT_TIMEOUT, permits.clone().acquire_owned()).await else {
+    async fn run<T: Send + 'static>(&self, lane: &Lane, read: impl Read<T>) -> Result<T, AdminError> {
+        let enter = async {
+            let permit = lane.permits.clone().acquire_owned().await;
+            (permit, lane.gate.clone().read_owned().await)
+        };
+        let Ok((Ok(permit), entered)) = time::timeout(PERMIT_TIMEOUT, enter).await else {
             let message = "too many reads of the ledger are under way; try again";
             return Err(AdminError::new(StatusCode::SERVICE_UNAVAILABLE, "busy", message));
         };
         let connections = self.connections.clone();
+        let wal = self.wal.clone();
         // The read holds the permit until it ends, even if the client has disconnected.
         let reading = task::spawn_blocking(move || {
-            let _permit = permit;
-            connections.read(read)
+            let _held = (permit, entered);
+            let result = connections.read(read);
+            if let Some(wal) = wal {
+                wal.check();
+            }
+            result
         });
         match time::timeout(READ_TIMEOUT, reading).await {
             Ok(result) => result?.map_err(AdminError::ledger_unavailable),

@@ -46,3 +46,38 @@ async fn a_read_that_fails_on_an_idle_connection_gets_a_new_one() {
     };
     assert_eq!(readers.look_up(fails_once).await, Ok(1));
 }
+
+#[tokio::test]
+async fn reads_that_always_overlap_still_let_the_log_start_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let readers = readers(&folder);
+    let mut viewers = task::JoinSet::new();
+    // The lengths differ, so that the reads do not end together.
+    for millis in [70, 110, 130, 170] {
+        let readers = readers.clone();
+        let slow = move |ledger: &mut Ledger| {
+            ledger.snapshot(|ledger| {
+                ledger.hash_key()?;
+                std::thread::sleep(Duration::from_millis(millis));
+                Ok(())
+            })
+        };
+        viewers.spawn(async move { while readers.report(slow).await.is_ok() {} });
+    }
+
+    let location = folder.path().join("ledger.db").display().to_string();
+    let write_160_mib = move || {
+        let mut writer = Ledger::open(&location).unwrap();
+        writer.run_script("PRAGMA synchronous = OFF; CREATE TABLE filler (body BLOB); INSERT INTO filler VALUES (0)");
+        let mut largest = 0;
+        for _ in 0..160 {
+            writer.run_script("UPDATE filler SET body = randomblob(1 << 20)");
+            largest = largest.max(std::fs::metadata(format!("{location}-wal")).unwrap().len());
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        largest
+    };
+    let largest = task::spawn_blocking(write_160_mib).await.unwrap();
+    assert!(largest < 3 * wal::MAX_SIZE, "{largest}");
+    assert!(viewers.try_join_next().is_none(), "a read failed");
+}
