@@ -1,20 +1,29 @@
 //! `streamgauge export`: writes requests, attempts or tasks as JSON Lines or CSV.
 
 mod csv_layout;
+mod spill;
 
-use std::io::{self, BufWriter, StdoutLock, Write};
+use std::{
+    env,
+    io::{self, BufWriter, Write},
+    path::{self, PathBuf},
+    time::Duration,
+};
 
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use self::csv_layout::CsvLayout;
+use self::{csv_layout::CsvLayout, spill::SpillingWriter};
 use crate::{
     ledger::{Gaps, Ledger},
     record::{Api, AppliedPrice, Attempt, Cost, Labels, Rates, Record, RequestId},
     report::{self, Selection},
     task::Task,
 };
+
+/// The total time for which a slow reader of the output may keep the snapshot open.
+const READER_PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,7 +54,8 @@ enum Format {
 
 pub fn run(args: Args) -> Result<()> {
     let (window, filter) = args.selection.parse(Timestamp::now())?;
-    let mut ledger = Ledger::open(&args.common.load()?.ledger.0)?;
+    let location = args.common.load()?.ledger;
+    let mut ledger = Ledger::open(&location.0)?;
     let range = window.since..window.until;
     let has_gaps = matches!(args.kind, Kind::Requests) && args.format == Format::Jsonl;
     for note in report::notes_on_missing(&mut ledger, window)? {
@@ -53,8 +63,8 @@ pub fn run(args: Args) -> Result<()> {
             tracing::warn!("{}", note.message);
         }
     }
-    let mut out = Output::new(args.kind, args.format)?;
-    ledger.snapshot(|ledger| match args.kind {
+    let mut out = Output::new(args.kind, args.format, spill_directories(&location.0))?;
+    let scanned = ledger.snapshot(|ledger| match args.kind {
         Kind::Requests => {
             let gaps = if has_gaps { Gaps::With } else { Gaps::Without };
             ledger
@@ -70,12 +80,26 @@ pub fn run(args: Args) -> Result<()> {
         Kind::Tasks => {
             ledger.scan_tasks(range, |task| out.write_if(filter.matches_task(&task.dimensions, task.ended_at), &task))
         }
-    })?;
-    out.stdout.flush()?;
-    if out.rows == 0 {
+    });
+    drop(ledger);
+    let rows = out.rows;
+    // The rows before a damaged one are still delivered.
+    let delivered = out.finish();
+    scanned?;
+    delivered?;
+    if rows == 0 {
         tracing::warn!("nothing matches from {:.0} to {:.0}; --since widens the window", window.since, window.until);
     }
     Ok(())
+}
+
+/// A container's temporary directory is often read-only, while that of a SQLite ledger has to be writable.
+fn spill_directories(location: &str) -> Vec<PathBuf> {
+    let mut directories = vec![env::temp_dir()];
+    if let Some(Ok(file)) = Ledger::file_of(location).map(path::absolute) {
+        directories.extend(file.parent().map(PathBuf::from));
+    }
+    directories
 }
 
 /// An attempt, with enough fields of its request to be understood alone.
@@ -116,15 +140,16 @@ impl<'a> AttemptRow<'a> {
 
 /// Writes rows to standard output, and counts them.
 struct Output {
-    stdout: BufWriter<StdoutLock<'static>>,
+    stdout: BufWriter<SpillingWriter>,
     /// `None` for JSON Lines.
     csv_layout: Option<CsvLayout>,
     rows: u64,
 }
 
 impl Output {
-    fn new(kind: Kind, format: Format) -> Result<Self> {
-        let mut stdout = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    fn new(kind: Kind, format: Format, spill_directories: Vec<PathBuf>) -> Result<Self> {
+        let writer = SpillingWriter::new(io::stdout(), READER_PATIENCE, spill_directories)?;
+        let mut stdout = BufWriter::with_capacity(1 << 16, writer);
         let mut csv_layout = None;
         if format == Format::Csv {
             let layout = CsvLayout::from_template(&template_row(kind)?);
@@ -146,6 +171,10 @@ impl Output {
             None => writeln!(self.stdout, "{}", serde_json::to_string(row)?)?,
         }
         Ok(())
+    }
+
+    fn finish(self) -> io::Result<()> {
+        self.stdout.into_inner()?.finish()
     }
 }
 

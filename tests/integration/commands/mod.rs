@@ -3,6 +3,7 @@
 mod check;
 mod cost;
 mod export;
+mod long_work;
 mod reprice;
 mod verdict;
 
