@@ -214,7 +214,7 @@ proptest! {
     #[test]
     fn a_cost_lies_between_zero_and_all_tokens_at_the_dearest_rate(counts in [count(), count(), count(), count(), count()]) {
         let [input, cached_input, cache_write, cache_write_1h, output] = counts;
-        let usage = Usage { input, cached_input, cache_write, cache_write_1h, output, reasoning: None };
+        let usage = Usage { input, cached_input, cache_write, cache_write_1h, output, ..Usage::default() };
         let prices = pricer("[prices.m]\ninput = 1e9\ncached_input = 0\ncache_write = 1e6\noutput = 1e9");
         if let Some(usd) = prices.cost(&Attempt { usage, ..attempt("own", "m", 0, 0) }, Timestamp::UNIX_EPOCH).usd {
             let tokens = i128::from(input.unwrap_or(0)) + i128::from(output.unwrap_or(0));

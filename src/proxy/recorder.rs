@@ -26,7 +26,7 @@ use crate::{
     record::{Api, Attempt, Elapsed, Outcome, Record, RequestId, TaskKey, TaskSource, Usage, UsageSource, text},
     route::{self, Grant, RequestEnd},
     timeline::Output,
-    wire::{End, Expect, Reader, Reading, dialect},
+    wire::{End, Expect, Reader, Reading, cost_in_headers, dialect},
 };
 
 /// The W3C recommendation lets longer ones be cut.
@@ -201,6 +201,10 @@ impl Recorder {
             let id = BACKEND_ID_HEADERS.iter().find_map(|name| head.headers.get(name));
             attempt.backend_request_id = id.and_then(|id| text::name(id.as_bytes(), text::MAX_ID_BYTES));
             attempt.status = Some(status);
+            // The head of a stream is sent before its cost is known.
+            if head.status.is_success() && !self.record.streamed {
+                attempt.backend_cost = cost_in_headers(&head.headers);
+            }
         }
         let expect = Expect {
             api: self.record.api,

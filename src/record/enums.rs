@@ -87,6 +87,27 @@ coded_enum!(CostSource {
     Hourly = "hourly",
     Mixed = "mixed",
 });
+coded_enum!(
+    /// Something that may have a rate of its own. `Reasoning` and `Requests` are not kept in `Usage::extras`, since
+    /// their counts are `Usage::reasoning` and 1.
+    Extra {
+        CacheWrite12h = "cache_write_12h",
+        InputAudio = "input_audio",
+        InputImage = "input_image",
+        InputVideo = "input_video",
+        CachedAudio = "cached_audio",
+        CachedImage = "cached_image",
+        CachedVideo = "cached_video",
+        OutputAudio = "output_audio",
+        OutputImage = "output_image",
+        OutputVideo = "output_video",
+        Reasoning = "reasoning",
+        Citations = "citations",
+        WebSearches = "web_searches",
+        FileSearches = "file_searches",
+        Requests = "requests",
+    }
+);
 coded_enum!(TaskSource { Own = "own", Header = "header", Turn = "turn", Session = "session", Trace = "trace" });
 coded_enum!(Verdict { Unknown = "unknown", Success = "success", Failure = "failure", Abandoned = "abandoned" });
 coded_enum!(VerdictSource { Inferred = "inferred", Reported = "reported" });

@@ -6,7 +6,7 @@
 
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
-use super::{AppliedPrice, Attempt, Cost, EngineTimings, Record, Sampling, Stall, Usage};
+use super::{AppliedPrice, Attempt, Cost, EngineTimings, OtherModel, Record, Sampling, Stall, Usage};
 
 impl Serialize for Record {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -139,6 +139,9 @@ impl Serialize for Attempt {
             engine,
             usage,
             usage_source,
+            region,
+            other_models,
+            unknown_usage_field,
             backend_cost,
             cost,
             // The JSON shows this as the outcome `unmeasured`, beside the `finish_reason` itself.
@@ -173,12 +176,26 @@ impl Serialize for Attempt {
         map.serialize_entry("engine_decode_ms", decode)?;
         serialize_usage(&mut map, usage)?;
         map.serialize_entry("usage_source", usage_source)?;
+        map.serialize_entry("region", region)?;
+        map.serialize_entry("other_models", other_models)?;
+        map.serialize_entry("unknown_usage_field", unknown_usage_field)?;
         map.serialize_entry("cost_usd", usd)?;
         map.serialize_entry("cost_source", source)?;
         map.serialize_entry("cost_final", &!pending)?;
         map.serialize_entry("backend_cost_usd", backend_cost)?;
         map.serialize_entry("hourly_usd", &hourly)?;
         map.serialize_entry("usd_per_million_tokens", &rates)?;
+        map.end()
+    }
+}
+
+impl Serialize for OtherModel {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let OtherModel { model, declined, usage } = self;
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("model", model)?;
+        map.serialize_entry("declined", declined)?;
+        serialize_usage(&mut map, usage)?;
         map.end()
     }
 }
@@ -197,11 +214,12 @@ impl Serialize for Stall {
 }
 
 fn serialize_usage<M: SerializeMap>(map: &mut M, usage: &Usage) -> Result<(), M::Error> {
-    let Usage { input, cached_input, cache_write, cache_write_1h, output, reasoning } = usage;
+    let Usage { input, cached_input, cache_write, cache_write_1h, output, reasoning, extras } = usage;
     map.serialize_entry("input_tokens", input)?;
     map.serialize_entry("cached_input_tokens", cached_input)?;
     map.serialize_entry("cache_write_tokens", cache_write)?;
     map.serialize_entry("cache_write_1h_tokens", cache_write_1h)?;
     map.serialize_entry("output_tokens", output)?;
-    map.serialize_entry("reasoning_tokens", reasoning)
+    map.serialize_entry("reasoning_tokens", reasoning)?;
+    map.serialize_entry("extra_usage", extras)
 }

@@ -2,6 +2,7 @@
 
 mod elapsed;
 mod enums;
+mod extras;
 mod id;
 mod json;
 mod money;
@@ -15,8 +16,10 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     elapsed::Elapsed,
     enums::{
-        Api, ArrivalClock, CodedEnum, CostSource, Family, Outcome, TaskSource, UsageSource, Verdict, VerdictSource,
+        Api, ArrivalClock, CodedEnum, CostSource, Extra, Family, Outcome, TaskSource, UsageSource, Verdict,
+        VerdictSource,
     },
+    extras::{Extras, OtherModel},
     id::{Digest, Endpoint, RequestId, TaskKey, Trace, TraceParent},
     money::Usd,
 };
@@ -130,6 +133,11 @@ pub struct Attempt {
     pub usage_source: UsageSource,
     /// True if the attempt may have been billed, but its usage was not reported and cannot be estimated.
     pub has_unknown_usage: bool,
+    /// Where the backend says that it ran the model, which may change the price.
+    pub region: Option<String>,
+    pub other_models: Vec<OtherModel>,
+    /// The name of a field in the usage that looks billable, but that the proxy does not know.
+    pub unknown_usage_field: Option<String>,
     /// What the backend said that it charged.
     pub backend_cost: Option<Usd>,
     pub cost: Cost,
@@ -145,6 +153,9 @@ pub struct Usage {
     pub cache_write_1h: Option<u64>,
     pub output: Option<u64>,
     pub reasoning: Option<u64>,
+    /// Each count of tokens is part of the count that it is named after, and cached audio is part of input audio too.
+    /// Citations are the exception: they are neither input nor output.
+    pub extras: Extras<u32>,
 }
 
 /// What an attempt cost, with the price that was used.

@@ -34,4 +34,5 @@ pub use self::{
     reader::Reader,
     reading::Reading,
     state::{End, Expect, Progress, Token},
+    usage::cost_in_headers,
 };

@@ -54,24 +54,27 @@ impl Reading {
         let (usage, usage_source) = usage(&state, extent, outcome, is_complete);
         let is_low_estimate = state.has_cut_text && usage_source == UsageSource::Estimated;
         let is_flawed = state.has_bad_encoding || state.usage.had_bad_figure || state.tool_calls.has_overflowed;
+        let reasoning_hidden = is_reasoning_hidden(&state, dialect, usage);
+        let mut attempt = Attempt {
+            usage,
+            usage_source,
+            served_model: state.model,
+            service_tier: state.service_tier,
+            response_id: state.id,
+            has_unknown_finish_reason: matches!(state.ending, Some((Outcome::Unmeasured, _))),
+            finish_reason: state.ending.map(|(_, reason)| reason),
+            backend_cost: state.usage.cost.filter(|_| usage_source == UsageSource::Reported),
+            engine: state.usage.engine,
+            ..Attempt::default()
+        };
+        state.usage.describe(&mut attempt);
         Self {
             outcome,
             answered: state.answered,
             partial: state.has_loss || is_flawed || is_low_estimate,
             choices: state.seen_choices,
-            reasoning_hidden: is_reasoning_hidden(&state, dialect, usage),
-            attempt: Attempt {
-                usage,
-                usage_source,
-                served_model: state.model,
-                service_tier: state.service_tier,
-                response_id: state.id,
-                has_unknown_finish_reason: matches!(state.ending, Some((Outcome::Unmeasured, _))),
-                finish_reason: state.ending.map(|(_, reason)| reason),
-                backend_cost: state.usage.cost.filter(|_| usage_source == UsageSource::Reported),
-                engine: state.usage.engine,
-                ..Attempt::default()
-            },
+            reasoning_hidden,
+            attempt,
         }
     }
 
@@ -86,7 +89,7 @@ impl Reading {
             End::TimedOut => Outcome::Timeout,
         };
         let has_usage = state.counts_are_current;
-        let attempt = Attempt {
+        let mut attempt = Attempt {
             usage: if has_usage { state.usage.counts() } else { Usage::default() },
             usage_source: if has_usage { UsageSource::Reported } else { UsageSource::None },
             has_unknown_usage: !has_usage,
@@ -96,6 +99,7 @@ impl Reading {
             backend_cost: state.usage.cost,
             ..Attempt::default()
         };
+        state.usage.describe(&mut attempt);
         Self { outcome, answered: outcome == Outcome::Ok, attempt, ..Self::default() }
     }
 
@@ -121,6 +125,9 @@ impl Reading {
             usage,
             usage_source,
             has_unknown_usage,
+            region,
+            other_models,
+            unknown_usage_field,
             served_model,
             service_tier,
             response_id,
@@ -149,7 +156,11 @@ impl Reading {
         attempt.response_id = response_id;
         attempt.finish_reason = finish_reason;
         attempt.has_unknown_finish_reason = has_unknown_finish_reason;
-        attempt.backend_cost = backend_cost;
+        attempt.region = region;
+        attempt.other_models = other_models;
+        attempt.unknown_usage_field = unknown_usage_field;
+        // The proxy has already set a cost that came in a header.
+        attempt.backend_cost = backend_cost.or(attempt.backend_cost);
         attempt.engine = engine;
     }
 }

@@ -12,9 +12,9 @@ use crate::{
         minute::{Minute, Second, Seconds, Totals},
     },
     record::{
-        Api, AppliedPrice, ArrivalClock, Attempt, CodedEnum, Cost, CostSource, Elapsed, Endpoint, EngineTimings,
-        Outcome, Rates, Record, RequestId, Sampling, Stall, TaskKey, TaskSource, Trace, Usage, UsageSource, Usd,
-        Verdict, VerdictSource,
+        Api, AppliedPrice, ArrivalClock, Attempt, CodedEnum, Cost, CostSource, Elapsed, Endpoint, EngineTimings, Extra,
+        Extras, OtherModel, Outcome, Rates, Record, RequestId, Sampling, Stall, TaskKey, TaskSource, Trace, Usage,
+        UsageSource, Usd, Verdict, VerdictSource,
     },
     task::{CountedTotals, Judgement, Task, Waste},
 };
@@ -86,7 +86,7 @@ macro_rules! enums {
     ($($name:ty),*) => {$(stored_as!($name, u8, |word| word.code(), CodedEnum::from_code);)*};
 }
 
-enums!(Api, ArrivalClock, CostSource, Outcome, TaskSource, UsageSource, Verdict, VerdictSource);
+enums!(Api, ArrivalClock, CostSource, Extra, Outcome, TaskSource, UsageSource, Verdict, VerdictSource);
 
 layout!(Record {
     task_source, tenant, task_type, labels, session_id, api, model, route, streamed, sampling, status, outcome,
@@ -119,9 +119,13 @@ layout!(Attempt {
     cost,
     has_unknown_finish_reason,
     has_unknown_usage,
+    region,
+    other_models,
+    unknown_usage_field,
 });
 
-layout!(Usage { input, output, cached_input, cache_write, cache_write_1h, reasoning });
+layout!(Usage { input, output, cached_input, cache_write, cache_write_1h, reasoning, extras });
+layout!(OtherModel { model, declined, usage });
 layout!(Cost { usd, source, pending, price });
 layout!(Rates { input, cached_input, cache_write, cache_write_1h, output });
 layout!(Sampling { max_tokens, temperature, top_p, choices, reasoning_effort });
@@ -140,6 +144,14 @@ layout!(Task {
 layout!(Judgement { verdict, source });
 layout!(Waste { retried, cancelled, failed_request, failed_task });
 layout!(CountedTotals { judgement, cost, waste });
+
+stored_as!(Extras<u32>, Vec<(Extra, u32)>, |extras| extras.used().collect(), |used| {
+    let mut extras = Extras::default();
+    for (extra, count) in used {
+        extras[extra] = count;
+    }
+    Some(extras)
+});
 
 impl Stored for AppliedPrice {
     fn put(&self, out: &mut Vec<u8>) {

@@ -28,7 +28,7 @@ pub fn full_record() -> Record {
         status: Some(200),
         outcome: Outcome::Length,
         engine: EngineTimings { queue: ms(4), prefill: ms(120), decode: ms(90) },
-        usage: Usage { input, cached_input, cache_write, cache_write_1h, output, reasoning },
+        usage: Usage { input, cached_input, cache_write, cache_write_1h, output, reasoning, ..Usage::default() },
         usage_source: UsageSource::Reported,
         backend_cost: Some(usd("0.002")),
         cost: Cost { usd: Some(usd("0.00129")), source: CostSource::Catalog, pending: false, price },

@@ -79,8 +79,13 @@ pub fn attempt_attributes(attempt: &Attempt) -> Attributes {
         engine: _,
         usage: _,
         usage_source: _,
+        region: _,
+        unknown_usage_field: _,
         backend_cost: _,
         cost: _,
+
+        // This is left out because it is a list. Its cost is part of the attempt's.
+        other_models: _,
 
         // This is left out because the span shows it as the outcome `unmeasured`, beside the finish reason itself.
         has_unknown_finish_reason: _,

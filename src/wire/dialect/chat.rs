@@ -70,13 +70,14 @@ fn read_chunk<'a>(chunk: &mut Members<'a>, state: &mut StreamState) -> Event<'a>
     state.recognised |= choices.is_array() || usage.is_object();
     state.failed |= is_error;
 
-    let mut reader = Chunk { state, choice: 0, actions: 0, last_text: None };
+    let mut reader = Chunk { state, choice: 0, actions: 0, last_text: None, usage: Json::default() };
     let mut choice_count = 0;
     for choice in choices.elements() {
         reader.choice(choice, choice_count);
         choice_count += 1;
     }
-    let Chunk { choice, actions, last_text, .. } = reader;
+    let Chunk { choice, actions, last_text, usage: usage_in_choice, .. } = reader;
+    let usage = usage.or(usage_in_choice);
 
     // Where an event has several kinds of counts, the last one read is the one to trust.
     let is_per_choice = state.usage.read_timings(timings);
@@ -107,12 +108,15 @@ struct Chunk<'a, 't> {
     /// Counts its changes to the state. Only a chunk that made one change, a piece of text, can become a template.
     actions: u32,
     last_text: Option<(Part, Json<'a>)>,
+    /// Moonshot puts the usage inside a choice.
+    usage: Json<'a>,
 }
 
 impl<'a> Chunk<'a, '_> {
     fn choice(&mut self, choice: Json<'a>, position: u32) {
-        let [index, delta, message, text, finish_reason, error] =
-            choice.pick(["index", "delta", "message", "text", "finish_reason", "error"]);
+        let [index, delta, message, text, finish_reason, usage, error] =
+            choice.pick(["index", "delta", "message", "text", "finish_reason", "usage", "error"]);
+        self.usage = usage.or(self.usage);
         self.choice = index.whole().unwrap_or(position);
         self.state.choice(self.choice);
         self.state.failed |= error.is_truthy();

@@ -112,6 +112,7 @@ fn read_block(block: Json, is_whole: bool, state: &mut StreamState) {
             state.output(0, Part::Reasoning, thinking.text());
         }
         b"compaction" => state.step(),
+        b"fallback" => state.usage.read_fallback(block),
         b"redacted_thinking" => state.reasoning_withheld = true,
         b"tool_use" | b"server_tool_use" | b"mcp_tool_use" => {
             state.output(0, Part::Answer, name.text());

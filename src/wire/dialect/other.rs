@@ -38,9 +38,13 @@ fn read_event<'a>(event: Json<'a>, state: &mut StreamState) -> Event<'a> {
 }
 
 fn read_body(body: &mut Members, state: &mut StreamState) {
-    let [id, model, service_tier, usage] = body.pick(["id", "model", "service_tier", "usage"]);
+    let [id, model, service_tier, usage, meta, result] =
+        body.pick(["id", "model", "service_tier", "usage", "meta", "result"]);
+    // Cohere and Cloudflare keep the usage elsewhere.
+    let usage = usage.or(meta).or(result.get("usage"));
     state.identify(id, model, service_tier);
-    let has_output = usage.pick(["output_tokens", "completion_tokens"]).iter().any(|count| !count.is_null());
+    let counts = usage.get("billed_units").or(usage);
+    let has_output = counts.pick(["output_tokens", "completion_tokens"]).iter().any(|count| !count.is_null());
     if has_output {
         state.usage.read_openai(usage);
     } else if usage.is_object() {

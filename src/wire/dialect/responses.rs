@@ -124,8 +124,8 @@ fn note_compaction(item_type: Json, state: &mut StreamState) {
 /// vLLM ends with `response.completed` whatever the status, so the worse of the two counts.
 fn read_response(response: &mut Members, event: &str, state: &mut StreamState) {
     #[rustfmt::skip]
-    let [id, object, model, service_tier, status, incomplete_details, output, usage, error] = response.pick([
-        "id", "object", "model", "service_tier", "status", "incomplete_details", "output", "usage", "error",
+    let [id, object, model, service_tier, status, incomplete_details, output, usage, tool_usage, error] = response.pick([
+        "id", "object", "model", "service_tier", "status", "incomplete_details", "output", "usage", "tool_usage", "error",
     ]);
     state.identify(id, model, service_tier);
     state.recognised |= output.is_array();
@@ -155,6 +155,7 @@ fn read_response(response: &mut Members, event: &str, state: &mut StreamState) {
             _ => state.finish_as(0, state.outcome_of(status), status.to_owned()),
         }
     }
+    state.usage.read_hosted_tools(tool_usage, output);
     if state.usage.read_openai(usage) {
         state.counted(true);
     }
