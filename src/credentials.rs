@@ -2,7 +2,7 @@
 
 use http::{HeaderName, header};
 
-pub const X_API_KEY: HeaderName = HeaderName::from_static("x-api-key");
+const X_API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 /// Carries a tenant's key where the usual headers carry the client's own key for the provider.
 pub const TENANT_KEY: HeaderName = HeaderName::from_static("x-streamgauge-key");
 
@@ -29,4 +29,12 @@ pub fn is_credential(name: &HeaderName) -> bool {
 pub fn is_credential_parameter(parameter: &str) -> bool {
     let name = parameter.split('=').next().unwrap_or_default();
     ["key", "api-key", "api_key", "x-amz-security-token"].iter().any(|known| name.eq_ignore_ascii_case(known))
+}
+
+/// The id of the access key, if this `Authorization` is one of AWS's SigV4 signatures.
+pub fn signing_key_id(authorization: &[u8]) -> Option<&[u8]> {
+    const CREDENTIAL: &[u8] = b"Credential=";
+    let rest = authorization.strip_prefix(b"AWS4-")?;
+    let start = memchr::memmem::find(rest, CREDENTIAL)? + CREDENTIAL.len();
+    rest[start..].split(|&byte| byte == b'/').next()
 }

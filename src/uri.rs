@@ -1,4 +1,4 @@
-//! The parts of an `http` or `https` URL that a connection needs.
+//! The parts of an `http` or `https` URL.
 
 use http::Uri;
 
@@ -15,4 +15,17 @@ pub fn host(url: &Uri) -> &str {
 pub fn port(url: &Uri) -> u16 {
     let default_port = if is_https(url) { 443 } else { 80 };
     url.port_u16().unwrap_or(default_port)
+}
+
+/// The `name=value` parts of the query, as they were written.
+pub fn parameters(url: &Uri) -> impl Iterator<Item = &str> {
+    url.query().into_iter().flat_map(|query| query.split('&'))
+}
+
+pub fn with_query<'a>(mut path: String, parameters: impl Iterator<Item = &'a str>) -> String {
+    for (index, parameter) in parameters.enumerate() {
+        path.push(if index == 0 { '?' } else { '&' });
+        path.push_str(parameter);
+    }
+    path
 }

@@ -11,7 +11,6 @@ pub const TASK_LABELS: HeaderName = HeaderName::from_static("x-task-labels");
 pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 pub const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 pub const ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
-pub const ANTHROPIC_VERSION: HeaderName = HeaderName::from_static("anthropic-version");
 
 /// Where backends put their id for a request.
 pub static BACKEND_ID_HEADERS: [HeaderName; 4] = [
@@ -22,7 +21,7 @@ pub static BACKEND_ID_HEADERS: [HeaderName; 4] = [
 ];
 
 pub fn is_checksum(name: &HeaderName) -> bool {
-    matches!(name.as_str(), "content-digest" | "repr-digest" | "digest" | "content-md5")
+    matches!(name.as_str(), "content-digest" | "repr-digest" | "digest" | "content-md5" | "x-amz-content-sha256")
 }
 
 /// Turns the headers of a client's request into those that go on to a backend.

@@ -14,7 +14,7 @@ use super::{
     downstream::Delivered,
     headers::{BACKEND_ID_HEADERS, REQUEST_ID, TASK_ID, TRACESTATE},
     request::{
-        RequestBody,
+        BackendCall, RequestBody,
         digest::{Content, DigestJob},
         task_context::{self, TaskContext},
     },
@@ -26,7 +26,7 @@ use crate::{
     record::{Api, Attempt, Elapsed, Outcome, Record, RequestId, TaskKey, TaskSource, Usage, UsageSource, text},
     route::{self, Grant, RequestEnd},
     timeline::Output,
-    wire::{End, Expect, Reader, Reading, cost_in_headers, dialect},
+    wire::{End, Expect, Reader, Reading, cost_in_headers, dialect::Dialect},
 };
 
 /// The W3C recommendation lets longer ones be cut.
@@ -70,6 +70,7 @@ pub struct Recorder {
     record: Record,
     worker: Rc<Worker>,
     arrival: Instant,
+    dialect: &'static Dialect,
     digest: DigestJob,
     /// How many choices a whole answer has.
     choices: u32,
@@ -84,7 +85,14 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn begin(worker: Rc<Worker>, api: Api, arrival: Stamp, headers: &HeaderMap, config: &Config) -> Box<Self> {
+    pub fn begin(
+        worker: Rc<Worker>,
+        dialect: &'static Dialect,
+        arrival: Stamp,
+        headers: &HeaderMap,
+        config: &Config,
+    ) -> Box<Self> {
+        let api = dialect.api;
         let now = Timestamp::now();
         let arrived_at = now.as_microsecond() - Elapsed::from(arrival.at.elapsed()).micros() as i64;
         let id = RequestId::generate();
@@ -114,6 +122,7 @@ impl Recorder {
             record,
             worker,
             arrival: arrival.at,
+            dialect,
             digest: DigestJob::NoBody,
             choices: 1,
             is_prewarm: false,
@@ -150,17 +159,31 @@ impl Recorder {
         record.labels.clear();
     }
 
-    pub fn body_read(&mut self, head: &request::Parts, body: &RequestBody) {
-        let content = Content::new(self.worker.shared.hash_key, &self.record, head, body.plain.clone());
+    pub fn body_read(&mut self, head: &request::Parts, call: &BackendCall, body: &RequestBody) {
+        self.change_dialect(call.dialect);
+        let content = Content::new(self.worker.shared.hash_key, self.dialect, &self.record, head, body.plain.clone());
         self.digest = DigestJob::Waiting(Box::new(content));
         self.has_unreadable_request = body.is_unreadable;
-        self.record.model = body.model();
+        self.record.model = call.model_in_path.clone().or_else(|| body.model());
+        let asks_for_stream = call.path_asks_for_stream || body.fields.as_ref().is_some_and(|fields| fields.stream);
+        self.record.streamed = asks_for_stream && self.dialect.has_token_events;
         if let Some(fields) = &body.fields {
             self.choices = fields.choices();
             self.is_prewarm = fields.is_prewarm;
             self.record.sampling = fields.sampling.clone();
-            self.record.streamed = fields.stream && dialect::of(self.record.api).has_token_events;
         }
+    }
+
+    /// The body may show another dialect than the path did. A task that is named after its API follows.
+    fn change_dialect(&mut self, dialect: &'static Dialect) {
+        let record = &mut self.record;
+        let is_named_after_api =
+            record.task_source == TaskSource::Own && record.task_type.as_deref() == Some(record.api.as_str());
+        if dialect.api != record.api && is_named_after_api {
+            record.task_type = Some(dialect.api.as_str().into());
+        }
+        record.api = dialect.api;
+        self.dialect = dialect;
     }
 
     pub fn routed(&mut self, pattern: Option<&String>) {
@@ -207,7 +230,7 @@ impl Recorder {
             }
         }
         let expect = Expect {
-            api: self.record.api,
+            dialect: self.dialect,
             streamed: self.record.streamed,
             choices: self.choices,
             require_finish_reason: backend.require_finish_reason,
@@ -324,7 +347,7 @@ impl Recorder {
                 Answer::Read { reading, is_stream } => (is_stream, *reading),
             };
             // A backend may answer whole what was asked for as a stream. That has no first token to miss.
-            let is_token_stream = is_stream && dialect::of(record.api).has_token_events;
+            let is_token_stream = is_stream && self.dialect.has_token_events;
             record.streamed = is_token_stream || (record.streamed && !reading.outcome.is_served(reading.answered));
             record.answered = reading.answered;
             record.partial = reading.partial;

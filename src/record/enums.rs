@@ -72,10 +72,21 @@ coded_enum!(Api {
     Embeddings = "embeddings",
     Messages = "messages",
     Other = "other",
+    Gemini = "gemini",
+    Converse = "converse",
+    Ollama = "ollama",
 });
 coded_enum!(
     /// A group of APIs that one provider defined, and that a backend serves together or not at all.
-    Family { OpenAi = "openai", Anthropic = "anthropic" }
+    Family {
+        OpenAi = "openai",
+        Anthropic = "anthropic",
+        Azure = "azure",
+        Gemini = "gemini",
+        Vertex = "vertex",
+        Bedrock = "bedrock",
+        Ollama = "ollama",
+    }
 );
 coded_enum!(ArrivalClock { Read = "read", Kernel = "kernel" });
 coded_enum!(UsageSource { None = "none", Reported = "reported", Estimated = "estimated" });

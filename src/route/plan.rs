@@ -10,6 +10,7 @@ use crate::{
     config::{self, Backend, Config, Route},
     ports::Holder,
     record::{CodedEnum, Family},
+    wire::dialect,
 };
 
 /// The attempts that a request gets where there are several backends and no routes.
@@ -125,10 +126,11 @@ impl Fit {
         }
         let Some(provider) = backend.provider.as_deref() else { return Self::Possible };
         match (family, provider) {
-            (Family::OpenAi, "openai") | (Family::Anthropic, "anthropic") => Self::Declared,
-            (Family::OpenAi, "anthropic") | (Family::Anthropic, _) => Self::Foreign,
+            _ if dialect::spec(family).provider == Some(provider) => Self::Declared,
+            (Family::OpenAi, "anthropic") => Self::Foreign,
             // Most other providers have modelled their API on OpenAI's.
             (Family::OpenAi, _) => Self::Possible,
+            _ => Self::Foreign,
         }
     }
 }

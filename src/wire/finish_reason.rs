@@ -13,25 +13,34 @@ const BUILT_IN: [(Outcome, &[&str]); 5] = [
     ]),
     (Outcome::Length, &[
         "length", "max_tokens", "max_output_tokens", "incomplete", "model_length", "model_context_window_exceeded",
-        "error_limit", "max_messages", "reasoning_deadline_exceeded", "steered",
+        "error_limit", "max_messages", "reasoning_deadline_exceeded", "steered", "continuation",
     ]),
     (Outcome::ContentFilter, &[
         "content_filter", "content_filtered", "refusal", "safety", "recitation", "sensitive", "guardrail_intervened",
         "error_toxic", "blocklist", "prohibited_content", "spii", "model_armor", "image_safety",
+        "image_prohibited_content", "image_recitation", "language", "escalation", "pup_limited_disabled",
     ]),
     (Outcome::MalformedToolCall, &[
         "malformed_function_call", "function_call_filter", "unexpected_tool_call", "malformed_tool_use",
+        "too_many_tool_calls",
     ]),
     (Outcome::StreamError, &[
         "error", "failed", "abort", "aborted", "cancelled", "server_interrupted", "insufficient_system_resource",
         "network_error", "server_timeout", "timeout", "repetition", "schema_enforcement_failed",
-        "malformed_model_output", "malformed_response",
+        "malformed_model_output", "malformed_response", "missing_thought_signature", "no_image", "image_other",
     ]),
 ];
 
 /// Failures that come from what the model wrote for this prompt, and say nothing of the backend's health.
-const CAUSED_BY_REQUEST: [&str; 4] =
-    ["repetition", "schema_enforcement_failed", "malformed_model_output", "malformed_response"];
+const CAUSED_BY_REQUEST: [&str; 7] = [
+    "repetition",
+    "schema_enforcement_failed",
+    "malformed_model_output",
+    "malformed_response",
+    "missing_thought_signature",
+    "no_image",
+    "image_other",
+];
 
 /// The outcome that `reason` stands for, in any letter case, or `None` if no list has it.
 pub fn outcome_of(reason: &str, configured: &FinishReasons) -> Option<Outcome> {

@@ -30,7 +30,6 @@ mod tool_calls;
 mod usage;
 
 pub use self::{
-    dialect::error_body,
     reader::Reader,
     reading::Reading,
     state::{End, Expect, Progress, Token},

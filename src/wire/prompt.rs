@@ -3,11 +3,11 @@
 use smallvec::SmallVec;
 
 use super::{
-    dialect,
+    dialect::Dialect,
     estimate::Weight,
     json::{Json, Text, span},
 };
-use crate::record::{Api, Digest};
+use crate::record::Digest;
 
 /// What a chat template puts around a message, and before the answer.
 const MESSAGE_OVERHEAD: Weight = Weight::tokens(5);
@@ -18,20 +18,28 @@ const MAX_DEPTH: u8 = 8;
 const MEDIA_SAMPLE: usize = 128;
 
 /// The turns, what comes before them, and the tools in both their spellings; and last the client's own bookkeeping.
-fn parts(api: Api, body: &[u8]) -> [Json<'_>; 5] {
-    let fields = &dialect::of(api).prompt;
-    let keys = [fields.turns, fields.preamble, "tools", "functions", "client_metadata"];
-    Json::unchecked(body).pick(keys).map(|part| part.or(Json::default()))
+fn parts<'a>(dialect: &Dialect, body: &'a [u8]) -> [Json<'a>; 5] {
+    let fields = &dialect.prompt;
+    let alias = fields.preamble_alias.unwrap_or(fields.preamble);
+    let [turns, preamble, aliased, tools, functions, metadata] = Json::unchecked(body).pick([
+        fields.turns,
+        fields.preamble,
+        alias,
+        fields.tools,
+        "functions",
+        "client_metadata",
+    ]);
+    [turns, preamble.or(aliased), tools, functions, metadata].map(|part| part.or(Json::default()))
 }
 
 /// A hash of the messages, instructions and tools as they were written, if there are any; and a hash of the whole body
 /// with `context`. Each byte is hashed once. `client_metadata` is left out, because Codex writes it anew for each retry.
-pub fn hashes(api: Api, body: &[u8], key: &[u8; 32], context: &[u8]) -> (Option<Digest>, Digest) {
+pub fn hashes(dialect: &Dialect, body: &[u8], key: &[u8; 32], context: &[u8]) -> (Option<Digest>, Digest) {
     let finish = |hasher: &blake3::Hasher| {
         let hash = hasher.finalize();
         Digest(std::array::from_fn(|index| hash.as_bytes()[index]))
     };
-    let [parts @ .., metadata] = parts(api, body);
+    let [parts @ .., metadata] = parts(dialect, body);
     let mut hasher = blake3::Hasher::new_keyed(key);
     let mut spans = SmallVec::<[_; 4]>::new();
     for (part, tag) in parts.iter().zip(0_u8..).filter(|(part, _)| part.is_present()) {
@@ -58,10 +66,10 @@ pub fn hashes(api: Api, body: &[u8], key: &[u8; 32], context: &[u8]) -> (Option<
 }
 
 /// The tokens of the prompt's text. Images, audio and files count as nothing.
-pub fn estimate(api: Api, body: &[u8]) -> u64 {
-    let [turns, preamble, tools, functions, _] = parts(api, body);
+pub fn estimate(dialect: &Dialect, body: &[u8]) -> u64 {
+    let [turns, preamble, tools, functions, _] = parts(dialect, body);
     let mut weight = Weight::of(Text(tools.or(functions).raw()));
-    if !dialect::of(api).prompt.is_chat {
+    if !dialect.prompt.is_chat {
         weight += weigh(turns, true, 0) + weigh(preamble, true, 0);
     } else if turns.or(preamble).is_present() {
         let single = [preamble, if turns.is_array() { Json::default() } else { turns }];
@@ -88,8 +96,11 @@ fn weigh(value: Json, is_text: bool, depth: u8) -> Weight {
 
 /// Keys whose values the model does not read.
 fn is_markup(key: Text) -> bool {
-    const KEYS: [&[u8]; 9] =
-        [b"role", b"type", b"id", b"status", b"cache_control", b"image_url", b"media_type", b"format", b"signature"];
+    #[rustfmt::skip]
+    const KEYS: [&[u8]; 15] = [
+        b"role", b"type", b"id", b"status", b"cache_control", b"image_url", b"media_type", b"format", b"signature",
+        b"model", b"mimeType", b"mime_type", b"fileUri", b"thoughtSignature", b"toolUseId",
+    ];
     KEYS.contains(&key.0) || key.0.ends_with(b"_id")
 }
 

@@ -81,6 +81,7 @@ impl Reading {
     /// For an API whose answers are not understood. Nothing is estimated, since it may not be billed by tokens.
     fn of_unknown_content(state: StreamState, end: End) -> Self {
         let outcome = match end {
+            End::Clean | End::Broken | End::ClientLeft if state.failed => Outcome::StreamError,
             End::Clean => Outcome::Ok,
             End::ClientLeft | End::Interrupted if state.terminal => Outcome::Ok,
             End::ClientLeft => Outcome::Cancelled,
@@ -100,7 +101,9 @@ impl Reading {
             ..Attempt::default()
         };
         state.usage.describe(&mut attempt);
-        Self { outcome, answered: outcome == Outcome::Ok, attempt, ..Self::default() }
+        // Most such answers are not meant to be parsed, so a loss matters only where the dialect knew what to expect.
+        let partial = state.recognised && state.has_loss;
+        Self { outcome, answered: outcome == Outcome::Ok, partial, attempt, ..Self::default() }
     }
 
     /// For a response that could not be read at all. It may have used any number of tokens.

@@ -6,10 +6,10 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::{
-    dialect,
+    dialect::Dialect,
     json::{Json, has_valid_escapes, span},
 };
-use crate::record::{Api, Sampling};
+use crate::record::Sampling;
 
 /// In a longer body the escapes inside strings go unchecked, since every request waits for the scan.
 const MAX_FULLY_CHECKED: usize = 4 << 10;
@@ -34,9 +34,9 @@ pub struct Request {
 }
 
 /// `None` if the body is not a JSON object.
-pub fn scan(api: Api, body: &[u8]) -> Option<Request> {
+pub fn scan(dialect: &Dialect, body: &[u8]) -> Option<Request> {
     let mut members = Json::unchecked(body).members();
-    let fields = (dialect::of(api).read_request)(&mut members);
+    let fields = (dialect.read_request)(&mut members);
     let closing_brace = span(body, members.closing()?).start;
     if body.len() <= MAX_FULLY_CHECKED && !has_valid_escapes(body) {
         return None;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{
+    dialect::Dialect,
     estimate::SeenOutput,
     finish_reason::{self, FinishReasons},
     json::{Json, Text},
@@ -12,15 +13,15 @@ use super::{
     tool_calls::{CallKey, ToolCalls},
     usage::UsageReport,
 };
-use crate::record::{Api, Outcome};
+use crate::record::Outcome;
 
 /// A choice with a higher index cannot be read.
 const MAX_CHOICES: u32 = 2048;
 
 /// What is known before the response comes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Expect {
-    pub api: Api,
+    pub dialect: &'static Dialect,
     /// The request asked for a stream.
     pub streamed: bool,
     pub choices: u32,

@@ -1,4 +1,4 @@
-"""The blocks of docs/clients.md, run with the real clients. test_agents.py runs each agent's first block."""
+"""The blocks of docs/clients.md, run with the real clients. test_agents.py and test_providers.py run some of them."""
 
 import json
 import re
@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
+import test_providers
 from harness import ROOT, Backend, Gauge, Home, chat_stream, get, json_reply, page, streams
 from harness.home import KEY
 
@@ -83,6 +84,7 @@ def test_the_page_has_no_block_that_goes_untested() -> None:
         "Claude Code": 2,
         "In front of LiteLLM": 4,
     }
+    tested |= dict.fromkeys([*test_providers.EXAMPLES, "Ollama"], 1)
     assert {heading: len(blocks) for heading, blocks in page.sections().items()} == tested
 
 
@@ -91,6 +93,6 @@ def test_the_page_names_the_versions_that_are_installed() -> None:
     pins = json.loads((folder / "clients/package.json").read_text())["dependencies"]
     for name in ["requirements.txt", "clients/litellm.txt"]:
         pins.update(re.findall(r"^(\S+)==(\S+)$", (folder / name).read_text(), re.MULTILINE))
-    named = dict(re.findall(r"`(\S+)` (\d+\.\d+\.\d+)", (ROOT / "docs/clients.md").read_text()))
+    named = re.findall(r"`(\S+)` (\d+\.\d+\.\d+)", (ROOT / "docs/clients.md").read_text())
     assert len(named) >= len(page.sections())
-    assert named == {name: pins.get(name) for name in named}
+    assert named == [(name, pins.get(name)) for name, _ in named]

@@ -6,8 +6,9 @@ import re
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-APIS = ["/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/embeddings", "/v1/messages"]
-STREAMED, STRIP_USAGE, REQUIRE_FINISH_REASON, GZIP = 1, 2, 4, 16
+# More than `dialect::all` has. Each case is tried in every dialect, and the fuzzer keeps what finds new paths.
+DIALECTS = 48
+STREAMED, STRIP_USAGE, REQUIRE_FINISH_REASON, GZIP, LINES_AS_EVENTS = 1, 2, 4, 16, 64
 LENGTHS = bytes([0, 6, 90])
 
 
@@ -19,13 +20,20 @@ def write(target: str, name: str, content: bytes) -> None:
 for path in (HERE.parent / "wire/cases").glob("*.json"):
     case = json.loads(path.read_text())
     request, writes = case["request"], case["response"]["writes"]
-    body = b"".join(bytes.fromhex(one["hex"]) if "hex" in one else one["text"].encode() for one in writes)
-    api = APIS.index(request["path"])
-    switches = STRIP_USAGE | REQUIRE_FINISH_REASON | (STREAMED if request["body"].get("stream") else 0)
-    write("sse", path.stem, LENGTHS + body[:600])
-    write("readers", path.stem, bytes([api, 0, switches]) + LENGTHS + body)
+    body = b"".join(bytes.fromhex(one["hex"]) if "hex" in one else one.get("text", "").encode() for one in writes)
+    is_whole = len(writes) == 1 and body.startswith(b"{")
+    switches = STRIP_USAGE | REQUIRE_FINISH_REASON | (0 if is_whole else STREAMED)
+    events = "\n".join(json.dumps(one["event"]) for one in writes if "event" in one).encode()
+    framing = {b"[": "json_array", b"{": "lines", b"\0": "aws_events"}.get(body[:1], "sse")
+    write(framing, path.stem, LENGTHS + body[:600])
+    for dialect in range(DIALECTS):
+        write("readers", f"{path.stem}.{dialect}", bytes([dialect, 0, switches]) + LENGTHS + body)
+        if events:
+            head = bytes([dialect, 0, switches | LINES_AS_EVENTS])
+            write("readers", f"{path.stem}.{dialect}.events", head + LENGTHS + events)
     if path.stem.startswith("sse-"):
-        write("readers", f"{path.stem}.gz", bytes([api, 0, switches | GZIP]) + LENGTHS + gzip.compress(body))
+        write("readers", f"{path.stem}.gz", bytes([0, 0, switches | GZIP]) + LENGTHS + gzip.compress(body))
+    write("paths", path.stem, request["path"].split("?")[0].encode())
     write("request", path.stem, json.dumps(request["body"] | {"user": 'a \\"long\\" one\\\\é\n' * 12}).encode())
 
 write("http1", "chunked", b"\3HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n3;x\r\nLow\r\n0\r\na: b\r\n\r\n")

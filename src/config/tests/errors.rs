@@ -159,7 +159,10 @@ fn bad_retry_api_finish_reason_and_hold_settings_get_exact_errors() {
         ),
         ("apis = []", "3: backends.a.apis: is empty; name a family, or remove the key to serve them all"),
         ("apis = ['OpenAI']", "3: backends.a.apis: `OpenAI` is not known; did you mean `openai`?"),
-        ("apis = ['openai', 'chat']", "3: backends.a.apis: `chat` is not known; expected one of: openai, anthropic"),
+        (
+            "apis = ['openai', 'chat']",
+            "3: backends.a.apis: `chat` is not known; expected one of: openai, anthropic, azure, gemini, vertex, bedrock, ollama",
+        ),
         ("apis = true", "3: backends.a.apis: expected text in quotes, such as \"openai\", not a boolean"),
         ("finish_reasons = ['eos']", "3: backends.a.finish_reasons: expected a table of names, not an array"),
         (

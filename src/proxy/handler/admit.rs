@@ -21,7 +21,6 @@ use crate::{
         },
         upstream::OutgoingHead,
     },
-    record::Api,
 };
 
 /// How long the body of a request that is shed is waited for.
@@ -53,13 +52,13 @@ pub async fn admit(context: &mut RequestContext, arrived: Box<Arrived>) -> Resul
         context.answer(response);
         return Ok(None);
     }
-    let tenant = access::authenticate(&mut head.headers, &settings.config.tenants);
+    let tenant = access::authenticate(&mut head, &settings.config.tenants);
     let tenant = tenant.inspect_err(|_| not_admitted(context))?;
     if let Some(recorder) = &mut context.recorder {
         recorder.admitted(tenant.clone());
     }
     if let Some(refusal) = refusal {
-        Box::pin(record_shed_request(context, &head, body)).await;
+        Box::pin(record_shed_request(context, &head, target, body)).await;
         return Err(refusal.into());
     }
     let target = target?;
@@ -84,8 +83,7 @@ pub async fn admit(context: &mut RequestContext, arrived: Box<Arrived>) -> Resul
             context.answer(feedback::timings(intake, tenant, &request, &body)?);
             return Ok(None);
         }
-        Target::ModelList => {
-            let call = BackendCall::unmeasured(&head.method, &["models"]);
+        Target::ModelList(call) => {
             if models::needs_merging(&settings.config) {
                 shared.consumers.probe.passed_through();
                 let head = outgoing_head(head, &call);
@@ -98,22 +96,23 @@ pub async fn admit(context: &mut RequestContext, arrived: Box<Arrived>) -> Resul
         }
     };
 
+    call.settle_dialect(&body);
     let body = match Coding::of(&head.headers) {
         Some(coding) if !body.is_empty() && call.routed_by != RoutedBy::Path => {
             Box::pin(scan_compressed(context, &call, coding, body, allowance)).await?
         }
-        _ => RequestBody::scan(call.body_api, body, None),
+        _ => RequestBody::scan(call.dialect, body, None),
     };
     if call.charge == Charge::IfItNamesAModel && (body.is_unreadable || body.model().is_some()) {
         call.charge = Charge::Paid;
-        context.begin_record(Api::Other, arrival, &head.headers);
+        context.begin_record(call.dialect, arrival, &head.headers);
         if let Some(recorder) = &mut context.recorder {
             recorder.admitted(tenant);
         }
     }
     match &mut context.recorder {
         Some(recorder) => {
-            recorder.body_read(&head, &body);
+            recorder.body_read(&head, &call, &body);
             head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
         None => shared.consumers.probe.passed_through(),
@@ -129,8 +128,13 @@ fn not_admitted(context: &mut RequestContext) {
 }
 
 /// Shed load counts for its model and against the SLO, which only its body can tell.
-async fn record_shed_request(context: &mut RequestContext, head: &request::Parts, body: Incoming) {
-    let Some(recorder) = &mut context.recorder else { return };
+async fn record_shed_request(
+    context: &mut RequestContext,
+    head: &request::Parts,
+    target: Result<Target, Refusal>,
+    body: Incoming,
+) {
+    let (Some(recorder), Ok(Target::Backend(mut call))) = (&mut context.recorder, target) else { return };
     if head.headers.contains_key(header::EXPECT) {
         return;
     }
@@ -138,12 +142,13 @@ async fn record_shed_request(context: &mut RequestContext, head: &request::Parts
     let buffered = context.worker.shared.shed_buffered.clone();
     let allowance = Allowance { max_body: limits.max_body, max_buffered: MAX_SHED_BUFFERED, buffered };
     let Ok(body) = body::read(body, &allowance, SHED_BODY_TIME.min(limits.body_timeout)).await else { return };
+    call.settle_dialect(&body);
     // An overloaded proxy does not take on the work of inflating what it refuses.
     let body = match Coding::of(&head.headers) {
         Some(_) => RequestBody::unreadable(body),
-        None => RequestBody::scan(recorder.record().api, body, None),
+        None => RequestBody::scan(call.dialect, body, None),
     };
-    recorder.body_read(head, &body);
+    recorder.body_read(head, &call, &body);
 }
 
 async fn scan_compressed(
@@ -159,7 +164,7 @@ async fn scan_compressed(
     let result = result.unwrap_or_else(|_| Err(decompress::corrupt(io::ErrorKind::InvalidData.into())));
     let needs_model = call.routed_by == RoutedBy::Model && context.settings.plans.depend_on_model();
     match result {
-        Ok(inflated) => Ok(RequestBody::scan(call.body_api, body, Some(inflated))),
+        Ok(inflated) => Ok(RequestBody::scan(call.dialect, body, Some(inflated))),
         Err(InflateError::Unreadable(_)) if !needs_model => Ok(RequestBody::unreadable(body)),
         Err(InflateError::Unreadable(refusal) | InflateError::Limit(refusal)) => Err(refusal.into()),
     }
@@ -167,7 +172,7 @@ async fn scan_compressed(
 
 fn outgoing_head(mut head: request::Parts, call: &BackendCall) -> OutgoingHead {
     headers::forward_request(&mut head.headers, head.version);
-    OutgoingHead { family: call.family(&head.headers), method: head.method, uri: head.uri, headers: head.headers }
+    OutgoingHead { family: call.family, method: head.method, uri: head.uri, headers: head.headers }
 }
 
 /// hyper's own limit for HTTP/2 is set higher, because its refusal cannot name the limit.

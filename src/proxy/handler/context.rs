@@ -17,8 +17,9 @@ use crate::{
         state::Worker,
         upstream::Lease,
     },
-    record::{Api, Record},
+    record::Record,
     route::{self, Health, RequestEnd, SHOULD_RETRY},
+    wire::dialect::Dialect,
 };
 
 /// Owns the two things that a request produces: its response, and its record.
@@ -35,6 +36,8 @@ pub struct RequestContext {
     pub allowed_origin: Option<HeaderValue>,
     /// True once the request has had a second attempt.
     pub has_retried: bool,
+    /// The proxy's own errors have the shape of this dialect's.
+    error_dialect: &'static Dialect,
     wants_head_only: bool,
     takes_chunks: bool,
 }
@@ -44,6 +47,7 @@ impl RequestContext {
         worker: Rc<Worker>,
         conn: Rc<DownstreamConn>,
         request: &Request<B>,
+        error_dialect: &'static Dialect,
         arrival: Instant,
     ) -> (Self, PendingResponse) {
         let (writer, response) = ResponseWriter::new(conn, arrival);
@@ -55,14 +59,15 @@ impl RequestContext {
             recorder: None,
             allowed_origin: None,
             has_retried: false,
+            error_dialect,
             wants_head_only,
             takes_chunks: request.version() == Version::HTTP_11 && !wants_head_only,
         };
         (context, response)
     }
 
-    pub fn begin_record(&mut self, api: Api, arrival: Stamp, headers: &HeaderMap) {
-        let recorder = Recorder::begin(self.worker.clone(), api, arrival, headers, &self.settings.config);
+    pub fn begin_record(&mut self, dialect: &'static Dialect, arrival: Stamp, headers: &HeaderMap) {
+        let recorder = Recorder::begin(self.worker.clone(), dialect, arrival, headers, &self.settings.config);
         if tracing::enabled!(tracing::Level::DEBUG) {
             tracing::Span::current().record("id", tracing::field::display(recorder.record().id));
         }
@@ -117,7 +122,7 @@ impl RequestContext {
             Ok(()) => {}
             Err(Abort::Refused(refusal)) => {
                 tracing::debug!(code = refusal.code, "answered with an error of the proxy's own");
-                self.answer(refusal.response(self.record().map(|record| record.api)));
+                self.answer(refusal.response(self.error_dialect));
                 end.refusal = Some(refusal.outcome);
             }
             Err(Abort::ClientGone) => {

@@ -43,12 +43,14 @@ pub fn start(
     }
     let busy = worker.begin_request();
     let arrival = conn.arrival();
-    let (mut context, response) = RequestContext::new(worker.clone(), conn.clone(), &request, arrival.at);
-    let target = Target::of(request.method(), request.uri().path());
+    let target = Target::of(request.method(), request.uri().path(), request.headers());
+    let error_dialect = Target::error_dialect(&target, request.uri().path());
+    let (mut context, response) =
+        RequestContext::new(worker.clone(), conn.clone(), &request, error_dialect, arrival.at);
     // The span puts the request's id on each line of the debug log. At other levels it is not made.
     let span = tracing::debug_span!("request", id = tracing::field::Empty);
-    if let Some(api) = target.as_ref().ok().and_then(Target::recorded_api) {
-        span.in_scope(|| context.begin_record(api, arrival, request.headers()));
+    if let Some(dialect) = target.as_ref().ok().and_then(Target::recorded_dialect) {
+        span.in_scope(|| context.begin_record(dialect, arrival, request.headers()));
     }
     let arrived = Box::new(Arrived { request, arrival, target, refusal });
     let task = async move {
@@ -69,12 +71,14 @@ pub fn start(
 /// Records a request whose head hyper would not parse, as far as its first line tells, and gives its refusal as bytes.
 pub fn refuse_large_head(worker: &Rc<Worker>, conn: &DownstreamConn, head: &[u8], max_head: usize) -> Vec<u8> {
     let path = head.strip_prefix(b"POST ").and_then(|rest| rest.split(|byte| b" ?".contains(byte)).next());
-    let api = path.and_then(|path| Target::of(&Method::POST, str::from_utf8(path).ok()?).ok()?.recorded_api());
-    let (mut response, body) = Refusal::head_too_large(max_head).response(api).into_parts();
+    let path = path.and_then(|path| str::from_utf8(path).ok()).unwrap_or_default();
+    let target = Target::of(&Method::POST, path, &HeaderMap::new());
+    let error_dialect = Target::error_dialect(&target, path);
+    let (mut response, body) = Refusal::head_too_large(max_head).response(error_dialect).into_parts();
     response.headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
-    if let Some(api) = api {
+    if let Some(dialect) = target.as_ref().ok().and_then(Target::recorded_dialect) {
         let config = &worker.shared.settings.load().config;
-        let mut recorder = Recorder::begin(worker.clone(), api, conn.arrival(), &HeaderMap::new(), config);
+        let mut recorder = Recorder::begin(worker.clone(), dialect, conn.arrival(), &HeaderMap::new(), config);
         recorder.head_sent(response.status, &mut response.headers);
         recorder.refused_unparsed(Instant::now());
     }

@@ -26,7 +26,7 @@ use crate::{
         upstream::Lease,
     },
     route::{self, AttemptParams, Plan, ResponseHead, ResponsePolicy, ResponseSoFar, Tier},
-    wire::{End, Progress, Reader, Token, dialect},
+    wire::{End, Progress, Reader, Token},
 };
 
 /// A response that grows past this is passed on after all.
@@ -272,7 +272,7 @@ impl<'a> Relay<'a> {
     }
 
     fn on_deadline(&mut self) -> Option<End> {
-        let end = self.policy.on_deadline(so_far(self.context, self.reader.as_deref(), &self.error_body));
+        let end = self.policy.on_deadline(so_far(self.reader.as_deref(), &self.error_body));
         self.follow_hold();
         end
     }
@@ -308,7 +308,7 @@ impl<'a> Relay<'a> {
             self.emit(rest, &[], now);
         }
         let error_body = self.error_body.take();
-        let so_far = so_far(self.context, self.reader.as_deref(), &error_body);
+        let so_far = so_far(self.reader.as_deref(), &error_body);
         let health = self.policy.health(end, so_far);
         tracing::debug!(?end, ?health, "the backend's response ended");
         self.context.report_health(self.target.lease, health);
@@ -349,13 +349,11 @@ impl<'a> Relay<'a> {
     }
 }
 
-fn so_far<'a>(context: &RequestContext, reader: Option<&Reader>, error_body: &'a Option<Vec<u8>>) -> ResponseSoFar<'a> {
+fn so_far<'a>(reader: Option<&Reader>, error_body: &'a Option<Vec<u8>>) -> ResponseSoFar<'a> {
     ResponseSoFar {
         progress: reader.map(Reader::progress).unwrap_or_default(),
         is_blind: reader.is_some_and(Reader::is_blind),
-        may_end_at_finish_reason: context
-            .record()
-            .is_some_and(|record| dialect::of(record.api).may_end_at_finish_reason),
+        may_end_at_finish_reason: reader.is_some_and(|reader| reader.dialect().may_end_at_finish_reason),
         error_body: error_body.as_deref().unwrap_or_default(),
     }
 }

@@ -91,6 +91,9 @@ pub fn route(
     if let Some(recorder) = &mut context.recorder {
         recorder.routed(plan.pattern.as_ref());
     }
+    if request.is_signed {
+        check_signature_is_replaced(context, &plan)?;
+    }
     let is_in_route = |holder: &&Holder| {
         request.model.is_none()
             || self::plan(context, request, None).is_ok_and(|plan| plan.uses(&holder.endpoint.backend))
@@ -111,6 +114,21 @@ pub fn route(
         read_at,
     };
     Ok(RetryState::new(plan, profile))
+}
+
+/// AWS would refuse the signature with a message about mismatched keys, which sends people looking in the wrong place.
+fn check_signature_is_replaced(context: &RequestContext, plan: &Plan) -> Result<(), Refusal> {
+    let backends = &context.settings.config.backends;
+    let Some(keyless) = backends.iter().find(|backend| !backend.has_key && plan.own_backends().contains(&backend.name))
+    else {
+        return Ok(());
+    };
+    let message = format!(
+        "this request is signed with SigV4, and that signature covers the proxy's address, so AWS cannot accept it; \
+         give the client a Bedrock API key in AWS_BEARER_TOKEN_BEDROCK, or give backend {} one in `api_key_env`",
+        keyless.name
+    );
+    Err(Refusal::new(StatusCode::BAD_REQUEST, "signature_not_forwardable", message))
 }
 
 fn task_hash(record: &Record) -> Option<u64> {

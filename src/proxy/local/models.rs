@@ -1,11 +1,11 @@
-//! Merges the backends' lists of models into one answer to `GET /v1/models`.
+//! Merges the backends' lists of models into one answer, in the shape of the family that asks.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
 use http::{Response, StatusCode, Uri};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::refusal::{self, Refusal};
 use crate::{
@@ -15,13 +15,13 @@ use crate::{
         upstream::{Backends, OutgoingHead},
     },
     route::{PickCriteria, RequestKind, Tier},
+    uri,
+    wire::dialect::{self, ModelList},
 };
 
 /// How long one backend gets for all its pages.
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_PAGES: usize = 100;
-/// The merged list is a single page, so a client's own cursor must not cut the backends' lists short.
-const PAGING_PARAMETERS: [&str; 3] = ["limit", "after_id", "before_id"];
 
 enum Listing {
     Models(Vec<Value>),
@@ -41,6 +41,7 @@ pub async fn merged(
     head: &OutgoingHead,
 ) -> Result<Response<Bytes>, Refusal> {
     let plans = &settings.plans;
+    let shape = &dialect::spec(head.family).model_list;
     let plan_for = |model: &str| plans.for_request(head.family, RequestKind::Measured, Some(model));
     let mut names: Vec<_> = settings.config.backends.iter().map(|backend| &backend.name).collect();
     names.retain(|name| plans.of_routes(head.family).iter().any(|plan| plan.own_backends().contains(name)));
@@ -60,7 +61,7 @@ pub async fn merged(
             Listing::Models(listed) => {
                 has_any_list = true;
                 for model in listed {
-                    let Some(id) = model["id"].as_str() else { continue };
+                    let Some(id) = (shape.name_of)(&model) else { continue };
                     let is_routed = plan_for(id).is_some_and(|plan| plan.own_backends().contains(name));
                     if is_routed && seen.insert(id.to_owned()) {
                         models.push(model);
@@ -74,13 +75,13 @@ pub async fn merged(
     for route in &settings.config.routes {
         let id = route.model.to_string();
         if !id.contains(['*', '?']) && plan_for(&id).is_some() && seen.insert(id.clone()) {
-            models.push(json!({"id": id, "object": "model", "created": 0, "owned_by": "streamgauge"}));
+            models.push((shape.entry)(&id));
         }
     }
     if !has_any_list && models.is_empty() {
         return first_other.ok_or_else(|| Refusal::unreachable("no backend listed its models"));
     }
-    let list = json!({"object": "list", "data": models, "has_more": false});
+    let list = (shape.page)(models);
     Ok(refusal::json(StatusCode::OK, list.to_string().into()))
 }
 
@@ -90,26 +91,27 @@ async fn list(backends: &Arc<Backends>, name: &str, head: &OutgoingHead, is_mean
     let criteria = PickCriteria { tier, skips_queue: true, ..PickCriteria::default() };
     let Some(lease) = backends.lease_at_once(&criteria) else { return Listing::Unavailable };
     let mut models = Vec::new();
-    let mut after_id = None;
+    let shape = &dialect::spec(head.family).model_list;
+    let mut cursor = None;
     for _ in 0..MAX_PAGES {
-        let Some(uri) = page_uri(&head.uri, after_id.as_deref()) else { return Listing::Unavailable };
+        let Some(uri) = page_uri(shape, &head.uri, cursor.as_deref()) else { return Listing::Unavailable };
         let page = lease.upstream.fetch(lease.grant.address, OutgoingHead { uri, ..head.clone() }, is_meant).await;
         let Some((status, body)) = page else { return or_earlier_pages(models, Listing::Unavailable) };
         let mut page: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let listed = match page.get_mut("data").map(Value::take) {
+        let next_cursor = (shape.next_cursor)(&page).map(str::to_owned);
+        let listed = match page.get_mut(shape.models_key).map(Value::take) {
             Some(Value::Array(listed)) if status == StatusCode::OK => listed,
             _ if status == StatusCode::OK || status.is_client_error() => {
                 return or_earlier_pages(models, Listing::Other(status, body));
             }
             _ => return or_earlier_pages(models, Listing::Unavailable),
         };
-        let last_id = page["last_id"].as_str().or_else(|| listed.last()?["id"].as_str()).map(str::to_owned);
         models.extend(listed);
         // A backend that ignores the cursor gives the same page again.
-        if page["has_more"] != true || last_id.is_none() || last_id == after_id {
+        if next_cursor.is_none() || next_cursor == cursor {
             break;
         }
-        after_id = last_id;
+        cursor = next_cursor;
     }
     Listing::Models(models)
 }
@@ -119,13 +121,12 @@ fn or_earlier_pages(models: Vec<Value>, failure: Listing) -> Listing {
     if models.is_empty() { failure } else { Listing::Models(models) }
 }
 
-fn page_uri(asked: &Uri, after_id: Option<&str>) -> Option<Uri> {
-    let is_paging = |parameter: &str| PAGING_PARAMETERS.contains(&parameter.split('=').next().unwrap_or_default());
-    let asked_for = asked.query().into_iter().flat_map(|query| query.split('&'));
-    let mut parameters: Vec<_> = asked_for.filter(|parameter| !is_paging(parameter)).map(str::to_owned).collect();
-    if let Some(id) = after_id {
-        parameters.push(form_urlencoded::Serializer::new(String::new()).append_pair("after_id", id).finish());
-    }
-    let separator = if parameters.is_empty() { "" } else { "?" };
-    format!("{}{separator}{}", asked.path(), parameters.join("&")).parse().ok()
+/// The merged list is a single page, so a client's own cursor or limit must not cut the backends' lists short.
+fn page_uri(shape: &ModelList, asked: &Uri, cursor: Option<&str>) -> Option<Uri> {
+    let is_paging = |name: &str| name == shape.cursor_parameter || shape.limit_parameters.contains(&name);
+    let kept = uri::parameters(asked).filter(|parameter| !is_paging(parameter.split('=').next().unwrap_or_default()));
+    let cursor = cursor.map(|cursor| {
+        form_urlencoded::Serializer::new(String::new()).append_pair(shape.cursor_parameter, cursor).finish()
+    });
+    uri::with_query(asked.path().to_owned(), kept.chain(cursor.as_deref())).parse().ok()
 }

@@ -5,8 +5,8 @@ use http::{HeaderValue, Response, StatusCode, header};
 
 use crate::{
     proxy::downstream::ClientGone,
-    record::{Api, Outcome},
-    wire,
+    record::Outcome,
+    wire::dialect::{Dialect, ErrorReply},
 };
 
 /// Why a request gets no answer from a backend.
@@ -71,9 +71,13 @@ impl Refusal {
         Self::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "head_too_large", message)
     }
 
-    pub fn response(&self, api: Option<Api>) -> Response<Bytes> {
+    pub fn response(&self, dialect: &Dialect) -> Response<Bytes> {
         let message = format!("streamgauge: {}", self.message);
-        let mut response = json(self.status, wire::error_body(api, self.status.as_u16(), self.code, &message));
+        let ErrorReply { body, header } = (dialect.error)(self.status.as_u16(), self.code, &message);
+        let mut response = json(self.status, body.to_string().into());
+        if let Some((name, value)) = header {
+            response.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
         let hint = match self.status {
             StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "1")),
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),

@@ -1,39 +1,56 @@
 //! Who may use the proxy: tenants by their keys, and pages by their origin.
 
+use std::borrow::Cow;
+
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header, request};
+use percent_encoding::percent_decode_str;
 use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 
 use crate::{
     config::{Config, Tenant},
-    credentials::{KEY_HEADERS, TENANT_KEY},
+    credentials::{KEY_HEADERS, TENANT_KEY, is_credential_parameter},
     proxy::local::refusal::Refusal,
+    uri,
 };
 
 const EXPOSED: &str = "x-streamgauge-request-id, x-task-id, retry-after, retry-after-ms, x-should-retry, x-request-id";
 
-/// The tenant whose key the request bears. Every header that holds a tenant's key is removed, so that none goes on.
-pub fn authenticate(headers: &mut HeaderMap, tenants: &[Tenant]) -> Result<Option<String>, Refusal> {
+/// The tenant whose key the request bears. Every header and parameter that holds a tenant's key is removed, so that none
+/// goes on.
+pub fn authenticate(head: &mut request::Parts, tenants: &[Tenant]) -> Result<Option<String>, Refusal> {
     if tenants.is_empty() {
         return Ok(None);
     }
     let mut found = None;
     for name in [TENANT_KEY].iter().chain(&KEY_HEADERS) {
-        if let Some(tenant) = headers.get_all(name).iter().find_map(|value| owner(value, tenants)) {
+        if let Some(tenant) = head.headers.get_all(name).iter().find_map(|value| owner(value.as_bytes(), tenants)) {
             found.get_or_insert(tenant);
-            headers.remove(name);
+            head.headers.remove(name);
         }
     }
-    let message = "a tenant's key is needed, as `Authorization: Bearer KEY`, `x-api-key` or `x-streamgauge-key`";
+    // Gemini's clients may send their key as `?key=`.
+    let owner_of_parameter = |parameter: &str| {
+        let (_, key) = parameter.split_once('=').filter(|_| is_credential_parameter(parameter))?;
+        owner(&Cow::from(percent_decode_str(key)), tenants)
+    };
+    let in_query = uri::parameters(&head.uri).find_map(owner_of_parameter);
+    if let Some(tenant) = in_query {
+        found.get_or_insert(tenant);
+        let others = uri::parameters(&head.uri).filter(|parameter| owner_of_parameter(parameter).is_none());
+        let without_key = uri::with_query(head.uri.path().to_owned(), others);
+        head.uri = without_key.parse().map_err(|_| Refusal::bad_request("the path is malformed"))?;
+    }
+    let message = "a tenant's key is needed, as `Authorization: Bearer KEY`, in the API's own key header or in `x-streamgauge-key`";
     let tenant = found.ok_or_else(|| Refusal::new(StatusCode::UNAUTHORIZED, "invalid_api_key", message))?;
     Ok(Some(tenant.name.clone()))
 }
 
 /// Compares hashes, and with every tenant, so that the time taken tells nothing about any key.
-fn owner<'a>(value: &HeaderValue, tenants: &'a [Tenant]) -> Option<&'a Tenant> {
-    let key = match value.as_bytes().split_at_checked(7) {
+fn owner<'a>(value: &[u8], tenants: &'a [Tenant]) -> Option<&'a Tenant> {
+    let key = match value.split_at_checked(7) {
         Some((scheme, key)) if scheme.eq_ignore_ascii_case(b"bearer ") => key,
-        _ => value.as_bytes(),
+        _ => value,
     };
     let hash = digest(&SHA256, key.trim_ascii());
     let owns = |tenant: &Tenant| tenant.key_sha256.is_some_and(|known| known[..].ct_eq(hash.as_ref()).into());

@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use http::HeaderValue;
+use http::{HeaderValue, header};
 use smallvec::smallvec;
 
-use super::target::BackendCall;
+use super::target::{BackendCall, Charge};
 use crate::{
     background::survive,
+    credentials::signing_key_id,
     net::WireRequest,
     proxy::{
         headers::{TRACEPARENT, TRACESTATE},
@@ -16,7 +17,11 @@ use crate::{
     },
     record::{Api, Family, TraceParent, text},
     route::{RequestKind, Tier},
-    wire::{dialect, multipart, request},
+    uri,
+    wire::{
+        dialect::{self, Dialect, ModelInPath},
+        multipart, request,
+    },
 };
 
 /// A request's body, and what was read in it.
@@ -36,10 +41,10 @@ pub struct RequestBody {
 
 impl RequestBody {
     /// `inflated` is given for a compressed body.
-    pub fn scan(api: Api, original: Bytes, inflated: Option<Bytes>) -> Self {
+    pub fn scan(dialect: &Dialect, original: Bytes, inflated: Option<Bytes>) -> Self {
         let is_compressed = inflated.is_some();
         let plain = inflated.unwrap_or_else(|| original.clone());
-        match survive(|| (request::scan(api, &plain), multipart::model(&plain))) {
+        match survive(|| (request::scan(dialect, &plain), multipart::model(&plain))) {
             Some((fields, model_in_form)) => {
                 Self { original, plain, is_compressed, fields, model_in_form, is_unreadable: false }
             }
@@ -87,30 +92,41 @@ pub struct BufferedRequest {
     pub may_use_stored: bool,
     /// True if its answer would have no token counts unless the proxy asks for them.
     pub lacks_usage: bool,
-    content: Option<Box<(OutgoingHead, RequestBody)>>,
+    /// True if its only credential is a signature, which no longer holds once the request has another host.
+    pub is_signed: bool,
+    content: Option<Box<Content>>,
+}
+
+struct Content {
+    head: OutgoingHead,
+    swappable_path: Option<ModelInPath>,
+    body: RequestBody,
 }
 
 impl BufferedRequest {
     pub fn new(call: BackendCall, head: OutgoingHead, body: RequestBody) -> Self {
         let model_in_body = body.model();
-        let kind = match call.measured_api() {
-            Some(_) => RequestKind::Measured,
-            None if call.recorded_api().is_some() => RequestKind::Unmeasured,
-            None => RequestKind::Free,
+        let dialect = call.dialect;
+        let kind = match (call.charge, dialect.api) {
+            (Charge::Paid, Api::Other) => RequestKind::Unmeasured,
+            (Charge::Paid, _) => RequestKind::Measured,
+            (Charge::Free | Charge::IfItNamesAModel, _) => RequestKind::Free,
         };
-        let dialect = dialect::of(call.body_api);
+        let has_signature =
+            || head.headers.get(header::AUTHORIZATION).is_some_and(|value| signing_key_id(value.as_bytes()).is_some());
         let fields = body.fields.as_ref();
         let is_bare_stream = fields.is_some_and(|fields| fields.stream && !fields.has_stream_options);
         Self {
             kind,
             skips_queue: kind == RequestKind::Free && model_in_body.is_none(),
             family: head.family,
-            model: model_in_body.or(call.model_in_path),
+            model: call.model_in_path.or(model_in_body),
             stored_id: call.stored_id_in_path.or_else(|| fields?.continues.clone()),
             may_use_stored: dialect.stores_responses,
             // Asking would mean sending the body inflated, and it was compressed for a reason.
             lacks_usage: dialect.usage_is_opt_in && is_bare_stream && !body.is_compressed,
-            content: Some(Box::new((head, body))),
+            is_signed: dialect::spec(head.family).is_signed_by_default && has_signature(),
+            content: Some(Box::new(Content { head, swappable_path: call.swappable_path, body })),
         }
     }
 
@@ -126,7 +142,7 @@ impl BufferedRequest {
 
     /// Makes the backend's span a child of `parent`. A trace that the proxy began has none of the caller's state.
     pub fn continue_trace(&mut self, parent: TraceParent, is_callers_trace: bool) {
-        let Some((head, _)) = self.content.as_deref_mut() else { return };
+        let Some(Content { head, .. }) = self.content.as_deref_mut() else { return };
         let Ok(parent) = HeaderValue::try_from(parent.to_string()) else { return };
         head.headers.insert(TRACEPARENT, parent);
         if !is_callers_trace {
@@ -136,7 +152,12 @@ impl BufferedRequest {
 
     /// The request as it goes to one backend; `None` once it has been released.
     pub fn to_wire(&self, upstream: &Upstream, tier: &Tier, asks_for_usage: bool) -> Option<WireRequest> {
-        let (head, body) = self.content.as_deref()?;
-        Some(upstream.request(head, body.outgoing(tier.model.as_deref(), asks_for_usage), !tier.is_fallback))
+        let Content { head, swappable_path, body } = self.content.as_deref()?;
+        let body = body.outgoing(tier.model.as_deref(), asks_for_usage);
+        let (Some(path), Some(model)) = (swappable_path, &tier.model) else {
+            return Some(upstream.request(head, body, !tier.is_fallback));
+        };
+        let uri = uri::with_query(path.path_with(model), uri::parameters(&head.uri)).parse().ok()?;
+        Some(upstream.request(&OutgoingHead { uri, ..head.clone() }, body, !tier.is_fallback))
     }
 }

@@ -5,10 +5,10 @@ use tokio::sync::oneshot;
 
 use crate::{
     background::survive,
-    credentials::KEY_HEADERS,
+    credentials::{KEY_HEADERS, signing_key_id},
     proxy::{headers::TASK_ID, offload::Offload},
-    record::{Api, Digest, Record, TaskSource},
-    wire::prompt,
+    record::{Digest, Record, TaskSource},
+    wire::{dialect::Dialect, prompt},
 };
 
 /// A larger body would keep a worker from its streams for too long.
@@ -23,21 +23,21 @@ pub struct Digested {
 enum PromptSize {
     Estimated(u64),
     /// A small body is kept instead, as most answers bring their own count.
-    Unknown(Api, Box<[u8]>),
+    Unknown(&'static Dialect, Box<[u8]>),
 }
 
 impl Digested {
     pub fn estimated_tokens(&self) -> u64 {
         match &self.size {
             PromptSize::Estimated(tokens) => *tokens,
-            PromptSize::Unknown(api, body) => survive(|| prompt::estimate(*api, body)).unwrap_or(0),
+            PromptSize::Unknown(dialect, body) => survive(|| prompt::estimate(dialect, body)).unwrap_or(0),
         }
     }
 }
 
 /// The input of a digest.
 pub struct Content {
-    api: Api,
+    dialect: &'static Dialect,
     key: [u8; 32],
     /// All but the body that a client's retry has in common with the try before it.
     context: Vec<u8>,
@@ -45,19 +45,25 @@ pub struct Content {
 }
 
 impl Content {
-    pub fn new(key: [u8; 32], record: &Record, head: &http::request::Parts, body: Bytes) -> Self {
+    pub fn new(
+        key: [u8; 32],
+        dialect: &'static Dialect,
+        record: &Record,
+        head: &http::request::Parts,
+        body: Bytes,
+    ) -> Self {
         let path = head.uri.path_and_query().map_or("", |path| path.as_str());
         // Tasks that send the same body must not be taken for each other's tries, wherever their ids come from.
         let task = if record.task_source == TaskSource::Own { "" } else { &record.task_id };
         let names = [record.tenant.as_deref().unwrap_or(""), task, path].map(str::as_bytes);
         let header = |name: &http::HeaderName| head.headers.get(name).map_or(&[][..], |value| value.as_bytes());
-        let headers = KEY_HEADERS.iter().map(header).chain([header(&TASK_ID)]);
+        let headers = KEY_HEADERS.iter().map(header).map(lasting_part).chain([header(&TASK_ID)]);
         let mut context = Vec::with_capacity(256);
         for field in names.into_iter().chain(headers) {
             context.extend_from_slice(field);
             context.push(b'\n');
         }
-        Self { api: record.api, key, context, body }
+        Self { dialect, key, context, body }
     }
 
     fn is_small(&self) -> bool {
@@ -65,14 +71,19 @@ impl Content {
     }
 
     fn digest(self) -> Digested {
-        let (prompt_hash, fingerprint) = prompt::hashes(self.api, &self.body, &self.key, &self.context);
+        let (prompt_hash, fingerprint) = prompt::hashes(self.dialect, &self.body, &self.key, &self.context);
         let size = if self.is_small() {
-            PromptSize::Unknown(self.api, self.body[..].into())
+            PromptSize::Unknown(self.dialect, self.body[..].into())
         } else {
-            PromptSize::Estimated(prompt::estimate(self.api, &self.body))
+            PromptSize::Estimated(prompt::estimate(self.dialect, &self.body))
         };
         Digested { fingerprint, prompt_hash, size }
     }
+}
+
+/// A signature changes with every try, while the key that made it stays.
+fn lasting_part(credential: &[u8]) -> &[u8] {
+    signing_key_id(credential).unwrap_or(credential)
 }
 
 /// The digest of one request. A small body is digested while the backend thinks. A large one is digested on another

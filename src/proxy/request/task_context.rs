@@ -13,6 +13,7 @@ use crate::{
 
 const BAGGAGE: HeaderName = HeaderName::from_static("baggage");
 const RETRY_COUNT: HeaderName = HeaderName::from_static("x-stainless-retry-count");
+const AWS_SDK_REQUEST: HeaderName = HeaderName::from_static("amz-sdk-request");
 
 const MAX_LABELS: usize = 16;
 const MAX_NAME_BYTES: usize = 64;
@@ -38,9 +39,19 @@ impl TaskContext {
         if task_type.is_none() && task_source == TaskSource::Own {
             task_type = Some(api.as_str().into());
         }
-        let declared_retry = headers.get(RETRY_COUNT).and_then(|count| count.to_str().ok()?.trim().parse().ok());
+        let declared_retry = declared_retry(headers);
         Self { task_source, task_id, task_type, session_id, labels: labels(headers), declared_retry }
     }
+}
+
+/// How many tries the client says that it has made before this one. AWS's SDKs write `attempt=2; max=5` on the second.
+fn declared_retry(headers: &HeaderMap) -> Option<u32> {
+    if let Some(count) = headers.get(RETRY_COUNT) {
+        return count.to_str().ok()?.trim().parse().ok();
+    }
+    let mut fields = headers.get(AWS_SDK_REQUEST)?.to_str().ok()?.split(';');
+    let attempt: u32 = fields.find_map(|field| field.trim().strip_prefix("attempt="))?.parse().ok()?;
+    attempt.checked_sub(1)
 }
 
 /// The first source that has an id names the task.

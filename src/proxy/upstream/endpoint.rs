@@ -5,17 +5,21 @@ use std::{future::poll_fn, net::SocketAddr, sync::Arc};
 use anyhow::Context;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, header};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::{
     config::Backend,
-    credentials::{X_API_KEY, is_credential, is_credential_parameter},
+    credentials::{is_credential, is_credential_parameter},
     logging::LogLimiter,
     net::{Dialer, WireRequest},
     proxy::headers::is_checksum,
-    record::Family,
+    record::{CodedEnum, Family},
+    uri::{parameters, with_query},
+    wire::dialect::{self, KeyContext},
 };
 
+/// What is taken off the end of a backend's URL to find its root. The first that fits counts.
+const API_SUFFIXES: [&str; 4] = ["/openai/v1", "/v1beta/openai", "/v1beta", "/v1"];
 /// The largest answer that `fetch` reads.
 const MAX_FETCHED: usize = 8 << 20;
 
@@ -23,7 +27,7 @@ const MAX_FETCHED: usize = 8 << 20;
 #[derive(Clone, Default)]
 pub struct OutgoingHead {
     pub method: Method,
-    /// Its path begins with `/v1/`.
+    /// Its path is the one that the client asked for.
     pub uri: Uri,
     pub headers: HeaderMap,
     pub family: Family,
@@ -43,44 +47,31 @@ pub struct Upstream {
     pub log_limiter: LogLimiter,
     /// The configured headers, and `host` unless that is among them.
     headers: Vec<(HeaderName, HeaderValue)>,
-    key: Option<Key>,
-}
-
-/// A backend's own key, in both the forms that a header may want.
-struct Key {
-    bare: HeaderValue,
-    bearer: HeaderValue,
+    /// In the order of `Family::ALL`.
+    key_headers: Vec<Vec<(HeaderName, HeaderValue)>>,
 }
 
 impl Upstream {
     pub fn new(backend: Arc<Backend>) -> anyhow::Result<Self> {
-        let secret = |text: String| {
-            let mut value = HeaderValue::try_from(text).context("its key cannot stand in a header")?;
-            value.set_sensitive(true);
-            anyhow::Ok(value)
-        };
-        let key = match &backend.api_key {
-            Some(key) => Some(Key { bare: secret(key.0.clone())?, bearer: secret(format!("Bearer {}", key.0))? }),
-            None => None,
-        };
+        let key_headers = Family::ALL.iter().map(|&family| key_headers(&backend, family)).collect::<Result<_, _>>()?;
         let host = backend.url.authority().context("its URL has no host")?.as_str().try_into()?;
         let mut headers = backend.headers.clone();
         if headers.iter().all(|(name, _)| name != header::HOST) {
             headers.insert(0, (header::HOST, host));
         }
-        Ok(Self { dialer: Dialer::new(&backend)?, backend, log_limiter: LogLimiter::default(), headers, key })
+        Ok(Self { dialer: Dialer::new(&backend)?, backend, log_limiter: LogLimiter::default(), headers, key_headers })
     }
 
     /// A client's own key goes only to a backend that it `is_meant` for, and that has no key of its own.
     pub fn request(&self, outgoing: &OutgoingHead, body: OutgoingBody, is_meant: bool) -> WireRequest {
         let passes_credentials = is_meant && !self.backend.has_key;
         let mut head = Vec::with_capacity(512);
-        let target = self.path_and_query(&outgoing.uri, passes_credentials);
+        let target = self.path_and_query(outgoing, passes_credentials);
         for part in [outgoing.method.as_str(), " ", &target, " HTTP/1.1\r\n"] {
             head.extend_from_slice(part.as_bytes());
         }
 
-        let mut computed = self.key_headers(outgoing.family);
+        let mut computed: SmallVec<[_; 3]> = self.key_headers(outgoing.family).into();
         let length: usize = body.pieces.iter().map(Bytes::len).sum();
         if length > 0 || matches!(outgoing.method, Method::POST | Method::PUT | Method::PATCH) {
             computed.push((header::CONTENT_LENGTH, length.into()));
@@ -143,31 +134,15 @@ impl Upstream {
         }
     }
 
-    /// On Anthropic's API, vLLM and SGLang read only `Authorization`, and many gateways only `x-api-key`. So both are
-    /// sent, except to the hosts that are known to want `x-api-key` and may refuse a request that has both.
-    fn key_headers(&self, family: Family) -> SmallVec<[(HeaderName, HeaderValue); 3]> {
-        let Some(key) = &self.key else { return SmallVec::new() };
-        let bearer = || (header::AUTHORIZATION, key.bearer.clone());
-        match (&self.backend.api_key_header, family) {
-            (Some(name), _) if name == header::AUTHORIZATION => smallvec![bearer()],
-            (Some(name), _) => smallvec![(name.clone(), key.bare.clone())],
-            (None, Family::OpenAi) => smallvec![bearer()],
-            (None, Family::Anthropic) if self.hosts_claude() => smallvec![(X_API_KEY, key.bare.clone())],
-            (None, Family::Anthropic) => smallvec![(X_API_KEY, key.bare.clone()), bearer()],
-        }
+    /// The headers that carry the backend's own key on a call of this family.
+    pub fn key_headers(&self, family: Family) -> &[(HeaderName, HeaderValue)] {
+        &self.key_headers[family as usize]
     }
 
-    fn hosts_claude(&self) -> bool {
-        let host = self.backend.url.host().unwrap_or_default();
-        matches!(self.backend.provider.as_deref(), Some("anthropic" | "aws" | "azure"))
-            || [".anthropic.com", ".api.aws", ".amazonaws.com", ".azure.com"]
-                .iter()
-                .any(|suffix| host.ends_with(suffix))
-    }
-
-    fn path_and_query(&self, asked: &Uri, passes_credentials: bool) -> String {
+    fn path_and_query(&self, outgoing: &OutgoingHead, passes_credentials: bool) -> String {
+        let asked = &outgoing.uri;
         let base = &self.backend.url;
-        let path = [base.path().trim_end_matches('/'), asked.path().strip_prefix("/v1").unwrap_or("/")].concat();
+        let path = backend_path(base.path().trim_end_matches('/'), asked.path(), outgoing.family);
         let passes = |theirs: &&str| !self.sets(theirs) && (passes_credentials || !is_credential_parameter(theirs));
         with_query(path, parameters(base).chain(parameters(asked).filter(passes)))
     }
@@ -178,14 +153,62 @@ impl Upstream {
     }
 }
 
-fn parameters(uri: &Uri) -> impl Iterator<Item = &str> {
-    uri.query().into_iter().flat_map(|query| query.split('&'))
+fn key_headers(backend: &Backend, family: Family) -> anyhow::Result<Vec<(HeaderName, HeaderValue)>> {
+    let Some(key) = backend.api_key.as_ref().map(|key| key.0.as_str()) else { return Ok(Vec::new()) };
+    let context =
+        KeyContext { provider: backend.provider.as_deref(), host: backend.url.host().unwrap_or_default(), key };
+    let names = match &backend.api_key_header {
+        Some(name) => vec![name.clone()],
+        None => (dialect::spec(family).key_headers)(context).iter().map(|name| HeaderName::from_static(name)).collect(),
+    };
+    let with_value = |name: HeaderName| {
+        let scheme = if name == header::AUTHORIZATION { "Bearer " } else { "" };
+        let mut value = HeaderValue::try_from([scheme, key].concat()).context("its key cannot stand in a header")?;
+        value.set_sensitive(true);
+        Ok((name, value))
+    };
+    names.into_iter().map(with_value).collect()
 }
 
-fn with_query<'a>(mut path: String, parameters: impl Iterator<Item = &'a str>) -> String {
-    for (index, parameter) in parameters.enumerate() {
-        path.push(if index == 0 { '?' } else { '&' });
-        path.push_str(parameter);
+/// `/v1` stands for the backend's base path. Any other path goes to the backend's root as it is.
+fn backend_path(base: &str, asked: &str, family: Family) -> String {
+    if let Some(rest) = asked.strip_prefix("/v1").filter(|rest| rest.starts_with('/')) {
+        let is_of_compatible_api = dialect::spec(family).compatible_url_end.is_some_and(|end| base.ends_with(end));
+        return match base.rsplit_once('/') {
+            Some((own_api, _)) if is_of_compatible_api => [own_api, rest].concat(),
+            _ => [base, rest].concat(),
+        };
     }
-    path
+    // A URL may also end in the segment that the path begins with, such as Azure's `/openai` or Ollama's `/api`.
+    let first_segment = asked.match_indices('/').nth(1).map_or(asked, |(end, _)| &asked[..end]);
+    let root = API_SUFFIXES.iter().chain([&first_segment]).find_map(|suffix| base.strip_suffix(suffix));
+    [root.unwrap_or(base), asked].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_goes_to_the_base_or_to_the_root() {
+        use Family::*;
+        for (base, asked, family, expected) in [
+            ("/openai/v1", "/v1/chat/completions", OpenAi, "/openai/v1/chat/completions"),
+            ("/openai/v1", "/v1/deployments/d/embeddings", Azure, "/openai/deployments/d/embeddings"),
+            ("/openai", "/v1/deployments/d/embeddings", Azure, "/openai/deployments/d/embeddings"),
+            ("/openai", "/openai/responses", Azure, "/openai/responses"),
+            ("/gateway/openai/v1", "/openai/responses", Azure, "/gateway/openai/responses"),
+            ("/v1beta/openai", "/v1/chat/completions", OpenAi, "/v1beta/openai/chat/completions"),
+            ("/v1beta/openai", "/v1/models/m:countTokens", Gemini, "/v1beta/models/m:countTokens"),
+            ("/v1beta/openai", "/v1beta/models", Gemini, "/v1beta/models"),
+            ("/v1", "/v1beta/models", Gemini, "/v1beta/models"),
+            ("/v1beta", "/v1alpha/models", Gemini, "/v1alpha/models"),
+            ("/v1", "/model/a%2Fb/invoke", Bedrock, "/model/a%2Fb/invoke"),
+            ("/api/v1", "/api/chat", Ollama, "/api/api/chat"),
+            ("/api", "/api/chat", Ollama, "/api/chat"),
+            ("/ollama", "/api/chat", Ollama, "/ollama/api/chat"),
+        ] {
+            assert_eq!(backend_path(base, asked, family), expected, "{base} {asked}");
+        }
+    }
 }

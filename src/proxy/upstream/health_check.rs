@@ -1,4 +1,4 @@
-//! Probes ejected instances with `GET /models`, and brings back those that answer.
+//! Probes ejected instances with a free GET, such as for their list of models, and brings back those that answer.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,10 +10,9 @@ use super::{
     endpoint::{OutgoingHead, Upstream},
 };
 use crate::{
-    proxy::headers::ANTHROPIC_VERSION,
-    record::{Endpoint, Family},
+    record::{CodedEnum, Endpoint, Family},
     route::Grant,
-    wire::backend_error,
+    wire::{backend_error, dialect},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -36,24 +35,33 @@ pub async fn run(backends: &Arc<Backends>, interval: impl Fn() -> Duration) {
 /// refuses its own key is not.
 async fn is_alive(upstream: &Upstream, grant: &Grant) -> bool {
     let backend = &upstream.backend;
-    let is_anthropic = backend.provider.as_deref() == Some("anthropic") || !backend.serves(Family::OpenAi);
-    let family = if is_anthropic { Family::Anthropic } else { Family::OpenAi };
-    let Some((status, body)) = probe(upstream, grant, family).await else { return false };
+    let mut families: Vec<_> = Family::ALL.iter().copied().filter(|&family| backend.serves(family)).collect();
+    let is_own = |family| backend.provider.is_some() && backend.provider.as_deref() == dialect::spec(family).provider;
+    families.sort_by_key(|&family| !is_own(family));
+    let Some(&likeliest) = families.first() else { return false };
+    let Some((status, body)) = probe(upstream, grant, likeliest).await else { return false };
     if !backend.has_key || !backend_error::is_account_failure(status.as_u16(), &body) {
         return !status.is_server_error();
     }
-    // Nothing says which API this backend has, and it may want its key in Anthropic's header.
-    let may_be_anthropic = !is_anthropic && backend.serves(Family::Anthropic);
-    may_be_anthropic && probe(upstream, grant, Family::Anthropic).await.is_some_and(|(status, _)| status.is_success())
+    // The backend may have another of these APIs, and want its key in that one's header.
+    let mut refused = vec![upstream.key_headers(likeliest)];
+    for family in families {
+        if refused.contains(&upstream.key_headers(family)) {
+            continue;
+        }
+        if probe(upstream, grant, family).await.is_some_and(|(status, _)| status.is_success()) {
+            return true;
+        }
+        refused.push(upstream.key_headers(family));
+    }
+    false
 }
 
 async fn probe(upstream: &Upstream, grant: &Grant, family: Family) -> Option<(StatusCode, bytes::Bytes)> {
-    let mut head = OutgoingHead { uri: Uri::from_static("/v1/models"), family, ..OutgoingHead::default() };
-    match family {
-        Family::OpenAi => {}
-        Family::Anthropic => {
-            head.headers.insert(ANTHROPIC_VERSION, HeaderValue::from_static("2023-06-01"));
-        }
+    let spec = dialect::spec(family);
+    let mut head = OutgoingHead { uri: Uri::from_static(spec.probe), family, ..OutgoingHead::default() };
+    for &(name, value) in spec.probe_headers {
+        head.headers.insert(name, HeaderValue::from_static(value));
     }
     tokio::time::timeout(TIMEOUT, upstream.fetch(grant.address, head, false)).await.ok()?
 }

@@ -42,7 +42,7 @@ pub fn route(api: Api) -> &'static str {
     dialect::of(api).span_route
 }
 
-/// Translates the price catalog's name for a provider. A backend without a provider gets the name of its API's family.
+/// Translates the price catalog's name for a provider. A backend without a provider gets the one that defined its API.
 pub fn provider(configured: Option<&str>, api: Api) -> &str {
     match configured {
         Some("aws") => "aws.bedrock",
@@ -51,6 +51,6 @@ pub fn provider(configured: Option<&str>, api: Api) -> &str {
         Some("mistral") => "mistral_ai",
         Some("x-ai") => "x_ai",
         Some(name) => name,
-        None => dialect::of(api).family.as_str(),
+        None => dialect::of(api).span_provider,
     }
 }

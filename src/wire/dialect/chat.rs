@@ -2,8 +2,9 @@
 
 use super::{Dialect, Ending, Event, PromptFields, RequestFields, error};
 use crate::{
-    record::Family,
+    record::Api,
     wire::{
+        framing::Framing,
         json::{Json, Members},
         state::{Part, StreamState},
         template::TextEvent,
@@ -12,16 +13,19 @@ use crate::{
 };
 
 pub const DIALECT: Dialect = Dialect {
-    paths: &["chat/completions"],
-    family: Family::OpenAi,
+    api: Api::Chat,
     span_route: "/v1/chat/completions",
     span_operation: "chat",
-    error_body: error::openai,
+    span_provider: "openai",
+    error: error::openai,
+    alternative: None,
     read_request,
-    prompt: PromptFields { turns: "messages", preamble: "system", is_chat: true },
+    prompt: PromptFields::chat("messages", "system"),
     has_token_events: true,
     usage_is_opt_in: true,
     stores_responses: false,
+    framing: Framing::Sse,
+    read_head: |_, _| {},
     read_event: |event, state| read_chunk(&mut event.members(), state),
     read_body: |body, state| _ = read_chunk(body, state),
     is_complete: Some(is_complete),
@@ -54,7 +58,7 @@ fn read_request<'a>(request: &mut Members<'a>) -> RequestFields<'a> {
 }
 
 /// A backend that ignores `n` sends fewer choices, so only its own ending tells that there are no more.
-fn is_complete(state: &StreamState, ending: Ending) -> bool {
+pub(super) fn is_complete(state: &StreamState, ending: Ending) -> bool {
     state.all_seen_are_finished() && (ending.is_proper || state.seen_choices >= ending.expected_choices)
 }
 

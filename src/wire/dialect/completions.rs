@@ -1,14 +1,14 @@
 //! OpenAI's older completions. Its events and endings are those of chat.
 
 use super::{Dialect, PromptFields, RequestFields, chat};
-use crate::wire::json::Members;
+use crate::{record::Api, wire::json::Members};
 
 pub const DIALECT: Dialect = Dialect {
-    paths: &["completions"],
+    api: Api::Completions,
     span_route: "/v1/completions",
     span_operation: "text_completion",
     read_request,
-    prompt: PromptFields { turns: "prompt", preamble: "suffix", is_chat: false },
+    prompt: PromptFields::plain("prompt", "suffix"),
     ..chat::DIALECT
 };
 

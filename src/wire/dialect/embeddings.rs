@@ -2,24 +2,28 @@
 
 use super::{Dialect, Event, PromptFields, RequestFields, error};
 use crate::{
-    record::Family,
+    record::Api,
     wire::{
+        framing::Framing,
         json::{Json, Members},
         state::StreamState,
     },
 };
 
 pub const DIALECT: Dialect = Dialect {
-    paths: &["embeddings"],
-    family: Family::OpenAi,
+    api: Api::Embeddings,
     span_route: "/v1/embeddings",
     span_operation: "embeddings",
-    error_body: error::openai,
+    span_provider: "openai",
+    error: error::openai,
+    alternative: None,
     read_request: |request| RequestFields { model: request.pick(["model"])[0], ..RequestFields::default() },
-    prompt: PromptFields { turns: "input", preamble: "instruction", is_chat: false },
+    prompt: PromptFields::plain("input", "instruction"),
     has_token_events: false,
     usage_is_opt_in: false,
     stores_responses: false,
+    framing: Framing::Sse,
+    read_head: |_, _| {},
     read_event,
     read_body,
     is_complete: Some(|state, _| state.recognised),

@@ -2,12 +2,25 @@
 
 use serde_json::{Value, json};
 
-pub fn openai(status: u16, code: &str, message: &str) -> Value {
-    let kind = if status >= 500 { "server_error" } else { client_error_type(status) };
-    json!({"error": {"message": message, "type": kind, "param": null, "code": code}})
+/// What tells a client which error it got, beside the status.
+#[derive(Debug)]
+pub struct ErrorReply {
+    pub body: Value,
+    pub header: Option<(&'static str, &'static str)>,
 }
 
-pub fn anthropic(status: u16, code: &str, message: &str) -> Value {
+impl From<Value> for ErrorReply {
+    fn from(body: Value) -> Self {
+        Self { body, header: None }
+    }
+}
+
+pub fn openai(status: u16, code: &str, message: &str) -> ErrorReply {
+    let kind = if status >= 500 { "server_error" } else { client_error_type(status) };
+    json!({"error": {"message": message, "type": kind, "param": null, "code": code}}).into()
+}
+
+pub fn anthropic(status: u16, code: &str, message: &str) -> ErrorReply {
     let kind = match status {
         404 => "not_found_error",
         413 => "request_too_large",
@@ -16,7 +29,7 @@ pub fn anthropic(status: u16, code: &str, message: &str) -> Value {
         500.. => "api_error",
         _ => client_error_type(status),
     };
-    json!({"type": "error", "error": {"type": kind, "message": message, "code": code}})
+    json!({"type": "error", "error": {"type": kind, "message": message, "code": code}}).into()
 }
 
 fn client_error_type(status: u16) -> &'static str {
@@ -30,17 +43,18 @@ fn client_error_type(status: u16) -> &'static str {
 
 #[cfg(test)]
 mod tests {
-    use crate::{record::Api, wire::error_body};
+    use crate::{record::Api, wire::dialect};
 
     #[test]
     fn an_error_has_the_shape_of_the_api_that_was_called() {
+        let body = |api, status, code, message| (dialect::of(api).error)(status, code, message).body.to_string();
         assert_eq!(
-            error_body(Some(Api::Messages), 404, "model_not_found", "no \"m\""),
+            body(Api::Messages, 404, "model_not_found", "no \"m\""),
             r#"{"type":"error","error":{"type":"not_found_error","message":"no \"m\"","code":"model_not_found"}}"#
         );
-        for api in [None, Some(Api::Chat), Some(Api::Responses)] {
+        for api in [Api::Other, Api::Chat, Api::Responses] {
             assert_eq!(
-                error_body(api, 502, "unreachable", "down"),
+                body(api, 502, "unreachable", "down"),
                 r#"{"error":{"message":"down","type":"server_error","param":null,"code":"unreachable"}}"#
             );
         }

@@ -1,9 +1,13 @@
-//! Anthropic's Messages.
+//! Anthropic's family, and its Messages.
 
-use super::{Dialect, Ending, Event, PromptFields, RequestFields, error};
+use super::{
+    Dialect, Ending, Event, FamilySpec, KeyContext, PromptFields, RequestFields, error, openai, other,
+    route::{Mount, Route},
+};
 use crate::{
-    record::Family,
+    record::Api,
     wire::{
+        framing::Framing,
         json::{Json, Members},
         state::{End, Part, StreamState},
         template::TextEvent,
@@ -11,23 +15,44 @@ use crate::{
     },
 };
 
+pub const FAMILY: FamilySpec = FamilySpec {
+    mounts: &[Mount { prefixes: &["/v1"], routes: &[Route::paid("/messages", &DIALECT)] }],
+    other: &Dialect { error: error::anthropic, ..other::DIALECT },
+    marker_header: Some("anthropic-version"),
+    provider: Some("anthropic"),
+    key_headers,
+    probe_headers: &[("anthropic-version", "2023-06-01")],
+    ..openai::FAMILY
+};
+
 pub const DIALECT: Dialect = Dialect {
-    paths: &["messages"],
-    family: Family::Anthropic,
+    api: Api::Messages,
     span_route: "/v1/messages",
     span_operation: "chat",
-    error_body: error::anthropic,
+    span_provider: "anthropic",
+    error: error::anthropic,
+    alternative: None,
     read_request,
-    prompt: PromptFields { turns: "messages", preamble: "system", is_chat: true },
+    prompt: PromptFields::chat("messages", "system"),
     has_token_events: true,
     usage_is_opt_in: false,
     stores_responses: false,
+    framing: Framing::Sse,
+    read_head: |_, _| {},
     read_event,
     read_body,
     is_complete: Some(is_complete),
     may_end_at_finish_reason: false,
     hides_reasoning_unmarked: true,
 };
+
+/// vLLM and SGLang read only `Authorization`, and many gateways only `x-api-key`. So both are sent, except to the hosts
+/// that are known to want `x-api-key` and may refuse a request that has both.
+fn key_headers(context: KeyContext) -> &'static [&'static str] {
+    let hosts_claude = matches!(context.provider, Some("anthropic" | "aws" | "azure"))
+        || [".anthropic.com", ".api.aws", ".amazonaws.com", ".azure.com"].iter().any(|end| context.host.ends_with(end));
+    if hosts_claude { &["x-api-key"] } else { &["x-api-key", "authorization"] }
+}
 
 fn read_request<'a>(request: &mut Members<'a>) -> RequestFields<'a> {
     let [model, stream, max_tokens, temperature, top_p, output_config] =

@@ -1,26 +1,45 @@
-//! One file for each API says all that is particular to it: its paths, the fields of its requests, what its events and
-//! bodies mean, when an answer is complete, the shape of its errors and the names of its spans.
+//! One file for each API says all that is particular to it.
 //!
-//! To add an API, add a variant to `record::Api` and write its file. The compiler then asks for the line in `of`, and
-//! for every field of `Dialect`.
+//! A `Dialect` is a way of asking and answering: the fields of requests, what events and bodies mean, when an answer is
+//! complete, and the shape of errors. A `FamilySpec` is a provider's surface: which path speaks which dialect, and how a
+//! key is sent. Some files have both, while Azure's only puts OpenAI's dialects on other paths.
+//!
+//! To add either, add a variant to `record::Api` or `record::Family` and write its file. The compiler then asks for the
+//! line in `of` or `spec`, and for every field.
 
+mod azure;
+mod bedrock;
 mod chat;
 mod completions;
+mod converse;
 mod embeddings;
 mod error;
+mod family;
+mod gemini;
 mod messages;
+mod ollama;
+mod openai;
 mod other;
 mod responses;
+mod route;
+mod vertex;
 
-use bytes::Bytes;
+use http::HeaderMap;
 
+pub use self::{
+    error::ErrorReply,
+    family::{FamilySpec, KeyContext, ModelList},
+    route::{Found, ModelInPath, Purpose, Spelling, family_near, find},
+};
 use super::{
+    framing::Framing,
     json::{Json, Members},
     state::{End, StreamState},
     template::TextEvent,
 };
-use crate::record::{Api, CodedEnum, Family};
+use crate::record::{Api, Family};
 
+/// The main dialect of an API. Others share its name in records, as Claude on Bedrock shares `messages`.
 pub fn of(api: Api) -> &'static Dialect {
     match api {
         Api::Chat => &chat::DIALECT,
@@ -29,31 +48,47 @@ pub fn of(api: Api) -> &'static Dialect {
         Api::Embeddings => &embeddings::DIALECT,
         Api::Messages => &messages::DIALECT,
         Api::Other => &other::DIALECT,
+        Api::Gemini => &gemini::DIALECT,
+        Api::Converse => &converse::DIALECT,
+        Api::Ollama => &ollama::DIALECT,
     }
 }
 
-/// The API that reads a POST to this path, which is given without its leading `/v1/`.
-pub fn api_at(path: &str) -> Option<Api> {
-    Api::ALL.iter().copied().find(|&api| of(api).paths.contains(&path))
+pub fn spec(family: Family) -> &'static FamilySpec {
+    match family {
+        Family::OpenAi => &openai::FAMILY,
+        Family::Anthropic => &messages::FAMILY,
+        Family::Azure => &azure::FAMILY,
+        Family::Gemini => &gemini::FAMILY,
+        Family::Vertex => &vertex::FAMILY,
+        Family::Bedrock => &bedrock::FAMILY,
+        Family::Ollama => &ollama::FAMILY,
+    }
 }
 
-/// The body of an error that the proxy makes itself, in the shape that makes the API's SDKs raise their usual exception.
-pub fn error_body(api: Option<Api>, status: u16, code: &str, message: &str) -> Bytes {
-    let dialect = of(api.unwrap_or(Api::Other));
-    (dialect.error_body)(status, code, message).to_string().into()
+/// Every dialect that some route reads by, in a fixed order and with repeats.
+#[cfg(any(test, fuzzing))]
+pub fn all() -> Vec<&'static Dialect> {
+    use crate::record::CodedEnum;
+    let routed = Family::ALL.iter().flat_map(|&family| spec(family).mounts).flat_map(|mount| mount.routes);
+    let dialects = Api::ALL.iter().map(|&api| of(api)).chain(routed.filter_map(|route| route.dialect));
+    dialects.flat_map(|dialect| [Some(dialect), dialect.alternative.map(|other| other.dialect)]).flatten().collect()
 }
 
-/// All that the rest of the program knows about one API.
+/// All that the rest of the program knows about one way of asking and answering.
 #[derive(Debug)]
 pub struct Dialect {
-    /// The paths of its POSTs, without their leading `/v1/`.
-    pub paths: &'static [&'static str],
-    pub family: Family,
-    /// The `http.route` of its spans.
+    /// Its name in records.
+    pub api: Api,
+    /// The `http.route` of its API's spans.
     pub span_route: &'static str,
-    /// The `gen_ai.operation.name` of its spans.
+    /// The `gen_ai.operation.name` of its API's spans.
     pub span_operation: &'static str,
-    pub(super) error_body: fn(status: u16, code: &str, message: &str) -> serde_json::Value,
+    /// The `gen_ai.provider.name` of its API's spans, where the backend has no provider.
+    pub span_provider: &'static str,
+    /// An error of the proxy's own, in the shape that makes the API's SDKs raise their usual exception.
+    pub error: fn(status: u16, code: &str, message: &str) -> ErrorReply,
+    pub(super) alternative: Option<Alternative>,
 
     /// Picks the fields that the proxy needs from a request, and must read all its members.
     pub(super) read_request: for<'a> fn(&mut Members<'a>) -> RequestFields<'a>,
@@ -65,6 +100,9 @@ pub struct Dialect {
     /// True if a backend stores its answers, so that later requests can refer to them by id.
     pub stores_responses: bool,
 
+    pub(super) framing: Framing,
+    /// Reads what the head of a successful response says about the answer.
+    pub(super) read_head: fn(&HeaderMap, &mut StreamState),
     pub(super) read_event: for<'a> fn(Json<'a>, &mut StreamState) -> Event<'a>,
     /// Reads a response that is not streamed.
     pub(super) read_body: fn(&mut Members, &mut StreamState),
@@ -75,6 +113,23 @@ pub struct Dialect {
     pub may_end_at_finish_reason: bool,
     /// True if it may stream a summary of its reasoning without saying so or counting the reasoning apart.
     pub(super) hides_reasoning_unmarked: bool,
+}
+
+impl Dialect {
+    /// The dialect of one request, on a path that carries different ones for different models.
+    pub fn for_request(&'static self, model_in_path: &str, body: &[u8]) -> &'static Self {
+        match self.alternative {
+            Some(other) if (other.applies)(model_in_path, Json::unchecked(body)) => other.dialect,
+            _ => self,
+        }
+    }
+}
+
+/// Another dialect that shares a path.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Alternative {
+    pub dialect: &'static Dialect,
+    pub applies: fn(model_in_path: &str, body: Json) -> bool,
 }
 
 /// The values of a request's fields, under the same names for every API. An API leaves out those that it lacks.
@@ -102,8 +157,21 @@ pub(super) struct PromptFields {
     pub turns: &'static str,
     /// What the model reads before the turns, such as a system prompt.
     pub preamble: &'static str,
+    /// Another spelling of `preamble`.
+    pub preamble_alias: Option<&'static str>,
+    pub tools: &'static str,
     /// True if a chat template wraps each turn, which adds tokens.
     pub is_chat: bool,
+}
+
+impl PromptFields {
+    const fn chat(turns: &'static str, preamble: &'static str) -> Self {
+        Self { turns, preamble, preamble_alias: None, tools: "tools", is_chat: true }
+    }
+
+    const fn plain(turns: &'static str, preamble: &'static str) -> Self {
+        Self { is_chat: false, ..Self::chat(turns, preamble) }
+    }
 }
 
 /// How a response's body ended.

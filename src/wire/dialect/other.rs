@@ -1,27 +1,31 @@
 //! Calls that may cost money but have no reader of their own, such as images, audio and reranking.
 //!
-//! Only the model and an ordinary `usage` object are read. Which paths these are is decided in `proxy::request::target`.
+//! Only the model and an ordinary `usage` object are read. Free calls are read by it too, to find their model.
 
 use super::{Dialect, Event, PromptFields, RequestFields, error};
 use crate::{
-    record::Family,
+    record::Api,
     wire::{
+        framing::Framing,
         json::{Json, Members},
         state::StreamState,
     },
 };
 
 pub const DIALECT: Dialect = Dialect {
-    paths: &[],
-    family: Family::OpenAi,
+    api: Api::Other,
     span_route: "/v1/{path}",
     span_operation: "other",
-    error_body: error::openai,
+    span_provider: "openai",
+    error: error::openai,
+    alternative: None,
     read_request: |request| RequestFields { model: request.pick(["model"])[0], ..RequestFields::default() },
-    prompt: PromptFields { turns: "prompt", preamble: "input", is_chat: false },
+    prompt: PromptFields::plain("prompt", "input"),
     has_token_events: false,
     usage_is_opt_in: false,
     stores_responses: false,
+    framing: Framing::Sse,
+    read_head: |_, _| {},
     read_event,
     read_body,
     is_complete: None,

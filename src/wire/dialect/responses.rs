@@ -2,8 +2,9 @@
 
 use super::{Dialect, Event, PromptFields, RequestFields, error};
 use crate::{
-    record::{Family, Outcome},
+    record::{Api, Outcome},
     wire::{
+        framing::Framing,
         json::{Json, Members},
         state::{Part, StreamState},
         template::TextEvent,
@@ -12,16 +13,19 @@ use crate::{
 };
 
 pub const DIALECT: Dialect = Dialect {
-    paths: &["responses", "responses/compact"],
-    family: Family::OpenAi,
+    api: Api::Responses,
     span_route: "/v1/responses",
     span_operation: "chat",
-    error_body: error::openai,
+    span_provider: "openai",
+    error: error::openai,
+    alternative: None,
     read_request,
-    prompt: PromptFields { turns: "input", preamble: "instructions", is_chat: true },
+    prompt: PromptFields::chat("input", "instructions"),
     has_token_events: true,
     usage_is_opt_in: false,
     stores_responses: true,
+    framing: Framing::Sse,
+    read_head: |_, _| {},
     read_event,
     read_body: |response, state| read_response(response, "", state),
     is_complete: Some(|state, _| state.all_seen_are_finished()),

@@ -1,31 +1,10 @@
 //! Cuts a byte stream into server-sent events by the WHATWG rules, wherever the reads fall.
 
+use super::{BOM, Frame, Kind};
 use crate::wire::json::{Document, MAX_WHOLE};
 
-const BOM: &[u8] = b"\xef\xbb\xbf";
 /// Longer than any field name or event name that matters.
 const MAX_WORD: usize = 16;
-
-/// A whole event, or a line between events.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Frame<'a> {
-    /// The data lines, joined. Empty where there were none.
-    pub data: &'a [u8],
-    pub kind: Kind,
-    /// `data` was too long to keep whole.
-    pub is_abridged: bool,
-    /// It held a line that is not SSE, or data that could not be kept.
-    pub has_loss: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Kind {
-    #[default]
-    Message,
-    Ping,
-    /// `event: error`, or the `error:` field of older llama.cpp.
-    Error,
-}
 
 #[derive(Debug, Default)]
 pub struct Framer {

@@ -31,6 +31,8 @@ pub enum Invalid {
 pub struct Text<'a>(pub &'a [u8]);
 
 impl<'a> Json<'a> {
+    pub const TRUE: Self = Self(b"true");
+
     /// Valid JSON, except that strings need not be UTF-8 and depth is limited.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Invalid> {
         let start = skip_spaces(bytes, 0);
@@ -211,6 +213,11 @@ impl<'a> Members<'a> {
         let (key_end, may_be_escaped) = quoted(bytes, start)?;
         let value = self.0.value(skip::colon_end(bytes, key_end)?)?;
         Some((Text(&bytes[start + 1..key_end - 1]), may_be_escaped, value))
+    }
+
+    /// The object whose members these are, however many have been read.
+    pub fn object(&self) -> Json<'a> {
+        Json(self.0.bytes)
     }
 
     /// Once all members are read: the text from the closing brace on, unless there was a fault or more than space follows.

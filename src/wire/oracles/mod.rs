@@ -1,12 +1,14 @@
-//! What must hold for any input, checked against plain serde_json and a naive SSE parser.
+//! What must hold for any input, checked against plain serde_json, a naive SSE parser and AWS's own decoder.
 //! The property tests and the fuzz targets both call these, and a law that is broken panics.
 
+mod framing;
+mod path;
 mod request;
 mod response;
 
 use serde_json::Value;
 
-pub use self::{request::*, response::*};
+pub use self::{framing::*, path::*, request::*, response::*};
 use super::json::Json;
 
 /// Cuts `bytes` into reads of these lengths, taken in turn. With no lengths it is one read.

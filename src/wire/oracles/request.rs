@@ -4,21 +4,19 @@ use serde_json::{Value, json};
 
 use super::{assert_close, to_value};
 use crate::{
-    record::{Api, CodedEnum},
-    wire::{prompt, request},
+    record::Api,
+    wire::{dialect, prompt, request},
 };
 
 /// Long bodies take another path, so each body is also tried with padding.
 pub fn scan_and_edit_equal_serde(body: &[u8]) {
+    let chat = dialect::of(Api::Chat);
     let padded = [&[b' '; 5000][..], body].concat();
     let is_json = serde_json::from_slice::<IgnoredAny>(body).is_ok();
-    assert!(is_json || request::scan(Api::Chat, body).is_none() || body.len() > 4096);
-    assert!(
-        is_json || request::scan(Api::Chat, &padded).is_none() || body.contains(&b'\\'),
-        "only escapes go unchecked"
-    );
+    assert!(is_json || request::scan(chat, body).is_none() || body.len() > 4096);
+    assert!(is_json || request::scan(chat, &padded).is_none() || body.contains(&b'\\'), "only escapes go unchecked");
     for body in [Bytes::copy_from_slice(body), padded.into()] {
-        let scanned = request::scan(Api::Chat, &body);
+        let scanned = request::scan(chat, &body);
         if let Some(value) = to_value(&body) {
             assert_eq!(scanned.is_some(), value.is_object());
             scanned.inspect(|scanned| assert_read_and_edited(scanned, &body, &value));
@@ -26,9 +24,10 @@ pub fn scan_and_edit_equal_serde(body: &[u8]) {
             assert_eq!(scanned.edit(&body, None, false).concat(), body);
         }
     }
-    for &api in Api::ALL {
-        assert!(prompt::estimate(api, body) <= 4 * body.len() as u64 + 4);
-        let fingerprint = |body| prompt::hashes(api, body, &[0; 32], b"").1;
+    for dialect in dialect::all() {
+        assert!(request::scan(dialect, body).is_some() == request::scan(chat, body).is_some());
+        assert!(prompt::estimate(dialect, body) <= 4 * body.len() as u64 + 4);
+        let fingerprint = |body| prompt::hashes(dialect, body, &[0; 32], b"").1;
         assert!(body.is_empty() || fingerprint(body) != fingerprint(&body[1..]));
     }
 }

@@ -1,10 +1,13 @@
 use bytes::Bytes;
 use http::HeaderMap;
 
-use super::{reads, to_value};
+use super::{framed_event, reads, to_value};
 use crate::{
     record::Attempt,
-    wire::{End, Expect, Progress, Reader, Reading, Token, framing::sse::Framer},
+    wire::{
+        End, Expect, Progress, Reader, Reading, Token,
+        framing::{Framer, sse},
+    },
 };
 
 /// The data of each event that has any, by the letter of the WHATWG text.
@@ -26,7 +29,7 @@ fn naive_events(stream: &[u8]) -> Vec<Vec<u8>> {
 
 pub fn any_split_gives_the_standard_events(stream: &[u8], lengths: &[u8]) {
     let frames = |lengths| {
-        let (mut framer, mut frames) = (Framer::default(), Vec::new());
+        let (mut framer, mut frames) = (sse::Framer::default(), Vec::new());
         for mut read in reads(stream, lengths) {
             while let Some(frame) = framer.next(&mut read, |frame| (frame.data.to_vec(), frame.kind, frame.has_loss)) {
                 frames.push(frame);
@@ -108,17 +111,23 @@ fn assert_only_usage_is_removed(body: &[u8], forwarded: &[u8]) {
     assert_eq!(left.next(), None);
 }
 
+/// The lines of `text` as the events of a stream, in the dialect's framing.
+pub fn stream_of_lines(setting: Setting, text: &[u8]) -> Vec<u8> {
+    text.split(|&byte| byte == b'\n').flat_map(|line| framed_event(setting.expect.dialect.framing, line)).collect()
+}
+
 /// An event of another shape makes the reader parse the next one in full, so a stream with one between all its
 /// events never takes the fast path.
 pub fn the_fast_path_equals_the_full_parse(setting: Setting, stream: &[u8]) {
-    const OTHER: &[u8] = b"data: {}\n\n";
+    let framing = setting.expect.dialect.framing;
+    let other = &framed_event(framing, b"{}")[..];
     let setting = Setting { expect: Expect { streamed: true, strip_usage: false, ..setting.expect }, ..setting };
-    let (mut framer, mut rest, mut frames) = (Framer::default(), stream, Vec::new());
+    let (mut framer, mut rest, mut frames) = (Framer::new(framing), stream, Vec::new());
     while let (start, Some(())) = (rest, framer.next(&mut rest, |_| ())) {
         frames.push(&start[..start.len() - rest.len()]);
     }
-    let fast = setting.read(&HeaderMap::new(), [OTHER].into_iter().chain(frames.iter().copied()));
+    let fast = setting.read(&HeaderMap::new(), [other].into_iter().chain(frames.iter().copied()));
     let full =
-        setting.read(&HeaderMap::new(), [OTHER].into_iter().chain(frames.iter().flat_map(|frame| [OTHER, frame])));
+        setting.read(&HeaderMap::new(), [other].into_iter().chain(frames.iter().flat_map(|frame| [other, frame])));
     assert_eq!((fast.tokens, fast.progress, fast.reading), (full.tokens, full.progress, full.reading));
 }

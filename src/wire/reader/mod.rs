@@ -17,8 +17,9 @@ use self::{
     strip::Stripper,
 };
 use super::{
-    dialect::{self, Dialect},
+    dialect::Dialect,
     finish_reason::FinishReasons,
+    framing::Framing,
     gzip::Gunzip,
     reading::Reading,
     state::{End, Expect, Progress, Token},
@@ -65,14 +66,11 @@ enum Forward {
 
 impl Reader {
     pub fn new(expect: Expect, status: u16, headers: &HeaderMap) -> Self {
-        Self::for_dialect(dialect::of(expect.api), expect, status, headers)
-    }
-
-    pub(super) fn for_dialect(dialect: &'static Dialect, expect: Expect, status: u16, headers: &HeaderMap) -> Self {
+        let dialect = expect.dialect;
         if let Some(outcome) = Outcome::of_status(status) {
             return Self { expect, decoding: Decoding::Error(outcome), parser: Parser::new(dialect, Format::Document) };
         }
-        let format = declared_format(headers, expect.streamed);
+        let format = declared_format(headers, dialect.framing, expect.streamed);
         let names = headers.get_all(header::CONTENT_ENCODING).iter().map(|name| name.as_bytes().trim_ascii());
         let mut encodings = names.filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case(b"identity"));
         let is_gzip = |name: &[u8]| name.eq_ignore_ascii_case(b"gzip") || name.eq_ignore_ascii_case(b"x-gzip");
@@ -84,7 +82,13 @@ impl Reader {
             (Some(name), None) if is_gzip(name) => Decoding::Gzip(Box::new(Gunzip::new())),
             _ => Decoding::Unreadable,
         };
-        Self { expect, decoding, parser: Parser::new(dialect, format) }
+        let mut parser = Parser::new(dialect, format);
+        (dialect.read_head)(headers, &mut parser.state);
+        Self { expect, decoding, parser }
+    }
+
+    pub fn dialect(&self) -> &'static Dialect {
+        self.expect.dialect
     }
 
     pub fn with_finish_reasons(mut self, configured: Option<Arc<FinishReasons>>) -> Self {
@@ -104,7 +108,7 @@ impl Reader {
 
     /// True for a stream in which no token can be seen.
     pub fn is_blind(&self) -> bool {
-        matches!(self.decoding, Decoding::Unreadable) && self.is_stream()
+        (matches!(self.decoding, Decoding::Unreadable) || self.parser.framer.is_lost()) && self.is_stream()
     }
 
     /// True if the client may get fewer bytes than the backend sent.
@@ -197,12 +201,20 @@ impl Reader {
 
 /// A backend may answer a streaming request whole, so its content type decides before the request does. Gateways get
 /// that type wrong in both directions, so the first bytes of the body have the last word.
-fn declared_format(headers: &HeaderMap, asked_for_stream: bool) -> Format {
+fn declared_format(headers: &HeaderMap, framing: Framing, asked_for_stream: bool) -> Format {
     let value = headers.get(header::CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
     let media_type = value.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii();
     let is = |name: &[u8]| media_type.eq_ignore_ascii_case(name);
     let says_nothing = is(b"") || is(b"text/plain") || is(b"application/octet-stream");
-    if is(b"text/event-stream") || (asked_for_stream && says_nothing) {
+    let is_stream_type = is(framing.media_type());
+    // A streamed array is labelled as the JSON that it is.
+    let may_be_array = framing == Framing::SseOrArray && is(b"application/json");
+    if framing == Framing::Lines && is_stream_type {
+        Format::Events
+    } else if framing == Framing::Lines && !asked_for_stream {
+        // A document that ends in a line end would look like a stream of one line.
+        Format::Document
+    } else if is_stream_type || (asked_for_stream && (says_nothing || may_be_array)) {
         Format::ProbablyEvents
     } else if asked_for_stream || is(b"application/json") || is(b"") {
         Format::ProbablyDocument

@@ -4,7 +4,7 @@ use memchr::memmem;
 
 use crate::wire::{
     dialect::{Dialect, Event},
-    framing::sse::{Frame, Framer, Kind},
+    framing::{BOM, Frame, Framer, Framing, Kind},
     json::{Document, Invalid, Json, has_valid_escapes},
     reading::Extent,
     state::{End, StreamState},
@@ -12,10 +12,10 @@ use crate::wire::{
 };
 
 /// The types and codes of errors that are the client's fault.
-const BAD_REQUEST: [&str; 3] = ["invalid_request_error", "context_length_exceeded", "BadRequestError"];
-const BOM: &[u8] = b"\xef\xbb\xbf";
+const BAD_REQUEST: [&str; 4] =
+    ["invalid_request_error", "context_length_exceeded", "BadRequestError", "INVALID_ARGUMENT"];
 
-/// Whether a body is a stream of events or one JSON document. It is only probable until its first byte that is not blank.
+/// Whether a body is a stream of events or one JSON document. It is only probable until its first bytes have shown it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Events,
@@ -48,7 +48,7 @@ impl Parser {
             dialect,
             state: StreamState::default(),
             format,
-            framer: Framer::default(),
+            framer: Framer::new(dialect.framing),
             body: Document::default(),
             template: Template::default(),
             has_data: false,
@@ -71,25 +71,50 @@ impl Parser {
         }
     }
 
-    /// Settles the format at the body's first byte that is not blank. Until then both formats get the bytes.
+    /// Settles the format as soon as the body's first bytes show it. Until then both formats get the bytes.
     #[inline]
     pub fn detect_format(&mut self, bytes: &[u8]) {
         if matches!(self.format, Format::Events | Format::Document) {
             return;
         }
-        let first = bytes.iter().find(|byte| !byte.is_ascii_whitespace() && !BOM.contains(byte));
-        self.format = match first {
-            None => return self.body.push(bytes),
-            Some(b'{' | b'[') => Format::Document,
-            // These begin a comment and the fields `data`, `event`, `id` and `retry`. None of them can begin JSON.
-            Some(b':' | b'd' | b'e' | b'i' | b'r') => Format::Events,
-            Some(_) if self.format.is_stream() => Format::Events,
-            Some(_) => Format::Document,
+        let detected = match self.dialect.framing {
+            Framing::Lines => self.format_by_first_line(bytes),
+            _ => self.format_by_first_byte(bytes),
         };
-        if self.format == Format::Document {
+        let Some(format) = detected else { return self.body.push(bytes) };
+        self.format = format;
+        match format {
             // Lines of spaces are faults in a stream, but they are allowed before a document.
-            self.state.has_loss = false;
+            Format::Document => self.state.has_loss = false,
+            _ => self.body = Document::default(),
         }
+    }
+
+    fn format_by_first_byte(&mut self, bytes: &[u8]) -> Option<Format> {
+        let first = bytes.iter().find(|byte| !byte.is_ascii_whitespace() && !BOM.contains(byte))?;
+        Some(match (first, self.dialect.framing) {
+            (b'[', Framing::SseOrArray) if self.format.is_stream() => {
+                self.framer = Framer::Array(Box::default());
+                self.state.has_loss = false;
+                Format::Events
+            }
+            (b'{' | b'[', _) => Format::Document,
+            // These begin a comment and the fields `data`, `event`, `id` and `retry`. None of them can begin JSON.
+            (b':' | b'd' | b'e' | b'i' | b'r', _) => Format::Events,
+            // This is the high byte of a message's length.
+            (0, Framing::AwsEvents | Framing::AwsChunks) => Format::Events,
+            _ if self.format.is_stream() => Format::Events,
+            _ => Format::Document,
+        })
+    }
+
+    /// Lines and a document both begin with `{`. But a document is either one line with no line end, or is spread over
+    /// lines of which the first leaves that brace open.
+    fn format_by_first_line(&self, bytes: &[u8]) -> Option<Format> {
+        let last_part = &bytes[..memchr::memchr(b'\n', bytes)?];
+        let line = self.body.text().unwrap_or_default().iter().chain(last_part);
+        let last = line.rev().find(|byte| !byte.is_ascii_whitespace());
+        Some(if matches!(last, None | Some(b'}')) { Format::Events } else { Format::Document })
     }
 
     /// Reads up to the end of a frame, and says whether it is a usage event. `None` if the input ends first.
@@ -102,6 +127,7 @@ impl Parser {
 
     pub fn finish(mut self, end: End) -> (StreamState, Extent) {
         let extent = if self.format.is_stream() {
+            self.framer.last(|frame| read_frame(self.dialect, &frame, &mut self.state, &mut self.template));
             self.state.has_loss |= self.framer.has_loss();
             Extent::Events { has_cut_event: self.framer.has_cut_event() }
         } else {
@@ -142,7 +168,10 @@ impl Parser {
 fn read_frame(dialect: &Dialect, frame: &Frame, state: &mut StreamState, template: &mut Template) -> bool {
     state.begin_event();
     state.has_loss |= frame.has_loss;
-    state.failed |= frame.kind == Kind::Error;
+    let is_error = matches!(frame.kind, Kind::Error | Kind::Rejection);
+    state.failed |= is_error;
+    state.blames_request |= frame.kind == Kind::Rejection;
+    state.terminal |= frame.kind == Kind::End;
     state.is_abridged = frame.is_abridged;
     let data = frame.data.trim_ascii();
     if data.is_empty() || frame.kind == Kind::Ping {
@@ -158,7 +187,7 @@ fn read_frame(dialect: &Dialect, frame: &Frame, state: &mut StreamState, templat
         return false;
     }
     let Some(event) = Json::parse(data).ok().filter(|event| event.is_object()) else {
-        state.has_loss |= frame.kind != Kind::Error;
+        state.has_loss |= !is_error;
         return false;
     };
     state.has_bad_encoding |= str::from_utf8(data).is_err();

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::{Forward, parser::Parser};
+use crate::wire::framing::Framer;
 
 /// A longer event is not a usage event, and is not held back.
 const MAX_HELD: usize = 16 << 10;
@@ -37,7 +38,10 @@ impl Stripper {
 
     fn strip(&mut self, parser: &mut Parser, chunk: &[u8]) -> Forward {
         let mut input = chunk;
-        let has_late_lf = parser.framer.take_late_lf(&mut input);
+        let has_late_lf = match &mut parser.framer {
+            Framer::Sse(framer) => framer.take_late_lf(&mut input),
+            _ => false,
+        };
         // `chunk[kept..framed]` is whole frames that go on, after `joined`.
         let mut kept = usize::from(has_late_lf && self.has_just_removed);
         let mut framed = usize::from(has_late_lf && self.held.is_empty());

@@ -1,19 +1,29 @@
 //! The files in `tests/wire/cases`, with each write delivered at exactly its time.
 
+use http::Method;
+
 use super::{case::Case, *};
 use crate::{
-    record::{CodedEnum, CostSource, Elapsed, Record},
+    record::{CostSource, Elapsed, Record},
     timeline::{Delivery, Output, Timeline},
-    wire::{Reader, request},
+    wire::{
+        Reader,
+        dialect::{Purpose, Spelling},
+        request,
+    },
 };
 
 pub fn expect(case: &Case) -> Expect {
-    let api = *Api::ALL.iter().find(|api| case.request.path.starts_with(&format!("/v1/{api}"))).unwrap();
-    let request = request::scan(api, case.request.body.to_string().as_bytes()).unwrap();
+    let path = case.request.path.split('?').next().unwrap();
+    let found = dialect::find(&Method::POST, path, Spelling::Exact).unwrap();
+    let body = case.request.body.to_string();
+    let dialect =
+        found.dialect.for_request(&found.model.map(|model| model.name()).unwrap_or_default(), body.as_bytes());
+    let request = request::scan(dialect, body.as_bytes()).unwrap();
     Expect {
-        api,
+        dialect,
         is_prewarm: request.is_prewarm,
-        streamed: request.stream,
+        streamed: (request.stream || found.purpose == Purpose::PaidStream) && dialect.has_token_events,
         choices: request.choices(),
         require_finish_reason: true,
         strip_usage: case.lacks_stream_options(),

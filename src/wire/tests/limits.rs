@@ -147,3 +147,30 @@ fn a_part_of_an_unknown_count_is_unknown() {
     let usage = attempt(read(setting(Api::Messages, End::Clean), body)).usage;
     assert_eq!((usage.output, usage.reasoning), (None, None));
 }
+
+#[test]
+fn a_huge_event_in_any_framing_costs_no_more_than_itself() {
+    let huge = "x".repeat(3 << 20);
+    let ollama = json!({"image": huge, "done": true, "done_reason": "stop", "prompt_eval_count": 9, "eval_count": 1});
+    let parts = json!([{"inlineData": {"mimeType": "image/png", "data": huge}}]);
+    let candidate = json!({"content": {"parts": parts}, "finishReason": "STOP"});
+    let gemini =
+        json!([{"candidates": [candidate], "usageMetadata": {"promptTokenCount": 9, "candidatesTokenCount": 1}}]);
+    let converse = [
+        json!({"delta": {"text": "Low"}}),
+        json!({"delta": {"image": {"source": {"bytes": huge}}}}),
+        json!({"stopReason": "end_turn", "usage": {"inputTokens": 9, "outputTokens": 1}}),
+    ];
+    let converse = converse.map(|event| event.to_string()).join("\n");
+    // A message of AWS's cannot be abridged, since its checksum covers all of it.
+    for (api, body, is_partial) in [
+        (Api::Ollama, format!("{ollama}\n").into_bytes(), false),
+        (Api::Gemini, gemini.to_string().into_bytes(), false),
+        (Api::Converse, oracles::stream_of_lines(setting(Api::Converse, End::Clean), converse.as_bytes()), true),
+    ] {
+        let observed = read(setting(api, End::Clean), &body);
+        assert!(observed.forwarded == body);
+        assert_eq!((observed.reading.outcome, observed.reading.partial), (Outcome::Ok, is_partial), "{api}");
+        assert_eq!(attempt(observed).usage.input, Some(9), "{api}");
+    }
+}

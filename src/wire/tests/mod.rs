@@ -11,8 +11,8 @@ use http::HeaderMap;
 use serde_json::{Value, json};
 
 use super::{
-    End, Expect,
-    oracles::{Observed, Setting},
+    End, Expect, dialect,
+    oracles::{self, Observed, Setting},
 };
 use crate::record::{Api, Attempt};
 
@@ -22,7 +22,7 @@ const DONE: &str = "data: [DONE]\n\n";
 fn setting(api: Api, end: End) -> Setting {
     Setting {
         expect: Expect {
-            api,
+            dialect: dialect::of(api),
             streamed: true,
             choices: 1,
             require_finish_reason: true,

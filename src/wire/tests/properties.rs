@@ -92,7 +92,7 @@ fn respelled(json: &str) -> String {
 }
 
 /// A run of events of one shape, as the fast path wants them. `@` stands for the text, `#` for a number, `~` for padding.
-const SHAPES: [(Api, &str); 8] = [
+const SHAPES: [(Api, &str); 16] = [
     (Api::Chat, r#"{"created":#,"choices":[{"index":1,"delta":{"content":@}}],"obfuscation":@~}"#),
     (Api::Chat, r#"{"choices":[{"delta":{"reasoning":@,"reasoning_details":[{"text":@}]},"finish_reason":null}]}"#),
     (Api::Chat, r#"{"choices":[{"delta":{"tool_calls":[{"function":{"name":"f","arguments":@}}]}}]}"#),
@@ -101,6 +101,14 @@ const SHAPES: [(Api, &str); 8] = [
     (Api::Completions, r#"{"choices":[{"text":@,"finish_reason":"stop"}]}"#),
     (Api::Responses, r#"{"type":"response.output_text.delta","delta":@,"sequence_number":#,"obfuscation":@}"#),
     (Api::Messages, r#"{"type":"content_block_delta","index":0,"delta":{"type":"thinking_delta","thinking":@}~}"#),
+    (Api::Gemini, r#"{"candidates":[{"content":{"parts":[{"text":@,"thought":true}]}}],"createTime":@}"#),
+    (Api::Gemini, r#"{"candidates":[{"content":{"parts":[{"text":@}]}}],"usageMetadata":{"promptTokenCount":3}}"#),
+    (Api::Gemini, r#"{"candidates":[{"content":{"parts":[{"text":@}]}}],"usageMetadata":{"candidatesTokenCount":3}}"#),
+    (Api::Converse, r#"{"contentBlockIndex":1,"delta":{"toolUse":{"input":@}},"p":@}"#),
+    (Api::Converse, r#"{"delta":{"reasoningContent":{"text":@}},"p":@}"#),
+    (Api::Ollama, r#"{"created_at":@,"message":{"content":@},"done":false}"#),
+    (Api::Ollama, r#"{"response":@,"thinking":@,"done":false}"#),
+    (Api::Ollama, r#"{"response":@,"done":true,"eval_count":3}"#),
 ];
 
 /// `short` is `long`, except that strings and arrays may have lost their tails.
@@ -129,6 +137,44 @@ proptest! {
     }
 
     #[test]
+    fn any_split_gives_the_lines(values in vec(value(), 0..5), faults in faults(), lengths in lengths()) {
+        let stream: String = values.iter().map(|value| format!("{value}\n")).collect();
+        oracles::any_split_gives_the_lines(&damaged(stream.into(), &faults), &lengths);
+    }
+
+    #[test]
+    fn any_split_gives_the_elements(
+        objects in vec(object(value()), 0..4),
+        is_pretty: bool,
+        faults in faults(),
+        lengths in lengths(),
+    ) {
+        let array = Value::from(objects);
+        let stream = if is_pretty { format!("{array:#}") } else { array.to_string() };
+        oracles::any_split_gives_the_elements(&damaged(stream.into(), &faults), &lengths);
+    }
+
+    #[test]
+    fn any_split_gives_the_aws_messages(
+        messages in vec((select(&["event", "event", "exception"]), text()), 0..5),
+        faults in faults(),
+        lengths in lengths(),
+    ) {
+        let encode = |(kind, text): &(&str, String)| oracles::aws_message(&[(":message-type", kind)], text.as_bytes());
+        let stream = damaged(messages.iter().flat_map(encode).collect(), &faults);
+        oracles::any_split_gives_the_aws_messages(&stream, &lengths);
+        oracles::any_split_gives_the_aws_messages(&oracles::with_aws_checksums(&stream), &lengths);
+    }
+
+    #[test]
+    fn a_listed_path_has_one_meaning(
+        pattern in select(&["/model/*/invoke", "/v1beta/models/*:countTokens", "/openai/responses/*", "/api/chat*"]),
+        pieces in vec(select(&["m", "m", "arn:", ".", "/", "%2F", "%2e", "%25", "2e", ";", "%5C", "%3F", "%00", ":"]), 0..5),
+    ) {
+        oracles::a_listed_path_has_one_meaning(&pattern.replace('*', &pieces.concat()));
+    }
+
+    #[test]
     fn any_split_of_a_case_gives_the_same_tokens_and_bytes(
         case in select(Case::all()),
         line_end in select(&["\n", "\r\n", "\r"]),
@@ -136,7 +182,10 @@ proptest! {
         faults in faults(),
         lengths in lengths(),
     ) {
-        let body = case.response.body().split(|&byte| byte == b'\n').collect::<Vec<_>>().join(line_end.as_bytes());
+        let mut body = case.response.body();
+        if !case.request.path.starts_with("/model/") {
+            body = body.split(|&byte| byte == b'\n').collect::<Vec<_>>().join(line_end.as_bytes());
+        }
         let (body, setting) = (damaged(body, &faults), Setting { expect: Expect { strip_usage, ..cases::expect(&case) }, end: End::Clean });
         oracles::any_split_gives_the_same_reading(setting, &body, &lengths);
         oracles::the_fast_path_equals_the_full_parse(setting, &body);
@@ -151,10 +200,29 @@ proptest! {
         let fill = |(text, number): &(String, usize)| {
             let data = shape.replace('#', &number.to_string()).replace('~', &" ".repeat(*number));
             let text = Value::from(&text[..text.floor_char_boundary(20)]).to_string();
-            format!("data: {}\n\n", data.replace('@', &if number % 2 == 0 { text } else { respelled(&text) }))
+            let data = data.replace('@', &if number % 2 == 0 { text } else { respelled(&text) });
+            oracles::framed_event(dialect::of(api).framing, data.as_bytes())
         };
-        let stream = damaged(fillings.iter().map(fill).collect::<String>().into(), &faults);
+        let mut stream = damaged(fillings.iter().flat_map(fill).collect(), &faults);
+        if api == Api::Converse {
+            stream = oracles::with_aws_checksums(&stream);
+        }
         oracles::the_fast_path_equals_the_full_parse(setting(api, End::Broken), &stream);
+    }
+
+    #[test]
+    fn every_dialect_reads_any_other_ones_events_the_same_in_any_split(
+        dialect in select(dialect::all()),
+        shapes in vec((select(&SHAPES), text()), 1..6),
+        lengths in lengths(),
+    ) {
+        let fill = |((_, shape), text): &((Api, &str), String)| {
+            shape.replace('#', "1").replace('~', "").replace('@', &Value::from(text.as_str()).to_string())
+        };
+        let setting = Setting { expect: Expect { dialect, ..setting(Api::Chat, End::Clean).expect }, end: End::Clean };
+        let stream = oracles::stream_of_lines(setting, shapes.iter().map(fill).collect::<Vec<_>>().join("\n").as_bytes());
+        oracles::any_split_gives_the_same_reading(setting, &stream, &lengths);
+        oracles::the_fast_path_equals_the_full_parse(setting, &stream);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use crate::{
 };
 
 fn scan(body: &[u8]) -> Option<request::Request> {
-    request::scan(Api::Chat, body)
+    request::scan(dialect::of(Api::Chat), body)
 }
 
 fn edited(body: &'static str, model: Option<&str>, ask_for_usage: bool) -> String {
@@ -18,7 +18,7 @@ fn edited(body: &'static str, model: Option<&str>, ask_for_usage: bool) -> Strin
 }
 
 fn estimate(api: Api, body: Value) -> u64 {
-    prompt::estimate(api, body.to_string().as_bytes())
+    prompt::estimate(dialect::of(api), body.to_string().as_bytes())
 }
 
 #[test]
@@ -67,7 +67,8 @@ fn an_edit_leaves_every_other_byte_as_it_was() {
 
 #[test]
 fn one_hash_is_of_the_prompt_alone_and_the_other_of_everything() {
-    let hashes = |body: &str, key, context| prompt::hashes(Api::Chat, body.as_bytes(), &[key; 32], context);
+    let hashes =
+        |body: &str, key, context| prompt::hashes(dialect::of(Api::Chat), body.as_bytes(), &[key; 32], context);
     let body = r#"{"model":"a","messages":[{"content":"hi"}],"seed":1}"#;
     let (prompt, whole) = hashes(body, 1, b"key");
     assert_eq!(hashes(body, 1, b"key"), (Some(prompt.unwrap()), whole));
@@ -88,7 +89,8 @@ fn one_hash_is_of_the_prompt_alone_and_the_other_of_everything() {
 
 #[test]
 fn a_clients_own_metadata_does_not_make_its_retry_another_request() {
-    let fingerprint = |body: Value| prompt::hashes(Api::Responses, body.to_string().as_bytes(), &[1; 32], b"").1;
+    let fingerprint =
+        |body: Value| prompt::hashes(dialect::of(Api::Responses), body.to_string().as_bytes(), &[1; 32], b"").1;
     let first = fingerprint(json!({"input": "Go", "client_metadata": {"a": 1, "b": 2}, "top_p": 1}));
     assert_eq!(first, fingerprint(json!({"input": "Go", "client_metadata": {"b": 2, "a": 1}, "top_p": 1})));
     assert_ne!(first, fingerprint(json!({"input": "Go", "client_metadata": {"a": 1, "b": 2}, "top_p": 0})));
@@ -107,6 +109,14 @@ fn every_place_for_text_is_counted() {
         (Api::Responses, json!({"input": text})),
         (Api::Responses, json!({"instructions": text, "input": []})),
         (Api::Completions, json!({"prompt": [text]})),
+        (
+            Api::Gemini,
+            json!({"contents": [{"parts": [{"text": text}, {"inlineData": {"data": "iVBO".repeat(9000)}}]}]}),
+        ),
+        (Api::Gemini, json!({"system_instruction": {"parts": [{"text": text}]}})),
+        (Api::Converse, json!({"messages": [{"content": [{"text": text}]}]})),
+        (Api::Converse, json!({"messages": [], "toolConfig": {"tools": [{"description": text}]}})),
+        (Api::Ollama, json!({"messages": [{"content": text, "images": ["iVBO".repeat(9000)]}]})),
         (Api::Embeddings, json!({"input": [vec![17; 700]]})),
     ] {
         let tokens = estimate(api, body.clone());
@@ -132,7 +142,8 @@ fn media_is_not_text() {
 
 #[test]
 fn escaped_text_weighs_what_it_would_unescaped() {
-    let tokens = |text: &str| prompt::estimate(Api::Completions, format!("{{\"prompt\":\"{text}\"}}").as_bytes());
+    let tokens =
+        |text: &str| prompt::estimate(dialect::of(Api::Completions), format!("{{\"prompt\":\"{text}\"}}").as_bytes());
     let (escaped, text_event) = (tokens(&r"\u6f6e \u00e9\/\ud83c\udf0a".repeat(50)), tokens(&"潮 é/🌊".repeat(50)));
     assert_eq!(escaped, text_event);
 }
@@ -149,7 +160,22 @@ fn a_long_text_weighs_about_what_its_parts_do() {
 #[test]
 fn each_prompt_of_a_batch_has_its_choices() {
     let choices = |prompt| {
-        request::scan(Api::Completions, format!(r#"{{"n": 2, "prompt": {prompt}}}"#).as_bytes()).unwrap().choices()
+        request::scan(dialect::of(Api::Completions), format!(r#"{{"n": 2, "prompt": {prompt}}}"#).as_bytes())
+            .unwrap()
+            .choices()
     };
     assert_eq!([r#""a""#, "[7, 8, 9]", r#"["a", "b", "c"]"#, "[[7], [8]]", "[]"].map(choices), [2, 2, 6, 4, 2]);
+}
+
+#[test]
+fn each_api_has_its_sampling_settings_in_its_own_place() {
+    let thinking = json!({"thinkingLevel": "low"});
+    for (api, body) in [
+        (Api::Gemini, json!({"generationConfig": {"maxOutputTokens": 9, "topP": 0.5, "thinkingConfig": thinking}})),
+        (Api::Converse, json!({"inferenceConfig": {"maxTokens": 9, "topP": 0.5}, "outputConfig": {"effort": "low"}})),
+        (Api::Ollama, json!({"options": {"num_predict": 9, "top_p": 0.5}, "think": "low"})),
+    ] {
+        let found = request::scan(dialect::of(api), body.to_string().as_bytes()).unwrap().sampling;
+        assert_eq!((found.max_tokens, found.top_p, found.reasoning_effort), (Some(9), Some(0.5), Some("low".into())));
+    }
 }

@@ -144,8 +144,8 @@ fn a_panic_in_a_parser_loses_no_byte_and_makes_the_reading_partial() {
     let stream = token("Low") + &event(boom.clone()) + &token(" tide") + &finish("stop") + DONE;
     for body in [stream, boom.to_string()] {
         for (strip_usage, size) in [(false, 1000), (true, 1000), (true, 5)] {
-            let expect = Expect { strip_usage, ..clean(Api::Chat).expect };
-            let mut reader = Reader::for_dialect(&FAULTY, expect, 200, &HeaderMap::new());
+            let expect = Expect { dialect: &FAULTY, strip_usage, ..clean(Api::Chat).expect };
+            let mut reader = Reader::new(expect, 200, &HeaderMap::new());
             let mut forwarded = Vec::new();
             for read in body.as_bytes().chunks(size) {
                 reader.feed(read.to_vec().into(), &mut |piece, _| forwarded.extend(piece));

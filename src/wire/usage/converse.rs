@@ -5,7 +5,6 @@ use crate::{record::Usage, wire::json::Json};
 
 impl UsageReport {
     /// The `usage` of a whole answer, or of a stream's `metadata` event.
-    #[cfg_attr(not(test), expect(dead_code, reason = "its dialect is not there yet"))]
     pub fn read_converse(&mut self, usage: Json) -> bool {
         let [input, cached, written, written_split, output] = usage.pick([
             "inputTokens",

@@ -26,7 +26,6 @@ impl UsageReport {
     /// `eval_count`, `prompt_eval_duration` and `eval_duration`.
     ///
     /// Ollama leaves out a count of 0, so an answer with only an input count, such as embeddings, has no output.
-    #[cfg_attr(not(test), expect(dead_code, reason = "its dialect is not there yet"))]
     pub fn read_ollama(&mut self, [prompt, cached, generated, prompt_nanos, generated_nanos]: [Json; 5]) -> bool {
         let nanos = |value: Json| Elapsed::from_millis_f64(value.number()? / 1e6);
         self.time(None, nanos(prompt_nanos), nanos(generated_nanos));

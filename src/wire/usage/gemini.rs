@@ -10,7 +10,6 @@ impl UsageReport {
     /// Gemini leaves out a count of 0, so metadata with only an input count, as of a blocked prompt, has no output.
     ///
     /// This also reads the service tier, which the dialect need not pass to `identify`.
-    #[cfg_attr(not(test), expect(dead_code, reason = "its dialect is not there yet"))]
     pub fn read_gemini(&mut self, metadata: Json) -> bool {
         #[rustfmt::skip]
         let [
@@ -53,7 +52,6 @@ impl UsageReport {
 
     /// A candidate's `groundingMetadata`. Google bills searches by the query or by the prompt, depending on the model,
     /// and some are free each day, so they make the cost a lower bound.
-    #[cfg_attr(not(test), expect(dead_code, reason = "its dialect is not there yet"))]
     pub fn read_gemini_grounding(&mut self, grounding: Json) {
         if grounding.get("webSearchQueries").is_truthy() {
             self.note_unknown_field(&[b"groundingMetadata", b"webSearchQueries"]);

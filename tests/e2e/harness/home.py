@@ -13,7 +13,17 @@ from .tools import Process
 
 PATIENCE = 90
 KEY = "sk-dummy"
-KEYS = dict.fromkeys(["ANTHROPIC_API_KEY", "CODEX_API_KEY", "LITELLM_MASTER_KEY", "OPENAI_API_KEY"], KEY)
+KEY_VARIABLES = [
+    "ANTHROPIC_API_KEY",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "AZURE_OPENAI_API_KEY",
+    "CODEX_API_KEY",
+    "GEMINI_API_KEY",
+    "LITELLM_MASTER_KEY",
+    "OPENAI_API_KEY",
+    "VERTEX_ACCESS_TOKEN",
+]
+KEYS = dict.fromkeys(KEY_VARIABLES, KEY)
 QUIET = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "DISABLE_AUTOUPDATER": "1",
@@ -23,6 +33,7 @@ QUIET = {
     "LANGSMITH_TRACING": "false",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_TELEMETRY": "False",
+    "OLLAMA_NO_CLOUD": "1",
     # Cloud SDKs that come along with a client must not look for a metadata service.
     "AWS_EC2_METADATA_DISABLED": "true",
     "NO_GCE_CHECK": "true",

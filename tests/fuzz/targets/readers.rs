@@ -1,21 +1,22 @@
-//! Input: the API, the way that the body ends, a byte of switches, three lengths of reads, then a response body.
+//! Input: the dialect, the way that the body ends, a byte of switches, three lengths of reads, then a response body.
 #![no_main]
 
-use streamgauge_fuzz::{
-    record::{Api, CodedEnum},
-    wire::{
-        End, Expect,
-        oracles::{self, Setting},
-    },
+use std::sync::LazyLock;
+
+use streamgauge_fuzz::wire::{
+    End, Expect,
+    dialect::{self, Dialect},
+    oracles::{self, Setting},
 };
 
+static DIALECTS: LazyLock<Vec<&Dialect>> = LazyLock::new(dialect::all);
 const ENDS: [End; 5] = [End::Clean, End::Broken, End::ClientLeft, End::Interrupted, End::TimedOut];
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some(([api, end, switches, lengths @ ..], body)) = input.split_first_chunk::<6>() else { return };
+    let Some(([dialect, end, switches, lengths @ ..], body)) = input.split_first_chunk::<6>() else { return };
     let is_on = |bit: u8| switches >> bit & 1 == 1;
     let expect = Expect {
-        api: Api::ALL[usize::from(*api) % Api::ALL.len()],
+        dialect: DIALECTS[usize::from(*dialect) % DIALECTS.len()],
         streamed: is_on(0),
         strip_usage: is_on(1),
         require_finish_reason: is_on(2),
@@ -23,6 +24,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         choices: 1 + u32::from(is_on(3)),
     };
     let setting = Setting { expect, end: ENDS[usize::from(*end) % ENDS.len()] };
+    // Random bytes would get past neither a checksum nor base64, so a switch makes each line an event.
+    let body = &if is_on(6) { oracles::stream_of_lines(setting, body) } else { body.to_vec() }[..];
     if is_on(4) {
         let gzip = [(http::header::CONTENT_ENCODING, http::HeaderValue::from_static("gzip"))].into_iter().collect();
         assert_eq!(setting.read(&gzip, oracles::reads(body, lengths)).forwarded, body);

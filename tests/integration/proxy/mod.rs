@@ -11,6 +11,7 @@ mod keys;
 mod lifecycle;
 mod limits;
 mod logs;
+mod providers;
 mod routing;
 mod stored;
 mod tls;

@@ -1,7 +1,7 @@
 //! What backends send, through the built program.
 
 #[path = "../../wire/case.rs"]
-mod case;
+pub mod case;
 
 use std::thread;
 
