@@ -72,7 +72,11 @@ pub fn any_split_gives_the_aws_messages(stream: &[u8], lengths: &[u8]) {
                 assert_eq!((&data[..], *has_loss, *end), (&message.payload()[..], false, stream.len() - rest.len()));
             }
             Ok(DecodedFrame::Incomplete) => return assert!(frames.next().is_none() && !framed.is_lost),
-            Err(_) => return assert!(frames.next().map_or(framed.is_lost, |(_, _, has_loss, _)| *has_loss)),
+            Err(_) => {
+                // AWS's decoder refuses a few lengths of headers at the prelude, and the framer at the message's end.
+                let has_no_frame = framed.is_lost || framed.has_cut_event;
+                return assert!(frames.next().map_or(has_no_frame, |(_, _, has_loss, _)| *has_loss));
+            }
         }
     }
 }

@@ -55,7 +55,9 @@ def signing_client() -> object:
     """It signs with SigV4, so it names its tenant in a header."""
     keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
     client = boto3.client("bedrock-runtime", config=Config(signature_version="v4"), **BEDROCK, **keys)
-    client.meta.events.register("before-sign", lambda request, **_: request.headers.add_header("x-streamgauge-key", KEY))
+    client.meta.events.register(
+        "before-sign", lambda request, **_: request.headers.add_header("x-streamgauge-key", KEY)
+    )
     return client
 
 
@@ -70,8 +72,9 @@ calls = [
     (invoke, ARN),
     (partial(converse, boto3.client("bedrock-runtime", **BEDROCK)), ARN),
 ]
-seen = {"counts": [[model, *call(model)] for call, model in calls], "errors": []}
-for call, model in [*((call, "other") for call, _ in calls), (partial(converse, signing_client()), ARN)]:
+signed = partial(converse, signing_client())
+seen = {"counts": [[model, *call(model)] for call, model in [*calls, (signed, "keyed")]], "errors": []}
+for call, model in [*((call, "other") for call, _ in calls), (signed, ARN)]:
     try:
         call(model)
     except (openai.APIError, anthropic.APIError, genai.errors.APIError, ClientError) as error:

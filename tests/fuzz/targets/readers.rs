@@ -18,7 +18,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let expect = Expect {
         dialect: DIALECTS[usize::from(*dialect) % DIALECTS.len()],
         streamed: is_on(0),
-        strip_usage: is_on(1),
+        // The proxy asks for usage only on a stream.
+        strip_usage: is_on(0) && is_on(1),
         require_finish_reason: is_on(2),
         is_prewarm: is_on(5),
         choices: 1 + u32::from(is_on(3)),
