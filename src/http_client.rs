@@ -1,4 +1,5 @@
-//! The HTTP/1.1 client for everything outside the data path: engine metrics, span export and the demo's traffic.
+//! The HTTP/1.1 client for everything outside the data path: engine metrics, span export, the price catalog and the
+//! demo's traffic.
 //!
 //! Requests to backends use `net::Http1` instead, which knows when each byte arrived.
 

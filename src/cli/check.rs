@@ -6,8 +6,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
 
-use crate::{config::Config, ledger::Ledger, report::text::counted};
+use crate::{config::Config, ledger::Ledger, price, report::text::counted};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,7 +23,8 @@ pub fn run(args: Args) -> Result<()> {
     if !errors.is_empty() {
         bail!("{}", errors.join("\n       "));
     }
-    for warning in config.warnings().into_iter().chain(missing_folders(&config)) {
+    let price_warnings = price::warnings(&config, Timestamp::now());
+    for warning in config.warnings().into_iter().chain(price_warnings).chain(missing_folders(&config)) {
         writeln!(io::stderr(), "warning: {warning}")?;
     }
     let counts = [
@@ -32,7 +34,11 @@ pub fn run(args: Args) -> Result<()> {
         (config.tenants.len(), "tenant"),
     ];
     let counts = counts.map(|(count, noun)| counted(count as u64, noun)).join(", ");
-    Ok(writeln!(io::stdout(), "{path} is valid: {counts}")?)
+    writeln!(io::stdout(), "{path} is valid: {counts}")?;
+    if config.backends.iter().any(|backend| backend.uses_catalog()) {
+        writeln!(io::stdout(), "List prices come from {}.", config.catalog)?;
+    }
+    Ok(())
 }
 
 /// Returns the errors that `serve` would hit at start-up. It loads the files that the configuration names, but connects

@@ -5,6 +5,7 @@ mod compare;
 mod demo;
 mod export;
 mod pace;
+mod prices;
 mod report;
 mod reprice;
 mod serve;
@@ -38,6 +39,9 @@ enum Command {
     Verdict(verdict::Args),
     /// Apply corrected prices to a past window
     Reprice(reprice::Args),
+    /// Show the rates of a model, or download a newer price catalog
+    #[command(subcommand)]
+    Prices(prices::Command),
 }
 
 /// The flags that every command takes.
@@ -87,6 +91,7 @@ fn run_command(command: Command) -> anyhow::Result<()> {
         Command::Export(args) => export::run(args),
         Command::Verdict(args) => verdict::run(args),
         Command::Reprice(args) => reprice::run(args),
+        Command::Prices(command) => prices::run(command),
     }
 }
 

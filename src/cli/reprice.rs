@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::pace::take_turn;
 use crate::{
+    config::Config,
     ledger::{
         Ledger,
         reprice::{Change, Charge, Job, Mode, Repricing},
@@ -50,7 +51,7 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let config = args.common.load()?;
+    let config = if args.history { args.common.load()? } else { Config::load_for_pricing(&args.common.sources())? };
     let out = &mut io::stdout().lock();
     if args.history {
         return show_history(out, &Ledger::open(&config.ledger.0)?.repricings()?, args.format);
@@ -166,9 +167,13 @@ fn describe_charge(charge: &Charge) -> String {
             let cached = if_different(rates.input, "cached_input", rates.cached_input);
             let write = if_different(rates.input, "cache_write", rates.cache_write);
             let write_1h = if_different(rates.cache_write, "cache_write_1h", rates.cache_write_1h);
-            format!(": input {}{cached}{write}{write_1h}, output {}", rates.input, rates.output)
+            let extras: String = charge.extra_rates_usd.iter().map(|(key, rate)| format!(", {key} {rate}")).collect();
+            format!(": input {}{cached}{write}{write_1h}, output {}{extras}", rates.input, rates.output)
         }
         (None, None) => String::new(),
     };
-    format!("${cost} ({}{price})", charge.cost_source)
+    match &charge.missing_price {
+        Some(item) => format!("at least ${cost} ({}{price}; no price for {})", charge.cost_source, for_terminal(item)),
+        None => format!("${cost} ({}{price})", charge.cost_source),
+    }
 }

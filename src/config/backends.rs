@@ -6,6 +6,7 @@ use http::{HeaderName, HeaderValue, Uri, header::AUTHORIZATION};
 
 use super::{
     model::Backend,
+    prices,
     problems::quoted,
     provider, secrets,
     table::{Table, Value},
@@ -51,6 +52,7 @@ fn read_backend(name: &str, table: &Table) -> Backend {
     let url = table.required("url", EXAMPLE).and_then(|url| url.parsed(EXAMPLE, parse_backend_url));
     let mut backend = Backend::new(name.into(), url.unwrap_or_default());
     backend.provider = table.read("provider", provider::read).unwrap_or_else(|| provider::infer(&backend.url));
+    table.set("price_factor", &mut backend.price_factor, prices::read_factor);
     backend.apis = table.read("apis", read_apis);
     backend.hourly_usd = table.read("hourly_usd", Value::usd);
 

@@ -1,8 +1,11 @@
 //! The state that the steps of one load share.
 
-use std::{cell::Cell, path::Path};
+use std::{
+    cell::{Cell, RefCell},
+    path::Path,
+};
 
-use super::problems::Problems;
+use super::{catalog::CatalogData, problems::Problems};
 
 /// Looks up an environment variable. Tests pass their own, since the process's variables are shared between threads.
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -12,6 +15,8 @@ pub enum Purpose {
     Serving,
     /// The command only uses the ledger, so secrets are not looked up and listeners are not validated.
     LedgerOnly,
+    /// Like `LedgerOnly`, but `catalog_file` is read.
+    Pricing,
 }
 
 /// Owns the errors of one load, and the facts about the file that `Config` does not keep.
@@ -28,6 +33,8 @@ pub struct LoadContext<'a> {
     pub admin_listen_offset: Cell<Option<usize>>,
     /// True if the file names an admin token, even one that could not be read.
     pub names_admin_token: Cell<bool>,
+    /// The catalog that `provider` is checked against. It is `None` if the file names one that was not read.
+    pub catalog: RefCell<Option<CatalogData>>,
     purpose: Purpose,
 }
 
@@ -40,8 +47,13 @@ impl<'a> LoadContext<'a> {
             listen_offset: Cell::new(None),
             admin_listen_offset: Cell::new(None),
             names_admin_token: Cell::new(false),
+            catalog: Some(CatalogData::bundled()).into(),
             purpose,
         }
+    }
+
+    pub fn needs_catalog(&self) -> bool {
+        self.purpose != Purpose::LedgerOnly
     }
 
     pub fn is_serving(&self) -> bool {

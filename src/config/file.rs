@@ -6,6 +6,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::{
     backends::{self, header_name},
+    catalog::CatalogData,
     context::LoadContext,
     model::{Backend, Config, IdSource, Limits, Route, Secret, Tasks, Tls},
     prices,
@@ -31,6 +32,7 @@ pub fn read(text: &str, context: &LoadContext, backend_overrides: Option<Vec<Bac
         read_listeners(table, &mut config);
         read_access(table, &mut config);
         read_storage(table, &mut config);
+        read_catalog(table, &mut config);
         read_routing(table, &mut config, backend_overrides);
         read_resilience(table, &mut config);
         table.section("limits", |table| read_limits(table, &mut config.limits));
@@ -127,6 +129,17 @@ fn read_ledger(value: &Value) -> Option<Secret> {
         return Some(Secret(location));
     }
     Some(Secret(value.path()?.to_string_lossy().into_owned()))
+}
+
+/// This comes before the backends, whose `provider` may be one that only this catalog has.
+fn read_catalog(table: &Table, config: &mut Config) {
+    let Some(value) = table.get("catalog_file") else { return };
+    let path = value.path().filter(|_| value.context.needs_catalog());
+    let catalog = path.and_then(|path| {
+        value.ok_or_report(CatalogData::read(&path).map_err(|cause| format!("cannot use {}: {cause}", path.display())))
+    });
+    config.catalog = catalog.clone().unwrap_or_else(CatalogData::bundled);
+    value.context.catalog.replace(catalog);
 }
 
 /// Reads the backends, and the sections that refer to them by name.

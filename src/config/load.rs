@@ -26,6 +26,11 @@ impl Config {
         Self::resolve(&read_file(sources)?, sources, Purpose::LedgerOnly, &process_variable)
     }
 
+    /// Like `load`, but also reads `catalog_file`.
+    pub fn load_for_pricing(sources: &Sources) -> anyhow::Result<Self> {
+        Self::resolve(&read_file(sources)?, sources, Purpose::Pricing, &process_variable)
+    }
+
     /// Parses `text` as if it were the file at `path`. No variable overrides it, and no backend is needed.
     pub fn parse(text: &str, path: &Path) -> anyhow::Result<Self> {
         let context = LoadContext::new(path, text, Purpose::Serving, &process_variable);

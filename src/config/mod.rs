@@ -8,12 +8,13 @@
 //! | 4 | `file`, `overrides`, `safety` | The steps of a load: read the file, apply flags and variables, validate. |
 //! | 3 | `backends`, `routes`, `prices`, `secrets`, `provider` | The readers of the larger sections. |
 //! | 2 | `table`, `context`, `values`, `url` | Typed access to TOML values, and the parsers of single values. |
-//! | 1 | `model`, `problems` | The resulting types, and the list of errors. |
+//! | 1 | `model`, `catalog`, `problems` | The resulting types, and the list of errors. |
 //!
 //! To add a key, add its field and default in `model`, read it in its section's reader, and describe it in
 //! `docs/configuration.md`. A test fails until that page lists it.
 
 mod backends;
+mod catalog;
 mod context;
 mod file;
 mod load;
@@ -32,4 +33,4 @@ mod url;
 mod values;
 mod warnings;
 
-pub use self::{model::*, overrides::Sources, provider::provider_of_host};
+pub use self::{catalog::CatalogData, model::*, overrides::Sources, provider::provider_of_host, url::parse_http_url};

@@ -6,7 +6,8 @@ use http::{HeaderName, HeaderValue, Uri};
 use jiff::Timestamp;
 use wildmatch::WildMatch;
 
-use crate::record::{Elapsed, Family, Outcome, Usd};
+use super::catalog::CatalogData;
+use crate::record::{Elapsed, Extras, Family, Outcome, Usd};
 
 /// One validated snapshot of every setting, including the secrets that the file refers to.
 ///
@@ -39,6 +40,8 @@ pub struct Config {
     pub tenants: Vec<Tenant>,
     pub tasks: Tasks,
     pub prices: Prices,
+    /// The data of `catalog_file`. It is the bundled catalog without that key, and for commands that price nothing.
+    pub catalog: CatalogData,
     pub slo: Option<Slo>,
     pub retention: Retention,
     pub spool: Spool,
@@ -106,6 +109,8 @@ pub struct Backend {
     pub hourly_usd: Option<Usd>,
     /// The provider's name in the price catalog.
     pub provider: Option<String>,
+    /// It multiplies the catalog's prices.
+    pub price_factor: Factor,
     /// The families of APIs that it serves. `None` means all of them.
     pub apis: Option<Vec<Family>>,
     /// The limit applies to each instance, and each replica of the proxy counts on its own.
@@ -205,6 +210,34 @@ pub struct Price {
     pub standard: PriceList,
     /// The prices for each service tier that a backend may report, by its lowercase name.
     pub tiers: Vec<(String, PriceList)>,
+    /// What the rates for tokens are multiplied by in each region that a backend may report, by its lowercase name.
+    pub regions: Vec<(String, Factor)>,
+}
+
+impl Price {
+    pub fn is_pattern(&self) -> bool {
+        self.model.pattern_chars().iter().any(|letter| matches!(letter, '*' | '?'))
+    }
+}
+
+/// An exact multiplier of prices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Factor {
+    pub millionths: u64,
+}
+
+impl Factor {
+    pub const ONE: Self = Self { millionths: 1_000_000 };
+
+    pub fn times(self, price: Usd) -> Usd {
+        price.scaled(self.millionths, Self::ONE.millionths).unwrap_or(price)
+    }
+}
+
+impl fmt::Display for Factor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (self.millionths as f64 / Self::ONE.millionths as f64).fmt(f)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -222,6 +255,8 @@ pub struct RateCard {
     pub cache_write: Option<Usd>,
     pub cache_write_1h: Option<Usd>,
     pub output: Option<Usd>,
+    /// Fees are per thousand.
+    pub extras: Extras<Option<Usd>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -281,6 +316,7 @@ impl Default for Config {
             tenants: vec![],
             tasks: Tasks::default(),
             prices: Prices::default(),
+            catalog: CatalogData::bundled(),
             slo: None,
             retention: Retention { gaps: 30 * DAY, records: 400 * DAY },
             spool: Spool { dir: None, max_size: 1 << 30 },
@@ -336,6 +372,10 @@ impl Backend {
         self.apis.as_ref().is_none_or(|apis| apis.contains(&family))
     }
 
+    pub fn uses_catalog(&self) -> bool {
+        self.provider.is_some() && self.hourly_usd.is_none()
+    }
+
     pub fn new(name: String, url: Uri) -> Self {
         Self {
             name,
@@ -343,6 +383,7 @@ impl Backend {
             weight: 1,
             hourly_usd: None,
             provider: None,
+            price_factor: Factor::ONE,
             apis: None,
             max_in_flight: None,
             max_queue: 100,

@@ -5,11 +5,14 @@ use std::cmp::Reverse;
 use wildmatch::WildMatch;
 
 use super::{
-    model::{Price, PriceList, Prices, RateCard},
+    model::{Factor, Price, PriceList, Prices, RateCard},
     routes::{KnownBackends, backend_name},
     table::{Table, Value},
 };
-use crate::record::Usd;
+use crate::record::{Extras, Usd};
+
+/// A larger factor is most likely a percentage.
+const MAX_FACTOR: f64 = 4.0;
 
 pub fn read(root: &Table, known: KnownBackends) -> Prices {
     let mut prices = vec![];
@@ -25,7 +28,7 @@ pub fn read(root: &Table, known: KnownBackends) -> Prices {
 fn precedence(price: &Price) -> impl Ord + use<> {
     let pattern = price.model.to_string();
     let literals = pattern.chars().filter(|letter| !matches!(letter, '*' | '?')).count();
-    (price.backend.is_none(), pattern.contains(['*', '?']), Reverse(literals), pattern, Reverse(price.from))
+    (price.backend.is_none(), price.is_pattern(), Reverse(literals), pattern, Reverse(price.from))
 }
 
 fn read_model_prices(model: &str, entries: &Value, known: KnownBackends) -> Vec<Price> {
@@ -50,7 +53,20 @@ fn read_price(model: &str, table: &Table, known: KnownBackends) -> Price {
             tiers.push((name.to_lowercase(), list));
         }
     }
-    Price { model: WildMatch::new(model), backend, from, standard, tiers }
+    let mut regions = vec![];
+    for (name, value) in table.map("regions") {
+        regions.extend(read_factor(&value).map(|factor| (name.to_lowercase(), factor)));
+    }
+    Price { model: WildMatch::new(model), backend, from, standard, tiers, regions }
+}
+
+pub fn read_factor(value: &Value) -> Option<Factor> {
+    match value.as_number() {
+        Some(factor) if (0.0..=MAX_FACTOR).contains(&factor) => {
+            Some(Factor { millionths: (factor * Factor::ONE.millionths as f64).round() as u64 })
+        }
+        _ => value.reject(format!("must be a number from 0 to {MAX_FACTOR}, without quotes; write 0.8 for 20% off")),
+    }
 }
 
 fn read_price_list(table: &Table, inherited: RateCard) -> PriceList {
@@ -83,5 +99,6 @@ fn read_rates(table: &Table, inherited: RateCard) -> RateCard {
         cache_write: rate("cache_write", inherited.cache_write),
         cache_write_1h: rate("cache_write_1h", inherited.cache_write_1h),
         output: rate("output", inherited.output),
+        extras: Extras::from_fn(|extra| rate(extra.rate_key(), inherited.extras[extra])),
     }
 }

@@ -18,7 +18,7 @@ use crate::record::Usd;
 
 /// TOML puts a key that is added at the end of a file into the last table. That surprises people, so these keys get
 /// their own advice when they turn up inside a table.
-const TOP_LEVEL_KEYS: [&str; 10] = [
+const TOP_LEVEL_KEYS: [&str; 11] = [
     "listen",
     "admin_listen",
     "ledger",
@@ -29,6 +29,7 @@ const TOP_LEVEL_KEYS: [&str; 10] = [
     "cors_origins",
     "access_log",
     "drain_timeout",
+    "catalog_file",
 ];
 
 #[cfg(test)]
@@ -140,6 +141,11 @@ impl<'a> Value<'a> {
         self.ok_or_report(
             count.ok_or_else(|| format!("must be a whole number from {} to {}", range.start(), range.end())),
         )
+    }
+
+    /// Unlike the other accessors, this reports no error.
+    pub fn as_number(&self) -> Option<f64> {
+        self.digits()?.parse().ok()
     }
 
     pub fn number(&self, range: RangeInclusive<f64>) -> Option<f64> {

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use super::{
-    model::{Backend, Config, Price, Route},
+    model::{Backend, Config, Factor, Price, Route},
     safety::is_loopback,
 };
 use crate::uri;
@@ -37,6 +37,9 @@ impl Config {
             warnings.push(
                 "has no price, so it is `unpriced` unless it reports costs; add `hourly_usd`, `provider` or [prices]",
             );
+        }
+        if backend.price_factor != Factor::ONE && !backend.uses_catalog() {
+            warnings.push("has a `price_factor` with no effect: it multiplies catalog prices, which need a `provider` and no `hourly_usd`");
         }
         if !self.routes.is_empty() && !self.routes.iter().any(|route| uses(route, &backend.name)) {
             warnings.push("is in no route, so it gets no requests");

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::pricer::Pricer;
 use crate::{config::Config, record::Record};
 
 /// A request that outlasts more reloads than this gets the oldest prices that are left.
 const MAX_REPLACED: usize = 32;
+/// Replaced prices may hold a whole catalog, so a reload drops those that no request can still need.
+const LONGEST_REQUEST: SignedDuration = SignedDuration::from_hours(24);
 
 /// The current prices and the recently replaced ones. It is immutable: a reload swaps in the result of `followed_by`.
 pub struct PriceHistory {
@@ -24,11 +26,14 @@ impl PriceHistory {
 
     pub fn followed_by(&self, config: &Config, now: Timestamp) -> Self {
         let mut replaced = self.replaced.clone();
+        replaced.retain(|(_, until)| now.duration_since(*until) < LONGEST_REQUEST);
         if replaced.len() == MAX_REPLACED {
             replaced.remove(0);
         }
         replaced.push((self.current.clone(), now));
-        Self { replaced, ..Self::new(config) }
+        let mut catalog = config.catalog.clone();
+        catalog.share_with(&self.current.catalog.data);
+        Self { replaced, current: Pricer::with_catalog(config, catalog).into() }
     }
 
     /// Prices a record by the configuration that it arrived under, or else by the next one that has all of its

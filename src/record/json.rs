@@ -106,6 +106,7 @@ impl Serialize for Record {
         map.serialize_entry("cost_usd", &self.cost())?;
         map.serialize_entry("cost_source", &self.cost_source())?;
         map.serialize_entry("cost_final", &self.cost_is_final())?;
+        map.serialize_entry("cost_is_partial", &self.cost_is_partial())?;
 
         map.serialize_entry("max_tokens", max_tokens)?;
         map.serialize_entry("temperature", temperature)?;
@@ -150,7 +151,7 @@ impl Serialize for Attempt {
             has_unknown_usage: _,
         } = self;
         let EngineTimings { queue, prefill, decode } = engine;
-        let Cost { usd, source, pending, price } = cost;
+        let Cost { usd, source, pending, price, extra_rates, other_models_usd, missing_price, catalog_date } = cost;
         let (hourly, rates) = match price {
             Some(AppliedPrice::Hourly(price)) => (Some(price), None),
             Some(AppliedPrice::Tokens(rates)) => (None, Some(rates)),
@@ -182,9 +183,14 @@ impl Serialize for Attempt {
         map.serialize_entry("cost_usd", usd)?;
         map.serialize_entry("cost_source", source)?;
         map.serialize_entry("cost_final", &!pending)?;
+        map.serialize_entry("cost_is_partial", &self.cost_is_partial())?;
+        map.serialize_entry("missing_price", missing_price)?;
         map.serialize_entry("backend_cost_usd", backend_cost)?;
         map.serialize_entry("hourly_usd", &hourly)?;
         map.serialize_entry("usd_per_million_tokens", &rates)?;
+        map.serialize_entry("extra_rates_usd", extra_rates)?;
+        map.serialize_entry("other_models_cost_usd", other_models_usd)?;
+        map.serialize_entry("catalog_date", catalog_date)?;
         map.end()
     }
 }

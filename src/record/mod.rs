@@ -1,5 +1,6 @@
 //! The request record, from which every metric, span and report is derived, and the types of its fields.
 
+mod catalog_date;
 mod elapsed;
 mod enums;
 mod extras;
@@ -14,6 +15,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    catalog_date::CatalogDate,
     elapsed::Elapsed,
     enums::{
         Api, ArrivalClock, CodedEnum, CostSource, Extra, Family, Outcome, TaskSource, UsageSource, Verdict,
@@ -166,6 +168,14 @@ pub struct Cost {
     /// True while the attempt's share of an hourly price is not known yet.
     pub pending: bool,
     pub price: Option<AppliedPrice>,
+    /// The rates of the extras that were charged apart, by their keys in `[prices]`.
+    pub extra_rates: BTreeMap<String, Usd>,
+    /// The part of `usd` that other models' turns cost.
+    pub other_models_usd: Option<Usd>,
+    /// The first billable thing that had no price. `usd` is then a lower bound.
+    pub missing_price: Option<String>,
+    /// The date of the catalog, if any rate came from it.
+    pub catalog_date: Option<CatalogDate>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -276,11 +286,20 @@ impl Record {
     pub fn is_unpriced(&self) -> bool {
         self.attempts.iter().any(Attempt::is_unpriced)
     }
+
+    pub fn cost_is_partial(&self) -> bool {
+        self.attempts.iter().any(Attempt::cost_is_partial)
+    }
 }
 
 impl Attempt {
     /// True if it may have been billed and has no known price. An HTTP error is not billed.
     pub fn is_unpriced(&self) -> bool {
         self.cost.source == CostSource::Unpriced && (self.usage_source != UsageSource::None || self.has_unknown_usage)
+    }
+
+    /// True if all or some of what may have been billed has no known price.
+    pub fn cost_is_partial(&self) -> bool {
+        self.is_unpriced() || self.cost.missing_price.is_some()
     }
 }

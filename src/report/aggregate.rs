@@ -2,8 +2,8 @@
 
 use super::{
     Extras, Group, LoadCurve, Series, classifier::Classifier, get_or_grow, group_aggregate::GroupAggregate,
-    idle::IdleInterval, load::LoadAggregate, mixed::MixedTasks, row::Row, series::SeriesAggregate, top::TopAggregate,
-    unparsed::UnparsedTraffic,
+    idle::IdleInterval, load::LoadAggregate, mixed::MixedTasks, price_notes::PriceNotes, row::Row,
+    series::SeriesAggregate, top::TopAggregate, unparsed::UnparsedTraffic,
 };
 use crate::ledger::summary::{Names, RequestSummary, TaskSummary};
 
@@ -18,6 +18,7 @@ pub(super) struct Aggregator<'a> {
     groups: Vec<GroupAggregate>,
     mixed: MixedTasks,
     unparsed: UnparsedTraffic,
+    prices: PriceNotes,
     /// When the time series ends, or `None` if no series was asked for.
     series_until: Option<i64>,
     /// The first matching request creates it, because the series starts at that request's arrival.
@@ -34,6 +35,7 @@ pub(super) struct Aggregates {
     pub has_overflowed: bool,
     pub mixed: MixedTasks,
     pub unparsed: UnparsedTraffic,
+    pub prices: PriceNotes,
     pub load: Vec<LoadCurve>,
     pub series: Series,
     /// It holds only ledger keys. `TopAggregate::fetch` reads the records.
@@ -49,6 +51,7 @@ impl<'a> Aggregator<'a> {
             groups: Vec::new(),
             mixed: MixedTasks::default(),
             unparsed: UnparsedTraffic::default(),
+            prices: PriceNotes::default(),
             series: None,
             top: if extras.top > 0 { Some(TopAggregate::new(extras.top)) } else { None },
             load: if extras.load { Some(LoadAggregate::default()) } else { None },
@@ -80,6 +83,7 @@ impl<'a> Aggregator<'a> {
             let Some(group) = group else { return };
             get_or_grow(&mut self.groups, group).add(row, task_outcome.is_failed);
             self.unparsed.add(names, row);
+            self.prices.add(row);
             if task_outcome.is_mixed {
                 self.mixed.add(request.task_tag, task_outcome.is_failed);
             }
@@ -115,6 +119,7 @@ impl<'a> Aggregator<'a> {
             has_overflowed: grouping.has_overflowed(),
             mixed: self.mixed,
             unparsed: self.unparsed,
+            prices: self.prices,
             load: self.load.map(LoadAggregate::finish).unwrap_or_default(),
             series: self.series.map(SeriesAggregate::finish).unwrap_or_default(),
             top: self.top,

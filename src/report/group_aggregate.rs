@@ -288,7 +288,7 @@ impl GroupAggregate {
                 .filter(|&cost| cost > Usd::ZERO)
                 .map(|cost| spend.estimated.to_f64() / cost.to_f64()),
             unpriced_requests: spend.cost.unpriced,
-            cost_is_partial: spend.cost.unpriced + tasks.cost.unpriced > 0,
+            cost_is_partial: spend.is_partial || tasks.cost.unpriced > 0,
             cost_is_final: spend.cost.pending + tasks.cost.pending == 0,
             task_cost_usd: tasks.cost.known(),
             task_idle_cost_usd: task_idle,

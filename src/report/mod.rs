@@ -22,6 +22,7 @@ mod idle;
 mod load;
 mod mixed;
 mod notes;
+mod price_notes;
 mod query;
 mod render;
 mod row;

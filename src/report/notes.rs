@@ -41,6 +41,7 @@ pub(super) fn on_aggregates(query: &Query, aggregates: &Aggregates) -> Vec<Note>
         let most = text::count(MAX_GROUPS as u64);
         note("too_many_groups", format!("There are more than {most} groups; the rest are counted as {OTHER}."));
     }
+    notes.extend(aggregates.prices.notes());
     notes.extend(aggregates.unparsed.notes(total, query.counts_attempts()));
     notes.extend(aggregates.mixed.note(is_filtered));
     notes

@@ -49,6 +49,8 @@ impl CostSum {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Spend {
     pub cost: CostSum,
+    /// True if an attempt lacks all or part of its price.
+    pub is_partial: bool,
     pub estimated: Usd,
     pub waste: Waste,
 }
@@ -60,6 +62,7 @@ impl Spend {
         let mut is_pending = false;
         for attempt in row.attempts {
             is_unpriced |= attempt.is_unpriced();
+            self.is_partial |= attempt.cost_is_partial();
             is_pending |= attempt.is_pending();
             let Some(cost) = attempt.cost else { continue };
             if attempt.has_estimated_cost() {
@@ -76,6 +79,7 @@ impl Spend {
 
     pub fn merge(&mut self, other: &Self) {
         self.cost.merge(&other.cost);
+        self.is_partial |= other.is_partial;
         self.estimated += other.estimated;
         for cause in WasteCause::ALL {
             self.waste[cause] += other.waste[cause];

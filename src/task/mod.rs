@@ -83,6 +83,7 @@ pub struct Task {
     pub ended_at: Timestamp,
 
     pub priced_attempts: u64,
+    /// The requests that have no price, or a partial one.
     pub unpriced_requests: u64,
     /// The number of requests whose share of an hourly price is not known yet.
     pub pending_requests: u64,
@@ -236,7 +237,7 @@ impl Task {
         self.calls = count(self.calls, (record.id == record.call_id).into());
         self.requests = count(self.requests, 1);
         self.attempts = count(self.attempts, record.attempts.len() as u64);
-        self.unpriced_requests = count(self.unpriced_requests, record.is_unpriced().into());
+        self.unpriced_requests = count(self.unpriced_requests, record.cost_is_partial().into());
         self.pending_requests = count(self.pending_requests, (!record.cost_is_final()).into());
         for (index, attempt) in record.attempts.iter().enumerate() {
             let Some(cost) = attempt.cost.usd else { continue };

@@ -81,7 +81,7 @@ pub fn running_cost(amount: Option<Usd>, is_partial: bool, is_final: bool) -> Ma
 }
 
 pub fn request_cost(record: &Record) -> Markup {
-    running_cost(record.cost(), record.is_unpriced(), record.cost_is_final())
+    running_cost(record.cost(), record.cost_is_partial(), record.cost_is_final())
 }
 
 pub fn task_cost(task: &Task) -> Markup {

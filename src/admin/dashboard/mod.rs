@@ -101,7 +101,7 @@ fn scorecard_page(section: Section, render: fn(&Context, &Scorecard) -> Markup) 
                     // All notices share one element, so that a live refresh finds the rest of the page where it was.
                     div.notices {
                         @if is_empty { (empty::render(&context)) }
-                        @for note in card.notes.iter().filter(|note| !SHOWN_IN_PLACE.contains(&note.kind)) {
+                        @for note in card.notes.iter().filter(|note| needs_banner(note.kind, section)) {
                             (notice(&note.message))
                         }
                     }
@@ -112,6 +112,11 @@ fn scorecard_page(section: Section, render: fn(&Context, &Scorecard) -> Markup) 
         };
         respond(&view, None, content.await)
     })
+}
+
+/// The date of a catalog that is still fresh is no warning, so only the page about cost gives it.
+fn needs_banner(note_kind: &str, section: Section) -> bool {
+    !SHOWN_IN_PLACE.contains(&note_kind) && (note_kind != "catalog" || section == COST)
 }
 
 fn list_page(section: Section) -> MethodRouter<Arc<AdminState>> {

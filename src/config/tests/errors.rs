@@ -40,6 +40,10 @@ ledger = 'x.db'
 fn each_mistake_is_named() {
     for (mistake, message) in [
         ("[backends.b]", "has no `url`"),
+        ("price_factor = 20", "write 0.8 for 20% off"),
+        ("price_factor = '80%'", "write 0.8 for 20% off"),
+        ("price_factor = -0.2", "write 0.8 for 20% off"),
+        ("catalog_file = 'prices.json'", "belongs at the top"),
         ("weight =\u{a0}2", "no-break"),
         ("provider = “openai”", "curly quotes"),
         ("```", "Markdown fence"),

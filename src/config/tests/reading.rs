@@ -77,7 +77,24 @@ fn only_a_providers_own_host_names_it() {
     assert_eq!(provider("https://team.openai.azure.com/openai/v1", "").as_deref(), Some("azure"));
     assert_eq!(provider("http://gateway", "provider = 'groq'").as_deref(), Some("groq"));
     assert_eq!(provider("https://api.openai.com", "provider = 'none'"), None);
-    for url in ["https://api.openai.com.example.org", "http://gpu/api.openai.com", "https://me.modal.run"] {
+    for (host, name) in [
+        ("eu.api.openai.com", "openai"),
+        ("team.cognitiveservices.azure.com", "azure"),
+        ("team.services.ai.azure.com", "azure"),
+        ("api.together.ai", "together"),
+        ("bedrock-runtime.eu-west-1.amazonaws.com", "aws"),
+        ("bedrock-mantle.us-east-1.api.aws", "aws"),
+        ("aiplatform.googleapis.com", "google"),
+        ("us-east5-aiplatform.googleapis.com", "google"),
+    ] {
+        assert_eq!(provider(&format!("https://{host}"), "").as_deref(), Some(name), "{host}");
+    }
+    for url in [
+        "https://api.openai.com.example.org",
+        "http://gpu/api.openai.com",
+        "https://me.modal.run",
+        "https://bedrock-runtime.us-east-1.elb.amazonaws.com",
+    ] {
         assert_eq!(provider(url, ""), None, "{url}");
     }
     for (host, name) in provider::HOSTS {

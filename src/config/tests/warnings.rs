@@ -12,6 +12,7 @@ fn each_doubt_gives_one_warning() {
     for (text, warning) in [
         (BACKEND.to_owned(), "backend `a` has no price"),
         (format!("{BACKEND}[prices.m]\ninput = 1"), "has no `output`"),
+        (format!("{BACKEND}hourly_usd = 1\nprice_factor = 0.8"), "`price_factor` with no effect"),
         (
             format!("{BACKEND}hourly_usd = 1\n[[routes]]\nmodel = 'a*'\n[[routes]]\nmodel = 'ab'"),
             "\"ab\" is never reached",

@@ -12,9 +12,9 @@ use crate::{
         minute::{Minute, Second, Seconds, Totals},
     },
     record::{
-        Api, AppliedPrice, ArrivalClock, Attempt, CodedEnum, Cost, CostSource, Elapsed, Endpoint, EngineTimings, Extra,
-        Extras, OtherModel, Outcome, Rates, Record, RequestId, Sampling, Stall, TaskKey, TaskSource, Trace, Usage,
-        UsageSource, Usd, Verdict, VerdictSource,
+        Api, AppliedPrice, ArrivalClock, Attempt, CatalogDate, CodedEnum, Cost, CostSource, Elapsed, Endpoint,
+        EngineTimings, Extra, Extras, OtherModel, Outcome, Rates, Record, RequestId, Sampling, Stall, TaskKey,
+        TaskSource, Trace, Usage, UsageSource, Usd, Verdict, VerdictSource,
     },
     task::{CountedTotals, Judgement, Task, Waste},
 };
@@ -126,7 +126,7 @@ layout!(Attempt {
 
 layout!(Usage { input, output, cached_input, cache_write, cache_write_1h, reasoning, extras });
 layout!(OtherModel { model, declined, usage });
-layout!(Cost { usd, source, pending, price });
+layout!(Cost { usd, source, pending, price, extra_rates, other_models_usd, missing_price, catalog_date });
 layout!(Rates { input, cached_input, cache_write, cache_write_1h, output });
 layout!(Sampling { max_tokens, temperature, top_p, choices, reasoning_effort });
 layout!(EngineTimings { queue, prefill, decode });
@@ -145,6 +145,7 @@ layout!(Judgement { verdict, source });
 layout!(Waste { retried, cancelled, failed_request, failed_task });
 layout!(CountedTotals { judgement, cost, waste });
 
+stored_as!(CatalogDate, u16, |date| date.0, |days| Some(CatalogDate(days)));
 stored_as!(Extras<u32>, Vec<(Extra, u32)>, |extras| extras.used().collect(), |used| {
     let mut extras = Extras::default();
     for (extra, count) in used {

@@ -1,6 +1,6 @@
 //! The audit entry of a repricing, which the command prints and the ledger keeps for ever.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -50,12 +50,15 @@ pub struct Change {
     pub after: Charge,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Charge {
     pub cost_usd: Option<Usd>,
     pub cost_source: CostSource,
     pub hourly_usd: Option<Usd>,
     pub usd_per_million_tokens: Option<Rates>,
+    pub extra_rates_usd: BTreeMap<String, Usd>,
+    pub missing_price: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,8 +70,13 @@ pub struct IdleChange {
 
 impl From<&Cost> for Charge {
     fn from(cost: &Cost) -> Self {
-        let mut charge =
-            Self { cost_usd: cost.usd, cost_source: cost.source, hourly_usd: None, usd_per_million_tokens: None };
+        let mut charge = Self {
+            cost_usd: cost.usd,
+            cost_source: cost.source,
+            extra_rates_usd: cost.extra_rates.clone(),
+            missing_price: cost.missing_price.clone(),
+            ..Self::default()
+        };
         match cost.price {
             Some(AppliedPrice::Hourly(price)) => charge.hourly_usd = Some(price),
             Some(AppliedPrice::Tokens(rates)) => charge.usd_per_million_tokens = Some(rates),
@@ -80,7 +88,11 @@ impl From<&Cost> for Charge {
 
 impl Charge {
     fn has_the_price_of(&self, other: &Self) -> bool {
-        Self { cost_usd: other.cost_usd, ..*self } == *other
+        self.cost_source == other.cost_source
+            && self.hourly_usd == other.hourly_usd
+            && self.usd_per_million_tokens == other.usd_per_million_tokens
+            && self.extra_rates_usd == other.extra_rates_usd
+            && self.missing_price.is_some() == other.missing_price.is_some()
     }
 
     fn add(&mut self, other: &Self) {
@@ -129,11 +141,12 @@ impl Repricing {
     pub(super) fn note_attempt(&mut self, before: &Attempt, after: &Attempt) {
         self.attempts += 1;
         self.unpriced_attempts += u64::from(after.is_unpriced());
-        if before.cost == after.cost {
-            return;
-        }
         let from = Charge::from(&before.cost);
         let to = Charge::from(&after.cost);
+        // The same price from a catalog of another date is no change.
+        if from == to {
+            return;
+        }
         let position = |changes: &[Change], model: Option<&str>| {
             changes.iter().position(|change| {
                 change.backend == after.backend

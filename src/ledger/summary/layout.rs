@@ -5,11 +5,15 @@ use super::{
     block::Layout,
     numbers::{Reader, Writer, from_cost, from_optional, to_cost, to_optional},
 };
-use crate::{record::CodedEnum, slo::Timings};
+use crate::{
+    record::{CatalogDate, CodedEnum},
+    slo::Timings,
+};
 
 /// The bits that say which optional parts follow an attempt.
 const HAS_ENGINE: u64 = 1;
 const HAS_UNKNOWN_FINISH_REASON: u64 = 2;
+const HAS_CATALOG_DATE: u64 = 4;
 
 impl Layout for RequestSummary {
     fn write(&self, out: &mut Writer<'_>) {
@@ -67,8 +71,9 @@ impl Layout for AttemptSummary {
     fn write(&self, out: &mut Writer<'_>) {
         let [is_priced, cost_high, cost_low] = from_cost(self.cost);
         let has_reason = self.unknown_finish_reason != Name::MISSING;
-        let optional_parts =
-            (HAS_ENGINE * u64::from(self.engine.is_some())) | (HAS_UNKNOWN_FINISH_REASON * u64::from(has_reason));
+        let optional_parts = (HAS_ENGINE * u64::from(self.engine.is_some()))
+            | (HAS_UNKNOWN_FINISH_REASON * u64::from(has_reason))
+            | (HAS_CATALOG_DATE * u64::from(self.catalog_date.is_some()));
         out.run(self.columns.map(Name::number));
         out.run([
             self.instance.number(),
@@ -86,6 +91,9 @@ impl Layout for AttemptSummary {
         }
         if has_reason {
             out.run([self.unknown_finish_reason.number()]);
+        }
+        if let Some(date) = self.catalog_date {
+            out.run([date.0.into()]);
         }
     }
 
@@ -112,6 +120,11 @@ impl Layout for AttemptSummary {
         if optional_parts & HAS_UNKNOWN_FINISH_REASON != 0 {
             let [reason] = from.run()?;
             self.unknown_finish_reason = Name::numbered(reason);
+        }
+        self.catalog_date = None;
+        if optional_parts & HAS_CATALOG_DATE != 0 {
+            let [days] = from.run()?;
+            self.catalog_date = Some(CatalogDate(days as u16));
         }
         Some(())
     }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{Column, Name, Names, Value, block::Summary, dimensions::labels_of, task::task_tag};
 use crate::{
     ledger::Ledger,
-    record::{Attempt, CostSource, Elapsed, Outcome, Record, Sampling, UsageSource, Usd},
+    record::{Attempt, CatalogDate, CostSource, Elapsed, Outcome, Record, Sampling, UsageSource, Usd},
     slo::{Timings, streamed_tokens},
     task::WasteCause,
 };
@@ -51,11 +51,12 @@ pub struct AttemptSummary {
     pub engine: Option<[Option<u64>; 3]>,
     /// The finish reason, if it is not one that the proxy knows.
     pub unknown_finish_reason: Name,
+    pub catalog_date: Option<CatalogDate>,
 }
 
 const HOURLY: u8 = 1;
 const PENDING: u8 = 1 << 1;
-const UNPRICED: u8 = 1 << 2;
+const PARTIAL_COST: u8 = 1 << 2;
 const ESTIMATED_COST: u8 = 1 << 3;
 const ESTIMATED_COUNTS: u8 = 1 << 4;
 const WASTE_SHIFT: u32 = 5;
@@ -134,7 +135,7 @@ impl AttemptSummary {
         let conditions = [
             (HOURLY, attempt.cost.source == CostSource::Hourly),
             (PENDING, attempt.cost.pending),
-            (UNPRICED, attempt.is_unpriced()),
+            (PARTIAL_COST, attempt.cost_is_partial()),
             (ESTIMATED_COST, is_by_token && has_estimated_counts),
             (ESTIMATED_COUNTS, has_estimated_counts),
         ];
@@ -155,6 +156,7 @@ impl AttemptSummary {
             cached_input: attempt.usage.cached_input,
             output: attempt.usage.output.unwrap_or(0),
             cost: attempt.cost.usd,
+            catalog_date: attempt.cost.catalog_date,
             unknown_finish_reason: names.add(unknown_finish_reason.into()),
             flags: flags | waste.map_or(0, |cause| cause as u8 + 1) << WASTE_SHIFT,
             engine: if has_engine_timings { Some(engine.map(|time| time.map(Elapsed::micros))) } else { None },
@@ -178,7 +180,11 @@ impl AttemptSummary {
     }
 
     pub fn is_unpriced(&self) -> bool {
-        self.flags & UNPRICED != 0
+        self.cost_is_partial() && self.cost.is_none()
+    }
+
+    pub fn cost_is_partial(&self) -> bool {
+        self.flags & PARTIAL_COST != 0
     }
 
     pub fn has_estimated_cost(&self) -> bool {

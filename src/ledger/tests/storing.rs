@@ -31,7 +31,7 @@ pub fn full_record() -> Record {
         usage: Usage { input, cached_input, cache_write, cache_write_1h, output, reasoning, ..Usage::default() },
         usage_source: UsageSource::Reported,
         backend_cost: Some(usd("0.002")),
-        cost: Cost { usd: Some(usd("0.00129")), source: CostSource::Catalog, pending: false, price },
+        cost: Cost { usd: Some(usd("0.00129")), source: CostSource::Catalog, price, ..Cost::default() },
         ..Attempt::default()
     };
     let [at_ms, gap, proxy, client] = [230, 60, 1, 2].map(Elapsed::from_millis);

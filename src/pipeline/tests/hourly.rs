@@ -18,7 +18,7 @@ fn gpu() -> Endpoint {
 }
 
 fn pending(price: Usd) -> Cost {
-    Cost { usd: None, source: CostSource::Hourly, pending: true, price: Some(AppliedPrice::Hourly(price)) }
+    Cost { source: CostSource::Hourly, pending: true, price: Some(AppliedPrice::Hourly(price)), ..Cost::default() }
 }
 
 struct Watcher {

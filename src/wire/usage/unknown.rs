@@ -43,7 +43,8 @@ impl UsageReport {
 
     /// Looks for a count about the cache that was not read. One that equals a count that was read is another name for it.
     pub(super) fn check_cache_fields(&mut self, usage: Json, counts: &Usage) {
-        let mut known = vec![counts.cached_input, counts.cache_write, counts.cache_write_1h];
+        let missed = counts.input.and_then(|input| input.checked_sub(counts.cached_input?));
+        let mut known = vec![counts.cached_input, counts.cache_write, counts.cache_write_1h, missed];
         known.extend(counts.extras.used().map(|(_, count)| Some(count.into())));
         self.check_members(usage, &mut Vec::new(), &known);
     }

@@ -30,8 +30,9 @@ fn a_cheap_model_that_retries_and_fails_is_dearer_for_a_success() {
 
 #[test]
 fn an_unknown_price_is_loud_and_an_http_error_is_not_one() {
-    let backend =
-        Backend::start(|request| if request.json()["model"] == "gone" { Reply::error(404) } else { answer(1000, 500) });
+    let backend = Backend::start(|request| {
+        if request.json()["model"] == "gone" { Reply::error(404) } else { answer(1000, 500).echoing_model(request) }
+    });
     let gauge = Gauge::with_config(&config(&backend, PRICES));
     for model in ["m", "gone"] {
         gauge.record(&gauge.ask(Request::chat(model)));

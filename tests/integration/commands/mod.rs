@@ -1,5 +1,7 @@
 //! `check`, `verdict`, `export` and `reprice`, and the costs that they work on.
 
+mod catalog;
+mod charges;
 mod check;
 mod cost;
 mod export;

@@ -10,7 +10,7 @@ fn varied_backend() -> Backend {
         Some("long") => answer(3000, 7),
         Some("error") => Reply::error(500),
         Some("cut") => Reply::stream().role().token("Low").reset(),
-        _ => answer(1000, 500),
+        _ => answer(1000, 500).echoing_model(request),
     })
 }
 

@@ -43,7 +43,7 @@ fn tasks_that_send_the_same_body_each_get_their_own_retry() {
 fn a_cheap_model_that_retries_and_fails_is_dearer_for_each_success() {
     let backend = Backend::start(|received| match received.json()["model"].as_str() {
         Some("m") if received.header("x-stainless-retry-count") != Some("2") => Reply::completion(1, 0),
-        _ => Reply::completion(1, 1),
+        _ => Reply::completion(1, 1).echoing_model(received),
     });
     let gauge = priced(&backend, "[prices.dear]\ninput = 3e6\noutput = 3e6\n").start();
     for (model, tries, verdicts) in [("m", 3, ["success", "failure"]), ("dear", 1, ["success", "success"])] {

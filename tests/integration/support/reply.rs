@@ -155,6 +155,21 @@ impl Reply {
             .event("[DONE]")
     }
 
+    pub fn echoing_model(self, request: &super::Received) -> Self {
+        self.served_by(request.json()["model"].as_str().unwrap())
+    }
+
+    /// Names the model in what was written so far, which otherwise says that `m` served.
+    pub fn served_by(mut self, model: &str) -> Self {
+        let named = format!(r#""model":{}"#, json!(model));
+        for step in &mut self.steps {
+            if let Step::Write(bytes) | Step::Usage(bytes) = step {
+                *bytes = String::from_utf8_lossy(bytes).replace(r#""model":"m""#, &named).into();
+            }
+        }
+        self
+    }
+
     /// Closes the connection without ending the body.
     pub fn reset(self) -> Self {
         self.then(Step::Reset)

@@ -34,7 +34,8 @@ fn ttft_is_counted_once_and_while_the_stream_still_runs() {
 fn counts_and_shares_equal_the_reports() {
     let (good, slow) = (Reply::chat(&[(0, "a"), (1, "b")]), Reply::chat(&[(0, "a"), (1500, "b")]));
     let cut = Reply::stream().role().token("a").reset();
-    let backend = Backend::sequence([Reply::error(503), good.clone(), slow, cut, Reply::completion(5, 5), good]);
+    let unpriced = good.clone().served_by("no-price");
+    let backend = Backend::sequence([Reply::error(503), good, slow, cut, Reply::completion(5, 5), unpriced]);
     let gauge = priced(&backend, "[slo]\nmax_gap = \"700ms\"").start();
     for retry in [0, 1, 0, 0] {
         gauge.record(&gauge.ask(Request::chat("m").header("x-stainless-retry-count", retry)));

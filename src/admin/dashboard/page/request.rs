@@ -38,9 +38,11 @@ fn tiles(record: &Record) -> Markup {
     };
     let output = figure::tokens(record.usage().output, record.usage_source());
     let is_estimated = record.attempts.iter().any(|attempt| attempt.usage_source == UsageSource::Estimated);
+    let missing_price = record.attempts.iter().find_map(|attempt| attempt.cost.missing_price.as_ref());
     let price = html! {
         @if let Some(source) = record.cost_source() { "Price: " (source) } @else { "Not sent to a backend" }
         @if is_estimated { "; tokens estimated" }
+        @if let Some(item) = missing_price { "; none for " (item) }
     };
     html! {
         dl.tiles {

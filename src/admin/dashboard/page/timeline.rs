@@ -72,7 +72,7 @@ pub fn attempt_lanes(record: &Record, offset: Elapsed, depth: u8) -> impl Iterat
 }
 
 pub fn attempt_cost(attempt: &Attempt) -> Markup {
-    figure::running_cost(attempt.cost.usd, attempt.is_unpriced(), !attempt.cost.pending)
+    figure::running_cost(attempt.cost.usd, attempt.cost_is_partial(), !attempt.cost.pending)
 }
 
 fn span((color, name): Phase, from: Elapsed, to: Elapsed) -> Span {

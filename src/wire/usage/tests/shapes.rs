@@ -26,7 +26,7 @@ fn cache_counts_are_read_under_all_their_names() {
     for more in [
         json!({"cache_read_input_tokens": 600, "total_tokens": 1010}),
         json!({"cache_read_input_tokens": 600, "prompt_tokens_details": {"cached_tokens": 0}}),
-        json!({"num_cached_tokens": 600}),
+        json!({"num_cached_tokens": 600, "num_not_cached": 400}),
         json!({"prompt_cache_hit_tokens": 600, "prompt_cache_miss_tokens": 400}),
         json!({"prompt_tokens_details": {"cached_tokens": 600}, "our_name_for_cached": 600}),
     ] {

@@ -1,3 +1,8 @@
+mod agreement;
+mod checks;
+mod extras;
+mod models;
+
 use std::path::Path;
 
 use jiff::Timestamp;
@@ -6,7 +11,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use super::*;
 use crate::{
     config::Config,
-    record::{AppliedPrice, Attempt, Outcome, Record, Usage, UsageSource},
+    record::{AppliedPrice, Attempt, Extra, Extras, Outcome, Record, Usage, UsageSource},
 };
 
 const BACKENDS: &str = "
@@ -19,6 +24,12 @@ hourly_usd = 4
 url = 'https://api.openai.com'
 [backends.anthropic]
 url = 'https://api.anthropic.com'
+[backends.azure]
+url = 'https://ours.cognitiveservices.azure.com'
+[backends.bedrock]
+url = 'https://bedrock-runtime.us-east-1.amazonaws.com'
+[backends.vertex]
+url = 'https://us-east5-aiplatform.googleapis.com'
 [backends.deepseek]
 url = 'https://api.deepseek.com'
 [backends.openrouter]
@@ -45,16 +56,28 @@ fn in_tier(tier: &str, attempt: Attempt) -> Attempt {
     Attempt { service_tier: Some(tier.into()), ..attempt }
 }
 
+fn with_extras(extras: &[(Extra, u32)], mut attempt: Attempt) -> Attempt {
+    for &(extra, count) in extras {
+        attempt.usage.extras[extra] = count;
+    }
+    attempt
+}
+
+fn served_by(model: &str, attempt: Attempt) -> Attempt {
+    Attempt { served_model: Some(model.into()), ..attempt }
+}
+
 fn http_error(backend: &str, model: &str) -> Attempt {
     let outcome = Outcome::UpstreamError;
     Attempt { usage: Usage::default(), usage_source: UsageSource::None, outcome, ..attempt(backend, model, 0, 0) }
 }
 
 impl Pricer {
-    /// Such as `configured 1.5`.
+    /// Such as `configured 1.5`, or `catalog 2 without input_audio` for a partial cost.
     fn told_at(&self, attempt: &Attempt, time: &str) -> String {
         let cost = self.cost(attempt, time.parse().unwrap());
-        cost.usd.map_or_else(|| cost.source.to_string(), |usd| format!("{} {usd}", cost.source))
+        let missing = cost.missing_price.map(|item| format!(" without {item}")).unwrap_or_default();
+        cost.usd.map_or_else(|| cost.source.to_string(), |usd| format!("{} {usd}{missing}", cost.source))
     }
 
     fn describe_cost(&self, attempt: &Attempt) -> String {
@@ -74,7 +97,10 @@ fn each_kind_of_token_is_charged_once_at_its_own_rate() {
     };
     let full = pricer("[prices.m]\ninput = 1\ncached_input = 2\ncache_write = 3\ncache_write_1h = 4\noutput = 5");
     assert_eq!(full.describe_cost(&used), "configured 0.054321");
-    assert_eq!(pricer("[prices.m]\ninput = 1\noutput = 5").describe_cost(&used), "configured 0.051111");
+    assert_eq!(
+        pricer("[prices.m]\ninput = 1\noutput = 5").describe_cost(&used),
+        "configured 0.051111 without cache_write_1h"
+    );
     assert_eq!(
         pricer("[prices.m]\ninput = 0.1\noutput = 0.2").describe_cost(&attempt("own", "m", 1, 1)),
         "configured 0.0000003"
@@ -220,5 +246,22 @@ proptest! {
             let tokens = i128::from(input.unwrap_or(0)) + i128::from(output.unwrap_or(0));
             prop_assert!((0..=tokens * 10_i128.pow(15)).contains(&usd.picos()));
         }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_token_is_charged_twice_or_not_at_all_whatever_the_parts_say(
+        parts in prop::collection::vec(prop_oneof![Just(0), 0..1500_u32, any::<u32>()], 14),
+    ) {
+        let mut used = attempt("own", "m", 1000, 1000);
+        used.usage.extras = Extras::from_fn(|extra| if extra < Extra::Reasoning { parts[extra as usize] } else { 0 });
+        let [cached_input, cache_write, cache_write_1h, reasoning] = [10, 11, 12, 13].map(|at| Some(parts[at].into()));
+        used.usage = Usage { cached_input, cache_write, cache_write_1h, reasoning, ..used.usage };
+        let rates: String = used.usage.extras.iter().filter(|(extra, _)| !extra.is_fee()).map(|(extra, _)| format!("{extra} = 1\n")).collect();
+        let prices = pricer(&format!("[prices.m]\ninput = 1\ncache_write_1h = 1\noutput = 1\n{rates}"));
+        prop_assert_eq!(prices.describe_cost(&used), "configured 0.002");
     }
 }
