@@ -24,7 +24,7 @@ const ACCOUNT_CODES: [&str; 12] = [
 ];
 
 /// How messages that say the same begin, at providers that give no code for it.
-const ACCOUNT_MESSAGES: [&str; 10] = [
+const ACCOUNT_MESSAGES: [&str; 11] = [
     "your credit balance is too low",
     "you have reached your specified",
     "incorrect api key",
@@ -32,6 +32,7 @@ const ACCOUNT_MESSAGES: [&str; 10] = [
     "api key not valid",
     "api key expired",
     "the security token included in the request is",
+    "authentication failed: please make sure your api key",
     "key limit exceeded",
     "insufficient credits",
     "insufficient balance",
@@ -50,14 +51,14 @@ impl ErrorBody {
         let whole = whole.elements().next().unwrap_or(whole);
         let nested = whole.get("error");
         let error = if nested.is_object() { nested } else { whole };
-        let [code, kind, message, details] = error.pick(["code", "type", "message", "details"]);
+        let [code, kind, message, aws_message, details] = error.pick(["code", "type", "message", "Message", "details"]);
         let reasons = details.elements().map(|detail| detail.get("reason"));
         let codes = [code, kind, details.get("error_code")].into_iter().chain(reasons);
         let lower_case = |text: Json| text.label().map(|text| text.to_ascii_lowercase());
         Self {
             codes: codes.filter_map(lower_case).collect(),
             // xAI's `error` is the message itself.
-            message: lower_case(message.or(nested)).unwrap_or_default(),
+            message: lower_case(message.or(aws_message).or(nested)).unwrap_or_default(),
         }
     }
 }
@@ -124,6 +125,7 @@ mod tests {
             (400, error(json!("Incorrect API key provided: xa***"))),
             (400, gemini.to_string().into_bytes()),
             (403, error(json!({"message": "Key limit exceeded"}))),
+            (403, br#"{"Message": "Authentication failed: Please make sure your API Key is valid."}"#.to_vec()),
         ] {
             assert!(is_account_failure(status, &body), "{status} {}", String::from_utf8_lossy(&body));
         }

@@ -289,3 +289,26 @@ fn an_ejected_backend_is_probed_on_the_api_that_takes_its_key() {
     assert_eq!(gauge.ask(request).status, 200);
     gauge.wait_for_log("answered a probe");
 }
+
+#[test]
+fn each_is_priced_from_the_catalog_under_its_providers_spelling_of_the_model() {
+    // At $1, $0.10 and $5 for a million, Haiku's 10 fresh, 90 cached and 3 output tokens cost $0.000034.
+    const HAIKU: f64 = 34e-6;
+    let vertex = "/v1/projects/p/locations/global/publishers/anthropic/models";
+    let haiku_on_bedrock = "/model/global.anthropic.claude-haiku-4-5-20251001-v1%3A0";
+    for (name, provider, path, expected) in [
+        ("vertex-claude", "google", format!("{vertex}/claude-haiku-4-5@20251001:streamRawPredict"), HAIKU),
+        ("bedrock-invoke-claude", "aws", format!("{haiku_on_bedrock}/invoke-with-response-stream"), HAIKU),
+        ("converse-reasoning-and-cache", "aws", format!("{haiku_on_bedrock}/converse-stream"), HAIKU),
+        // 65 fresh, 40 cached and 82 output tokens at $0.30, $0.03 and $2.50.
+        ("gemini-own-array", "google", "/v1beta/models/gemini-2.5-flash:streamGenerateContent".into(), 225.7e-6),
+        // 9 input tokens and 1 output token at $2.50 and $10.
+        ("azure-deployment", "azure", "/openai/deployments/gpt-4o/chat/completions".into(), 32.5e-6),
+    ] {
+        let backend = Backend::always(exchange(name).1.header("x-amzn-bedrock-service-tier", "default"));
+        let gauge = Gauge::with_config(&backends(&[(&backend.url, &format!("provider = '{provider}'"))]));
+        let record = gauge.record(&gauge.ask(Request::post(&path, Case::named(name).request.body)));
+        assert_eq!(json!([record["cost_source"], record["cost_is_partial"]]), json!(["catalog", false]), "{record}");
+        assert!((number(&record["cost_usd"]) - expected).abs() < 1e-12, "{name}: {}", record["cost_usd"]);
+    }
+}
