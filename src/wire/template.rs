@@ -4,10 +4,12 @@ use smallvec::SmallVec;
 
 use super::{
     json::{Json, Text, span, unescape},
-    state::Part,
+    state::{Part, StreamState},
 };
 
 const MAX_EVENT: usize = 1 << 10;
+/// A longer count may be implausible, which only the full parse would notice.
+const MAX_COUNT_DIGITS: usize = 8;
 
 /// An event that does nothing but carry one piece of text.
 #[derive(Clone, Copy, Debug)]
@@ -19,11 +21,27 @@ pub struct TextEvent<'a> {
     pub noise: [Json<'a>; 2],
 }
 
+/// Token counts that come with every piece of text. Each event's replace those before, so only the last need be read.
+#[derive(Clone, Copy, Debug)]
+pub struct RunningCounts<'a> {
+    /// The numbers that change from event to event.
+    pub values: [Json<'a>; 3],
+    pub read: fn(event: Json, &mut StreamState),
+}
+
+/// The latest event whose running counts were passed over. It is empty until there is one.
+#[derive(Debug)]
+struct UnreadCounts {
+    event: Vec<u8>,
+    read: fn(event: Json, &mut StreamState),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Hole {
     Text,
     NoiseString,
     NoiseNumber,
+    Count,
     /// Anthropic pads before the last brace.
     Spaces,
 }
@@ -35,19 +53,31 @@ pub struct Template {
     /// Each with the length of the literal text before it.
     holes: SmallVec<[(u16, Hole); 4]>,
     meaning: Option<(u32, Part)>,
+    /// `Some` while the learnt event has running counts.
+    unread: Option<Box<UnreadCounts>>,
 }
 
 impl Template {
-    pub fn forget(&mut self) {
+    /// Ends a run of like events, and reads the counts that were passed over. Call it before anything else reads `state`.
+    pub fn forget(&mut self, state: &mut StreamState) {
         self.meaning = None;
+        if let Some(unread) = self.unread.take().filter(|unread| !unread.event.is_empty()) {
+            (unread.read)(Json::unchecked(&unread.event), state);
+        }
     }
 
-    /// `plain` points into `event`, which is a JSON object.
-    pub fn learn(&mut self, event: &[u8], text_event: TextEvent) {
+    /// `text_event` and `counts` point into `event`, which is a JSON object.
+    pub fn learn(&mut self, event: &[u8], text_event: TextEvent, counts: Option<RunningCounts>) {
         let Some(inside) = event.strip_suffix(b"}").filter(|_| event.len() <= MAX_EVENT) else { return };
         let mut holes = SmallVec::<[_; 4]>::new();
         holes.push((span(event, text_event.text.text().0), Hole::Text));
-        holes.push((inside.trim_ascii_end().len()..inside.len(), Hole::Spaces));
+        let padding = inside.iter().rev().take_while(|&&byte| byte == b' ').count();
+        holes.push((inside.len() - padding..inside.len(), Hole::Spaces));
+        if let Some(RunningCounts { values, read }) = counts {
+            let is_number = |value: &&Json| number_length(value.raw()) == Some(value.raw().len());
+            holes.extend(values.iter().filter(is_number).map(|value| (span(event, value.raw()), Hole::Count)));
+            self.unread = Some(Box::new(UnreadCounts { event: Vec::new(), read }));
+        }
         for noise in text_event.noise {
             match noise.raw() {
                 [b'"', inside @ .., _] => holes.push((span(event, inside), Hole::NoiseString)),
@@ -71,7 +101,7 @@ impl Template {
     }
 
     /// The event's text, if it is valid JSON that differs from the learnt event in its holes alone.
-    pub fn read<'a>(&self, event: &'a [u8]) -> Option<(u32, Part, Text<'a>)> {
+    pub fn read<'a>(&mut self, event: &'a [u8]) -> Option<(u32, Part, Text<'a>)> {
         let (choice, part) = self.meaning?;
         let (mut literal, mut rest, mut text) = (&self.literal[..], event, Text::default());
         for &(length, hole) in &self.holes {
@@ -80,6 +110,7 @@ impl Template {
             let length = match hole {
                 Hole::Text | Hole::NoiseString => string_length(rest)?,
                 Hole::NoiseNumber => number_length(rest)?,
+                Hole::Count => number_length(rest).filter(|&digits| digits <= MAX_COUNT_DIGITS)?,
                 Hole::Spaces => rest.iter().take_while(|&&byte| byte == b' ').count(),
             };
             if hole == Hole::Text {
@@ -87,7 +118,14 @@ impl Template {
             }
             rest = &rest[length..];
         }
-        (rest == b"}" && !text.is_empty()).then_some((choice, part, text))
+        if rest != b"}" || text.is_empty() {
+            return None;
+        }
+        if let Some(unread) = &mut self.unread {
+            unread.event.clear();
+            unread.event.extend_from_slice(event);
+        }
+        Some((choice, part, text))
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{
         framing::Framing,
         json::{Json, Members, Text},
         state::{Part, StreamState},
-        template::TextEvent,
+        template::{RunningCounts, TextEvent},
     },
 };
 
@@ -164,17 +164,23 @@ fn read_response<'a>(response: &mut Members<'a>, state: &mut StreamState) -> Eve
         state.terminal = true;
     }
 
+    read_usage(usage, state);
+
+    let is_only_text = part_count == 1 && !has_finish_reason && !state.failed && !state.terminal;
+    let Some(text) = last_text.filter(|_| is_only_text) else { return Event::Other };
+    let counts = RunningCounts {
+        values: usage.pick(["candidatesTokenCount", "thoughtsTokenCount", "totalTokenCount"]),
+        read: |event, state| read_usage(event.get("usageMetadata"), state),
+    };
+    Event::CountedText(TextEvent { noise: [created, Json::default()], ..text }, counts)
+}
+
+fn read_usage(usage: Json, state: &mut StreamState) {
+    let has_counts = state.usage.read_gemini(usage);
     // Early events may count only the prompt, which says nothing about the output that they carry.
     let has_output = state.answered || !state.reasoning.is_empty();
-    let has_counts = state.usage.read_gemini(usage) && !(has_output && state.usage.counts().output == Some(0));
-    if has_counts {
+    if has_counts && !(has_output && state.usage.counts().output == Some(0)) {
         state.counted(state.all_seen_are_finished());
-    }
-    match last_text {
-        Some(text) if part_count == 1 && !has_finish_reason && !has_counts && !state.failed && !state.terminal => {
-            Event::Text(TextEvent { noise: [created, Json::default()], ..text })
-        }
-        _ => Event::Other,
     }
 }
 

@@ -35,7 +35,7 @@ use super::{
     framing::Framing,
     json::{Json, Members},
     state::{End, StreamState},
-    template::TextEvent,
+    template::{RunningCounts, TextEvent},
 };
 use crate::record::{Api, Family};
 
@@ -188,6 +188,8 @@ pub(super) struct Ending {
 pub(super) enum Event<'a> {
     /// It does nothing but carry one piece of text, so the next ones can be recognised by comparing bytes.
     Text(TextEvent<'a>),
+    /// It is like `Text`, but also counts the tokens so far.
+    CountedText(TextEvent<'a>, RunningCounts<'a>),
     /// It is what `include_usage` adds: usage, and no choices.
     UsageOnly,
     Other,

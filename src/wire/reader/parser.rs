@@ -128,6 +128,7 @@ impl Parser {
     pub fn finish(mut self, end: End) -> (StreamState, Extent) {
         let extent = if self.format.is_stream() {
             self.framer.last(|frame| read_frame(self.dialect, &frame, &mut self.state, &mut self.template));
+            self.template.forget(&mut self.state);
             self.state.has_loss |= self.framer.has_loss();
             Extent::Events { has_cut_event: self.framer.has_cut_event() }
         } else {
@@ -181,7 +182,7 @@ fn read_frame(dialect: &Dialect, frame: &Frame, state: &mut StreamState, templat
         state.output(choice, part, text);
         return false;
     }
-    template.forget();
+    template.forget(state);
     if data.starts_with(b"[DONE]") {
         state.terminal = true;
         return false;
@@ -195,7 +196,10 @@ fn read_frame(dialect: &Dialect, frame: &Frame, state: &mut StreamState, templat
     state.blames_request |=
         state.failed && BAD_REQUEST.iter().any(|name| memmem::find(data, name.as_bytes()).is_some());
     match event {
-        Event::Text(text_event) if !text_event.text.text().is_empty() => template.learn(data, text_event),
+        Event::Text(text_event) if !text_event.text.text().is_empty() => template.learn(data, text_event, None),
+        Event::CountedText(text_event, counts) if !text_event.text.text().is_empty() => {
+            template.learn(data, text_event, Some(counts))
+        }
         Event::UsageOnly => return frame.kind == Kind::Message,
         _ => {}
     }

@@ -214,3 +214,17 @@ fn the_engines_own_times_and_the_hourly_cache_are_kept() {
     let attempt = attempt(read(setting(Api::Messages, End::ClientLeft), start));
     assert_eq!((attempt.usage.cache_write_1h, attempt.response_id.as_deref()), (Some(150), Some("a-1")));
 }
+
+#[test]
+fn a_gemini_stream_that_is_left_has_the_counts_of_its_last_event() {
+    let text = |count: u32| {
+        let usage = json!({"promptTokenCount": 9, "candidatesTokenCount": count, "totalTokenCount": 9 + count});
+        json!({"candidates": [{"content": {"parts": [{"text": "a"}]}}], "usageMetadata": usage})
+    };
+    let counts = [20, 40, 160];
+    let as_array = format!("[{}", counts.map(|count| format!("{:#}", text(count))).join(","));
+    for body in [counts.map(|count| event(text(count))).concat(), as_array] {
+        let found = attempt(read(setting(Api::Gemini, End::ClientLeft), body));
+        assert_eq!((found.outcome, found.usage.input, found.usage.output), (Outcome::Cancelled, Some(9), Some(160)));
+    }
+}

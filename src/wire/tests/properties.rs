@@ -103,7 +103,7 @@ const SHAPES: [(Api, &str); 16] = [
     (Api::Messages, r#"{"type":"content_block_delta","index":0,"delta":{"type":"thinking_delta","thinking":@}~}"#),
     (Api::Gemini, r#"{"candidates":[{"content":{"parts":[{"text":@,"thought":true}]}}],"createTime":@}"#),
     (Api::Gemini, r#"{"candidates":[{"content":{"parts":[{"text":@}]}}],"usageMetadata":{"promptTokenCount":3}}"#),
-    (Api::Gemini, r#"{"candidates":[{"content":{"parts":[{"text":@}]}}],"usageMetadata":{"candidatesTokenCount":3}}"#),
+    (Api::Gemini, r#"{"candidates":[{"content":{"parts":[{"text":@}]}}],"usageMetadata":{"candidatesTokenCount":#}}"#),
     (Api::Converse, r#"{"contentBlockIndex":1,"delta":{"toolUse":{"input":@}},"p":@}"#),
     (Api::Converse, r#"{"delta":{"reasoningContent":{"text":@}},"p":@}"#),
     (Api::Ollama, r#"{"created_at":@,"message":{"content":@},"done":false}"#),
