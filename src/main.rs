@@ -11,6 +11,7 @@ mod engines;
 mod http_client;
 mod ledger;
 mod logging;
+mod maintenance;
 mod net;
 mod pipeline;
 mod ports;

@@ -12,6 +12,7 @@ use crate::{
     admin::{Admin, AdminDeps},
     config::Config,
     engines::Scraper,
+    maintenance::Maintenance,
     net,
     pipeline::Pipeline,
     proxy::{Consumers, Proxy, Settings},
@@ -28,6 +29,7 @@ pub struct Server {
     proxy: Proxy,
     scraper: Scraper,
     pipeline: Pipeline,
+    maintenance: Maintenance,
     telemetry: Arc<Telemetry>,
     admin: Admin,
 }
@@ -42,6 +44,7 @@ impl Server {
         let backends = settings.backends();
         let telemetry = Telemetry::start(&config, backends.clone())?;
         let pipeline = Pipeline::start(&config, backends.clone(), telemetry.clone())?;
+        let maintenance = Maintenance::start(&config, pipeline.replica())?;
         let store_sample = pipeline.engine_sink();
         let gauges = telemetry.clone();
         let scraper = Scraper::start(backends.clone(), move |sample| {
@@ -60,7 +63,17 @@ impl Server {
         let proxy =
             Proxy::start(listener, settings, backends, consumers).context("cannot start the proxy's threads")?;
         admin.set_ready(true);
-        Ok(Self { proxy_address, admin_address, started_with: config, proxy, scraper, pipeline, telemetry, admin })
+        Ok(Self {
+            proxy_address,
+            admin_address,
+            started_with: config,
+            proxy,
+            scraper,
+            pipeline,
+            maintenance,
+            telemetry,
+            admin,
+        })
     }
 
     /// Takes the result of reading the configuration again. On an error nothing has changed.
@@ -83,6 +96,7 @@ impl Server {
         }
         let settings = Settings::new(&config)?;
         self.pipeline.reload(&config);
+        self.maintenance.reload(&config);
         self.telemetry.reload(&config);
         self.admin.reload(&config);
         self.proxy.reload(settings);
@@ -99,6 +113,7 @@ impl Server {
         self.admin.set_ready(false);
         self.proxy.stop();
         self.scraper.stop();
+        self.maintenance.stop();
         self.pipeline.stop();
         self.telemetry.stop(FLUSH_TIME);
         self.admin.stop();

@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use crate::{
-    ledger::Ledger,
+    maintenance,
     report::{self, ComparisonSpec, Evidence, Format, Selection},
 };
 
@@ -43,7 +43,7 @@ pub fn run(args: Args) -> Result<()> {
         evidence.check()?;
     }
     let config = args.common.load()?;
-    let comparison = Ledger::open(&config.ledger.0)?.snapshot(|ledger| {
+    let comparison = maintenance::open_ledger(&config)?.snapshot(|ledger| {
         let comparison = report::compare(ledger, &config, &spec)?;
         if let Some(evidence) = &evidence {
             evidence.save(ledger, &config, &spec, &comparison)?;

@@ -4,7 +4,6 @@ mod check;
 mod compare;
 mod demo;
 mod export;
-mod pace;
 mod report;
 mod reprice;
 mod serve;

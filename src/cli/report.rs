@@ -4,7 +4,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use crate::{
-    ledger::Ledger,
+    maintenance,
     report::{self, Dimension, Format, Profile, Query, Selection},
 };
 
@@ -30,6 +30,6 @@ pub fn run(args: Args) -> Result<()> {
     let (window, filter) = args.selection.parse(Timestamp::now())?;
     let query = Query { window, by: Dimension::parse_list(&args.by)?, filter, profile: args.profile };
     let config = args.common.load()?;
-    let scorecard = report::scorecard(&mut Ledger::open(&config.ledger.0)?, &config, &query)?;
+    let scorecard = report::scorecard(&mut maintenance::open_ledger(&config)?, &config, &query)?;
     report::print(&scorecard, args.format)
 }

@@ -5,12 +5,13 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
-use super::pace::take_turn;
 use crate::{
+    ledger::pace::take_turn,
     ledger::{
         Ledger,
         reprice::{Change, Charge, Job, Mode, Repricing},
     },
+    maintenance,
     price::Pricer,
     record::Usd,
     report::{
@@ -53,7 +54,7 @@ pub fn run(args: Args) -> Result<()> {
     let config = args.common.load()?;
     let out = &mut io::stdout().lock();
     if args.history {
-        return show_history(out, &Ledger::open(&config.ledger.0)?.repricings()?, args.format);
+        return show_history(out, &maintenance::open_ledger(&config)?.repricings()?, args.format);
     }
     let file = args.common.config.context("name the file with the right prices, with --config FILE")?;
     let now = Timestamp::now();
@@ -68,7 +69,7 @@ pub fn run(args: Args) -> Result<()> {
         ..Repricing::default()
     };
     let mode = if args.dry_run { Mode::DryRun } else { Mode::Apply };
-    let mut ledger = Ledger::open(&config.ledger.0)?;
+    let mut ledger = maintenance::open_ledger(&config)?;
     for note in report::notes_on_missing(&mut ledger, window)?.iter().filter(|note| note.kind != "gaps_expired") {
         tracing::warn!("{}", note.message);
     }

@@ -10,9 +10,10 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 
-use super::pace::take_turn;
 use crate::{
     ledger::Ledger,
+    ledger::pace::take_turn,
+    maintenance,
     record::{TaskKey, Verdict, VerdictReport, text},
     report::text::{counted, for_terminal},
     task::verdict_file::{self, Problem, Row, parse_verdict},
@@ -61,7 +62,7 @@ pub fn run(args: Args) -> Result<()> {
         reports.push(VerdictReport { task, verdict: row.verdict, reason });
         lines.push(if args.from.is_some() { Some(row.line) } else { None });
     }
-    let matched = store(&mut Ledger::open(&config.ledger.0)?, &reports)?;
+    let matched = store(&mut maintenance::open_ledger(&config)?, &reports)?;
 
     let mut out = io::BufWriter::new(io::stdout().lock());
     describe(&mut out, &reports, &lines, &matched)?;

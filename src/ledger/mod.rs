@@ -1,21 +1,25 @@
 //! Stores requests, tasks and costs, on SQLite or PostgreSQL.
 //!
-//! Start with `ingest`, the transaction in which a server writes. It calls `correlation` for clients' retries, `hourly`
-//! for shares of hourly prices, and `task_cache` for tasks. Reports read `summary`. `schema` and `codec` define what is
-//! stored, and `sql` hides the differences between the two databases.
+//! Start with `ingest`, the transactions in which a server writes. They call `correlation` for clients' retries,
+//! `hourly` for shares of hourly prices, and `task_cache` for tasks. Reports read two caches, `summary` and `rollups`.
+//! `schema` and `codec` define what is stored, `views` what SQL users see, and `sql` hides the differences between the
+//! two databases.
 
 mod batch;
+mod checksum;
 pub mod codec;
 mod correlation;
 pub mod engine_samples;
 mod hourly;
 mod ingest;
+pub mod pace;
 mod page;
 pub mod private_file;
 pub mod reprice;
 mod requests;
 mod retention;
 mod retention_clock;
+pub mod rollups;
 mod schema;
 pub mod sql;
 mod sqlite_files;
@@ -28,8 +32,9 @@ pub mod tests;
 mod timings;
 mod unreadable;
 mod verdicts;
+mod views;
 
-use std::path::Path;
+use std::{ops::Range, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
@@ -38,7 +43,7 @@ use self::sql::{Access, Driver, Postgres, PostgresUrl, Sql, Sqlite};
 pub use self::{
     batch::{Batch, DropWindow, HourlyReading, Timing},
     hourly::{HourlyUse, minute},
-    ingest::{IngestEvents, IngestTransaction, Phase},
+    ingest::{IngestEvents, IngestTransaction, Phase, Step},
     page::{Cursor, Page},
     requests::{Entry, Gaps},
     retention::Missing,
@@ -58,13 +63,16 @@ pub const REPLICA_TIMEOUT: Elapsed = Elapsed::from_millis(10_000);
 ///
 /// Get one from [`open`](Self::open) or [`open_or_create`](Self::open_or_create), which also migrate the schema. After
 /// that, methods can be called in any order. Wrap several in [`snapshot`](Self::snapshot) to read one consistent state,
-/// or in [`write`](Self::write) to commit them together. Only one process writes at a time, on either database.
+/// or in [`write`](Self::write) to commit them together.
+///
+/// SQLite admits one writer at a time. On PostgreSQL writes overlap, so code that changes what it has read must first
+/// lock it: a task by loading it into a `TaskCache`, and anything else with a [`Lock`](sql::Lock).
 pub struct Ledger {
     sql: Sql,
     name: String,
     /// The kind of the outermost open transaction.
     transaction: Option<Access>,
-    /// The rows that the open transaction has changed. It is written just before the commit, for the summaries that
+    /// The rows that the open transaction has changed. It is written just before the commit, for the caches that
     /// reports read.
     journal: summary::DirtyJournal,
     unreadable: unreadable::UnreadableRows,
@@ -73,6 +81,15 @@ pub struct Ledger {
 /// Subtracts `by` from `time`, and saturates at the earliest timestamp.
 pub fn earlier(time: Timestamp, by: Elapsed) -> Timestamp {
     time.checked_sub(std::time::Duration::from(by)).unwrap_or(Timestamp::MIN)
+}
+
+/// Converts microseconds since 1970, and clamps them to the range of a `Timestamp`.
+pub fn time_at(micros: i64) -> Timestamp {
+    Timestamp::from_microsecond(micros).unwrap_or(if micros < 0 { Timestamp::MIN } else { Timestamp::MAX })
+}
+
+fn timestamps(micros: Range<i64>) -> Range<Timestamp> {
+    time_at(micros.start)..time_at(micros.end)
 }
 
 impl Ledger {
@@ -134,7 +151,7 @@ impl Ledger {
         self.transact(Access::Snapshot, "COMMIT", work)
     }
 
-    /// Runs `work` as one transaction, while no other process writes. Inside another write, it joins that transaction.
+    /// Runs `work` as one transaction. Inside another write, it joins that transaction.
     pub fn write<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.transact(Access::Write, "COMMIT", work)
     }

@@ -9,15 +9,19 @@ use super::{
     Ledger, Page,
     codec::{self, RecordColumns},
     page::Bounds,
+    schema::format_1,
     sql::{Row, Value},
     unreadable::{Bind, Table},
+    views,
 };
 use crate::{
     record::{Record, RequestId, TaskKey, TaskSource},
     slo::gap_counts,
 };
 
-const COLUMNS: &str = "requests.id, requests.arrived_at, call_id, task_id, superseded, itl, requests.body";
+/// A row has no typed columns, such as `task_source`, if it is still of format 1.
+const COLUMNS: &str =
+    "requests.id, requests.arrived_at, call_id, task_id, superseded, itl, requests.body, task_source IS NULL";
 
 const REQUESTS: Table = Table {
     name: "requests",
@@ -55,32 +59,52 @@ fn select(gaps: Gaps, rest: &str) -> String {
 
 fn read_entry(row: Row, gaps: Gaps) -> Result<Entry> {
     let id = row.request_id(0)?;
-    let has_gaps = gaps == Gaps::With && !row.blob(7)?.is_empty();
+    let has_gaps = gaps == Gaps::With && !row.blob(8)?.is_empty();
     let columns = RecordColumns {
         id,
         arrived_at: row.time(1)?,
         call_id: if row.blob(2)?.is_empty() { id } else { row.request_id(2)? },
         task_id: row.optional_text(3)?.map_or_else(|| id.to_string(), str::to_owned),
-        gaps: if has_gaps { codec::decode(row.blob(7)?)? } else { Vec::new() },
+        gaps: if has_gaps { codec::decode(row.blob(8)?)? } else { Vec::new() },
     };
-    let record = columns.complete(codec::decode(row.blob(6)?)?);
+    let mut record = columns.complete(codec::decode(row.blob(6)?)?);
+    if row.int(7)? != 0 {
+        format_1::upgrade(&mut record);
+    }
     Ok(Entry { record, superseded: row.int(4)? != 0, itl: row.blob(5)?.to_vec() })
 }
 
-fn row_values<'a>(record: &'a Record, superseded: bool, itl: Value<'a>) -> [Value<'a>; 7] {
-    let names_its_task = record.task_source == TaskSource::Own && request_named_by(&record.task_id) == Some(record.id);
-    // An id that follows from the request's own id is stored as NULL.
-    let call_id = if record.call_id == record.id { None } else { Some(&record.call_id) };
-    let task_id = if names_its_task { None } else { Some(record.task_id.as_str()) };
-    [
-        (&record.id).into(),
-        record.arrived_at.into(),
-        call_id.into(),
-        task_id.into(),
-        i64::from(superseded).into(),
-        itl,
-        codec::encode(record).into(),
-    ]
+/// The values of some requests' rows, in the tables `requests` and `earlier_attempts`.
+#[derive(Default)]
+struct Rows<'a> {
+    requests: Vec<Value<'a>>,
+    earlier_attempts: Vec<Value<'a>>,
+}
+
+impl<'a> Rows<'a> {
+    fn add(&mut self, record: &'a Record, superseded: bool, itl: Value<'a>) {
+        let names_its_task =
+            record.task_source == TaskSource::Own && request_named_by(&record.task_id) == Some(record.id);
+        // An id that follows from the request's own id is stored as NULL.
+        let call_id = if record.call_id == record.id { None } else { Some(&record.call_id) };
+        let task_id = if names_its_task { None } else { Some(record.task_id.as_str()) };
+        self.requests.extend([
+            (&record.id).into(),
+            record.arrived_at.into(),
+            call_id.into(),
+            task_id.into(),
+            superseded.into(),
+            itl,
+            codec::encode(record).into(),
+        ]);
+        self.requests.extend(views::request_values(record));
+
+        let earlier = &record.attempts[..record.attempts.len().saturating_sub(1)];
+        for (attempt, index) in earlier.iter().zip(0_i64..) {
+            self.earlier_attempts.extend([record.arrived_at.into(), (&record.id).into(), index.into()]);
+            self.earlier_attempts.extend(views::attempt_values(attempt));
+        }
+    }
 }
 
 /// Returns the request id whose text is exactly `task_id`, if there is one.
@@ -142,6 +166,12 @@ impl Ledger {
         Ok(entries)
     }
 
+    /// Returns the requests that name one of these tasks, of any tenant. That leaves out the request that a task is
+    /// named after.
+    pub(super) fn requests_naming(&mut self, task_ids: &[Value]) -> Result<Vec<Entry>> {
+        self.collect_entries(&select(Gaps::Without, "WHERE task_id = ?*"), task_ids, Gaps::Without)
+    }
+
     pub fn has_request(&mut self, id: RequestId) -> Result<bool> {
         Ok(self.sql.int("SELECT 1 FROM requests WHERE id = ?1", &[(&id).into()])?.is_some())
     }
@@ -156,9 +186,12 @@ impl Ledger {
     /// Returns those of `ids` that are stored, in no particular order.
     pub(super) fn entries(&mut self, ids: &[RequestId], gaps: Gaps) -> Result<Vec<Entry>> {
         let keys = ids.iter().map(Value::from).collect::<Vec<_>>();
+        self.collect_entries(&select(gaps, "WHERE id = ?*"), &keys, gaps)
+    }
+
+    fn collect_entries(&mut self, statement: &str, keys: &[Value], gaps: Gaps) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
-        let statement = select(gaps, "WHERE id = ?*");
-        self.visit_entries(&statement, Bind::Keys(&keys), gaps, |entry| {
+        self.visit_entries(statement, Bind::Keys(keys), gaps, |entry| {
             entries.push(entry);
             Ok(())
         })?;
@@ -177,13 +210,13 @@ impl Ledger {
     }
 
     pub(super) fn insert_requests(&mut self, records: &[&Record]) -> Result<()> {
-        let mut rows = Vec::with_capacity(records.len());
+        let mut rows = Rows::default();
         for record in records {
-            let itl = gap_counts(&record.gaps);
-            self.journal.add_request(record, &itl);
-            rows.push(row_values(record, false, itl.into()));
+            self.journal.mark_request(record.arrived_at);
+            rows.add(record, false, gap_counts(&record.gaps).into());
         }
-        self.sql.insert("requests", "", &rows)?;
+        views::REQUESTS.insert(&mut self.sql, &rows.requests)?;
+        views::EARLIER_ATTEMPTS.insert(&mut self.sql, &rows.earlier_attempts)?;
         let with_gaps = records.iter().filter(|record| !record.gaps.is_empty());
         let rows: Vec<_> = with_gaps
             .map(|record| [record.arrived_at.into(), (&record.id).into(), codec::encode(&record.gaps).into()])
@@ -191,15 +224,22 @@ impl Ledger {
         self.sql.insert("gaps", "", &rows)
     }
 
-    /// Updates stored requests. Their gaps never change, so those are not written.
-    pub(super) fn rewrite_requests<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry>) -> Result<()> {
-        let mut rows = Vec::new();
-        for entry in entries {
+    /// Updates stored requests, whose gaps never change. The transaction must hold `Lock::Amendments` from before it
+    /// read them, unless it has inserted them itself.
+    pub(super) fn rewrite_requests<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry> + Clone) -> Result<()> {
+        for entry in entries.clone() {
             self.journal.mark_request(entry.record.arrived_at);
-            rows.push(row_values(&entry.record, entry.superseded, entry.itl.as_slice().into()));
         }
-        let update = "ON CONFLICT (id) DO UPDATE SET call_id = excluded.call_id, task_id = excluded.task_id, \
-            superseded = excluded.superseded, body = excluded.body";
-        self.sql.insert("requests", update, &rows)
+        self.put_requests(entries)
+    }
+
+    /// Like `rewrite_requests`, for requests whose summaries stay the same.
+    pub(super) fn put_requests<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry>) -> Result<()> {
+        let mut rows = Rows::default();
+        for entry in entries {
+            rows.add(&entry.record, entry.superseded, entry.itl.as_slice().into());
+        }
+        views::REQUESTS.upsert(&mut self.sql, &rows.requests)?;
+        views::EARLIER_ATTEMPTS.upsert(&mut self.sql, &rows.earlier_attempts)
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{DropWindow, Ledger, REPLICA_TIMEOUT, earlier, engine_samples};
+use super::{DropWindow, Ledger, REPLICA_TIMEOUT, earlier, engine_samples, sql::Lock};
 use crate::{config::Retention, record::Elapsed};
 
 const ROWS_PER_STEP: i64 = 2000;
@@ -72,6 +72,10 @@ impl Ledger {
         let records_from = earlier(now, retention.records.into());
         let gaps_from = earlier(now, retention.gaps.into()).max(records_from);
         self.write(|ledger| {
+            // Another replica is doing the same work.
+            if !ledger.sql.try_lock(Lock::Retention)? {
+                return Ok(false);
+            }
             ledger.known_format()?;
             let requests = ledger.remove_before("requests", "id", "arrived_at", "", records_from)?;
             let tasks = ledger.remove_before("tasks", "id, tenant", "ended_at", "", records_from)?;
@@ -106,7 +110,10 @@ impl Ledger {
                 ("held_timings", "id, tenant", "reported_at", "", earlier(watermark, DAY)),
                 ("replicas", "id", "seen_at", "", earlier(now, DAY)),
                 ("runs", "id", "seen_at", "", records_from.min(earlier(now, DAY))),
+                ("earlier_attempts", "arrived_at, request_id, attempt", "arrived_at", "", records_from),
                 ("stored_responses", "id", "arrived_at", "", records_from),
+                // Removing requests discards their rollups, which leaves only the periods that had none.
+                ("rollup_periods", "start_at, length", "start_at", "", earlier(earlier(records_from, DAY), DAY)),
                 ("losses", "id", "last_at", "", records_from),
                 ("unreadable_rows", "id", "row_time", "", records_from),
             ] {
@@ -117,7 +124,8 @@ impl Ledger {
         })
     }
 
-    /// Removes the oldest rows whose column `time` is earlier than `before`, and returns their times.
+    /// Removes the oldest rows whose column `time` is earlier than `before`, and returns their times. It leaves the rows
+    /// that other transactions are working on.
     fn remove_before(
         &mut self,
         table: &str,
@@ -128,7 +136,8 @@ impl Ledger {
     ) -> Result<Vec<Timestamp>> {
         let statement = format!(
             "DELETE FROM {table} WHERE ({key}) IN (SELECT {key} FROM {table} WHERE {condition} {time} < ?1 \
-             ORDER BY {time} LIMIT {ROWS_PER_STEP}) RETURNING {time}"
+             ORDER BY {time} LIMIT {ROWS_PER_STEP} {}) RETURNING {time}",
+            self.sql.skip_locked()
         );
         self.sql.rows(&statement, &[before.into()], |row| row.time(0))
     }

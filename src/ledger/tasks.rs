@@ -13,8 +13,9 @@ use super::{
     codec::{self, TaskColumns},
     page::Bounds,
     requests::request_named_by,
-    sql::{Row, Value},
+    sql::{Access, Database, Row, Value},
     unreadable::{Bind, Table},
+    views,
 };
 use crate::{
     record::{Record, TaskKey, TaskSource},
@@ -22,6 +23,9 @@ use crate::{
 };
 
 const SELECT: &str = "SELECT id, tenant, ended_at, due_at, body FROM tasks";
+
+/// The `ended_at` of a row that only holds the lock of a task that does not exist. No such row is ever committed.
+const PLACEHOLDER: i64 = -1;
 
 const TASKS: Table = Table {
     name: "tasks",
@@ -91,17 +95,42 @@ impl Ledger {
         Ok(())
     }
 
-    /// Returns up to `limit` of the tasks whose review is due at `time`, the most overdue first.
-    pub(super) fn due_tasks(&mut self, time: Timestamp, limit: usize) -> Result<Vec<TaskKey>> {
+    /// Returns the keys of up to `limit` tasks whose review is due at `time`, the most overdue first.
+    pub(super) fn due_task_keys(&mut self, time: Timestamp, limit: usize) -> Result<Vec<TaskKey>> {
         let statement = "SELECT id, tenant, ended_at FROM tasks WHERE due_at <= ?1 ORDER BY due_at LIMIT ?2";
         self.readable_page(&TASKS, statement, &[time.into()], limit as i64, key)
+    }
+
+    /// Locks and returns up to `limit` tasks whose review is due at `time`, and that no other transaction has locked.
+    pub(super) fn claim_due_tasks(&mut self, time: Timestamp, limit: usize) -> Result<Vec<Task>> {
+        let statement = format!("{SELECT} WHERE due_at <= ?1 ORDER BY due_at LIMIT ?2 {}", self.sql.skip_locked());
+        self.readable_page(&TASKS, &statement, &[time.into()], limit as i64, read_task)
+    }
+
+    /// True if other transactions can change tasks while the open one runs.
+    pub(super) fn needs_task_locks(&self) -> bool {
+        self.sql.database() == Database::Postgres && self.transaction != Some(Access::Snapshot)
+    }
+
+    /// Locks tasks until the transaction ends. `keys` must be sorted, so that transactions do not deadlock.
+    ///
+    /// A task that does not exist gets a placeholder, which the transaction must replace or delete. Otherwise two
+    /// replicas could both create it, or one could hold a verdict for it while the other creates it.
+    pub(super) fn lock_tasks(&mut self, keys: &[TaskKey]) -> Result<()> {
+        let placeholders = keys.iter().map(|key| {
+            let [id, tenant] = key_columns(key);
+            [id, tenant, PLACEHOLDER.into(), Vec::new().into()]
+        });
+        // PostgreSQL locks a conflicting row even if the condition leaves it unchanged.
+        let lock = "ON CONFLICT (id, tenant) DO UPDATE SET ended_at = tasks.ended_at WHERE FALSE";
+        self.sql.insert("tasks (id, tenant, ended_at, body)", lock, &placeholders.collect::<Vec<_>>())
     }
 
     /// Returns the stored tasks with these ids, in no particular order. Other tenants' tasks with the same ids are
     /// included.
     pub(super) fn tasks_named<'a>(&mut self, keys: impl IntoIterator<Item = &'a TaskKey>) -> Result<Vec<Task>> {
         let mut tasks = Vec::new();
-        let statement = format!("{SELECT} WHERE id = ?*");
+        let statement = format!("{SELECT} WHERE id = ?* AND ended_at <> {PLACEHOLDER}");
         self.visit_readable(&TASKS, &statement, Bind::Keys(&distinct_ids(keys)), read_task, |task| {
             tasks.push(task);
             Ok(())
@@ -124,19 +153,17 @@ impl Ledger {
         Ok(joined.map(|record| (alias(&record), task::key_of(&record))).collect())
     }
 
-    pub(super) fn delete_task(&mut self, key: &TaskKey) -> Result<()> {
-        self.sql.execute("DELETE FROM tasks WHERE id = ?1 AND tenant = ?2", &key_columns(key))?;
-        Ok(())
+    pub(super) fn delete_tasks<'a>(&mut self, keys: impl Iterator<Item = &'a TaskKey>) -> Result<()> {
+        self.sql.delete("tasks", ["id", "tenant"], &keys.map(key_columns).collect::<Vec<_>>())
     }
 
-    pub(super) fn put_tasks<'a>(&mut self, new: &[&'a Task], changed: &[&'a Task]) -> Result<()> {
-        let row = |&task: &&'a Task| {
-            let [id, tenant] = key_columns(&task.key);
-            [id, tenant, task.ended_at.into(), task.due_at.into(), codec::encode(task).into()]
-        };
-        let update = "ON CONFLICT (id, tenant) DO UPDATE SET ended_at = excluded.ended_at, due_at = excluded.due_at, \
-            body = excluded.body";
-        self.sql.insert("tasks", "", &new.iter().map(row).collect::<Vec<_>>())?;
-        self.sql.insert("tasks", update, &changed.iter().map(row).collect::<Vec<_>>())
+    pub(super) fn put_tasks<'a>(&mut self, tasks: impl Iterator<Item = &'a Task>) -> Result<()> {
+        let mut values = Vec::new();
+        for task in tasks {
+            values.extend(key_columns(&task.key));
+            values.extend([task.ended_at.into(), task.due_at.into(), codec::encode(task).into()]);
+            values.extend(views::task_values(task));
+        }
+        views::TASKS.upsert(&mut self.sql, &values)
     }
 }

@@ -191,6 +191,11 @@ impl Ledger {
         Ok(set_aside as u64 + skipped as u64)
     }
 
+    /// True if the open snapshot has skipped a row.
+    pub fn has_skipped_rows(&self) -> bool {
+        !self.unreadable.skipped.is_empty()
+    }
+
     /// Returns the number of rows that this connection has set aside since the last call.
     pub fn take_set_aside_count(&mut self) -> u64 {
         std::mem::take(&mut self.unreadable.set_aside)

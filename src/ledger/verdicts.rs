@@ -15,6 +15,11 @@ use crate::record::{CodedEnum, TaskKey, Verdict, VerdictReport};
 
 const TASKS_PER_READ: usize = 2000;
 
+/// Returns the key under which the task of a verdict is stored, unless that key is an alias.
+pub(super) fn judged_key(VerdictReport { task, .. }: &VerdictReport) -> TaskKey {
+    TaskKey { tenant: task.tenant.clone(), id: storable_text(&task.id).into_owned() }
+}
+
 impl Ledger {
     /// Stores verdicts from the command line in one transaction, so pass a long list in parts. Returns, for each,
     /// whether its task is known. Reports show the verdicts at once, and the next server that reviews the tasks updates
@@ -22,7 +27,8 @@ impl Ledger {
     pub fn report_verdicts(&mut self, reports: &[VerdictReport], now: Timestamp) -> Result<Vec<bool>> {
         self.write_durably(|ledger| {
             let mut task_cache = TaskCache::default();
-            let matched = ledger.apply_verdicts(&mut task_cache, reports, now)?;
+            let keys = ledger.load_judged_tasks(&mut task_cache, reports)?;
+            let matched = ledger.apply_verdicts(&mut task_cache, reports.iter().zip(keys), now)?;
             for task in task_cache.tasks().filter(|task| !task.correlation_pending) {
                 // The past due time makes a server review the task.
                 task.settled = true;
@@ -55,27 +61,22 @@ impl Ledger {
 
     /// Loads the tasks that `reports` name. Returns the key under which each is stored, or would be.
     fn load_judged_tasks(&mut self, task_cache: &mut TaskCache, reports: &[VerdictReport]) -> Result<Vec<TaskKey>> {
-        let aliases = self.aliases(reports.iter().map(|report| &report.task))?;
-        let key_of = |VerdictReport { task, .. }: &VerdictReport| {
-            let as_stored = || TaskKey { tenant: task.tenant.clone(), id: storable_text(&task.id).into_owned() };
-            aliases.get(task).cloned().unwrap_or_else(as_stored)
-        };
-        let keys: Vec<_> = reports.iter().map(key_of).collect();
-        task_cache.load(self, keys.iter().cloned())?;
-        Ok(keys)
+        let keys: Vec<_> = reports.iter().map(judged_key).collect();
+        let aliases = task_cache.load_resolving_aliases(self, &keys, [])?;
+        Ok(keys.into_iter().map(|key| aliases.get(&key).cloned().unwrap_or(key)).collect())
     }
 
-    /// Returns, for each verdict, whether its task is stored. The other verdicts are held.
-    pub(super) fn apply_verdicts(
+    /// Takes each verdict with the own key of its task, which must have been loaded. Returns, for each, whether its task
+    /// is stored. The other verdicts are held.
+    pub(super) fn apply_verdicts<'a>(
         &mut self,
         task_cache: &mut TaskCache,
-        reports: &[VerdictReport],
+        reports: impl Iterator<Item = (&'a VerdictReport, TaskKey)>,
         now: Timestamp,
     ) -> Result<Vec<bool>> {
-        let keys = self.load_judged_tasks(task_cache, reports)?;
         let mut matched = Vec::new();
         let mut held = BTreeMap::new();
-        for (report, key) in reports.iter().zip(keys) {
+        for (report, key) in reports {
             let task = task_cache.task(&key);
             matched.push(task.is_some());
             match task {
@@ -97,7 +98,8 @@ impl Ledger {
 
     /// Applies held verdicts to the loaded tasks that they were waiting for.
     pub(super) fn release_held_verdicts(&mut self, task_cache: &mut TaskCache) -> Result<()> {
-        if self.sql.int("SELECT 1 FROM held_verdicts LIMIT 1", &[])?.is_none() {
+        let has_tasks = task_cache.tasks().next().is_some();
+        if !has_tasks || self.sql.int("SELECT 1 FROM held_verdicts LIMIT 1", &[])?.is_none() {
             return Ok(());
         }
         let keys: Vec<_> = task_cache.tasks().map(|task| task.key.clone()).collect();
@@ -112,10 +114,6 @@ impl Ledger {
             }
             Ok(())
         })?;
-        let delete = "DELETE FROM held_verdicts WHERE id = ?1 AND tenant = ?2";
-        for key in &released {
-            self.sql.execute(delete, &key_columns(key))?;
-        }
-        Ok(())
+        self.sql.delete("held_verdicts", ["id", "tenant"], &released.iter().map(key_columns).collect::<Vec<_>>())
     }
 }

@@ -46,8 +46,9 @@ impl Expiry {
         self.clock.advance(Timestamp::now(), now.duration_since(self.advanced_at).into());
         self.advanced_at = now;
         ledger.write(|ledger| {
+            let has_more = ledger.expire(retention, self.clock.now())?;
             ledger.save_retention_clock(self.clock)?;
-            ledger.expire(retention, self.clock.now())
+            Ok(has_more)
         })
     }
 }

@@ -53,6 +53,10 @@ use crate::{
 /// How long a stop waits for a slow ledger. What is not stored by then stays in the spool for the next start.
 const STOP_TIMEOUT: Duration = Duration::from_secs(4);
 
+/// How long a start may spend on a migration. A small ledger then has its SQL views as soon as the server is ready, and a
+/// large one is migrated in the background.
+const MIGRATION_TIME: Duration = Duration::from_secs(1);
+
 /// The running pipeline of one server.
 ///
 /// It owns the locked spool directory and three threads:
@@ -70,7 +74,7 @@ pub struct Pipeline {
     writer: Thread,
     response_index: Arc<LedgerIndex>,
     /// Keeps the directory locked for as long as the pipeline runs.
-    _spool_directory: SpoolDirectory,
+    spool_directory: SpoolDirectory,
 }
 
 impl Pipeline {
@@ -113,7 +117,12 @@ impl Pipeline {
             let started_at = Timestamp::now();
             move || collector::run(&shared, &*fleet, started_at)
         })?;
-        Ok(Self { shared, fleet, collector, writer, response_index, _spool_directory: directory })
+        Ok(Self { shared, fleet, collector, writer, response_index, spool_directory: directory })
+    }
+
+    /// Returns the id under which this server writes to the ledger.
+    pub fn replica(&self) -> i64 {
+        self.spool_directory.replica
     }
 
     pub fn response_index(&self) -> Arc<dyn ResponseIndex> {
@@ -161,6 +170,10 @@ impl Pipeline {
 fn open_writable(location: &str, name: &str) -> Result<(Ledger, [u8; 32])> {
     let mut ledger = Ledger::open_or_create(location)?;
     let hash_key = ledger.check_writable().with_context(|| format!("cannot write to the ledger {name}"))?;
+    let began = Instant::now();
+    while began.elapsed() < MIGRATION_TIME && ledger.needs_backfill()? {
+        ledger.backfill()?;
+    }
     Ok((ledger, hash_key))
 }
 

@@ -20,15 +20,14 @@ use super::{
 };
 use crate::{
     ledger::{
-        Batch, DropWindow, FileLost, IngestEvents, IngestTransaction, Ledger, Phase, engine_samples, sql::SqlError,
-        summary,
+        Batch, DropWindow, FileLost, IngestEvents, IngestTransaction, Ledger, Phase, Step, engine_samples,
+        sql::SqlError,
     },
     logging::LogLimiter,
     ports::VerdictReceipt,
 };
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
-const PACK_INTERVAL: Duration = Duration::from_secs(2);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(5);
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -40,7 +39,8 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// 1. Take work from the backlog, and store it in one ingest transaction.
 /// 2. Remove that work from the backlog, notify the observer and answer the verdicts. This happens only after the
 ///    commit, so a failure leaves the batches in the backlog for the next try.
-/// 3. Do some maintenance: store engine samples, pack summaries and apply retention.
+/// 3. Run the further ingest transactions that are due, which join retries and split hourly prices.
+/// 4. Do some maintenance: store engine samples and apply retention.
 pub struct Writer {
     shared: Arc<Shared>,
     location: String,
@@ -52,7 +52,6 @@ pub struct Writer {
     stored_until: Timestamp,
     liveness: Liveness,
     unconfirmed: Option<UnconfirmedCommit>,
-    next_pack_at: Instant,
     /// This is `None` until the ledger has been reached.
     expiry: Option<Expiry>,
     next_expiry_at: Instant,
@@ -84,7 +83,6 @@ impl Writer {
             stored_until: Timestamp::UNIX_EPOCH,
             liveness: Liveness::new(Timestamp::now()),
             unconfirmed: None,
-            next_pack_at: Instant::now(),
             expiry: None,
             next_expiry_at: Instant::now(),
             warnings: LogLimiter::new(WARNING_INTERVAL),
@@ -172,12 +170,13 @@ impl Writer {
             self.is_ledger_down = false;
             info!("the ledger is available again");
         }
+        let needs_follow_up = self.run_due_steps(ledger, &mut work, phase, &events)?;
         if !work.is_behind {
             self.retire_adopted_replicas(ledger)?;
         }
         let has_more_maintenance = self.run_maintenance(ledger);
         self.count_unreadable_rows(ledger);
-        self.shared.backlog.set_needs_follow_up(events.needs_follow_up || has_more_maintenance);
+        self.shared.backlog.set_needs_follow_up(needs_follow_up || has_more_maintenance);
         Ok(())
     }
 
@@ -188,8 +187,31 @@ impl Writer {
         let events = self.store(ledger, &mut work, Phase::Leaving)?;
         self.shared.backlog.acknowledge(&work);
         notify(&*self.shared.observer, &events);
-        summary::pack(ledger)?;
+        self.run_due_steps(ledger, &mut work, Phase::Leaving, &events)?;
         Ok(())
+    }
+
+    /// Runs the steps that follow the one that stored `work`. Returns true if the next transaction should come soon.
+    fn run_due_steps(
+        &mut self,
+        ledger: &mut Ledger,
+        work: &mut Work,
+        phase: Phase,
+        stored: &IngestEvents,
+    ) -> Result<bool> {
+        let mut needs_follow_up = stored.needs_follow_up;
+        for &step in &stored.due_steps {
+            match self.ingest(ledger, work, phase, step) {
+                Ok(events) => {
+                    notify(&*self.shared.observer, &events);
+                    needs_follow_up = events.needs_follow_up;
+                }
+                // Bad data in one kind of work must not hold up the other kinds.
+                Err(error) if SqlError::is_bad_data(&error) => self.warn("the ledger's queued work failed", &error),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(needs_follow_up)
     }
 
     fn count_unreadable_rows(&self, ledger: &mut Ledger) {
@@ -208,15 +230,17 @@ impl Writer {
     }
 
     /// Stores the work. If the ledger rejects its data, this tries again without the records at fault, and then also
-    /// without the due work. One bad record would otherwise make every later transaction fail.
+    /// without the tasks that are due. One bad record would otherwise make every later transaction fail.
     fn store(&mut self, ledger: &mut Ledger, work: &mut Work, phase: Phase) -> Result<IngestEvents> {
-        match self.ingest(ledger, work, phase) {
+        match self.ingest(ledger, work, phase, Step::Store) {
             Err(error) if SqlError::is_bad_data(&error) => self.warn("the ledger refused a batch", &error),
             result => return result,
         }
         let drops = remove_rejected_records(ledger, &mut work.batches)?;
-        let events = match self.ingest(ledger, work, phase) {
-            Err(error) if SqlError::is_bad_data(&error) => self.ingest(ledger, work, Phase::StoringOnly)?,
+        let events = match self.ingest(ledger, work, phase, Step::Store) {
+            Err(error) if SqlError::is_bad_data(&error) => {
+                self.ingest(ledger, work, Phase::StoringOnly, Step::Store)?
+            }
             result => result?,
         };
         if let Some(drops) = drops {
@@ -225,10 +249,11 @@ impl Writer {
         Ok(events)
     }
 
-    fn ingest(&mut self, ledger: &mut Ledger, work: &mut Work, phase: Phase) -> Result<IngestEvents> {
+    fn ingest(&mut self, ledger: &mut Ledger, work: &mut Work, phase: Phase, step: Step) -> Result<IngestEvents> {
         let stored_until = work.batches.last().map_or(self.stored_until, |batch| batch.cut_at);
         // After this commit, verdicts are acknowledged and the spool file is deleted, so it must survive a power cut.
-        let must_be_durable = !work.verdicts.is_empty() || work.file.is_some() || phase == Phase::Leaving;
+        let is_acknowledged = step == Step::Store && (!work.verdicts.is_empty() || work.file.is_some());
+        let must_be_durable = is_acknowledged || phase == Phase::Leaving;
         let run_transaction = |ledger: &mut Ledger| {
             // A verdict that timed out during the wait for the write lock is left out, because its sender may have
             // sent a newer one to another replica.
@@ -236,7 +261,7 @@ impl Writer {
             let verdicts: Vec<_> = work.verdicts.iter().map(|verdict| verdict.report.clone()).collect();
             let id = fastrand::i64(..);
             let now = Timestamp::now();
-            let events = ledger.ingest(&IngestTransaction {
+            let input = IngestTransaction {
                 replica: self.replica,
                 id,
                 now,
@@ -249,7 +274,8 @@ impl Writer {
                 batches: &work.batches,
                 verdicts: &verdicts,
                 drops: work.drops,
-            })?;
+            };
+            let events = ledger.ingest(&input, step)?;
             self.unconfirmed = Some(UnconfirmedCommit { id, events });
             Ok(())
         };
@@ -273,31 +299,17 @@ impl Writer {
         }
 
         let now = Instant::now();
-        let retention = self.shared.settings.load().retention.clone();
-        if now >= self.next_pack_at {
-            let result = summary::pack(ledger);
-            self.next_pack_at =
-                now + self.delay_after(result, PACK_INTERVAL, "the summaries for reports were not updated");
-        }
         if now >= self.next_expiry_at
             && let Some(expiry) = &mut self.expiry
         {
-            let result = expiry.step(ledger, &retention);
-            self.next_expiry_at = now + self.delay_after(result, EXPIRY_INTERVAL, "retention failed");
+            let retention = self.shared.settings.load().retention.clone();
+            let has_more = expiry.step(ledger, &retention).unwrap_or_else(|error| {
+                self.warn("retention failed", &error);
+                false
+            });
+            self.next_expiry_at = if has_more { now } else { now + EXPIRY_INTERVAL };
         }
-        self.next_pack_at <= now || self.next_expiry_at <= now
-    }
-
-    /// Returns the time until a maintenance job runs again. `has_more` is the result of its last step.
-    fn delay_after(&self, has_more: Result<bool>, interval: Duration, failure: &str) -> Duration {
-        match has_more {
-            Ok(true) => Duration::ZERO,
-            Ok(false) => interval,
-            Err(error) => {
-                self.warn(failure, &error);
-                interval
-            }
-        }
+        self.next_expiry_at <= now
     }
 
     fn warn(&self, failure: &str, error: &anyhow::Error) {

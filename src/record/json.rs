@@ -51,6 +51,8 @@ impl Serialize for Record {
             attempts,
             // The JSON has `served`, which is derived from this and the outcome.
             answered: _,
+            // This is an input to `tpot_ms`, and to a report's tokens per event.
+            reasoning_hidden: _,
             // These two are inputs to retry correlation. The JSON has its results, `call_id` and `client_retry`.
             declared_retry: _,
             fingerprint: _,

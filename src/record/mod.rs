@@ -56,6 +56,8 @@ pub struct Record {
     pub outcome: Outcome,
     /// True if the response held output other than reasoning.
     pub answered: bool,
+    /// True if reasoning was billed, but was not streamed in full.
+    pub reasoning_hidden: bool,
     /// True if some of the response could not be parsed.
     pub partial: bool,
 

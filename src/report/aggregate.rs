@@ -2,28 +2,40 @@
 
 use super::{
     Extras, Group, LoadCurve, Series, classifier::Classifier, get_or_grow, group_aggregate::GroupAggregate,
-    idle::IdleInterval, load::LoadAggregate, mixed::MixedTasks, row::Row, series::SeriesAggregate, top::TopAggregate,
-    unparsed::UnparsedTraffic,
+    idle::IdleInterval, load::LoadAggregate, mixed::MixedTasks, rollup::Unresolved, row::Row, series::SeriesAggregate,
+    task_outcomes::TaskOutcome, top::TopAggregate, unparsed::UnparsedTraffic,
 };
-use crate::ledger::summary::{Names, RequestSummary, TaskSummary};
+use crate::{
+    config::Slo,
+    ledger::summary::{Names, RequestSummary, TaskSummary},
+};
 
-/// Owns every running total of one scorecard. It does no I/O: the caller reads the ledger and feeds it in this order:
+/// Owns every running total of one scorecard, or of one rollup. It does no I/O: the caller reads the ledger and feeds it
+/// in this order:
 ///
 /// 1. `add_task` for every task.
-/// 2. `add_request` for every request, in order of arrival.
-/// 3. `finish`.
+/// 2. `add_request` for every request, in order of arrival, and `merge_part` for the rollups that stand for others.
+/// 3. `finish` for a scorecard, or `into_rollup`.
+///
+/// A scorecard needs only one total of some kinds, such as the top lists. Those are kept by *cell*: a scorecard has
+/// only cell 0, and a rollup has a cell for each group, so that a later report can filter them.
 pub(super) struct Aggregator<'a> {
-    classifier: Classifier<'a>,
+    pub classifier: Classifier<'a>,
     /// The index is the group number that the classifier returns.
-    groups: Vec<GroupAggregate>,
-    mixed: MixedTasks,
-    unparsed: UnparsedTraffic,
+    pub groups: Vec<GroupAggregate>,
+    pub mixed: MixedTasks,
+    /// The index is the cell.
+    pub unparsed: Vec<UnparsedTraffic>,
     /// When the time series ends, or `None` if no series was asked for.
-    series_until: Option<i64>,
-    /// The first matching request creates it, because the series starts at that request's arrival.
-    series: Option<SeriesAggregate>,
-    top: Option<TopAggregate>,
-    load: Option<LoadAggregate>,
+    pub series_until: Option<i64>,
+    /// Unless it is set beforehand, the first matching request creates it, so that it starts at that arrival.
+    pub series: Option<SeriesAggregate>,
+    top_limit: usize,
+    /// The index is the cell.
+    top: Vec<TopAggregate>,
+    pub load: Option<LoadAggregate>,
+    /// It is `None` for a scorecard.
+    pub unresolved: Option<Unresolved>,
 }
 
 /// The result of a finished `Aggregator`.
@@ -48,17 +60,31 @@ impl<'a> Aggregator<'a> {
             classifier,
             groups: Vec::new(),
             mixed: MixedTasks::default(),
-            unparsed: UnparsedTraffic::default(),
+            unparsed: Vec::new(),
             series: None,
-            top: if extras.top > 0 { Some(TopAggregate::new(extras.top)) } else { None },
+            top_limit: extras.top,
+            top: Vec::new(),
             load: if extras.load { Some(LoadAggregate::default()) } else { None },
+            unresolved: None,
         }
     }
 
+    pub fn cell_of(&self, group: usize) -> usize {
+        if self.unresolved.is_some() { group } else { 0 }
+    }
+
+    /// Returns `None` if no top lists were asked for.
+    pub fn top_of(&mut self, cell: usize) -> Option<&mut TopAggregate> {
+        top_of(&mut self.top, self.top_limit, cell)
+    }
+
     pub fn add_task(&mut self, names: &Names, task: &TaskSummary) {
+        if self.unresolved.as_mut().is_some_and(|unresolved| unresolved.keep_if_crossing(names, task)) {
+            return self.classifier.task_outcomes.defer(task);
+        }
         let Some(group) = self.classifier.classify_task(names, task) else { return };
         get_or_grow(&mut self.groups, group).tasks.add(task);
-        if let Some(top) = &mut self.top {
+        if let Some(top) = self.top_of(self.cell_of(group)) {
             top.add_task(task);
         }
     }
@@ -66,34 +92,44 @@ impl<'a> Aggregator<'a> {
     pub fn add_request(&mut self, names: &Names, request: &RequestSummary, gaps: &[u8]) {
         let slo = self.classifier.slo_of(names, request);
         self.classifier.classify_request(names, request, gaps, true, |row, group, task_outcome| {
+            let cell = if self.unresolved.is_some() { group } else { group.map(|_| 0) };
             // Load curves need every attempt, because one that the filter excludes still loads its backend.
             if let Some(load) = &mut self.load {
                 if row.is_whole {
-                    for index in 0..row.attempts.len() {
-                        load.add(names, &Row::attempt(request, index, gaps, None), slo, group.is_some());
-                    }
+                    add_attempts(load, names, request, gaps, slo, cell);
                 } else {
-                    load.add(names, row, slo, group.is_some());
+                    load.add(names, row, slo, cell);
                 }
             }
 
-            let Some(group) = group else { return };
+            let Some((group, cell)) = group.zip(cell) else { return };
             get_or_grow(&mut self.groups, group).add(row, task_outcome.is_failed);
-            self.unparsed.add(names, row);
-            if task_outcome.is_mixed {
-                self.mixed.add(request.task_tag, task_outcome.is_failed);
+            get_or_grow(&mut self.unparsed, cell).add(names, row);
+            note_if_mixed(&mut self.mixed, &mut self.unresolved, request.task_tag, group, task_outcome);
+            if let Some(unresolved) = self.unresolved.as_mut().filter(|_| task_outcome.is_deferred) {
+                unresolved.add_row(names, row, group);
             }
             if let Some(until) = self.series_until {
-                let series = self.series.get_or_insert_with(|| SeriesAggregate::new(request.arrived_at, until));
-                series.add(row, task_outcome.is_failed);
+                let first = request.arrived_at;
+                let new = || SeriesAggregate::new(first, until, SeriesAggregate::step_for(first, until));
+                self.series.get_or_insert_with(new).add(row, task_outcome.is_failed);
             }
-            if let Some(top) = &mut self.top {
+            if let Some(top) = top_of(&mut self.top, self.top_limit, cell) {
                 top.add(row);
             }
         });
     }
 
+    /// Adds a request that is counted elsewhere, for the load that it puts on its backends.
+    pub fn add_neighbour(&mut self, names: &Names, request: &RequestSummary, gaps: &[u8]) {
+        let slo = self.classifier.slo_of(names, request);
+        if let Some(load) = &mut self.load {
+            add_attempts(load, names, request, gaps, slo, None);
+        }
+    }
+
     pub fn finish(mut self, idle: &[IdleInterval]) -> Aggregates {
+        self.series = self.series.and_then(SeriesAggregate::trimmed);
         self.allocate_idle_cost(idle);
 
         let grouping = &self.classifier.grouping;
@@ -114,10 +150,10 @@ impl<'a> Aggregator<'a> {
             total: total.finish(Vec::new(), overall_p99),
             has_overflowed: grouping.has_overflowed(),
             mixed: self.mixed,
-            unparsed: self.unparsed,
+            unparsed: self.unparsed.pop().unwrap_or_default(),
             load: self.load.map(LoadAggregate::finish).unwrap_or_default(),
             series: self.series.map(SeriesAggregate::finish).unwrap_or_default(),
-            top: self.top,
+            top: self.top.pop(),
         }
     }
 
@@ -131,6 +167,44 @@ impl<'a> Aggregator<'a> {
                 series.add_idle(&interval.during, allocator.matching_cost(interval, grouping));
             }
         }
+    }
+}
+
+fn top_of(cells: &mut Vec<TopAggregate>, limit: usize, cell: usize) -> Option<&mut TopAggregate> {
+    if limit > 0 && cell >= cells.len() {
+        cells.resize_with(cell + 1, || TopAggregate::new(limit));
+    }
+    cells.get_mut(cell)
+}
+
+fn add_attempts(
+    load: &mut LoadAggregate,
+    names: &Names,
+    request: &RequestSummary,
+    gaps: &[u8],
+    slo: Option<&Slo>,
+    cell: Option<usize>,
+) {
+    for index in 0..request.attempts.len() {
+        load.add(names, &Row::attempt(request, index, gaps, None), slo, cell);
+    }
+}
+
+/// Notes that `group` has a row of a task, if that task is mixed.
+#[inline]
+pub(super) fn note_if_mixed(
+    mixed: &mut MixedTasks,
+    unresolved: &mut Option<Unresolved>,
+    task_tag: u64,
+    group: usize,
+    outcome: TaskOutcome,
+) {
+    if !outcome.is_mixed {
+        return;
+    }
+    match unresolved {
+        Some(unresolved) => unresolved.add_mixed_row(task_tag, group, outcome),
+        None => mixed.add(task_tag, outcome.is_failed),
     }
 }
 

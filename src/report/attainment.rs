@@ -1,5 +1,7 @@
 //! SLO attainment: how many of a group's requests met their SLO.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Dimension, Filter};
 use crate::{
     config::{Config, Slo},
@@ -19,7 +21,7 @@ pub fn common_slo<'a>(config: &'a Config, filter: &Filter) -> Option<&'a Slo> {
 }
 
 /// Counts the requests that were judged against an SLO, and those that met it.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Attainment {
     pub judged: u64,
     pub met: u64,

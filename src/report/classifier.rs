@@ -28,7 +28,7 @@ pub(super) struct Classifier<'a> {
     pub until: i64,
     counts_attempts: bool,
     slo_by_model: Memo<Option<&'a Slo>>,
-    task_outcomes: TaskOutcomes,
+    pub task_outcomes: TaskOutcomes,
     pub grouping: Grouping,
     pub mixed_detector: MixedDetector,
     pub idle: IdleAllocator,
@@ -92,10 +92,10 @@ impl<'a> Classifier<'a> {
                 Row::whole(request, gaps, slo)
             };
             let group = self.grouping.of_row(names, &row);
-            if bears_idle_cost {
-                self.idle.add(names, &row, group, task_outcome);
-            } else {
+            if !bears_idle_cost {
                 self.idle.count_as_idle(names, &row);
+            } else if !task_outcome.is_deferred {
+                self.idle.add(names, &row, group, task_outcome);
             }
             visit(&row, group, task_outcome);
         }

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 
 use super::window::start_of_date;
+pub use crate::ledger::summary::MIXED;
 use crate::{
     ledger::summary::{Column, TaskDimensions, Value},
     record::{Api, Attempt, CodedEnum, Record, TaskSource},
@@ -13,8 +14,6 @@ use crate::{
 
 /// The value shown for a request or task that has no value in a dimension.
 pub const NONE: &str = "(none)";
-/// The value shown for a task whose requests have different values in a dimension.
-pub const MIXED: &str = "(mixed)";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Dimension {
@@ -142,5 +141,11 @@ impl fmt::Display for Dimension {
 impl serde::Serialize for Dimension {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Dimension {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }

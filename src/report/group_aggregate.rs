@@ -1,5 +1,7 @@
 //! The running totals of one group, and the figures that are computed from them.
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     Dimension, Distribution, Group, Histogram,
     attainment::Attainment,
@@ -60,7 +62,7 @@ pub(super) enum Counter {
 }
 
 /// The earliest start and the latest end, in microseconds since 1970.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct TimeSpan(Option<(i64, i64)>);
 
 impl TimeSpan {
@@ -84,7 +86,7 @@ impl TimeSpan {
 ///
 /// Rows go in through `add`, tasks through `tasks.add` and idle cost through `idle.merge`, in any order. `merge`
 /// combines two aggregates, and `finish` turns one into a `Group`.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct GroupAggregate {
     histograms: [Histogram; Timing::OutsideEngine as usize + 1],
     counters: [u64; Counter::SlowStreams as usize + 1],
@@ -93,6 +95,8 @@ pub(super) struct GroupAggregate {
     pub attainment: Attainment,
     pub spend: Spend,
     pub tasks: TaskAggregate,
+    /// A rollup has none, because idle cost is allocated over a whole window.
+    #[serde(skip)]
     pub idle: GroupIdle,
 }
 
@@ -200,6 +204,12 @@ impl GroupAggregate {
         self.spend.merge(&other.spend);
         self.tasks.merge(&other.tasks);
         self.idle.merge(&other.idle);
+    }
+
+    /// Makes it as if its rows had had no SLO.
+    pub fn forget_slo(&mut self) {
+        self.attainment = Attainment::default();
+        self.counters[Counter::GoodOutput as usize] = 0;
     }
 
     /// Returns the p99 of total time, above which a task's request counts as slow.

@@ -97,14 +97,18 @@ impl Grouping {
     /// Finds the group for the idle cost of a backend that had no traffic. Only the backend's name and the time are
     /// known, so every other dimension is `(none)`.
     pub fn of_unused_backend(&mut self, backend: &str, at: i64) -> Option<usize> {
+        self.of_values(at, |dimension| if *dimension == Dimension::BACKEND { backend } else { NONE })
+    }
+
+    /// Finds the group of what happened at the time `at`, and has these values in the other dimensions.
+    pub fn of_values<'a>(&mut self, at: i64, value_in: impl Fn(&Dimension) -> &'a str) -> Option<usize> {
         self.key.clear();
         for (axis, _) in &mut self.axes {
-            let value = match &axis.dimension {
-                time if time.is_time() => time.of_time(time_at(at)),
-                Dimension::Column(Column::Backend) => backend.to_owned(),
-                _ => NONE.to_owned(),
+            let id = if axis.dimension.is_time() {
+                axis.id(&axis.dimension.of_time(time_at(at)), &self.filter)?
+            } else {
+                axis.id(value_in(&axis.dimension), &self.filter)?
             };
-            let id = axis.id(&value, &self.filter)?;
             if axis.is_grouped {
                 self.key.push(id);
             }
@@ -177,8 +181,16 @@ impl Grouping {
     }
 
     pub fn key(&self, group: usize) -> Vec<(Dimension, String)> {
-        let axes = self.axes.iter().map(|(axis, _)| axis).filter(|axis| axis.is_grouped);
-        axes.zip(&self.keys[group]).map(|(axis, &id)| (axis.dimension.clone(), axis.values[id].clone())).collect()
+        let dimensions = self.grouped_axes().map(|axis| axis.dimension.clone());
+        dimensions.zip(self.values(group).into_iter().map(str::to_owned)).collect()
+    }
+
+    pub fn values(&self, group: usize) -> Vec<&str> {
+        self.grouped_axes().zip(&self.keys[group]).map(|(axis, &id)| axis.values[id].as_str()).collect()
+    }
+
+    fn grouped_axes(&self) -> impl Iterator<Item = &Axis> {
+        self.axes.iter().map(|(axis, _)| axis).filter(|axis| axis.is_grouped)
     }
 }
 
@@ -194,16 +206,22 @@ pub(super) struct Interner {
 impl Interner {
     #[inline]
     pub fn intern(&mut self, names: &Names, name: Name) -> usize {
-        self.memo.get(names, name, || {
-            let text = text_of(names.value(name));
-            *self.numbers.entry(text.to_owned()).or_insert_with(|| {
-                self.texts.push(text.to_owned());
-                self.texts.len() - 1
-            })
-        })
+        let Self { texts, numbers, memo } = self;
+        memo.get(names, name, || number_of(texts, numbers, text_of(names.value(name))))
+    }
+
+    pub fn intern_text(&mut self, text: &str) -> usize {
+        number_of(&mut self.texts, &mut self.numbers, text)
     }
 
     pub fn find(&self, text: &str) -> Option<usize> {
         self.numbers.get(text).copied()
     }
+}
+
+fn number_of(texts: &mut Vec<String>, numbers: &mut HashMap<String, usize>, text: &str) -> usize {
+    *numbers.entry(text.to_owned()).or_insert_with(|| {
+        texts.push(text.to_owned());
+        texts.len() - 1
+    })
 }

@@ -1,6 +1,6 @@
 //! Histograms of durations. They can be merged, and still give percentiles within 1%.
 
-use serde::Serialize;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
     record::Elapsed,
@@ -160,6 +160,20 @@ impl Histogram {
             bins[(bucket(micros) - first) / width].count += count;
         }
         bins
+    }
+}
+
+/// This is the form in which rollups store a histogram.
+impl Serialize for Histogram {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (&self.exact, self.counts().collect::<Vec<_>>(), self.lowest, self.longest).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Histogram {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (exact, buckets, lowest, longest) = Deserialize::deserialize(deserializer)?;
+        Ok(Self { exact, buckets, lowest, longest, ..Self::default() })
     }
 }
 

@@ -9,10 +9,13 @@ use super::{
     grouping::{Grouping, Interner},
     row::Row,
     spend::{GroupIdle, IdleShare, in_proportion},
-    task_outcomes::{IdleCostOwner, TaskOutcome},
+    task_outcomes::TaskOutcome,
     window::{MICROS_PER_DAY, time_at},
 };
-use crate::{ledger::summary::Names, record::Usd};
+use crate::{
+    ledger::summary::{Name, Names},
+    record::Usd,
+};
 
 /// What a backend cost while it had nothing in flight, during an interval that lies within one day.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,9 +29,30 @@ pub(super) struct IdleInterval {
 /// A backend's number in `IdleAllocator::backends`, and the start of a period.
 type BackendPeriod = (usize, i64);
 
-/// The cost of the attempts on one backend in one period. The key is the attempt's group and then its task's group,
-/// where `None` means that the filter excludes it.
-type Weights = BTreeMap<[Option<usize>; 2], IdleShare>;
+/// An attempt's group and then its task's group. `None` means that the filter excludes it.
+pub(super) type Groups = [Option<usize>; 2];
+
+/// The cost of the attempts on one backend in one period.
+type Weights = BTreeMap<Groups, IdleShare>;
+
+/// Returns the backend and the cost of each hourly attempt of a row. An attempt whose cost is still pending gets the
+/// smallest cost, to show that there was traffic.
+#[inline]
+pub(super) fn hourly_costs(row: &Row<'_>) -> impl Iterator<Item = (Name, Usd)> {
+    let hourly = row.attempts.iter().filter(|attempt| attempt.is_hourly());
+    hourly.map(|attempt| (attempt.backend(), attempt.cost.unwrap_or_default().max(Usd::from_picos(1))))
+}
+
+/// Returns the weight of attempts that cost `cost`, and the groups that it is for.
+#[inline]
+pub(super) fn weigh(cost: Usd, group: Option<usize>, task_outcome: TaskOutcome) -> (Groups, IdleShare) {
+    let weight = IdleShare {
+        cost,
+        settled: if task_outcome.is_open { Usd::ZERO } else { cost },
+        reported: if task_outcome.is_reported { cost } else { Usd::ZERO },
+    };
+    ([group, task_outcome.task_group(group)], weight)
+}
 
 /// Owns the weights by which idle cost is split. Call `add` or `count_as_idle` for every row of the window, even one
 /// that the filter excludes, and then `allocate` and `matching_cost`.
@@ -60,23 +84,30 @@ impl IdleAllocator {
 
     #[inline]
     pub fn add(&mut self, names: &Names, row: &Row<'_>, group: Option<usize>, task_outcome: TaskOutcome) {
-        for attempt in row.attempts.iter().filter(|attempt| attempt.is_hourly()) {
-            let backend = self.backends.intern(names, attempt.backend());
-            let period = self.period_of(row.request.arrived_at);
-            let task_group = match task_outcome.idle_cost_owner {
-                IdleCostOwner::AttemptGroup => group,
-                IdleCostOwner::TaskGroup(group) => group.map(|group| group as usize),
-            };
-            // An attempt whose cost is still pending gets the smallest weight, to show that there was traffic.
-            let cost = attempt.cost.unwrap_or_default().max(Usd::from_picos(1));
-            let weight = IdleShare {
-                cost,
-                settled: if task_outcome.is_open { Usd::ZERO } else { cost },
-                reported: if task_outcome.is_reported { cost } else { Usd::ZERO },
-            };
-            let weights = self.weights.entry((backend, period)).or_default();
-            weights.entry([group, task_group]).or_default().merge(&weight);
+        for (backend, cost) in hourly_costs(row) {
+            let backend = self.backends.intern(names, backend);
+            let (groups, weight) = weigh(cost, group, task_outcome);
+            self.add_to(backend, row.request.arrived_at, groups, &weight);
         }
+    }
+
+    /// Adds the weight of attempts that arrived in the period of `at`.
+    pub fn add_weight(&mut self, backend: &str, at: i64, groups: Groups, weight: &IdleShare) {
+        let backend = self.backends.intern_text(backend);
+        self.add_to(backend, at, groups, weight);
+    }
+
+    #[inline]
+    fn add_to(&mut self, backend: usize, at: i64, groups: Groups, weight: &IdleShare) {
+        let period = self.period_of(at);
+        self.weights.entry((backend, period)).or_default().entry(groups).or_default().merge(weight);
+    }
+
+    /// Lists every weight, with its backend.
+    pub fn weights(&self) -> impl Iterator<Item = (&str, Groups, IdleShare)> {
+        self.weights.iter().flat_map(move |(&(backend, _), weights)| {
+            weights.iter().map(move |(&groups, &weight)| (self.backends.texts[backend].as_str(), groups, weight))
+        })
     }
 
     /// Treats the row as if it had never been sent, in which case its backends would have been idle instead.
@@ -103,7 +134,7 @@ impl IdleAllocator {
         let mut shares = Vec::new();
         for ((backend, period), idle) in totals {
             if let Some(weights) = self.weights_of(backend, period) {
-                split_by_weight(idle, weights, &mut shares);
+                split_by_weight(idle, weights, grouping, &mut shares);
             } else if let Some(group) = grouping.of_unused_backend(backend, period) {
                 let of_tasks = IdleShare { cost: idle, ..IdleShare::default() };
                 shares.push((group, GroupIdle { of_attempts: idle, of_tasks }));
@@ -144,11 +175,14 @@ impl IdleAllocator {
     }
 }
 
-fn split_by_weight(idle: Usd, weights: &Weights, shares: &mut Vec<(usize, GroupIdle)>) {
+fn split_by_weight(idle: Usd, weights: &Weights, grouping: &Grouping, shares: &mut Vec<(usize, GroupIdle)>) {
     let total = weights.values().map(|weight| weight.cost).sum();
     let share_of = |weight| in_proportion(idle, weight, total);
     let mut weight_so_far = Usd::ZERO;
-    for (&[attempt_group, task_group], weight) in weights {
+    // The order decides where the rounding falls, and groups are numbered in the order in which they were read.
+    let mut by_name: Vec<_> = weights.iter().collect();
+    by_name.sort_by_cached_key(|(groups, _)| groups.map(|group| Some(grouping.values(group?))));
+    for (&[attempt_group, task_group], weight) in by_name {
         // Each share is the difference of two running totals, so that rounding errors cancel out.
         let cost = share_of(weight_so_far + weight.cost) - share_of(weight_so_far);
         weight_so_far += weight.cost;

@@ -8,9 +8,9 @@ use std::{
     collections::{BTreeMap, BinaryHeap},
 };
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Distribution, Histogram, attainment::Attainment, grouping::Interner, ratio, row::Row};
+use super::{Distribution, Histogram, attainment::Attainment, get_or_grow, grouping::Interner, ratio, row::Row};
 use crate::{
     config::Slo,
     ledger::summary::{Column, Names},
@@ -49,8 +49,8 @@ pub struct LoadLevel {
 }
 
 /// The running totals behind one `LoadLevel`.
-#[derive(Clone, Default)]
-struct LevelAggregate {
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct LevelAggregate {
     attempts: u64,
     errors: u64,
     micros: u64,
@@ -62,8 +62,12 @@ struct LevelAggregate {
     attainment: Attainment,
 }
 
+/// The totals of one cell, each with its backend and the index of its band. Those of a backend are adjacent, in order of
+/// their bands.
+pub(super) type Levels = Vec<(String, usize, LevelAggregate)>;
+
 /// An amount of output, or a rate of output per microsecond.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Output {
     tokens: f64,
     /// The tokens that met the SLO, minus those that its percentile requires. It is negative if the SLO failed.
@@ -100,20 +104,24 @@ struct AttemptEvent {
 /// Builds load curves by replaying the starts and ends of attempts in time order.
 ///
 /// It owns a meter for each instance, the totals of each level, and the events that are still ahead. Call `add` for
-/// every attempt, in the order in which their requests arrived, and then `finish`.
+/// every attempt, in the order in which their requests arrived, and then `finish`. A report has only cell 0, while
+/// a rollup has a cell for each group.
 #[derive(Default)]
 pub(super) struct LoadAggregate {
     names: Interner,
     /// Maps a backend and an instance, as numbered by `names`, to an index into `meters`.
     meter_numbers: BTreeMap<(usize, usize), u32>,
     meters: Vec<OutputMeter>,
-    /// The index is the backend's number in `names` times the number of bands, plus the band.
+    /// For each cell, the positions of its totals in `levels`. The inner index is the backend's number in `names` times
+    /// the number of bands, plus the band.
+    positions: Vec<Vec<Option<u32>>>,
     levels: Vec<LevelAggregate>,
     events: BinaryHeap<AttemptEvent>,
 }
 
 impl LoadAggregate {
-    pub fn add(&mut self, names: &Names, row: &Row<'_>, slo: Option<&Slo>, matches_filter: bool) {
+    /// The attempt counts towards the levels of `cell`. Without one, it only loads its backend.
+    pub fn add(&mut self, names: &Names, row: &Row<'_>, slo: Option<&Slo>, cell: Option<usize>) {
         let Some(attempt) = row.attempts.last() else { return };
         // No later attempt can start before this request's arrival, so the events up to then are complete.
         self.advance(row.request.arrived_at);
@@ -130,11 +138,10 @@ impl LoadAggregate {
         let bands = Column::Concurrency.bands();
         let band = bands.iter().take_while(|&&(lowest, _)| lowest <= attempt.concurrency.into()).count().checked_sub(1);
         let mut level = None;
-        if matches_filter && let Some(band) = band {
-            let index = backend * bands.len() + band;
-            self.levels.resize_with(self.levels.len().max((backend + 1) * bands.len()), LevelAggregate::default);
-            self.levels[index].add(row, slo_result, micros);
-            level = Some(index as u32);
+        if let Some((cell, band)) = cell.zip(band) {
+            let position = self.position(cell, backend, band);
+            self.levels[position as usize].add(row, slo_result, micros);
+            level = Some(position);
         }
 
         let tokens = attempt.output as f64 / micros as f64;
@@ -143,6 +150,35 @@ impl LoadAggregate {
         let ended_at = row.began_at.saturating_add_unsigned(micros);
         self.events.push(AttemptEvent { at: row.began_at, rate, meter, level, delta: 1 });
         self.events.push(AttemptEvent { at: ended_at, rate, meter, level, delta: -1 });
+    }
+
+    fn position(&mut self, cell: usize, backend: usize, band: usize) -> u32 {
+        let index = backend * Column::Concurrency.bands().len() + band;
+        *get_or_grow(get_or_grow(&mut self.positions, cell), index).get_or_insert_with(|| {
+            self.levels.push(LevelAggregate::default());
+            self.levels.len() as u32 - 1
+        })
+    }
+
+    pub fn merge(&mut self, cell: usize, levels: Levels) {
+        for (backend, band, level) in levels {
+            let backend = self.names.intern_text(&backend);
+            let position = self.position(cell, backend, band);
+            self.levels[position as usize].merge(&level);
+        }
+    }
+
+    /// Removes the totals of one cell. Call it only after the last `add`.
+    pub fn take(&mut self, cell: usize) -> Levels {
+        self.advance(i64::MAX);
+        let bands = Column::Concurrency.bands().len();
+        let mut levels = Vec::new();
+        for (index, position) in std::mem::take(get_or_grow(&mut self.positions, cell)).into_iter().enumerate() {
+            let Some(position) = position else { continue };
+            let level = std::mem::take(&mut self.levels[position as usize]);
+            levels.push((self.names.texts[index / bands].clone(), index % bands, level));
+        }
+        levels
     }
 
     fn advance(&mut self, until: i64) {
@@ -167,15 +203,13 @@ impl LoadAggregate {
     }
 
     pub fn finish(mut self) -> Vec<LoadCurve> {
-        self.advance(i64::MAX);
         let bands = Column::Concurrency.bands();
         let mut curves = Vec::new();
-        for (backend, levels) in self.names.texts.into_iter().zip(self.levels.chunks(bands.len())) {
-            let used = levels.iter().zip(bands).filter(|(level, _)| level.attempts > 0);
-            let levels: Vec<_> = used.map(|(level, &(_, band))| level.clone().finish(band)).collect();
-            if !levels.is_empty() {
-                curves.push(LoadCurve { backend, best_within_slo: best_within_slo(&levels).cloned(), levels });
-            }
+        for of_backend in self.take(0).chunk_by(|(one, ..), (next, ..)| one == next) {
+            let levels: Vec<_> =
+                of_backend.iter().map(|(_, band, level)| level.clone().finish(bands[*band].1)).collect();
+            let backend = of_backend[0].0.clone();
+            curves.push(LoadCurve { backend, best_within_slo: best_within_slo(&levels).cloned(), levels });
         }
         curves.sort_by(|one, other| one.backend.cmp(&other.backend));
         curves
@@ -207,6 +241,23 @@ impl LevelAggregate {
         if let Some((slo, is_met)) = slo_result {
             self.attainment.add(slo, is_met);
         }
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.attempts += other.attempts;
+        self.errors += other.errors;
+        self.micros += other.micros;
+        self.concurrent_output.add(other.concurrent_output, 1.0);
+        self.ttft.merge(&other.ttft);
+        self.no_first_token.merge(&other.no_first_token);
+        self.itl.merge(&other.itl);
+        self.attainment.merge(&other.attainment);
+    }
+
+    /// Makes it as if its attempts had had no SLO.
+    pub fn forget_slo(&mut self) {
+        self.attainment = Attainment::default();
+        self.concurrent_output.surplus = 0.0;
     }
 
     fn finish(self, concurrency: &'static str) -> LoadLevel {

@@ -50,26 +50,39 @@ impl MixedDetector {
     }
 }
 
-/// The settled mixed tasks that the counted requests belong to. The value is true if the task failed.
+/// The settled mixed tasks that the counted requests belong to.
 #[derive(Default)]
-pub(super) struct MixedTasks(TagMap<bool>);
+pub(super) struct MixedTasks {
+    /// The value is true if the task failed.
+    by_tag: TagMap<bool>,
+    /// Further tasks, which rollups have counted, and those among them that failed.
+    counted: u64,
+    counted_failures: u64,
+}
 
 impl MixedTasks {
     pub fn add(&mut self, task_tag: u64, is_failed: bool) {
-        self.0.insert(task_tag, is_failed);
+        self.by_tag.insert(task_tag, is_failed);
+    }
+
+    pub fn add_counted(&mut self, count: u64, are_failed: bool) {
+        self.counted += count;
+        self.counted_failures += if are_failed { count } else { 0 };
     }
 
     pub fn merge(&mut self, other: Self) {
-        self.0.extend(other.0);
+        self.by_tag.extend(other.by_tag);
+        self.counted += other.counted;
+        self.counted_failures += other.counted_failures;
     }
 
     pub fn count(&self) -> u64 {
-        self.0.len() as u64
+        self.by_tag.len() as u64 + self.counted
     }
 
     /// Returns text such as `14 tasks (3 failed)`.
     pub fn describe(&self) -> String {
-        let failed = self.0.values().filter(|&&is_failed| is_failed).count() as u64;
+        let failed = self.by_tag.values().filter(|&&is_failed| is_failed).count() as u64 + self.counted_failures;
         format!("{} ({} failed)", text::counted(self.count(), "task"), text::count(failed))
     }
 

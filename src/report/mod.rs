@@ -5,6 +5,7 @@
 //! 1. `Query` holds the window, the filter and the dimensions to group by.
 //! 2. `Classifier` assigns each task and each `Row` (a request or an attempt) to a group.
 //! 3. `Aggregator` adds them to one `GroupAggregate` for each group, and finishes those into a `Scorecard`'s `Group`s.
+//!    For past periods it merges a `rollup` instead.
 //! 4. `render` writes the result as terminal tables, Markdown, JSON or CSV.
 //!
 //! `compare` uses the same classifier, but keeps the rows of each side apart so that it can resample them.
@@ -24,6 +25,7 @@ mod mixed;
 mod notes;
 mod query;
 mod render;
+mod rollup;
 mod row;
 mod scorecard;
 mod series;
@@ -50,6 +52,7 @@ pub use self::{
     load::{LoadCurve, LoadLevel},
     query::{Profile, Query, Selection},
     render::{Format, print, render},
+    rollup::{RollupBuilder, TOP_LENGTH},
     scorecard::{Group, HourlyBackend, Note, Scorecard, SlowRequest, TaskCounts},
     series::{Point, Series},
     top::Top,
@@ -58,7 +61,7 @@ pub use self::{
 };
 use crate::{
     config::Config,
-    ledger::{Ledger, engine_samples, summary},
+    ledger::{Ledger, engine_samples, rollups::DamagedRollup},
 };
 
 const SLOWEST_REQUESTS: usize = 5;
@@ -79,16 +82,32 @@ pub fn scorecard(ledger: &mut Ledger, config: &Config, query: &Query) -> Result<
 }
 
 pub fn scorecard_with(ledger: &mut Ledger, config: &Config, query: &Query, extras: Extras) -> Result<Scorecard> {
+    match compute_scorecard(ledger, config, query, extras, true) {
+        Err(error) => {
+            let DamagedRollup(period) = error.downcast()?;
+            tracing::warn!("a rollup is missing or damaged, so this report reads every request of its window");
+            // This lets a server build it again. It fails for a reader that may not write, which loses nothing.
+            let _ = ledger.discard_rollups(period);
+            compute_scorecard(ledger, config, query, extras, false)
+        }
+        result => result,
+    }
+}
+
+fn compute_scorecard(
+    ledger: &mut Ledger,
+    config: &Config,
+    query: &Query,
+    extras: Extras,
+    uses_rollups: bool,
+) -> Result<Scorecard> {
     let window = query.window;
     let now = Timestamp::now();
     ledger.snapshot(|ledger| {
         let mut context = WindowContext::read(ledger, window, now)?;
         let classifier = Classifier::new(config, query, context.has_idle_cost());
         let mut aggregator = Aggregator::new(classifier, extras, now.as_microsecond());
-        summary::read_tasks(ledger, window.micros(), |names, task| aggregator.add_task(names, task))?;
-        summary::read_requests(ledger, window.micros(), |names, request, gaps| {
-            aggregator.add_request(names, request, gaps)
-        })?;
+        rollup::aggregate_window(ledger, config, query, extras, uses_rollups, &mut aggregator)?;
         context.note_unreadable_rows(ledger, window)?;
         let aggregates = aggregator.finish(&context.idle);
         context.notes.extend(notes::on_aggregates(query, &aggregates));

@@ -1,7 +1,7 @@
 //! The finished scorecard. Its field names are those of the JSON and CSV output, so they are a public interface.
 
 use jiff::Timestamp;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Dimension, Distribution, LoadCurve, Profile, Series, Top};
 use crate::{
@@ -117,7 +117,7 @@ pub struct Group {
     pub cost_per_reported_success_usd: Option<Usd>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskCounts {
     pub success: u64,
     pub failure: u64,

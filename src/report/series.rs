@@ -4,7 +4,13 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 
-use super::{Distribution, Histogram, row::Row, spend::Spend, window::time_at};
+use super::{
+    Distribution, Histogram,
+    group_aggregate::{Counter, GroupAggregate, Timing},
+    row::Row,
+    spend::Spend,
+    window::time_at,
+};
 use crate::record::{Elapsed, Usd};
 
 const MAX_POINTS: i64 = 90;
@@ -42,7 +48,7 @@ struct Step {
     idle: Usd,
 }
 
-/// Owns the running totals of each step. Call `add` and `add_idle` in any order, and then `finish`. Times are
+/// Owns the running totals of each step. Add the rows, call `trimmed`, add the idle cost, and then call `finish`. Times are
 /// microseconds since 1970.
 pub(super) struct SeriesAggregate {
     start: i64,
@@ -51,10 +57,14 @@ pub(super) struct SeriesAggregate {
 }
 
 impl SeriesAggregate {
-    pub fn new(first: i64, until: i64) -> Self {
+    /// Returns the length of a step for a series from `first` to `until`.
+    pub fn step_for(first: i64, until: i64) -> i64 {
         let seconds = (until - first).max(1) / 1_000_000;
         let fits = STEPS.into_iter().find(|step| seconds < step * (MAX_POINTS - 1));
-        let step = fits.unwrap_or((seconds / 86_400 / (MAX_POINTS - 1) + 1) * 86_400) * 1_000_000;
+        fits.unwrap_or((seconds / 86_400 / (MAX_POINTS - 1) + 1) * 86_400) * 1_000_000
+    }
+
+    pub fn new(first: i64, until: i64, step: i64) -> Self {
         let start = first - first.rem_euclid(step);
         let count = (until - start).max(1).unsigned_abs().div_ceil(step.unsigned_abs());
         Self { start, step, steps: vec![Step::default(); count as usize] }
@@ -77,6 +87,31 @@ impl SeriesAggregate {
             step.itl.add_gaps(gaps, row.timings.max_gap);
         }
         step.spend.add(row, task_failed);
+    }
+
+    /// Adds the rows of a rollup that lies within the step of `at`.
+    pub fn add_group(&mut self, at: i64, group: &GroupAggregate) {
+        let Some(step) = self.step_at(at) else { return };
+        step.requests += group.counter(Counter::Requests);
+        step.errors += group.counter(Counter::Errors);
+        step.output = step.output.saturating_add(group.counter(Counter::Output));
+        step.ttft.merge(group.histogram(Timing::Ttft));
+        step.itl.merge(group.histogram(Timing::Itl));
+        step.spend.merge(&group.spend);
+    }
+
+    pub fn add_failed_task_waste(&mut self, at: i64, cost: Usd) {
+        if let Some(step) = self.step_at(at) {
+            step.spend.waste.failed_task += cost;
+        }
+    }
+
+    /// Removes the steps before the first request. Returns `None` if there was no request.
+    pub fn trimmed(mut self) -> Option<Self> {
+        let unused = self.steps.iter().position(|step| step.requests > 0)?;
+        self.steps.drain(..unused);
+        self.start += unused as i64 * self.step;
+        Some(self)
     }
 
     /// Spreads `cost` evenly over the steps that `during` overlaps.

@@ -1,5 +1,7 @@
 //! The running totals of money and of tasks.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Histogram, TaskCounts, group_aggregate::TimeSpan, row::Row};
 use crate::{
     ledger::summary::TaskSummary,
@@ -8,7 +10,7 @@ use crate::{
 };
 
 /// A sum of costs, with counts of the items that are missing from it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct CostSum {
     sum: Option<Usd>,
     pub unpriced: u64,
@@ -46,7 +48,7 @@ impl CostSum {
 }
 
 /// The cost of a set of rows, with the parts of it that were estimated and wasted.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Spend {
     pub cost: CostSum,
     pub estimated: Usd,
@@ -74,6 +76,11 @@ impl Spend {
         self.cost.add(row.cost(), is_unpriced, is_pending);
     }
 
+    /// Returns the part of a row's cost that is waste only if its task fails.
+    pub fn at_stake(row: &Row<'_>) -> Usd {
+        row.attempts.iter().filter(|attempt| attempt.waste().is_none()).filter_map(|attempt| attempt.cost).sum()
+    }
+
     pub fn merge(&mut self, other: &Self) {
         self.cost.merge(&other.cost);
         self.estimated += other.estimated;
@@ -84,7 +91,7 @@ impl Spend {
 }
 
 /// The running totals of a set of tasks. An open task counts in `counts.open` and nowhere else.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct TaskAggregate {
     pub counts: TaskCounts,
     pub reported_successes: u64,
@@ -138,7 +145,7 @@ impl TaskAggregate {
 
 /// An amount that is allocated to attempts, with the parts of it that belong to settled tasks and to tasks with a
 /// reported verdict.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct IdleShare {
     pub cost: Usd,
     pub settled: Usd,

@@ -30,6 +30,19 @@ pub(super) struct TaskOutcome {
     /// True if the task has settled, and its requests differ in a dimension that the query groups or filters by.
     pub is_mixed: bool,
     pub idle_cost_owner: IdleCostOwner,
+    /// True if a rollup is being built, and the task reaches outside its period. The other fields are then unset.
+    pub is_deferred: bool,
+}
+
+impl TaskOutcome {
+    /// Returns the group of the task, given that of one of its attempts.
+    #[inline]
+    pub fn task_group(&self, attempt_group: Option<usize>) -> Option<usize> {
+        match self.idle_cost_owner {
+            IdleCostOwner::AttemptGroup => attempt_group,
+            IdleCostOwner::TaskGroup(group) => group.map(|group| group as usize),
+        }
+    }
 }
 
 /// The outcomes of a window's tasks, by task tag. `add` every task before the first `get`.
@@ -54,10 +67,15 @@ impl TaskOutcomes {
             is_reported: self.has_idle_cost && task.is_reported,
             is_mixed: is_mixed && task.verdict.is_some(),
             idle_cost_owner: if self.has_idle_cost { idle_cost_owner } else { IdleCostOwner::default() },
+            is_deferred: false,
         };
         if outcome != TaskOutcome::default() {
             self.by_tag.insert(task.tag, outcome);
         }
+    }
+
+    pub fn defer(&mut self, task: &TaskSummary) {
+        self.by_tag.insert(task.tag, TaskOutcome { is_deferred: true, ..TaskOutcome::default() });
     }
 
     #[inline]

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use super::row::Row;
 use crate::{
@@ -34,7 +35,8 @@ pub struct Top {
 }
 
 /// Keeps the `limit` highest scores. Each comes with the timestamp and tag by which the ledger finds its record.
-struct TopN<Tag> {
+#[derive(Serialize, Deserialize)]
+struct TopN<Tag: Ord> {
     limit: usize,
     entries: BinaryHeap<Reverse<(i128, i64, Tag)>>,
 }
@@ -51,6 +53,12 @@ impl<Tag: Copy + Ord> TopN<Tag> {
             self.entries.push(entry);
         } else if let Some(mut lowest) = self.entries.peek_mut().filter(|lowest| entry < **lowest) {
             *lowest = entry;
+        }
+    }
+
+    fn merge(&mut self, other: Self) {
+        for Reverse((score, at, tag)) in other.entries {
+            self.offer(score, at, tag);
         }
     }
 
@@ -71,6 +79,7 @@ impl<Tag: Copy + Ord> TopN<Tag> {
 
 /// Ranks rows and tasks during the pass, and keeps only their keys. Call `add` and `add_task`, and then `fetch` in the
 /// same snapshot of the ledger.
+#[derive(Serialize, Deserialize)]
 pub(super) struct TopAggregate {
     slowest_requests: TopN<u32>,
     slowest_starts: TopN<u32>,
@@ -124,6 +133,16 @@ impl TopAggregate {
         {
             self.costliest_tasks.offer(cost.picos(), at, task.tag);
         }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.slowest_requests.merge(other.slowest_requests);
+        self.slowest_starts.merge(other.slowest_starts);
+        self.failed_requests.merge(other.failed_requests);
+        self.costliest_requests.merge(other.costliest_requests);
+        self.slowest_tasks.merge(other.slowest_tasks);
+        self.failed_tasks.merge(other.failed_tasks);
+        self.costliest_tasks.merge(other.costliest_tasks);
     }
 
     pub fn fetch(self, ledger: &mut Ledger) -> Result<Top> {

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Group, Note, ratio, row::Row, text};
 use crate::{
-    ledger::summary::{Column, Memo, Name, Names, Value},
+    ledger::summary::{Column, Name, Names, Value},
     record::{Api, Usd},
 };
 
@@ -12,12 +14,11 @@ use crate::{
 const MAX_REASONS: usize = 10;
 
 /// Call `add` for every row that matches the filter, and then `notes`.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct UnparsedTraffic {
-    is_other_api: Memo<bool>,
     other_api_rows: u64,
     other_api_cost: Usd,
-    /// The counts of the first `MAX_REASONS` distinct unknown reasons.
+    /// The counts of the `MAX_REASONS` unknown reasons that come first in the alphabet.
     finish_reasons: BTreeMap<String, u64>,
     /// The number of rows with any other unknown reason.
     unlisted_reasons: u64,
@@ -26,20 +27,31 @@ pub(super) struct UnparsedTraffic {
 impl UnparsedTraffic {
     #[inline]
     pub fn add(&mut self, names: &Names, row: &Row<'_>) {
-        let api = row.name(Column::Api);
-        if self.is_other_api.get(names, api, || names.value(api) == Value::One(Api::Other.as_str())) {
+        if names.value(row.name(Column::Api)) == Value::One(Api::Other.as_str()) {
             self.other_api_rows += 1;
             self.other_api_cost += row.cost().unwrap_or_default();
         }
         let reason = row.attempts.last().map_or(Name::MISSING, |attempt| attempt.unknown_finish_reason);
         if let Value::One(reason) = names.value(reason) {
-            if let Some(count) = self.finish_reasons.get_mut(reason) {
-                *count += 1;
-            } else if self.finish_reasons.len() < MAX_REASONS {
-                self.finish_reasons.insert(reason.to_owned(), 1);
-            } else {
-                self.unlisted_reasons += 1;
-            }
+            self.count_reason(reason.to_owned(), 1);
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.other_api_rows += other.other_api_rows;
+        self.other_api_cost += other.other_api_cost;
+        self.unlisted_reasons += other.unlisted_reasons;
+        for (reason, count) in other.finish_reasons {
+            self.count_reason(reason, count);
+        }
+    }
+
+    fn count_reason(&mut self, reason: String, count: u64) {
+        *self.finish_reasons.entry(reason).or_default() += count;
+        if self.finish_reasons.len() > MAX_REASONS
+            && let Some((_, count)) = self.finish_reasons.pop_last()
+        {
+            self.unlisted_reasons += count;
         }
     }
 

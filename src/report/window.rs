@@ -3,6 +3,8 @@
 use anyhow::{Result, anyhow, ensure};
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
 
+pub(super) use crate::ledger::time_at;
+
 pub(super) const MICROS_PER_DAY: i64 = 86_400_000_000;
 const DEFAULT_SINCE: &str = "24h";
 const UNITS: [(char, u64); 5] = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400), ('w', 604_800)];
@@ -35,11 +37,6 @@ impl Window {
     pub(super) fn micros(&self) -> std::ops::Range<i64> {
         self.since.as_microsecond()..self.until.as_microsecond()
     }
-}
-
-/// Converts microseconds since 1970, and clamps them to the range of a `Timestamp`.
-pub(super) fn time_at(micros: i64) -> Timestamp {
-    Timestamp::from_microsecond(micros).unwrap_or(if micros < 0 { Timestamp::MIN } else { Timestamp::MAX })
 }
 
 fn parse_time(flag: &str, text: &str, now: Timestamp) -> Result<Timestamp> {

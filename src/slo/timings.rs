@@ -70,13 +70,9 @@ pub fn streamed_tokens(record: &Record) -> Option<u64> {
         return None;
     }
     let reasoning = usage.reasoning.unwrap_or(0);
-    if reasoning == 0 || record.first_answer == record.first_token {
-        return Some(output.saturating_sub(reasoning));
+    if reasoning == 0 || !record.reasoning_hidden {
+        return Some(output);
     }
-    // The events held either all of the reasoning or only a summary of it. TPOT tells which, because it is measured
-    // from the first token only in the first case.
-    let streaming_time = record.last_token? - record.first_token?;
-    let tpot_if_all_streamed = streaming_time.micros().checked_div(output.saturating_sub(1))?;
-    let was_all_streamed = record.tpot?.micros().abs_diff(tpot_if_all_streamed) <= 1;
-    if was_all_streamed { Some(output) } else { None }
+    // Events before the answer held a summary of the reasoning, whose size is unknown.
+    if record.first_answer == record.first_token { Some(output.saturating_sub(reasoning)) } else { None }
 }

@@ -21,6 +21,8 @@ pub enum RetryLikelihood {
 }
 
 impl RetryLikelihood {
+    pub const ALL: [Self; 3] = [Self::Likely, Self::Unlikely, Self::AlreadyServed];
+
     pub fn of(record: &Record) -> Self {
         if record.is_served() {
             return Self::AlreadyServed;

@@ -2,7 +2,7 @@
 
 use std::ops;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::record::{Outcome, Record, Usd, Verdict};
 
@@ -48,7 +48,7 @@ pub fn is_failed(verdict: Verdict) -> bool {
     matches!(verdict, Verdict::Failure | Verdict::Abandoned)
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Waste {
     pub retried: Usd,
     pub cancelled: Usd,

@@ -116,6 +116,7 @@ impl Timeline {
     /// The record's attempts must have their usage already.
     pub fn write_to(self, record: &mut Record, output: Output) {
         record.tpot = self.time_per_output_token(record, output);
+        record.reasoning_hidden = output.reasoning_hidden;
         record.first_token = self.first_token;
         record.first_answer = self.first_answer;
         record.last_token = self.last_token;

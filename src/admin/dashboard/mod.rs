@@ -41,7 +41,7 @@ const ASSETS: [(&str, &str, &str); 3] = [
 ];
 /// The kinds of note that need no banner. An empty page explains itself, and a pending cost is marked "at least".
 const SHOWN_IN_PLACE: [&str; 2] = ["empty", "cost_pending"];
-const LIST_ROWS: usize = 50;
+const LIST_ROWS: usize = report::TOP_LENGTH;
 const MAX_REQUESTS_OF_TASK: usize = 300;
 
 /// Everything that a page is rendered from, apart from the ledger.

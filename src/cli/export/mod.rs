@@ -17,6 +17,7 @@ use serde::Serialize;
 use self::{csv_layout::CsvLayout, spill::SpillingWriter};
 use crate::{
     ledger::{Gaps, Ledger},
+    maintenance,
     record::{Api, AppliedPrice, Attempt, Cost, Labels, Rates, Record, RequestId},
     report::{self, Selection},
     task::Task,
@@ -54,8 +55,8 @@ enum Format {
 
 pub fn run(args: Args) -> Result<()> {
     let (window, filter) = args.selection.parse(Timestamp::now())?;
-    let location = args.common.load()?.ledger;
-    let mut ledger = Ledger::open(&location.0)?;
+    let config = args.common.load()?;
+    let mut ledger = maintenance::open_ledger(&config)?;
     let range = window.since..window.until;
     let has_gaps = matches!(args.kind, Kind::Requests) && args.format == Format::Jsonl;
     for note in report::notes_on_missing(&mut ledger, window)? {
@@ -63,7 +64,7 @@ pub fn run(args: Args) -> Result<()> {
             tracing::warn!("{}", note.message);
         }
     }
-    let mut out = Output::new(args.kind, args.format, spill_directories(&location.0))?;
+    let mut out = Output::new(args.kind, args.format, spill_directories(&config.ledger.0))?;
     let scanned = ledger.snapshot(|ledger| match args.kind {
         Kind::Requests => {
             let gaps = if has_gaps { Gaps::With } else { Gaps::Without };

@@ -7,12 +7,13 @@ use jiff::Timestamp;
 
 use super::{RecordColumns, Stored, decode, encode};
 use crate::{
-    ledger::{Batch, HourlyReading, Timing},
+    ledger::{Batch, HourlyReading, Timing, schema::format_1},
     record::Record,
 };
 
-const RECORD_TAG: u8 = 0;
+const FORMAT_1_RECORD_TAG: u8 = 0;
 const SIDE_DATA_TAG: u8 = 1;
+const RECORD_TAG: u8 = 2;
 
 /// The run, the number and the time of the batch.
 type Header = (i64, (i64, Timestamp));
@@ -64,6 +65,11 @@ impl Stored for Payload {
     fn take(input: &mut &[u8]) -> Option<Self> {
         match u8::take(input)? {
             RECORD_TAG => Some(Self::Record(take_record(input)?.into())),
+            FORMAT_1_RECORD_TAG => {
+                let mut record = take_record(input)?;
+                format_1::upgrade(&mut record);
+                Some(Self::Record(record.into()))
+            }
             SIDE_DATA_TAG => Some(Self::SideData(Stored::take(input)?, Stored::take(input)?)),
             _ => None,
         }

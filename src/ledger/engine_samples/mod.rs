@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{
     Ledger,
-    sql::{Row, Value},
+    sql::{Lock, Row, Value},
 };
 use crate::engines::{Figures, Mean, Sample};
 
@@ -41,6 +41,26 @@ CREATE TABLE engine_samples (
     PRIMARY KEY (turn, backend, instance)
 );
 ";
+
+/// Every column that is not part of the key.
+const FIGURE_COLUMNS: [&str; 16] = [
+    "engine",
+    "stale",
+    "kv_cache_usage",
+    "waiting",
+    "running",
+    "preemptions",
+    "prefix_hits",
+    "prefix_queries",
+    "step_tokens",
+    "steps",
+    "queue_seconds",
+    "queue_count",
+    "prefill_seconds",
+    "prefill_count",
+    "decode_seconds",
+    "decode_count",
+];
 
 const GAUGE_AGGREGATES: &str = "backend, MAX(engine), COUNT(DISTINCT instance), COUNT(*), COUNT(stale), MAX(turn),
     AVG(kv_cache_usage), MAX(kv_cache_usage), AVG(waiting), MAX(waiting), AVG(running), MAX(running)";
@@ -92,15 +112,17 @@ pub fn insert(ledger: &mut Ledger, samples: &[Sample]) -> Result<()> {
         }
     }
     ledger.write(|ledger| {
-        let delete_failed =
-            "DELETE FROM engine_samples WHERE turn = ?1 AND backend = ?2 AND instance = ?3 AND stale IS NOT NULL";
+        ledger.sql.lock(Lock::EngineSamples)?;
+        let mut remainders = Vec::new();
         for sample in rows.into_values() {
-            let sample = subtract_stored_counts(ledger, sample)?;
-            let row = row_of(&sample);
-            ledger.sql.execute(delete_failed, &row[..3])?;
-            ledger.sql.insert("engine_samples", "ON CONFLICT DO NOTHING", &[row])?;
+            remainders.push(subtract_stored_counts(ledger, sample)?);
         }
-        Ok(())
+        let rows: Vec<_> = remainders.iter().map(row_of).collect();
+        let updates = FIGURE_COLUMNS.map(|column| format!("{column} = excluded.{column}")).join(", ");
+        let replace_failed = format!(
+            "ON CONFLICT (turn, backend, instance) DO UPDATE SET {updates} WHERE engine_samples.stale IS NOT NULL"
+        );
+        ledger.sql.insert("engine_samples", &replace_failed, &rows)
     })
 }
 

@@ -1,17 +1,15 @@
 //! Splits the price of hourly backends among the attempts that used them.
 //!
-//! Each replica adds its readings to the seconds that they cover. The busy part of a second is divided among its
+//! Each replica's readings are added to the seconds that they cover. The busy part of a second is divided among its
 //! attempts in proportion to their time, and the rest is idle cost. An attempt's share depends only on the seconds that
 //! it overlaps, so it can be recomputed when a price is corrected or a replica reports late.
 
 pub mod minute;
+mod readings;
 mod reshare;
 mod usage;
 
-use std::{
-    collections::{BTreeMap, btree_map},
-    ops::Range,
-};
+use std::{collections::BTreeMap, ops::Range};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -19,10 +17,11 @@ use jiff::Timestamp;
 use self::minute::{MINUTE, Minute, SECOND, Totals, floor, index_of, split_at_multiples};
 pub use self::usage::HourlyUse;
 use super::{
-    Entry, Gaps, HourlyReading, Ledger, codec,
+    Entry, Gaps, Ledger, codec,
     sql::{Row, Value},
     task_cache::{CounterUpdate, TaskCache},
     unreadable::{Bind, Table},
+    views,
 };
 use crate::record::{AppliedPrice, Attempt, CostSource, Endpoint, Record, Usd};
 
@@ -43,7 +42,8 @@ pub struct Share {
 
 /// A write-back cache of the minutes that one transaction works on, by their start and then by endpoint.
 ///
-/// An ingest transaction calls `add_readings`, `allocate_shares`, `count_idle` and `save`, in that order.
+/// The transaction must hold `Lock::Amendments`. That of a server calls `add_pending_readings`, `allocate_shares`,
+/// `count_idle` and `save`, in that order.
 #[derive(Default)]
 pub(super) struct MinuteCache(BTreeMap<i64, BTreeMap<Endpoint, Slot>>);
 
@@ -88,26 +88,28 @@ impl Ledger {
 impl MinuteCache {
     /// Returns every endpoint of the minute that holds `time`, and reads that minute on first use.
     fn endpoints(&mut self, ledger: &mut Ledger, time: i64) -> Result<&mut BTreeMap<Endpoint, Slot>> {
-        Ok(match self.0.entry(floor(time, MINUTE)) {
-            btree_map::Entry::Occupied(known) => known.into_mut(),
-            btree_map::Entry::Vacant(unread) => {
-                let statement = "SELECT minute, backend, instance, body FROM minutes WHERE minute = ?1";
-                let start = [(*unread.key()).into()];
-                let decode = |row: Row| Ok((read_endpoint(row)?, codec::decode(row.blob(3)?)?));
-                let mut endpoints = BTreeMap::new();
-                ledger.visit_readable(
-                    &MINUTES,
-                    statement,
-                    Bind::Parameters(&start),
-                    decode,
-                    |(endpoint, minute)| {
-                        endpoints.insert(endpoint, Slot { minute, is_changed: false });
-                        Ok(())
-                    },
-                )?;
-                unread.insert(endpoints)
-            }
-        })
+        let start = floor(time, MINUTE);
+        if !self.0.contains_key(&start) {
+            self.read(ledger, start..start + 1, false)?;
+        }
+        Ok(self.0.entry(start).or_default())
+    }
+
+    fn read(&mut self, ledger: &mut Ledger, starts: Range<i64>, is_changed: bool) -> Result<()> {
+        let statement = "SELECT minute, backend, instance, body FROM minutes WHERE minute >= ?1 AND minute < ?2";
+        let bounds = [starts.start.into(), starts.end.into()];
+        let decode = |row: Row| Ok((row.int(0)?, read_endpoint(row)?, codec::decode(row.blob(3)?)?));
+        ledger.visit_readable(
+            &MINUTES,
+            statement,
+            Bind::Parameters(&bounds),
+            decode,
+            |(start, endpoint, minute)| {
+                self.0.entry(start).or_default().insert(endpoint, Slot { minute, is_changed });
+                Ok(())
+            },
+        )?;
+        Ok(())
     }
 
     fn edit(&mut self, ledger: &mut Ledger, endpoint: &Endpoint, time: i64) -> Result<&mut Minute> {
@@ -116,26 +118,10 @@ impl MinuteCache {
         Ok(&mut slot.minute)
     }
 
-    /// Adds this replica's readings to their seconds.
-    pub fn add_readings(&mut self, ledger: &mut Ledger, readings: &[&HourlyReading]) -> Result<()> {
-        for reading in readings {
-            let from = reading.from.as_microsecond();
-            let minute = self.edit(ledger, &reading.endpoint, from)?;
-            let second = minute.second_at(from);
-            let before = *second;
-            second.watch(&(from..from + reading.length.micros() as i64));
-            second.busy += reading.busy.micros();
-            second.attempt_time += reading.attempt_time.micros();
-            second.hourly_price = second.hourly_price.or(reading.hourly_price);
-            let after = *second;
-            if before.shared_time > 0 && after != before {
-                minute.is_stale = true;
-            }
-            if after.hourly_price.is_some() && before.watched() == 0 {
-                minute.uncounted |= 1 << index_of(from);
-            }
-        }
-        Ok(())
+    /// Reads the minutes that start in `window`, so that `save` writes them all again.
+    pub fn load_as_changed(&mut self, ledger: &mut Ledger, window: Range<Timestamp>) -> Result<()> {
+        let bounds = window.start.as_microsecond()..window.end.as_microsecond();
+        self.read(ledger, bounds, true)
     }
 
     /// Allocates shares to the queued requests whose seconds are complete.
@@ -167,14 +153,15 @@ impl MinuteCache {
             }
         }
         let mut pairs = self.recompute_costs(ledger, entries)?;
-        task_cache.amend(ledger, &pairs, CounterUpdate::Emit)?;
+        ledger.rewrite_requests(pairs.iter().map(|(_, after)| after))?;
 
         // Recomputing a minute reads all of its requests, so each transaction does at most one.
         let loaded = self.load_minutes_needing_work(ledger)?;
         let is_stale = |start: &i64| self.0[start].values().any(|slot| slot.minute.is_stale);
         if let Some(start) = loaded.into_iter().find(is_stale) {
-            pairs.extend(self.reshare(ledger, task_cache, start, CounterUpdate::Emit)?);
+            pairs.extend(self.reshare(ledger, start)?);
         }
+        task_cache.amend(ledger, &pairs, CounterUpdate::Emit)?;
         Ok(added_shares(pairs))
     }
 
@@ -234,22 +221,25 @@ impl MinuteCache {
     }
 
     pub fn save(self, ledger: &mut Ledger) -> Result<()> {
-        let mut rows = Vec::new();
+        let mut changed = Vec::new();
         for (&start, endpoints) in &self.0 {
             for (endpoint, Slot { minute, .. }) in endpoints.iter().filter(|(_, slot)| slot.is_changed) {
-                rows.push([
-                    start.into(),
-                    endpoint.backend.as_str().into(),
-                    endpoint.instance.as_deref().unwrap_or_default().into(),
-                    i64::from(minute.needs_work()).into(),
-                    Totals::of(minute.seconds_from(start)).map(|totals| codec::encode(&totals)).into(),
-                    codec::encode(minute).into(),
-                ]);
+                changed.push((start, endpoint, minute, Totals::of(minute.seconds_from(start))));
             }
         }
-        let update = "ON CONFLICT (minute, backend, instance) DO UPDATE SET needs_work = excluded.needs_work, \
-            totals = excluded.totals, body = excluded.body";
-        ledger.sql.insert("minutes", update, &rows)
+        let mut values = Vec::new();
+        for (start, endpoint, minute, totals) in &changed {
+            values.extend([
+                (*start).into(),
+                endpoint.backend.as_str().into(),
+                endpoint.instance.as_deref().unwrap_or_default().into(),
+                minute.needs_work().into(),
+                totals.as_ref().map(codec::encode).into(),
+                codec::encode(*minute).into(),
+            ]);
+            values.extend(views::minute_values(totals.as_ref()));
+        }
+        views::MINUTES.upsert(&mut ledger.sql, &values)
     }
 }
 

@@ -1,9 +1,6 @@
 //! Recomputes hourly shares, after a replica has reported late or a price has been corrected.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    ops::Range,
-};
+use std::{collections::BTreeMap, ops::Range};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -13,11 +10,8 @@ use super::{
     minute::{MINUTE, Minute, SECOND, floor, split_at_multiples, union_length},
 };
 use crate::{
-    ledger::{
-        Entry, Gaps, Ledger,
-        task_cache::{CounterUpdate, TaskCache},
-    },
-    record::{Endpoint, RequestId},
+    ledger::{Entry, Gaps, Ledger},
+    record::Endpoint,
 };
 
 const REQUESTS_AT_ONCE: usize = 1000;
@@ -26,13 +20,6 @@ impl Entry {
     /// Returns the index, the endpoint and the time span of each attempt that is priced by the hour.
     pub fn hourly_spans(&self) -> impl Iterator<Item = (usize, Endpoint, Range<i64>)> {
         hourly_attempts(&self.record)
-    }
-}
-
-impl Ledger {
-    /// Returns the queued requests, whose shares a server will allocate.
-    fn requests_awaiting_shares(&mut self) -> Result<HashSet<RequestId>> {
-        Ok(self.sql.rows("SELECT id FROM unshared", &[], |row| row.request_id(0))?.into_iter().collect())
     }
 }
 
@@ -58,15 +45,8 @@ impl MinuteCache {
     }
 
     /// Recomputes the shares of the stale endpoints of one minute from the stored attempts. Returns each request that
-    /// changed, before and after.
-    pub(super) fn reshare(
-        &mut self,
-        ledger: &mut Ledger,
-        task_cache: &mut TaskCache,
-        start: i64,
-        counters: CounterUpdate,
-    ) -> Result<Vec<(Entry, Entry)>> {
-        let pending = ledger.requests_awaiting_shares()?;
+    /// changed, before and after, and leaves their tasks to the caller.
+    pub(super) fn reshare(&mut self, ledger: &mut Ledger, start: i64) -> Result<Vec<(Entry, Entry)>> {
         let endpoints = self.endpoints(ledger, start)?;
         let mut stale: BTreeMap<_, _> = endpoints.iter_mut().filter(|(_, slot)| slot.minute.is_stale).collect();
         let end = Timestamp::from_microsecond(start + MINUTE)?;
@@ -75,7 +55,8 @@ impl MinuteCache {
         let mut ids = Vec::new();
         let mut spans = BTreeMap::<(Endpoint, i64), Vec<Range<i64>>>::new();
         ledger.scan_requests(earliest..end, Gaps::Without, |entry| {
-            if pending.contains(&entry.record.id) {
+            // A request that is still queued is added to its seconds when it gets its share.
+            if !entry.record.cost_is_final() {
                 return Ok(());
             }
             let mut has_share = false;
@@ -117,7 +98,7 @@ impl MinuteCache {
             let entries = ledger.entries(ids, Gaps::Without)?;
             pairs.extend(self.recompute_costs(ledger, entries)?);
         }
-        task_cache.amend(ledger, &pairs, counters)?;
+        ledger.rewrite_requests(pairs.iter().map(|(_, after)| after))?;
         Ok(pairs)
     }
 }

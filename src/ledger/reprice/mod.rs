@@ -21,7 +21,7 @@ use self::shares::Shares;
 use super::{
     Cursor, Entry, Gaps, Ledger, Page,
     hourly::minute::{MINUTE, SECOND, floor},
-    sql::Value,
+    sql::{Lock, Value},
 };
 use crate::{
     price::Pricer,
@@ -94,7 +94,10 @@ impl<'a> Job<'a> {
             return Ok(false);
         }
         let result = match self.mode {
-            Mode::Apply => ledger.write(|ledger| self.reprice_page(ledger))?,
+            Mode::Apply => ledger.write(|ledger| {
+                ledger.sql.lock(Lock::Amendments)?;
+                self.reprice_page(ledger)
+            })?,
             Mode::DryRun => ledger.snapshot(|ledger| self.reprice_page(ledger))?,
         };
         if let PageResult::NeedsSurvey(until) = result {

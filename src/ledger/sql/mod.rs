@@ -3,6 +3,8 @@
 //! Statements number their parameters `?1`, `?2` and use the types BIGINT, DOUBLE PRECISION, TEXT and BYTEA.
 //! PostgreSQL sums integers as NUMERIC, so write `CAST(SUM(x) AS BIGINT)`. A parameter has the type of its value, so
 //! cast an integer that is passed to a function that takes an INTEGER.
+//!
+//! On PostgreSQL every statement is a round trip, so each helper for a list of rows or keys makes one statement of it.
 
 mod postgres;
 mod postgres_certificate;
@@ -50,20 +52,48 @@ pub(super) enum Access {
     Write,
     /// A write that is on disk when it has committed.
     DurableWrite,
+    /// A durable write that waits for every other write to end, and keeps new ones out.
+    Migration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Database {
+    Sqlite,
+    Postgres,
+}
+
+/// A kind of work that only one transaction does at a time. A transaction takes at most one of these locks, before any
+/// row lock, and holds it until it ends. Programs of different releases share the numbers, so they must not change.
+///
+/// SQLite admits only one writer, who therefore has every lock.
+#[derive(Clone, Copy, Debug)]
+pub enum Lock {
+    /// Changing stored requests and the minutes of hourly use.
+    Amendments = 1,
+    Retention = 2,
+    EngineSamples = 3,
+    Summaries = 4,
 }
 
 pub type Visit<'a> = &'a mut dyn FnMut(Row) -> Result<()>;
 
 /// What each database implements. The methods of [`Sql`] describe the queries.
 pub(super) trait Driver: Send {
+    fn database(&self) -> Database;
     fn begin(&mut self, access: Access) -> Result<()>;
+    fn lock(&mut self, lock: Lock) -> Result<()>;
+    fn try_lock(&mut self, lock: Lock) -> Result<bool>;
     /// Runs statements that have no parameters and return no rows.
     fn script(&mut self, statements: &str) -> Result<()>;
     fn execute(&mut self, statement: &str, parameters: &[Value]) -> Result<u64>;
     fn query(&mut self, statement: &str, parameters: &[Value], visit: Visit) -> Result<()>;
     fn query_keys(&mut self, statement: &str, keys: &[Value], visit: Visit) -> Result<()>;
     fn insert(&mut self, into: &str, on_conflict: &str, width: usize, values: &[Value]) -> Result<()>;
+    fn query_each(&mut self, statement: &str, width: usize, values: &[Value], visit: Visit) -> Result<()>;
+    fn delete(&mut self, table: &str, key: &[&str], values: &[Value]) -> Result<()>;
     fn tables(&mut self) -> Result<Vec<String>>;
+    /// Lists the columns of a table or a view in order. There are none if it does not exist.
+    fn columns(&mut self, table: &str) -> Result<Vec<String>>;
     /// Applies our settings to the database. It is called only once the database is known to be empty or a ledger.
     fn adopt(&mut self) -> Result<()>;
 }
@@ -72,6 +102,27 @@ pub(super) trait Driver: Send {
 pub struct Sql(pub(super) Box<dyn Driver>);
 
 impl Sql {
+    pub fn database(&self) -> Database {
+        self.0.database()
+    }
+
+    pub fn lock(&mut self, lock: Lock) -> Result<()> {
+        self.0.lock(lock)
+    }
+
+    /// Returns false at once if another transaction has the lock.
+    pub fn try_lock(&mut self, lock: Lock) -> Result<bool> {
+        self.0.try_lock(lock)
+    }
+
+    /// Returns the clause that makes a `SELECT` lock its rows, and pass over those that another transaction has locked.
+    pub fn skip_locked(&self) -> &'static str {
+        match self.database() {
+            Database::Sqlite => "",
+            Database::Postgres => "FOR UPDATE SKIP LOCKED",
+        }
+    }
+
     /// Returns the number of rows changed.
     pub fn execute(&mut self, statement: &str, parameters: &[Value]) -> Result<u64> {
         self.0.execute(statement, parameters)
@@ -126,13 +177,26 @@ impl Sql {
         if keys.is_empty() { Ok(()) } else { self.0.query_keys(statement, keys, &mut visit) }
     }
 
-    /// Runs `INSERT INTO {into} VALUES ... {on_conflict}` in few round trips. No two rows may share a key.
+    /// Runs a `SELECT` once for each list of parameters. It may have up to nine, and none may be NULL.
+    pub fn query_each<const N: usize>(
+        &mut self,
+        statement: &str,
+        parameters: &[[Value; N]],
+        mut visit: impl FnMut(Row) -> Result<()>,
+    ) -> Result<()> {
+        if parameters.is_empty() {
+            return Ok(());
+        }
+        self.0.query_each(statement, N, parameters.as_flattened(), &mut visit)
+    }
+
+    /// Deletes the rows whose columns `key` equal one of `keys`.
+    pub fn delete<const N: usize>(&mut self, table: &str, key: [&str; N], keys: &[[Value; N]]) -> Result<()> {
+        if keys.is_empty() { Ok(()) } else { self.0.delete(table, &key, keys.as_flattened()) }
+    }
+
+    /// Runs `INSERT INTO {into} VALUES ... {on_conflict}`, for the rows in order. No two rows may share a key.
     pub fn insert<const N: usize>(&mut self, into: &str, on_conflict: &str, rows: &[[Value; N]]) -> Result<()> {
         if rows.is_empty() { Ok(()) } else { self.0.insert(into, on_conflict, N, rows.as_flattened()) }
     }
-}
-
-fn insert_statement(into: &str, on_conflict: &str, width: usize, rows: usize) -> String {
-    let row = |row: usize| (1..=width).map(|column| format!("?{}", row * width + column)).collect::<Vec<_>>().join(",");
-    format!("INSERT INTO {into} VALUES ({}) {on_conflict}", (0..rows).map(row).collect::<Vec<_>>().join("),("))
 }

@@ -15,26 +15,26 @@ use postgres::{
 };
 use smallvec::SmallVec;
 
-use super::{Access, Driver, PostgresUrl, Row, Value, Visit, postgres_error::classify, postgres_login};
+use super::{Access, Database, Driver, Lock, PostgresUrl, Row, Value, Visit, postgres_error::classify, postgres_login};
 
 const BEGIN_SNAPSHOT: &str = "
     BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
     SET LOCAL lock_timeout = '5s'";
 
-/// An advisory lock admits one writer at a time, as SQLite does, so no write has to reason about another. A replica
-/// that freezes while it holds the lock loses its connection, and the others go on. Commits are durable even if the
-/// server's default says otherwise.
+/// Writes run at the same time, and each statement sees what the others have committed by then. A replica that freezes
+/// while it holds a lock loses its connection, and the others go on. Commits are durable even if the server's default
+/// says otherwise.
 const BEGIN_WRITE: &str = "
     BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL lock_timeout = '5s';
     SET LOCAL idle_in_transaction_session_timeout = '10s';
     SET LOCAL enable_seqscan = off;
     SET LOCAL jit = off;
-    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
-    SELECT pg_advisory_xact_lock(1936157557, hashtext(current_schema()))";
+    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
 
-/// This bounds the size of one message to the server.
-const MAX_ROWS_PER_INSERT: usize = 512;
+/// The key of the advisory lock that writes share, and that a migration holds alone. Release 0.1.0 holds it alone for
+/// every write. The key of each `Lock` is this plus its number.
+const LEDGER_LOCK: i32 = 1_936_157_557;
 
 type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
@@ -55,24 +55,33 @@ impl Postgres {
         }
         Ok(())
     }
+}
 
-    /// Sends each column as an array, so that the statement which the server must parse does not grow with the rows.
-    fn insert_columns(&mut self, into: &str, on_conflict: &str, columns: &[Vec<&Value>]) -> Result<()> {
-        let mut parameters: Vec<Parameter> = Vec::new();
-        let mut expressions = Vec::new();
-        for column in columns {
-            match array_type(column.iter().copied()) {
-                Some(kind) => {
-                    parameters.push((column, kind));
-                    expressions.push(format!("unnest(${})", parameters.len()));
-                }
-                None => expressions.push("NULL".to_owned()),
+/// Returns a call of one of the functions that take an advisory lock. Ledgers in different schemas do not share locks.
+fn lock_call(function: &str, key: i32) -> String {
+    format!("SELECT {function}({key}, hashtext(current_schema()))")
+}
+
+/// Splits rows of `width` values into columns.
+fn columns_of<'a>(values: &'a [Value<'a>], width: usize) -> Vec<Vec<&'a Value<'a>>> {
+    (0..width).map(|index| values.iter().skip(index).step_by(width).collect()).collect()
+}
+
+/// Returns a `SELECT` that yields the rows of `columns`, and its parameters. Each column is sent as one array, so the
+/// statement that the server must parse does not grow with the rows.
+fn select_rows<'a>(columns: &'a [Vec<&'a Value<'a>>]) -> (String, Vec<Parameter<'a>>) {
+    let mut parameters: Vec<Parameter> = Vec::new();
+    let mut expressions = Vec::new();
+    for column in columns {
+        match array_type(column.iter().copied()) {
+            Some(kind) => {
+                parameters.push((column, kind));
+                expressions.push(format!("unnest(${})", parameters.len()));
             }
+            None => expressions.push("NULL".to_owned()),
         }
-        let statement = format!("INSERT INTO {into} SELECT {} {on_conflict}", expressions.join(", "));
-        self.client.execute_typed(&statement, &parameters).map_err(classify)?;
-        Ok(())
     }
+    (format!("SELECT {}", expressions.join(", ")), parameters)
 }
 
 /// Rewrites the placeholders of a statement in PostgreSQL's syntax.
@@ -104,11 +113,26 @@ fn array_type<'a>(values: impl IntoIterator<Item = &'a Value<'a>>) -> Option<Typ
 }
 
 impl Driver for Postgres {
+    fn database(&self) -> Database {
+        Database::Postgres
+    }
+
     fn begin(&mut self, access: Access) -> Result<()> {
-        match access {
-            Access::Snapshot => self.script(BEGIN_SNAPSHOT),
-            Access::Write | Access::DurableWrite => self.script(BEGIN_WRITE),
-        }
+        let function = match access {
+            Access::Snapshot => return self.script(BEGIN_SNAPSHOT),
+            Access::Write | Access::DurableWrite => "pg_advisory_xact_lock_shared",
+            Access::Migration => "pg_advisory_xact_lock",
+        };
+        self.script(&format!("{BEGIN_WRITE}; {}", lock_call(function, LEDGER_LOCK)))
+    }
+
+    fn lock(&mut self, lock: Lock) -> Result<()> {
+        self.script(&lock_call("pg_advisory_xact_lock", LEDGER_LOCK + lock as i32))
+    }
+
+    fn try_lock(&mut self, lock: Lock) -> Result<bool> {
+        let statement = lock_call("pg_try_advisory_xact_lock", LEDGER_LOCK + lock as i32);
+        self.client.query_typed_one(&statement, &[]).and_then(|row| row.try_get(0)).map_err(classify)
     }
 
     fn script(&mut self, statements: &str) -> Result<()> {
@@ -132,11 +156,29 @@ impl Driver for Postgres {
     }
 
     fn insert(&mut self, into: &str, on_conflict: &str, width: usize, values: &[Value]) -> Result<()> {
-        for rows in values.chunks(MAX_ROWS_PER_INSERT * width) {
-            let column = |index: usize| rows.iter().skip(index).step_by(width).collect();
-            let columns: Vec<_> = (0..width).map(column).collect();
-            self.insert_columns(into, on_conflict, &columns)?;
-        }
+        let columns = columns_of(values, width);
+        let (rows, parameters) = select_rows(&columns);
+        self.client
+            .execute_typed(&format!("INSERT INTO {into} {rows} {on_conflict}"), &parameters)
+            .map_err(classify)?;
+        Ok(())
+    }
+
+    fn query_each(&mut self, statement: &str, width: usize, values: &[Value], visit: Visit) -> Result<()> {
+        let columns = columns_of(values, width);
+        let (rows, parameters) = select_rows(&columns);
+        let names: Vec<_> = (1..=width).map(|number| format!("p{number}")).collect();
+        let for_each = statement.replace('?', "given.p");
+        let statement =
+            format!("SELECT found.* FROM ({rows}) AS given ({}), LATERAL ({for_each}) AS found", names.join(", "));
+        self.visit_rows(&statement, parameters, visit)
+    }
+
+    fn delete(&mut self, table: &str, key: &[&str], values: &[Value]) -> Result<()> {
+        let columns = columns_of(values, key.len());
+        let (rows, parameters) = select_rows(&columns);
+        let statement = format!("DELETE FROM {table} WHERE ({}) IN ({rows})", key.join(", "));
+        self.client.execute_typed(&statement, &parameters).map_err(classify)?;
         Ok(())
     }
 
@@ -145,6 +187,13 @@ impl Driver for Postgres {
         let statement =
             "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'streamgauge'";
         let rows = self.client.query_typed(statement, &[]).map_err(classify)?;
+        rows.iter().map(|row| row.try_get(0).map_err(classify)).collect()
+    }
+
+    fn columns(&mut self, table: &str) -> Result<Vec<String>> {
+        let statement = "SELECT column_name::text FROM information_schema.columns \
+            WHERE table_schema = current_schema() AND table_name = $1 ORDER BY ordinal_position";
+        let rows = self.client.query_typed(statement, &[(&table, Type::TEXT)]).map_err(classify)?;
         rows.iter().map(|row| row.try_get(0).map_err(classify)).collect()
     }
 

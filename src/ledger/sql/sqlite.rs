@@ -14,7 +14,7 @@ use rusqlite::{
 };
 use smallvec::SmallVec;
 
-use super::{Access, Driver, Row, SqlError, Value, Visit, insert_statement};
+use super::{Access, Database, Driver, Lock, Row, SqlError, Value, Visit};
 use crate::ledger::{
     private_file,
     sqlite_files::{self, FileWatch},
@@ -68,6 +68,15 @@ impl Sqlite {
         Ok(())
     }
 
+    fn first_column(&mut self, statement: &str, parameters: &[Value]) -> Result<Vec<String>> {
+        let mut texts = Vec::new();
+        self.query(statement, parameters, &mut |row| {
+            texts.push(row.text(0)?.to_owned());
+            Ok(())
+        })?;
+        Ok(texts)
+    }
+
     fn use_wal(&mut self) -> Result<()> {
         // Changing the journal mode ignores the busy timeout, so processes that create a ledger together retry here.
         let mut tries_left = 100;
@@ -93,18 +102,30 @@ impl Drop for Sqlite {
 }
 
 impl Driver for Sqlite {
+    fn database(&self) -> Database {
+        Database::Sqlite
+    }
+
     fn begin(&mut self, access: Access) -> Result<()> {
         if access == Access::Snapshot {
             self.execute("BEGIN", &[])?;
             return Ok(());
         }
-        let sync = access == Access::DurableWrite;
+        let sync = access != Access::Write;
         if sync != self.syncs_commits {
             self.script(if sync { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" })?;
             self.syncs_commits = sync;
         }
         self.execute("BEGIN IMMEDIATE", &[])?;
         Ok(())
+    }
+
+    fn lock(&mut self, _: Lock) -> Result<()> {
+        Ok(())
+    }
+
+    fn try_lock(&mut self, _: Lock) -> Result<bool> {
+        Ok(true)
     }
 
     fn script(&mut self, statements: &str) -> Result<()> {
@@ -127,32 +148,35 @@ impl Driver for Sqlite {
     }
 
     fn query_keys(&mut self, statement: &str, keys: &[Value], visit: Visit) -> Result<()> {
-        self.check_files()?;
-        let mut statement = self.connection.prepare_cached(&statement.replace("?*", "?1")).map_err(classify)?;
-        for key in keys.chunks(1) {
-            visit_rows(&mut statement, key, visit)?;
-        }
-        Ok(())
+        self.query_each(&statement.replace("?*", "?1"), 1, keys, visit)
     }
 
     fn insert(&mut self, into: &str, on_conflict: &str, width: usize, values: &[Value]) -> Result<()> {
         // A failure undoes the whole transaction, so SQLite need not keep a journal to undo the statement alone.
-        let statement = insert_statement(into, on_conflict, width, 1).replacen("INSERT", "INSERT OR FAIL", 1);
-        let mut statement = self.connection.prepare_cached(&statement).map_err(classify)?;
-        for row in values.chunks(width) {
-            bind(&mut statement, row)?;
-            statement.raw_execute().map_err(classify)?;
+        let statement = format!("INSERT OR FAIL INTO {into} VALUES ({}) {on_conflict}", vec!["?"; width].join(","));
+        self.query_each(&statement, width, values, &mut |_| Ok(()))
+    }
+
+    fn query_each(&mut self, statement: &str, width: usize, values: &[Value], visit: Visit) -> Result<()> {
+        self.check_files()?;
+        let mut statement = self.connection.prepare_cached(statement).map_err(classify)?;
+        for parameters in values.chunks(width) {
+            visit_rows(&mut statement, parameters, visit)?;
         }
         Ok(())
     }
 
+    fn delete(&mut self, table: &str, key: &[&str], values: &[Value]) -> Result<()> {
+        let statement = format!("DELETE FROM {table} WHERE {} = ?", key.join(" = ? AND "));
+        self.query_each(&statement, key.len(), values, &mut |_| Ok(()))
+    }
+
     fn tables(&mut self) -> Result<Vec<String>> {
-        let mut names = Vec::new();
-        self.query("SELECT name FROM sqlite_schema WHERE type = 'table'", &[], &mut |row| {
-            names.push(row.text(0)?.to_owned());
-            Ok(())
-        })?;
-        Ok(names)
+        self.first_column("SELECT name FROM sqlite_schema WHERE type = 'table'", &[])
+    }
+
+    fn columns(&mut self, table: &str) -> Result<Vec<String>> {
+        self.first_column("SELECT name FROM pragma_table_info(?1)", &[table.into()])
     }
 
     fn adopt(&mut self) -> Result<()> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::SqlError;
-use crate::record::RequestId;
+use crate::record::{Elapsed, RequestId, Usd};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value<'a> {
@@ -25,6 +25,42 @@ pub fn storable_text(text: &str) -> Cow<'_, str> {
 impl From<i64> for Value<'_> {
     fn from(int: i64) -> Self {
         Self::Int(int)
+    }
+}
+
+/// A count that is too large for the database is stored as the largest that it can hold.
+impl From<u64> for Value<'_> {
+    fn from(count: u64) -> Self {
+        Self::Int(count.try_into().unwrap_or(i64::MAX))
+    }
+}
+
+impl From<bool> for Value<'_> {
+    fn from(flag: bool) -> Self {
+        Self::Int(flag.into())
+    }
+}
+
+/// Durations are stored as microseconds.
+impl From<Elapsed> for Value<'_> {
+    fn from(elapsed: Elapsed) -> Self {
+        elapsed.micros().into()
+    }
+}
+
+/// Amounts are stored as decimal text, which both databases hold exactly at any size.
+impl From<Usd> for Value<'_> {
+    fn from(amount: Usd) -> Self {
+        amount.to_string().into()
+    }
+}
+
+impl From<String> for Value<'_> {
+    fn from(text: String) -> Self {
+        match storable_text(&text) {
+            Cow::Borrowed(_) => Self::Text(text.into()),
+            Cow::Owned(replaced) => Self::Text(replaced.into()),
+        }
     }
 }
 

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::Column;
 use crate::record::Record;
 
+/// The value shown for a task whose requests have different values in a dimension.
+pub const MIXED: &str = "(mixed)";
+
 /// A task keeps at most this many label names.
 const MAX_LABELS: usize = 64;
 

@@ -1,96 +1,114 @@
-//! The journal of the changes that have not been packed yet. Every write to a request or a task must be marked here.
+//! The journal of the changes that the caches do not have yet. Every write to a request or a task must be marked here.
+
+use std::ops::Range;
 
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{
-    RequestSummary, TaskSummary,
-    block::{BlockBuilder, Summary},
+use crate::{
+    ledger::sql::{Row, Sql, Value},
+    record::RequestId,
 };
-use crate::{ledger::sql::Sql, record::Record, task::Task};
 
 /// A row is the smallest unit that can be packed, so its size is limited.
-const CHANGES_PER_ROW: usize = 4096;
+const INSTANTS_PER_ROW: usize = 4096;
 
 /// The instants at which one transaction added, changed or removed a request or a task.
 ///
-/// The `Ledger` owns it. Code that writes a row calls a `mark_` or `add_` method, and the ledger calls `write` just
-/// before it commits.
+/// The `Ledger` owns it. Code that writes a row calls a `mark_` method, and the ledger calls `write` just before it
+/// commits.
 #[derive(Default)]
-pub struct DirtyJournal {
-    requests: DirtyInstants,
-    tasks: DirtyInstants,
-}
+pub struct DirtyJournal(pub(super) Changes);
 
+/// The arrivals of changed requests and the ends of changed tasks, in microseconds since 1970.
 #[derive(Default)]
-struct DirtyInstants {
-    changed: Vec<i64>,
-    added: Vec<i64>,
-    /// The summaries of the added rows, so that packing does not have to read them back.
-    summaries: BlockBuilder,
+pub struct Changes {
+    pub requests: Vec<i64>,
+    pub tasks: Vec<i64>,
 }
 
 impl DirtyJournal {
     pub fn mark_request(&mut self, arrived_at: Timestamp) {
-        self.requests.changed.push(arrived_at.as_microsecond());
+        self.0.requests.push(arrived_at.as_microsecond());
     }
 
     /// If a task's end has moved, call this for both the old end and the new one.
     pub fn mark_task(&mut self, ended_at: Timestamp) {
-        self.tasks.changed.push(ended_at.as_microsecond());
+        self.0.tasks.push(ended_at.as_microsecond());
     }
 
-    /// Use this instead of `mark_request` for a request that had no row and has not been retried.
-    pub fn add_request(&mut self, record: &Record, gap_counts: &[u8]) {
-        let summary = RequestSummary::of(record, false, &mut self.requests.summaries.names);
-        self.requests.add(&summary, gap_counts);
+    /// Appends to the journal, within the transaction that made the changes.
+    pub fn write(mut self, sql: &mut Sql) -> Result<()> {
+        // Sorting makes each row of a large change fall in few blocks.
+        self.0.sort();
+        let mut requests = self.0.requests.chunks(INSTANTS_PER_ROW);
+        let mut tasks = self.0.tasks.chunks(INSTANTS_PER_ROW);
+        let mut rows = Vec::new();
+        for _ in 0..requests.len().max(tasks.len()) {
+            let id = RequestId::generate().as_bytes().to_vec();
+            rows.push([id.into(), encode(requests.next()), encode(tasks.next())]);
+        }
+        sql.insert("summary_journal", "", &rows)
+    }
+}
+
+impl Changes {
+    /// Reads the whole journal.
+    pub(super) fn read(sql: &mut Sql) -> Result<Self> {
+        let mut changes = Self::default();
+        sql.query("SELECT requests, tasks FROM summary_journal", &[], |row| changes.add(row))?;
+        changes.sort();
+        Ok(changes)
     }
 
-    /// Use this instead of `mark_task` for a task that had no row.
-    pub fn add_task(&mut self, task: &Task) {
-        let summary = TaskSummary::of(task, &mut self.tasks.summaries.names);
-        self.tasks.add(&summary, &[]);
-    }
-
-    /// Appends to the journal, within the transaction that made the changes. Only one process writes at a time, so the
-    /// ids rise in commit order.
-    pub fn write(self, sql: &mut Sql) -> Result<()> {
-        let statement = "INSERT INTO summary_journal (id, requests, tasks, new_requests, new_tasks) \
-            VALUES ((SELECT COALESCE(MAX(id), 0) + 1 FROM summary_journal), ?1, ?2, ?3, ?4)";
-        let mut request_rows = self.requests.into_parts();
-        let mut task_rows = self.tasks.into_parts();
-        loop {
-            let (requests, new_requests) = request_rows.next().unwrap_or_default();
-            let (tasks, new_tasks) = task_rows.next().unwrap_or_default();
-            if requests.is_empty() && tasks.is_empty() {
-                return Ok(());
+    /// Removes the oldest rows of the journal, until they hold `limit` instants or none is left. The second result is
+    /// true if more are left.
+    pub(super) fn take_oldest(sql: &mut Sql, limit: usize) -> Result<(Self, bool)> {
+        const ROWS_AT_ONCE: usize = 512;
+        let sizes = "SELECT id, LENGTH(requests) + LENGTH(tasks) FROM summary_journal ORDER BY id LIMIT ?1";
+        let rows = sql.rows(sizes, &[(ROWS_AT_ONCE as i64).into()], |row| Ok((row.owned(0), row.int(1)? as usize)))?;
+        let mut has_more = rows.len() == ROWS_AT_ONCE;
+        let mut ids = Vec::new();
+        let mut instants = 0;
+        for (id, bytes) in rows {
+            if instants >= limit {
+                has_more = true;
+                break;
             }
-            sql.execute(statement, &[requests, tasks, new_requests, new_tasks].map(Into::into))?;
+            ids.push(id);
+            instants += bytes / size_of::<i64>();
+        }
+        let mut changes = Self::default();
+        let take = "DELETE FROM summary_journal WHERE id = ?* RETURNING requests, tasks";
+        sql.query_keys(take, &ids, |row| changes.add(row))?;
+        changes.sort();
+        Ok((changes, has_more))
+    }
+
+    fn add(&mut self, row: Row) -> Result<()> {
+        self.requests.extend(decode(row.blob(0)?));
+        self.tasks.extend(decode(row.blob(1)?));
+        Ok(())
+    }
+
+    fn sort(&mut self) {
+        for instants in [&mut self.requests, &mut self.tasks] {
+            instants.sort_unstable();
+            instants.dedup();
         }
     }
 }
 
-impl DirtyInstants {
-    fn add(&mut self, summary: &impl Summary, gaps: &[u8]) {
-        self.added.push(summary.at());
-        self.summaries.push(summary, gaps);
-    }
-
-    /// Returns the instants and the summaries of each journal row, followed by empty rows without end. The first row
-    /// holds everything that was added.
-    fn into_parts(mut self) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> {
-        // Sorting makes each row of a large change fall in few blocks.
-        self.changed.sort_unstable();
-        self.changed.dedup();
-        (0..).map(move |part| {
-            let changed = self.changed.chunks(CHANGES_PER_ROW).nth(part).unwrap_or_default();
-            let added = std::mem::take(&mut self.added);
-            let summaries = if added.is_empty() { Vec::new() } else { self.summaries.bytes() };
-            (added.iter().chain(changed).flat_map(|at| at.to_le_bytes()).collect(), summaries)
-        })
-    }
+/// Returns those of the sorted `instants` that lie in `range`.
+pub fn within<'a>(instants: &'a [i64], range: &Range<i64>) -> &'a [i64] {
+    let from_start = &instants[instants.partition_point(|&at| at < range.start)..];
+    &from_start[..from_start.partition_point(|&at| at < range.end)]
 }
 
-pub(super) fn instants(bytes: &[u8]) -> impl Iterator<Item = i64> {
+fn encode(instants: Option<&[i64]>) -> Value<'static> {
+    Value::from(instants.unwrap_or_default().iter().flat_map(|at| at.to_le_bytes()).collect::<Vec<u8>>())
+}
+
+fn decode(bytes: &[u8]) -> impl Iterator<Item = i64> {
     bytes.as_chunks().0.iter().map(|&at| i64::from_le_bytes(at))
 }

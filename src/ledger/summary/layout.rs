@@ -1,4 +1,4 @@
-//! The position of each field in a summary's bytes. This is part of the ledger's format.
+//! The position of each field in a summary's bytes. A change here needs a new `VERSION`.
 
 use super::{
     AttemptSummary, Name, RequestSummary, TaskSummary,

@@ -1,10 +1,11 @@
-//! Compact summaries of requests and tasks, packed in blocks, which reports read instead of the rows.
+//! A cache of compact summaries of requests and tasks, packed in blocks, which reports read instead of the rows.
 //!
-//! The rows remain the source of truth. Each write lists in a journal the *instants* that it changed: a request's
-//! arrival or a task's end, in microseconds. `pack` later moves those changes into the blocks. Until then a reader
-//! takes those instants from the rows, so it never sees a stale figure and never has to write.
+//! A block covers a range of time. A reader takes the time that no usable block covers from the rows, so a block may be
+//! missing, outdated or damaged at any moment, and the `Packer` makes it again.
 //!
-//! The types that blocks hold are part of the ledger's format.
+//! Each write lists in a journal the *instants* that it changed: a request's arrival or a task's end, in microseconds.
+//! The `Packer` later moves those changes into the blocks. Until then a reader takes those instants from the rows too,
+//! so it never sees a stale figure and never has to write.
 
 mod block;
 mod column;
@@ -17,45 +18,47 @@ mod pack;
 mod read;
 mod request;
 mod task;
-
 #[cfg(test)]
-pub use self::pack::pack_oldest;
+mod tests;
+
+use anyhow::Result;
+
 pub use self::{
+    block::TaskList,
     column::Column,
-    dimensions::{TaskDimensions, Value, fold_dimensions},
-    journal::DirtyJournal,
+    dimensions::{MIXED, TaskDimensions, Value, fold_dimensions},
+    journal::{Changes, DirtyJournal, within},
     names::{Memo, Name, Names},
-    pack::pack,
-    read::{find_request, find_task, read_requests, read_tasks},
+    pack::Packer,
+    read::{SummaryReader, find_request, find_task},
     request::{AttemptSummary, RequestSummary},
     task::{TaskSummary, task_tag},
 };
+use super::sql::{Database, Sql};
 
-pub const SCHEMA: &str = "
-CREATE TABLE summary_journal (
-    id BIGINT NOT NULL PRIMARY KEY,
-    requests BYTEA NOT NULL,
-    tasks BYTEA NOT NULL,
-    new_requests BYTEA NOT NULL,
-    new_tasks BYTEA NOT NULL
-);
-CREATE TABLE summary_blocks (
-    kind BIGINT NOT NULL,
-    first_at BIGINT NOT NULL,
-    last_at BIGINT NOT NULL,
-    earliest_start BIGINT NOT NULL,
-    entries BIGINT NOT NULL,
-    data BYTEA NOT NULL,
-    PRIMARY KEY (kind, first_at)
-);
+/// Blocks of any other version are made again. It is the checksum of a sample block, so a test fails until it is changed
+/// together with what a block holds.
+const VERSION: i64 = 0;
+
+const SCHEMA: &str = "
+    DROP TABLE IF EXISTS summary_journal;
+    DROP TABLE IF EXISTS summary_blocks;
+    CREATE TABLE summary_journal (id BYTEA NOT NULL PRIMARY KEY, requests BYTEA NOT NULL, tasks BYTEA NOT NULL);
+    CREATE TABLE summary_blocks (
+        kind BIGINT NOT NULL, start_at BIGINT NOT NULL, end_at BIGINT NOT NULL, version BIGINT NOT NULL,
+        earliest_start BIGINT NOT NULL, data BYTEA NOT NULL, PRIMARY KEY (kind, start_at));
+    CREATE INDEX summary_block_headers ON summary_blocks (kind, start_at, end_at, version, earliest_start);
 ";
 
-/// Turns off PostgreSQL's compression of summaries. Compression saves little space, and takes longer than all the rest
-/// of a report.
-pub const POSTGRES_SETTINGS: &str = "
-ALTER TABLE summary_journal ALTER new_requests SET STORAGE EXTERNAL, ALTER new_tasks SET STORAGE EXTERNAL;
-ALTER TABLE summary_blocks ALTER data SET STORAGE EXTERNAL;
-";
+/// Creates the cache's tables, in place of any from an older format.
+pub(super) fn replace_tables(sql: &mut Sql) -> Result<()> {
+    sql.0.script(SCHEMA)?;
+    if sql.database() == Database::Postgres {
+        // Compression saves little space, and takes longer than all the rest of a report.
+        sql.0.script("ALTER TABLE summary_blocks ALTER data SET STORAGE EXTERNAL")?;
+    }
+    Ok(())
+}
 
 fn encode(value: &impl serde::Serialize, buffer: Vec<u8>) -> Vec<u8> {
     postcard::to_extend(value, buffer).expect("plain data can be written to memory")

@@ -120,7 +120,11 @@ impl Names {
 
     /// Returns the value of the label `name`. `labels` is an interned set of labels.
     pub fn label(&self, labels: Name, name: &str) -> Value<'_> {
-        label(&postcard::from_bytes::<LabelValues>(self.bytes(labels)).unwrap_or_default(), name)
+        label(&self.labels(labels), name)
+    }
+
+    pub fn labels(&self, labels: Name) -> LabelValues<'_> {
+        postcard::from_bytes(self.bytes(labels)).unwrap_or_default()
     }
 }
 

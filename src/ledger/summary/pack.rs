@@ -1,177 +1,139 @@
-//! Moves the journal's changes into blocks. Reports are correct without this, but slower.
+//! Keeps the blocks up to date: it moves the journal's changes into them, and makes those that are missing. Reports are
+//! correct without this, but slower.
+
+use std::ops::Range;
 
 use anyhow::Result;
 
 use super::{
-    Names, RequestSummary, TaskSummary,
-    block::{self, BlockBuilder, BlockHeader, Summary},
-    journal,
-    numbers::Reader,
-    read::{block_before, merge},
+    Changes, Names, RequestSummary, TaskSummary,
+    block::{BlockBuilder, BlockHeader, Rows, Summary},
+    journal::within,
+    read::{merge, visit_rows},
 };
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, sql::Lock};
 
-/// A report reads fewer changes than this in a few milliseconds, so they are not worth rewriting a block for.
-const MIN_INSTANTS: usize = 512;
-/// The limit for one transaction, since other writers wait for it.
-const MAX_INSTANTS: usize = 8192;
 const BLOCK_ENTRIES: usize = 2048;
 
-/// Does a bounded amount of packing. Returns true if more is waiting.
-pub fn pack(ledger: &mut Ledger) -> Result<bool> {
-    let statement = "SELECT CAST(SUM(bytes) AS BIGINT) FROM \
-        (SELECT LENGTH(requests) + LENGTH(tasks) AS bytes FROM summary_journal LIMIT ?1) AS oldest";
-    let bytes = ledger.sql.int(statement, &[(MIN_INSTANTS as i64).into()])?.unwrap_or(0);
-    if (bytes as usize) < MIN_INSTANTS * size_of::<i64>() {
-        return Ok(false);
-    }
-    ledger.write(|ledger| pack_oldest(ledger, BLOCK_ENTRIES))
+/// The limits of one transaction, since SQLite's other writers wait for it.
+const MAX_INSTANTS: usize = 16_384;
+const MAX_REWRITES: usize = 16;
+
+/// Remembers how far the blocks are known to be complete. A new one checks them all again.
+pub struct Packer {
+    block_entries: usize,
+    /// For each kind of summary, the time before which no block is missing.
+    complete_until: [i64; 2],
 }
 
-pub fn pack_oldest(ledger: &mut Ledger, block_entries: usize) -> Result<bool> {
-    let mut requests = PendingChanges::default();
-    let mut tasks = PendingChanges::default();
-    let mut last_id = 0;
-    let statement =
-        "SELECT id, requests, new_requests, tasks, new_tasks FROM summary_journal WHERE id > ?1 ORDER BY id LIMIT 8";
-    let mut is_full = false;
-    while !is_full {
-        let after = last_id;
-        ledger.sql.query(statement, &[after.into()], |row| {
-            if !is_full {
-                last_id = row.int(0)?;
-                requests.add::<RequestSummary>(row.blob(1)?, row.blob(2)?)?;
-                tasks.add::<TaskSummary>(row.blob(3)?, row.blob(4)?)?;
-                is_full = requests.instants.len() + tasks.instants.len() >= MAX_INSTANTS;
+impl Default for Packer {
+    fn default() -> Self {
+        Self::with_block_entries(BLOCK_ENTRIES)
+    }
+}
+
+impl Packer {
+    pub fn with_block_entries(block_entries: usize) -> Self {
+        Self { block_entries, complete_until: [i64::MIN; 2] }
+    }
+
+    /// Does a bounded amount of work in one transaction. Returns true if more is waiting.
+    ///
+    /// Rows after `quiet_until` get no block yet, because they are likely to change again.
+    pub fn step(&mut self, ledger: &mut Ledger, quiet_until: i64) -> Result<bool> {
+        ledger.write(|ledger| {
+            // Another replica is doing the same work.
+            if !ledger.sql.try_lock(Lock::Summaries)? {
+                return Ok(false);
             }
-            Ok(())
-        })?;
-        if last_id == after {
-            break;
-        }
-    }
-    ledger.sql.execute("DELETE FROM summary_journal WHERE id <= ?1", &[last_id.into()])?;
-    requests.repack::<RequestSummary>(ledger, block_entries)?;
-    tasks.repack::<TaskSummary>(ledger, block_entries)?;
-    Ok(is_full)
-}
+            ledger.known_format()?;
+            let (changes, mut has_more) = Changes::take_oldest(&mut ledger.sql, MAX_INSTANTS)?;
+            ledger.discard_rollups_of(&changes)?;
+            // What does not fit in this transaction goes back into the journal.
+            let requests = self.update_blocks::<RequestSummary>(ledger, &changes.requests)?;
+            let tasks = self.update_blocks::<TaskSummary>(ledger, &changes.tasks)?;
+            ledger.journal.0.requests.extend(requests);
+            ledger.journal.0.tasks.extend(tasks);
+            has_more |= !requests.is_empty() || !tasks.is_empty();
 
-/// The changes in the oldest rows of the journal, for one kind of summary.
-#[derive(Default)]
-struct PendingChanges {
-    instants: Vec<i64>,
-    /// The summaries of new rows, which the journal carries, under one set of names.
-    carried: BlockBuilder,
-    /// The instant of each carried summary, and its offset in `carried.entries`.
-    offsets: Vec<(i64, usize)>,
-}
-
-impl PendingChanges {
-    fn add<S: Summary>(&mut self, instants: &[u8], summaries: &[u8]) -> Result<()> {
-        self.instants.extend(journal::instants(instants));
-        if summaries.is_empty() {
-            return Ok(());
-        }
-        block::visit(summaries, |names, summary: &mut S, gaps| {
-            self.offsets.push((summary.at(), self.carried.entries.len()));
-            self.carried.copy(names, summary, gaps);
+            has_more |= self.fill_next_gap::<RequestSummary>(ledger, quiet_until)?;
+            has_more |= self.fill_next_gap::<TaskSummary>(ledger, quiet_until)?;
+            Ok(has_more)
         })
     }
 
-    /// Rewrites every block that has changes. A block takes all changes from its own start up to the next block's
-    /// start.
-    fn repack<S: Summary>(mut self, ledger: &mut Ledger, block_entries: usize) -> Result<()> {
-        self.instants.sort_unstable();
-        // If an instant is listed twice, its row has changed since it was carried, or two rows share the instant. The
-        // carried summary cannot be used in either case.
-        let repeated: Vec<_> = self.instants.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0]).collect();
-        self.offsets.retain(|(at, _)| repeated.binary_search(at).is_err());
-        self.offsets.sort_unstable();
-        self.instants.dedup();
-
-        let mut rest = self.instants.as_slice();
-        while let Some(&first) = rest.first() {
-            let mut later =
-                BlockHeader::select::<S>(ledger, "first_at > ?2 ORDER BY first_at LIMIT 2", &[first])?.into_iter();
-            let block = block_before::<S>(ledger, first)?.or_else(|| later.next());
-            let end = later.next().map_or(i64::MAX, |next| next.first_at);
-            let (changed, after) = rest.split_at(rest.partition_point(|&at| at < end));
-            self.rewrite::<S>(ledger, block, changed, block_entries)?;
-            rest = after;
+    /// Rewrites some of the blocks that have changes. Returns the instants that it has not come to.
+    fn update_blocks<'a, S: Summary>(&mut self, ledger: &mut Ledger, mut changed: &'a [i64]) -> Result<&'a [i64]> {
+        for _ in 0..MAX_REWRITES {
+            let Some((&first, &last)) = changed.first().zip(changed.last()) else { break };
+            let Some(block) = BlockHeader::overlapping::<S>(ledger, &(first..last + 1), 1)?.pop() else {
+                return Ok(&[]);
+            };
+            let in_block = within(changed, &block.range);
+            if !in_block.is_empty() {
+                self.rewrite::<S>(ledger, &block, in_block)?;
+            }
+            changed = within(changed, &(block.range.end..i64::MAX));
         }
+        Ok(changed)
+    }
+
+    fn rewrite<S: Summary>(&mut self, ledger: &mut Ledger, old: &BlockHeader, changed: &[i64]) -> Result<()> {
+        let mut new = BlockBuilder::default();
+        let mut keep = |names: &Names, summary: &mut S, gaps: &[u8]| new.copy(names, summary, gaps);
+        let is_merged = merge(ledger, old, changed, &mut keep)?;
+        old.delete::<S>(ledger)?;
+        if is_merged && new.count <= 2 * self.block_entries {
+            return new.store::<S>(ledger, &old.range);
+        }
+        // The range is now a gap, and gets new blocks of the usual size.
+        let complete_until = &mut self.complete_until[S::KIND as usize];
+        *complete_until = old.range.start.min(*complete_until);
         Ok(())
     }
 
-    /// Replaces the block `old` with one or more blocks that include the `changed` instants.
-    fn rewrite<S: Summary>(
-        &self,
-        ledger: &mut Ledger,
-        old: Option<BlockHeader>,
-        changed: &[i64],
-        block_entries: usize,
-    ) -> Result<()> {
-        // Split evenly, so that a late arrival in a full block does not leave a block of one entry.
-        let max_entries = old.map_or(0, |old| old.entries) + changed.len();
-        let entries_per_block = max_entries.div_ceil(max_entries.div_ceil(block_entries));
-        let mut blocks: Vec<BlockBuilder> = Vec::new();
-        let mut keep = |names: &Names, summary: &mut S, gaps: &[u8]| {
-            // One instant is never split between blocks.
-            if blocks
-                .last()
-                .is_none_or(|last| last.header.entries >= entries_per_block && last.header.last_at < summary.at())
-            {
-                blocks.push(BlockBuilder::default());
+    /// Makes one block where one is missing or outdated. Returns false if there is no such place.
+    fn fill_next_gap<S: Summary>(&mut self, ledger: &mut Ledger, quiet_until: i64) -> Result<bool> {
+        const HEADERS_AT_ONCE: usize = 1024;
+        let start = &mut self.complete_until[S::KIND as usize];
+        let blocks = BlockHeader::overlapping::<S>(ledger, &(*start..i64::MAX), HEADERS_AT_ONCE as i64)?;
+        let mut next_block_at = None;
+        for block in &blocks {
+            if block.range.start > *start {
+                next_block_at = Some(block.range.start);
+                break;
             }
-            if let Some(last) = blocks.last_mut() {
-                last.copy(names, summary, gaps);
+            if !block.is_current {
+                block.delete::<S>(ledger)?;
+                *start = block.range.start;
+                return Ok(true);
             }
+            *start = block.range.end;
+        }
+        if next_block_at.is_none() && blocks.len() == HEADERS_AT_ONCE {
+            return Ok(true);
+        }
+
+        // After the last block, rows wait until they fill one.
+        let gap = *start..next_block_at.unwrap_or(quiet_until);
+        let Some(end) = end_of_full_block::<S>(ledger, &gap, self.block_entries)?.or(next_block_at) else {
+            return Ok(false);
         };
-
-        // Carried summaries are safe to use beyond the old block. Any other row with the same instant is still listed
-        // in a later row of the journal.
-        let (within, beyond) = changed.split_at(old.map_or(0, |old| changed.partition_point(|&at| at <= old.last_at)));
-        merge(ledger, old.as_slice(), within, &mut keep)?;
-        self.visit_new(ledger, beyond, &mut keep)?;
-
-        if let Some(old) = old {
-            let statement = "DELETE FROM summary_blocks WHERE kind = ?1 AND first_at = ?2";
-            ledger.sql.execute(statement, &[S::KIND.into(), old.first_at.into()])?;
-        }
-        for block in blocks {
-            block.store::<S>(ledger)?;
-        }
-        Ok(())
+        let range = gap.start..end;
+        let mut block = BlockBuilder::default();
+        let mut keep = |names: &Names, summary: &mut S, gaps: &[u8]| block.copy(names, summary, gaps);
+        visit_rows(ledger, Rows::Within(range.clone()), &mut keep)?;
+        block.store::<S>(ledger, &range)?;
+        *start = end;
+        Ok(true)
     }
+}
 
-    /// Visits the summaries of `instants` in order. Those that the journal carries need no read of their rows.
-    fn visit_new<S: Summary>(
-        &self,
-        ledger: &mut Ledger,
-        instants: &[i64],
-        visit: &mut impl FnMut(&Names, &mut S, &[u8]),
-    ) -> Result<()> {
-        let mut carried = Vec::new();
-        let mut not_carried = Vec::new();
-        for &instant in instants {
-            match self.offsets.binary_search_by_key(&instant, |&(at, _)| at) {
-                Ok(index) => carried.push(self.offsets[index]),
-                Err(_) => not_carried.push(instant),
-            }
-        }
-
-        let mut row_names = Names::default();
-        let mut rows = S::from_rows(ledger, &not_carried, &mut row_names)?.into_iter().peekable();
-        let mut carried_summary = S::default();
-        for (at, offset) in carried {
-            while let Some((mut summary, gaps)) = rows.next_if(|(summary, _)| summary.at() < at) {
-                visit(&row_names, &mut summary, &gaps);
-            }
-            let gaps = block::read_entry(&mut Reader(&self.carried.entries[offset..]), &mut carried_summary)?;
-            visit(&self.carried.names, &mut carried_summary, gaps);
-        }
-        for (mut summary, gaps) in rows {
-            visit(&row_names, &mut summary, &gaps);
-        }
-        Ok(())
-    }
+/// Returns the time just after the first `entries` rows of `gap`, or `None` if it has fewer.
+fn end_of_full_block<S: Summary>(ledger: &mut Ledger, gap: &Range<i64>, entries: usize) -> Result<Option<i64>> {
+    let time = S::TIME_COLUMN;
+    let statement =
+        format!("SELECT {time} FROM {} WHERE {time} >= ?1 AND {time} < ?2 ORDER BY {time} LIMIT 1 OFFSET ?3", S::TABLE);
+    let last = ledger.sql.int(&statement, &[gap.start, gap.end, entries as i64 - 1].map(Into::into))?;
+    Ok(last.map(|last| last + 1))
 }

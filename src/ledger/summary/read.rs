@@ -1,104 +1,137 @@
-//! Reads current summaries: from the blocks, but from the rows wherever the journal lists a change.
+//! Reads current summaries: from the blocks, but from the rows wherever there is no block or the journal lists a change.
 
 use std::ops::Range;
 
 use anyhow::Result;
 
 use super::{
-    Names, RequestSummary, TaskSummary,
-    block::{BlockHeader, Summary},
-    journal,
+    Changes, Names, RequestSummary, TaskSummary,
+    block::{BlockHeader, Rows, Summary},
+    journal::within,
     request::request_tag,
     task::task_tag,
 };
 use crate::{ledger::Ledger, record::Record, task::Task};
 
-const INSTANTS_AT_ONCE: usize = 1024;
+/// While rows are read, their table of names is replaced once it has this many, so that memory stays bounded.
+const MAX_NAMES: usize = 4096;
 
-/// Visits the requests that arrived in `window`, in order, each with its gap counts.
-pub fn read_requests(
-    ledger: &mut Ledger,
-    window: Range<i64>,
-    mut visit: impl FnMut(&Names, &RequestSummary, &[u8]),
-) -> Result<()> {
-    read(ledger, window.clone(), window.end, |names, request, gaps| visit(names, request, gaps))
+/// With more changes than this, reading a block's whole range from the rows is as quick, and needs no memory.
+const MAX_CHANGES_TO_MERGE: usize = 1024;
+
+/// Reads summaries within one snapshot of the ledger. It holds that snapshot's journal.
+pub struct SummaryReader {
+    pub changes: Changes,
 }
 
-/// Visits the tasks that ended in `window`, and those that began before its end but ended later.
-pub fn read_tasks(ledger: &mut Ledger, window: Range<i64>, mut visit: impl FnMut(&Names, &TaskSummary)) -> Result<()> {
-    read(ledger, window.start..i64::MAX, window.end, |names, task, _| visit(names, task))
-}
+impl SummaryReader {
+    pub fn new(ledger: &mut Ledger) -> Result<Self> {
+        Ok(Self { changes: Changes::read(&mut ledger.sql)? })
+    }
 
-fn read<S: Summary>(
-    ledger: &mut Ledger,
-    window: Range<i64>,
-    started_before: i64,
-    mut visit: impl FnMut(&Names, &mut S, &[u8]),
-) -> Result<()> {
-    ledger.snapshot(|ledger| {
-        let mut changed = Vec::new();
-        ledger.sql.query(&format!("SELECT {} FROM summary_journal", S::JOURNAL_COLUMN), &[], |row| {
-            changed.extend(journal::instants(row.blob(0)?).filter(|at| window.contains(at)));
-            Ok(())
-        })?;
-        changed.sort_unstable();
-        changed.dedup();
-        let from = block_before::<S>(ledger, window.start)?.map_or(window.start, |block| block.first_at);
-        let rest = "first_at >= ?2 AND first_at < ?3 AND earliest_start < ?4 ORDER BY first_at";
-        let blocks = BlockHeader::select::<S>(ledger, rest, &[from, window.end, started_before])?;
-        merge(ledger, &blocks, &changed, |names, summary: &mut S, gaps| {
+    /// Visits the requests that arrived in `window`, in order, each with its gap counts.
+    pub fn requests(
+        &self,
+        ledger: &mut Ledger,
+        window: Range<i64>,
+        mut visit: impl FnMut(&Names, &RequestSummary, &[u8]),
+    ) -> Result<()> {
+        self.read(ledger, window, i64::MAX, |names, request, gaps| visit(names, request, gaps))
+    }
+
+    /// Visits the tasks that ended in `window`.
+    pub fn tasks(
+        &self,
+        ledger: &mut Ledger,
+        window: Range<i64>,
+        mut visit: impl FnMut(&Names, &TaskSummary),
+    ) -> Result<()> {
+        self.read(ledger, window, i64::MAX, |names, task, _| visit(names, task))
+    }
+
+    /// Visits the tasks that began before `time`, and ended at it or later.
+    pub fn tasks_across(
+        &self,
+        ledger: &mut Ledger,
+        time: i64,
+        mut visit: impl FnMut(&Names, &TaskSummary),
+    ) -> Result<()> {
+        self.read(ledger, time..i64::MAX, time, |names, task, _| visit(names, task))
+    }
+
+    fn read<S: Summary>(
+        &self,
+        ledger: &mut Ledger,
+        window: Range<i64>,
+        started_before: i64,
+        mut visit: impl FnMut(&Names, &mut S, &[u8]),
+    ) -> Result<()> {
+        let mut visit = |names: &Names, summary: &mut S, gaps: &[u8]| {
             if window.contains(&summary.at()) && summary.started_at() < started_before {
                 visit(names, summary, gaps);
             }
-        })
-    })
+        };
+        let mut read_until = window.start;
+        for block in BlockHeader::overlapping::<S>(ledger, &window, i64::MAX)? {
+            visit_rows(ledger, Rows::Within(read_until..block.range.start), &mut visit)?;
+            let covered = block.range.start.max(window.start)..block.range.end.min(window.end);
+            let changed = within(S::changed(&self.changes), &covered);
+            if block.is_current && block.earliest_start >= started_before {
+                visit_rows(ledger, Rows::At(changed), &mut visit)?;
+            } else if !merge(ledger, &block, changed, &mut visit)? {
+                visit_rows(ledger, Rows::Within(covered), &mut visit)?;
+            }
+            read_until = block.range.end;
+        }
+        visit_rows(ledger, Rows::Within(read_until..window.end), &mut visit)
+    }
 }
 
-/// Returns the last block that begins at or before `at`.
-pub(super) fn block_before<S: Summary>(ledger: &mut Ledger, at: i64) -> Result<Option<BlockHeader>> {
-    Ok(BlockHeader::select::<S>(ledger, "first_at <= ?2 ORDER BY first_at DESC LIMIT 1", &[at])?.pop())
-}
-
-/// Visits the summaries of `blocks` in order, but takes those of the `changed` instants from the rows. Both lists must
-/// be sorted.
+/// Visits the summaries of a block in order, but takes those of the sorted `changed` instants from the rows. Returns
+/// false, and visits nothing, if the block cannot be used.
 pub(super) fn merge<S: Summary>(
     ledger: &mut Ledger,
-    blocks: &[BlockHeader],
-    mut changed: &[i64],
-    mut visit: impl FnMut(&Names, &mut S, &[u8]),
-) -> Result<()> {
-    for block in blocks {
-        let (before, rest) = changed.split_at(changed.partition_point(|&at| at < block.first_at));
-        let (within, rest) = rest.split_at(rest.partition_point(|&at| at <= block.last_at));
-        changed = rest;
-        visit_rows(ledger, before, &mut visit)?;
-
-        let mut fresh_names = Names::default();
-        let mut fresh = S::from_rows(ledger, within, &mut fresh_names)?.into_iter().peekable();
-        block.visit(ledger, |names, packed: &mut S, gaps| {
-            while let Some((mut summary, gaps)) = fresh.next_if(|(summary, _)| summary.at() <= packed.at()) {
-                visit(&fresh_names, &mut summary, &gaps);
-            }
-            if within.binary_search(&packed.at()).is_err() {
-                visit(names, packed, gaps);
-            }
-        })?;
-    }
-    visit_rows(ledger, changed, &mut visit)
-}
-
-fn visit_rows<S: Summary>(
-    ledger: &mut Ledger,
-    instants: &[i64],
+    block: &BlockHeader,
+    changed: &[i64],
     visit: &mut impl FnMut(&Names, &mut S, &[u8]),
-) -> Result<()> {
-    for instants in instants.chunks(INSTANTS_AT_ONCE) {
-        let mut names = Names::default();
-        for (mut summary, gaps) in S::from_rows(ledger, instants, &mut names)? {
-            visit(&names, &mut summary, &gaps);
+) -> Result<bool> {
+    if changed.len() > MAX_CHANGES_TO_MERGE {
+        return Ok(false);
+    }
+    let mut fresh_names = Names::default();
+    let mut fresh = Vec::new();
+    S::from_rows(ledger, Rows::At(changed), &mut fresh_names, |_, summary, gaps| fresh.push((summary, gaps)))?;
+    let mut fresh = fresh.into_iter().peekable();
+    let is_usable = block.visit(ledger, |names, packed: &mut S, gaps| {
+        while let Some((mut summary, gaps)) = fresh.next_if(|(summary, _)| summary.at() <= packed.at()) {
+            visit(&fresh_names, &mut summary, &gaps);
+        }
+        if changed.binary_search(&packed.at()).is_err() {
+            visit(names, packed, gaps);
+        }
+    })?;
+    if is_usable {
+        for (mut summary, gaps) in fresh {
+            visit(&fresh_names, &mut summary, &gaps);
         }
     }
-    Ok(())
+    Ok(is_usable)
+}
+
+pub(super) fn visit_rows<S: Summary>(
+    ledger: &mut Ledger,
+    rows: Rows,
+    visit: &mut impl FnMut(&Names, &mut S, &[u8]),
+) -> Result<()> {
+    if matches!(&rows, Rows::Within(range) if range.is_empty()) {
+        return Ok(());
+    }
+    S::from_rows(ledger, rows, &mut Names::default(), |names, mut summary, gaps| {
+        visit(names, &mut summary, &gaps);
+        if names.count() > MAX_NAMES {
+            *names = Names::default();
+        }
+    })
 }
 
 /// Returns the request that a summary stands for, without its gaps.

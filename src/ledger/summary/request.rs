@@ -2,9 +2,14 @@
 
 use anyhow::Result;
 
-use super::{Column, Name, Names, Value, block::Summary, dimensions::labels_of, task::task_tag};
+use super::{
+    Changes, Column, Name, Names, Value,
+    block::{Rows, Summary},
+    dimensions::labels_of,
+    task::task_tag,
+};
 use crate::{
-    ledger::Ledger,
+    ledger::{Entry, Gaps, Ledger, timestamps},
     record::{Attempt, CostSource, Elapsed, Outcome, Record, Sampling, UsageSource, Usd},
     slo::{Timings, streamed_tokens},
     task::WasteCause,
@@ -100,7 +105,8 @@ impl RequestSummary {
 
 impl Summary for RequestSummary {
     const KIND: i64 = 0;
-    const JOURNAL_COLUMN: &str = "requests";
+    const TABLE: &str = "requests";
+    const TIME_COLUMN: &str = "arrived_at";
 
     fn at(&self) -> i64 {
         self.arrived_at
@@ -110,13 +116,25 @@ impl Summary for RequestSummary {
         self.arrived_at
     }
 
-    fn from_rows(ledger: &mut Ledger, instants: &[i64], names: &mut Names) -> Result<Vec<(Self, Vec<u8>)>> {
-        let mut summaries = Vec::with_capacity(instants.len());
-        ledger.requests_at(instants, |entry| {
-            summaries.push((Self::of(&entry.record, entry.superseded, names), entry.itl));
+    fn changed(changes: &Changes) -> &[i64] {
+        &changes.requests
+    }
+
+    fn from_rows(
+        ledger: &mut Ledger,
+        rows: Rows,
+        names: &mut Names,
+        mut visit: impl FnMut(&mut Names, Self, Vec<u8>),
+    ) -> Result<()> {
+        let summarize = |entry: Entry| {
+            let summary = Self::of(&entry.record, entry.superseded, names);
+            visit(names, summary, entry.itl);
             Ok(())
-        })?;
-        Ok(summaries)
+        };
+        match rows {
+            Rows::Within(range) => ledger.scan_requests(timestamps(range), Gaps::Without, summarize),
+            Rows::At(instants) => ledger.requests_at(instants, summarize),
+        }
     }
 
     fn names_mut(&mut self) -> impl Iterator<Item = &mut Name> {

@@ -2,9 +2,12 @@
 
 use anyhow::Result;
 
-use super::{Column, Name, Names, TaskDimensions, block::Summary};
+use super::{
+    Changes, Column, Name, Names, TaskDimensions,
+    block::{Rows, Summary},
+};
 use crate::{
-    ledger::Ledger,
+    ledger::{Ledger, timestamps},
     record::{Usd, Verdict, VerdictSource},
     task::Task,
 };
@@ -70,7 +73,8 @@ impl TaskSummary {
 
 impl Summary for TaskSummary {
     const KIND: i64 = 1;
-    const JOURNAL_COLUMN: &str = "tasks";
+    const TABLE: &str = "tasks";
+    const TIME_COLUMN: &str = "ended_at";
 
     fn at(&self) -> i64 {
         self.ended_at
@@ -80,13 +84,25 @@ impl Summary for TaskSummary {
         Self::started_at(self)
     }
 
-    fn from_rows(ledger: &mut Ledger, instants: &[i64], names: &mut Names) -> Result<Vec<(Self, Vec<u8>)>> {
-        let mut summaries = Vec::with_capacity(instants.len());
-        ledger.tasks_at(instants, |task| {
-            summaries.push((Self::of(&task, names), Vec::new()));
+    fn changed(changes: &Changes) -> &[i64] {
+        &changes.tasks
+    }
+
+    fn from_rows(
+        ledger: &mut Ledger,
+        rows: Rows,
+        names: &mut Names,
+        mut visit: impl FnMut(&mut Names, Self, Vec<u8>),
+    ) -> Result<()> {
+        let summarize = |task: Task| {
+            let summary = Self::of(&task, names);
+            visit(names, summary, Vec::new());
             Ok(())
-        })?;
-        Ok(summaries)
+        };
+        match rows {
+            Rows::Within(range) => ledger.scan_tasks(timestamps(range), summarize),
+            Rows::At(instants) => ledger.tasks_at(instants, summarize),
+        }
     }
 
     fn names_mut(&mut self) -> impl Iterator<Item = &mut Name> {

@@ -1,11 +1,13 @@
 //! One suite for both databases: it runs on SQLite, or on the PostgreSQL that `STREAMGAUGE_TEST_POSTGRES` names.
 
+mod concurrency;
 mod correlation;
 mod opening;
 mod properties;
 mod retention;
 mod retention_clock;
 mod settling;
+mod statements;
 mod storing;
 mod unreadable;
 
@@ -16,7 +18,7 @@ use tempfile::TempDir;
 
 pub use self::storing::full_record;
 use super::{
-    Batch, Entry, Gaps, IngestEvents, IngestTransaction, Ledger, Phase, REPLICA_TIMEOUT, earlier,
+    Batch, Entry, Gaps, IngestEvents, IngestTransaction, Ledger, Phase, REPLICA_TIMEOUT, Step, earlier,
     sql::{Driver, Postgres, PostgresUrl},
 };
 use crate::{
@@ -128,7 +130,7 @@ impl Replica {
             verdicts: &std::mem::take(&mut self.verdicts),
             drops: None,
         };
-        self.ledger.ingest(&transaction).unwrap()
+        self.ledger.ingest_all(&transaction)
     }
 
     pub fn task(&mut self, id: &str) -> Task {
@@ -141,6 +143,15 @@ impl Replica {
 }
 
 impl Ledger {
+    /// Runs the steps that a server would.
+    pub fn ingest_all(&mut self, input: &IngestTransaction) -> IngestEvents {
+        let mut events = self.ingest(input, Step::Store).unwrap();
+        for step in events.due_steps.clone() {
+            events.extend(self.ingest(input, step).unwrap());
+        }
+        events
+    }
+
     pub fn all_tasks(&mut self) -> Vec<Task> {
         let mut tasks = Vec::new();
         self.scan_tasks(ALL_TIME, |task| {
@@ -154,6 +165,11 @@ impl Ledger {
     pub fn all_entries(&mut self) -> Vec<Entry> {
         let page = super::Page { window: ALL_TIME, newest_first: false, after: None, limit: usize::MAX };
         self.requests(&page, Gaps::With).unwrap()
+    }
+
+    pub fn last_rollup_number(&mut self, period: super::rollups::Period) -> i64 {
+        let statement = "SELECT MAX(number) FROM rollups WHERE start_at = ?1 AND length = ?2";
+        self.sql.int(statement, &[period.start.into(), period.length.into()]).unwrap().unwrap()
     }
 
     pub fn run_script(&mut self, statements: &str) {

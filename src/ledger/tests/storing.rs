@@ -55,6 +55,7 @@ pub fn full_record() -> Record {
         status: Some(200),
         outcome: Outcome::Length,
         answered: true,
+        reasoning_hidden: false,
         partial: true,
         arrived_at: Elapsed::from_micros(7).after(at(1000)),
         arrival_clock: ArrivalClock::Kernel,

@@ -56,7 +56,7 @@ fn a_read_skips_a_damaged_task_and_still_fills_its_page() {
     assert_eq!(ids, ["b"]);
     let counts = ledger.snapshot(|ledger| {
         let mut tasks = 0;
-        summary::read_tasks(ledger, 0..i64::MAX, |_, _| tasks += 1)?;
+        summary::SummaryReader::new(ledger)?.tasks(ledger, 0..i64::MAX, |_, _| tasks += 1)?;
         Ok((tasks, ledger.unreadable_rows(ALL_TIME)?))
     });
     assert_eq!(counts.unwrap(), (2, 1));

@@ -93,14 +93,15 @@ pub fn compare(ledger: &mut Ledger, config: &Config, spec: &ComparisonSpec) -> R
     ledger.snapshot(|ledger| {
         let mut context = WindowContext::read(ledger, spec.window, Timestamp::now())?;
         let mut sampler = Sampler::new(config, spec, context.has_idle_cost());
-        summary::read_tasks(ledger, spec.window.micros(), |names, task| sampler.add_task(names, task))?;
+        let reader = summary::SummaryReader::new(ledger)?;
+        reader.tasks(ledger, spec.window.micros(), |names, task| sampler.add_task(names, task))?;
+        reader.tasks_across(ledger, spec.window.micros().end, |names, task| sampler.add_task(names, task))?;
         if let Some(arrivals) = sampler.warmup_scan_range() {
-            summary::read_requests(ledger, arrivals, |names, request, _| sampler.scan_for_warmup(names, request))?;
+            reader.requests(ledger, arrivals, |names, request, _| sampler.scan_for_warmup(names, request))?;
         }
         sampler.add_deferred_tasks();
-        summary::read_requests(ledger, spec.window.micros(), |names, request, gaps| {
-            sampler.add_request(names, request, gaps)
-        })?;
+        reader
+            .requests(ledger, spec.window.micros(), |names, request, gaps| sampler.add_request(names, request, gaps))?;
         context.note_unreadable_rows(ledger, spec.window)?;
         let sampled = sampler.finish(&context.idle);
         for (value, sample) in spec.values.iter().zip(&sampled.sides) {

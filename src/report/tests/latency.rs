@@ -102,10 +102,11 @@ fn tokens_per_event_leaves_out_hidden_reasoning_and_estimates() {
             .with_attempt(|attempt| (attempt.usage.output, attempt.usage.reasoning) = (Some(output), reasoning))
     };
     let estimated = bursts(90, None).with_attempt(|attempt| attempt.usage_source = UsageSource::Estimated);
-    let summarised = bursts(506, Some(500)).changed(|record| record.first_answer = Some(ms(200)));
+    let hidden = Record { reasoning_hidden: true, ..bursts(506, Some(500)) };
+    let summarised = hidden.clone().changed(|record| record.first_answer = Some(ms(200)));
     let streamed =
         bursts(6, Some(2)).changed(|record| (record.first_answer, record.tpot) = (Some(ms(200)), Some(ms(40))));
-    for record in [bursts(6, None), bursts(506, Some(500)), streamed] {
+    for record in [bursts(6, None), hidden, streamed] {
         assert_eq!(Books::of([record, estimated.clone(), summarised.clone()]).group("").tokens_per_event, Some(2.0));
     }
 }

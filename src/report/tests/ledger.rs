@@ -5,28 +5,27 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use super::*;
 use crate::{
     config::Retention,
-    ledger::{Batch, DropWindow, Entry, Gaps, HourlyReading, IngestTransaction, Ledger, Phase, summary},
+    ledger::{Batch, DropWindow, Entry, Gaps, HourlyReading, IngestTransaction, Ledger, Phase, summary, tests::Site},
     record::{Digest, Endpoint, VerdictReport},
-    report::{Scorecard, Window, scorecard_with},
+    report::{Scorecard, Window, scorecard_with, window_context::WindowContext},
     task::SettlingRules,
 };
 
 /// One server's turns at a ledger.
-struct Writer {
-    ledger: Ledger,
+pub struct Writer {
+    pub ledger: Ledger,
     turns: i64,
-    _folder: tempfile::TempDir,
+    _site: Site,
 }
 
 impl Writer {
-    fn new(location: Option<&str>) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let temporary = folder.path().join("ledger.db");
-        let ledger = Ledger::open_or_create(location.or(temporary.to_str()).unwrap()).unwrap();
-        Self { ledger, turns: 0, _folder: folder }
+    pub fn new(location: Option<&str>) -> Self {
+        let site = Site::new();
+        let ledger = Ledger::open_or_create(location.unwrap_or(&site.location)).unwrap();
+        Self { ledger, turns: 0, _site: site }
     }
 
-    fn turn(&mut self, now: Timestamp, batch: Batch, verdicts: &[VerdictReport], drops: Option<DropWindow>) {
+    pub fn turn(&mut self, now: Timestamp, batch: Batch, verdicts: &[VerdictReport], drops: Option<DropWindow>) {
         self.turns += 1;
         let turn = IngestTransaction {
             replica: 1,
@@ -42,10 +41,10 @@ impl Writer {
             verdicts,
             drops,
         };
-        self.ledger.ingest(&turn).unwrap();
+        self.ledger.ingest_all(&turn);
     }
 
-    fn store(&mut self, now: Timestamp, records: Vec<Record>) {
+    pub fn store(&mut self, now: Timestamp, records: Vec<Record>) {
         self.turn(now, Batch { records, ..Batch::default() }, &[], None);
     }
 
@@ -54,23 +53,25 @@ impl Writer {
             .unwrap()
     }
 
-    /// From the rows alone, with no block and no journal.
-    fn plain_scan(&mut self, query: &Query) -> Aggregates {
-        let (config, Window { since, until }, mut names) = (Config::default(), query.window, Names::default());
-        let extras = Extras { load: true, ..Extras::default() };
-        let mut aggregator = Aggregator::new(Classifier::new(&config, query, false), extras, 0);
+    /// From the rows alone, with no block, no journal and no rollup.
+    pub(super) fn plain_scan(&mut self, config: &Config, query: &Query, extras: Extras) -> Aggregates {
+        let Window { since, until } = query.window;
+        let mut names = Names::default();
+        let context = WindowContext::read(&mut self.ledger, query.window, Timestamp::now()).unwrap();
+        let classifier = Classifier::new(config, query, context.has_idle_cost());
+        let mut aggregator = Aggregator::new(classifier, extras, i64::MAX);
         let tasks = self.ledger.scan_tasks(since..at(400 * DAY), |task| {
             let task = TaskSummary::of(&task, &mut names);
             aggregator.add_task(&names, &task);
             Ok(())
         });
-        let requests = self.ledger.scan_requests(since..until, Gaps::With, |entry| {
+        let requests = self.ledger.scan_requests(since..until, Gaps::Without, |entry| {
             let request = RequestSummary::of(&entry.record, entry.superseded, &mut names);
-            aggregator.add_request(&names, &request, &gap_counts(&entry.record.gaps));
+            aggregator.add_request(&names, &request, &entry.itl);
             Ok(())
         });
         tasks.and(requests).unwrap();
-        aggregator.finish(&[])
+        aggregator.finish(&context.idle)
     }
 }
 
@@ -83,6 +84,7 @@ fn json(value: &impl serde::Serialize) -> serde_json::Value {
 fn blocks_and_journal_always_equal_a_plain_scan() {
     let (mut writer, mut random) = (Writer::new(None), fastrand::Rng::with_seed(7));
     let (mut stored, mut was_joined) = (Vec::<Record>::new(), false);
+    let mut packer = summary::Packer::with_block_entries(16);
     for round in 1..=30 {
         let now = round * 60_000;
         let earliest = if round % 3 == 0 { 0 } else { now / 1000 - 60 };
@@ -112,12 +114,13 @@ fn blocks_and_journal_always_equal_a_plain_scan() {
         let kept = Duration::from_mins(20);
         writer.ledger.expire(&Retention { gaps: kept, records: kept }, at(now)).unwrap();
         if random.bool() {
-            summary::pack_oldest(&mut writer.ledger, 16).unwrap();
+            packer.step(&mut writer.ledger, i64::MAX).unwrap();
         }
 
         let window = Window { since: at(from), until: at(from + random.u64(1..now)) };
         for query in [query("by=model,label.team"), Query { window, ..query("by=backend") }] {
-            let (fast, plain) = (writer.card(&query), writer.plain_scan(&query));
+            let fast = writer.card(&query);
+            let plain = writer.plain_scan(&Config::default(), &query, Extras { load: true, ..Extras::default() });
             assert_eq!(json(&(&fast.groups, &fast.load)), json(&(plain.groups, plain.load)), "round {round}");
             was_joined |= fast.total.waste_usd.is_some_and(|waste| waste.retried > Usd::ZERO);
         }
@@ -207,10 +210,13 @@ fn fill_a_ledger() {
     let (now, length) = (Timestamp::now(), 30 * DAY - 2 * HOUR);
     let start = now - Duration::from_millis(length + HOUR);
     let arrival = |index: u64| Elapsed::from_micros(length * 1000 / count * index).after(start);
+    let mut packer = summary::Packer::default();
     for first in (0..count).step_by(1000) {
         let end = count.min(first + 1000);
         writer.store(arrival(end), (first..end).map(|index| traffic::request(index, arrival(index), 200)).collect());
-        while summary::pack(&mut writer.ledger).unwrap() {}
+        while packer.step(&mut writer.ledger, arrival(first).as_microsecond()).unwrap() {}
     }
     writer.store(now, Vec::new());
+    let config = Config::parse(&setting("BENCH_CONFIG"), Path::new("bench.toml")).unwrap();
+    crate::maintenance::build_caches(&mut writer.ledger, &config).unwrap();
 }

@@ -7,6 +7,7 @@ mod ledger;
 mod load;
 mod money;
 mod output;
+mod rollups;
 mod slo;
 pub mod traffic;
 mod unparsed;

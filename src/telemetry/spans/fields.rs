@@ -50,6 +50,7 @@ pub fn record_attributes(record: &Record) -> Attributes {
         attempts: _,
         // This decides `streamgauge.served` and the span's status.
         answered: _,
+        reasoning_hidden: _,
         // This is left out because a span must not grow with the length of its stream.
         gaps: _,
         // These are left out because they are only inputs to retry correlation.

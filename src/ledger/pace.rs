@@ -1,4 +1,4 @@
-//! Lets a command that writes for a long time take turns with running servers.
+//! Lets work that writes for a long time take turns with a server's own writes.
 
 use std::{
     thread,
@@ -8,13 +8,18 @@ use std::{
 /// A writer that waits for SQLite's lock tries again at least every 100 ms.
 const LONGEST_PAUSE: Duration = Duration::from_millis(120);
 
-/// Runs `transaction`, and then leaves the write lock free for about as long as that took.
+/// Returns how long to leave the write lock free after a transaction that took `length`.
 ///
 /// SQLite has no queue for its lock. A waiting server polls for it, at intervals that are no longer than it has waited
 /// so far, so it gets the lock during the pause.
+pub fn pause_after(length: Duration) -> Duration {
+    length.min(LONGEST_PAUSE)
+}
+
+/// Runs `transaction`, and then pauses.
 pub fn take_turn<T>(transaction: impl FnOnce() -> T) -> T {
     let began = Instant::now();
     let result = transaction();
-    thread::sleep(began.elapsed().min(LONGEST_PAUSE));
+    thread::sleep(pause_after(began.elapsed()));
     result
 }
