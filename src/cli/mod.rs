@@ -4,6 +4,7 @@ mod check;
 mod compare;
 mod demo;
 mod export;
+mod prices;
 mod report;
 mod reprice;
 mod serve;
@@ -37,6 +38,9 @@ enum Command {
     Verdict(verdict::Args),
     /// Apply corrected prices to a past window
     Reprice(reprice::Args),
+    /// Show the rates of a model, or download a newer price catalog
+    #[command(subcommand)]
+    Prices(prices::Command),
 }
 
 /// The flags that every command takes.
@@ -86,6 +90,7 @@ fn run_command(command: Command) -> anyhow::Result<()> {
         Command::Export(args) => export::run(args),
         Command::Verdict(args) => verdict::run(args),
         Command::Reprice(args) => reprice::run(args),
+        Command::Prices(command) => prices::run(command),
     }
 }
 

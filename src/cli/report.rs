@@ -10,7 +10,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Group by model, served_model, backend, tenant, task_type, task_source, api, day, month, prompt_size,
+    /// Group by model, served_model, backend, tenant, task_type, task_source, api, outcome, day, month, prompt_size,
     /// uncached_prompt_size, concurrency or label.NAME
     #[arg(long, value_name = "DIM,...")]
     by: Vec<String>,

@@ -6,9 +6,10 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 
 use crate::{
-    ledger::pace::take_turn,
+    config::Config,
     ledger::{
         Ledger,
+        pace::take_turn,
         reprice::{Change, Charge, Job, Mode, Repricing},
     },
     maintenance,
@@ -51,7 +52,7 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let config = args.common.load()?;
+    let config = if args.history { args.common.load()? } else { Config::load_for_pricing(&args.common.sources())? };
     let out = &mut io::stdout().lock();
     if args.history {
         return show_history(out, &maintenance::open_ledger(&config)?.repricings()?, args.format);
@@ -167,9 +168,13 @@ fn describe_charge(charge: &Charge) -> String {
             let cached = if_different(rates.input, "cached_input", rates.cached_input);
             let write = if_different(rates.input, "cache_write", rates.cache_write);
             let write_1h = if_different(rates.cache_write, "cache_write_1h", rates.cache_write_1h);
-            format!(": input {}{cached}{write}{write_1h}, output {}", rates.input, rates.output)
+            let extras: String = charge.extra_rates_usd.iter().map(|(key, rate)| format!(", {key} {rate}")).collect();
+            format!(": input {}{cached}{write}{write_1h}, output {}{extras}", rates.input, rates.output)
         }
         (None, None) => String::new(),
     };
-    format!("${cost} ({}{price})", charge.cost_source)
+    match &charge.missing_price {
+        Some(item) => format!("at least ${cost} ({}{price}; no price for {})", charge.cost_source, for_terminal(item)),
+        None => format!("${cost} ({}{price})", charge.cost_source),
+    }
 }

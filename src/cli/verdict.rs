@@ -11,8 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 
 use crate::{
-    ledger::Ledger,
-    ledger::pace::take_turn,
+    ledger::{Ledger, pace::take_turn},
     maintenance,
     record::{TaskKey, Verdict, VerdictReport, text},
     report::text::{counted, for_terminal},

@@ -1,7 +1,9 @@
 //! The request record, from which every metric, span and report is derived, and the types of its fields.
 
+mod catalog_date;
 mod elapsed;
 mod enums;
+mod extras;
 mod id;
 mod json;
 mod money;
@@ -13,10 +15,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    catalog_date::CatalogDate,
     elapsed::Elapsed,
     enums::{
-        Api, ArrivalClock, CodedEnum, CostSource, Family, Outcome, TaskSource, UsageSource, Verdict, VerdictSource,
+        Api, ArrivalClock, CodedEnum, CostSource, Extra, Family, Outcome, TaskSource, UsageSource, Verdict,
+        VerdictSource,
     },
+    extras::{Extras, OtherModel},
     id::{Digest, Endpoint, RequestId, TaskKey, Trace, TraceParent},
     money::Usd,
 };
@@ -132,6 +137,11 @@ pub struct Attempt {
     pub usage_source: UsageSource,
     /// True if the attempt may have been billed, but its usage was not reported and cannot be estimated.
     pub has_unknown_usage: bool,
+    /// Where the backend says that it ran the model, which may change the price.
+    pub region: Option<String>,
+    pub other_models: Vec<OtherModel>,
+    /// The name of a field in the usage that looks billable, but that the proxy does not know.
+    pub unknown_usage_field: Option<String>,
     /// What the backend said that it charged.
     pub backend_cost: Option<Usd>,
     pub cost: Cost,
@@ -147,6 +157,9 @@ pub struct Usage {
     pub cache_write_1h: Option<u64>,
     pub output: Option<u64>,
     pub reasoning: Option<u64>,
+    /// Each count of tokens is part of the count that it is named after, and cached audio is part of input audio too.
+    /// Citations are the exception: they are neither input nor output.
+    pub extras: Extras<u32>,
 }
 
 /// What an attempt cost, with the price that was used.
@@ -157,6 +170,14 @@ pub struct Cost {
     /// True while the attempt's share of an hourly price is not known yet.
     pub pending: bool,
     pub price: Option<AppliedPrice>,
+    /// The rates of the extras that were charged apart, by their keys in `[prices]`.
+    pub extra_rates: BTreeMap<String, Usd>,
+    /// The part of `usd` that other models' turns cost.
+    pub other_models_usd: Option<Usd>,
+    /// The first billable thing that had no price. `usd` is then a lower bound.
+    pub missing_price: Option<String>,
+    /// The date of the catalog, if any rate came from it.
+    pub catalog_date: Option<CatalogDate>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -267,11 +288,20 @@ impl Record {
     pub fn is_unpriced(&self) -> bool {
         self.attempts.iter().any(Attempt::is_unpriced)
     }
+
+    pub fn cost_is_partial(&self) -> bool {
+        self.attempts.iter().any(Attempt::cost_is_partial)
+    }
 }
 
 impl Attempt {
     /// True if it may have been billed and has no known price. An HTTP error is not billed.
     pub fn is_unpriced(&self) -> bool {
         self.cost.source == CostSource::Unpriced && (self.usage_source != UsageSource::None || self.has_unknown_usage)
+    }
+
+    /// True if all or some of what may have been billed has no known price.
+    pub fn cost_is_partial(&self) -> bool {
+        self.is_unpriced() || self.cost.missing_price.is_some()
     }
 }

@@ -2,8 +2,8 @@
 
 use super::{
     Extras, Group, LoadCurve, Series, classifier::Classifier, get_or_grow, group_aggregate::GroupAggregate,
-    idle::IdleInterval, load::LoadAggregate, mixed::MixedTasks, rollup::Unresolved, row::Row, series::SeriesAggregate,
-    task_outcomes::TaskOutcome, top::TopAggregate, unparsed::UnparsedTraffic,
+    idle::IdleInterval, load::LoadAggregate, mixed::MixedTasks, notes::NoteTotals, rollup::Unresolved, row::Row,
+    series::SeriesAggregate, task_outcomes::TaskOutcome, top::TopAggregate,
 };
 use crate::{
     config::Slo,
@@ -25,7 +25,7 @@ pub(super) struct Aggregator<'a> {
     pub groups: Vec<GroupAggregate>,
     pub mixed: MixedTasks,
     /// The index is the cell.
-    pub unparsed: Vec<UnparsedTraffic>,
+    pub note_totals: Vec<NoteTotals>,
     /// When the time series ends, or `None` if no series was asked for.
     pub series_until: Option<i64>,
     /// Unless it is set beforehand, the first matching request creates it, so that it starts at that arrival.
@@ -45,7 +45,7 @@ pub(super) struct Aggregates {
     /// True if there were too many groups, so that some were merged into `(other)`.
     pub has_overflowed: bool,
     pub mixed: MixedTasks,
-    pub unparsed: UnparsedTraffic,
+    pub note_totals: NoteTotals,
     pub load: Vec<LoadCurve>,
     pub series: Series,
     /// It holds only ledger keys. `TopAggregate::fetch` reads the records.
@@ -60,7 +60,7 @@ impl<'a> Aggregator<'a> {
             classifier,
             groups: Vec::new(),
             mixed: MixedTasks::default(),
-            unparsed: Vec::new(),
+            note_totals: Vec::new(),
             series: None,
             top_limit: extras.top,
             top: Vec::new(),
@@ -104,7 +104,7 @@ impl<'a> Aggregator<'a> {
 
             let Some((group, cell)) = group.zip(cell) else { return };
             get_or_grow(&mut self.groups, group).add(row, task_outcome.is_failed);
-            get_or_grow(&mut self.unparsed, cell).add(names, row);
+            get_or_grow(&mut self.note_totals, cell).add(names, row);
             note_if_mixed(&mut self.mixed, &mut self.unresolved, request.task_tag, group, task_outcome);
             if let Some(unresolved) = self.unresolved.as_mut().filter(|_| task_outcome.is_deferred) {
                 unresolved.add_row(names, row, group);
@@ -150,7 +150,7 @@ impl<'a> Aggregator<'a> {
             total: total.finish(Vec::new(), overall_p99),
             has_overflowed: grouping.has_overflowed(),
             mixed: self.mixed,
-            unparsed: self.unparsed.pop().unwrap_or_default(),
+            note_totals: self.note_totals.pop().unwrap_or_default(),
             load: self.load.map(LoadAggregate::finish).unwrap_or_default(),
             series: self.series.map(SeriesAggregate::finish).unwrap_or_default(),
             top: self.top.pop(),

@@ -25,7 +25,8 @@ impl MixedDetector {
             match dimension {
                 Dimension::Column(column) => {
                     detector.columns.push(*column);
-                    detector.ignores_some_attempts |= column.among_attempts().is_some() && *column != Column::Backend;
+                    detector.ignores_some_attempts |=
+                        column.of_attempt().among_attempts().is_some() && *column != Column::Backend;
                 }
                 Dimension::Label(name) => detector.labels.push(name.clone()),
                 Dimension::Day | Dimension::Month => detector.has_time = true,

@@ -23,6 +23,7 @@ mod idle;
 mod load;
 mod mixed;
 mod notes;
+mod price_notes;
 mod query;
 mod render;
 mod rollup;

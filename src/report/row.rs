@@ -110,6 +110,7 @@ impl<'a> Row<'a> {
 
     #[inline]
     pub fn name(&self, column: Column) -> Name {
+        let column = if self.is_whole { column } else { column.of_attempt() };
         match column.among_attempts() {
             Some(index) => self.attempts.last().map_or(Name::MISSING, |attempt| attempt.columns[index]),
             None => self.request.columns[column as usize],

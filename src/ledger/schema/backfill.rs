@@ -13,9 +13,11 @@ use crate::ledger::{
     Gaps, Ledger,
     hourly::MinuteCache,
     sql::{Lock, Value},
+    summary,
     task_cache::TaskCache,
     tasks, views,
 };
+use crate::task;
 
 const ROWS_PER_STEP: i64 = if cfg!(test) { 100 } else { 2000 };
 
@@ -117,11 +119,22 @@ fn rewrite_requests(ledger: &mut Ledger, window: Range<Timestamp>) -> Result<()>
         entries.push(entry);
         Ok(())
     })?;
-    ledger.put_requests(&entries)
+    ledger.put_requests(&entries)?;
+
+    // A task gets its values in the newer dimensions from its requests.
+    let mut task_cache = TaskCache::default();
+    task_cache.load(ledger, entries.iter().map(|entry| task::key_of(&entry.record)))?;
+    for entry in &entries {
+        if let Some(task) = task_cache.task(&task::key_of(&entry.record)) {
+            summary::fold_dimensions(&mut task.dimensions, &entry.record);
+        }
+    }
+    task_cache.write_rows(ledger)
 }
 
+/// Rewrites the tasks whose requests have all expired. The others were rewritten with their requests.
 fn rewrite_tasks(ledger: &mut Ledger, window: Range<Timestamp>) -> Result<()> {
-    let statement = "SELECT id, tenant FROM tasks WHERE ended_at >= ?1 AND ended_at < ?2";
+    let statement = "SELECT id, tenant FROM tasks WHERE ended_at >= ?1 AND ended_at < ?2 AND task_source IS NULL";
     let keys = ledger.sql.rows(statement, &[window.start.into(), window.end.into()], tasks::key)?;
     let mut task_cache = TaskCache::default();
     task_cache.load(ledger, keys)?;

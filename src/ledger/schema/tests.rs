@@ -1,4 +1,4 @@
-use std::{fs::File, io, path::Path};
+use std::{collections::BTreeMap, fs::File, io, path::Path};
 
 use flate2::read::GzDecoder;
 use serde_json::{Value as Json, json};
@@ -8,9 +8,11 @@ use crate::{
     ledger::{
         Ledger,
         sql::{Driver, Postgres, PostgresUrl, Sqlite, Value},
+        summary::{self, Column, TaskDimensions},
         tests::{Site, Vary, request},
     },
     record::{Elapsed, Record},
+    task::Task,
 };
 
 fn fixture(name: &str) -> GzDecoder<File> {
@@ -68,7 +70,13 @@ fn format_1_migrates_whole_in_steps_that_any_process_can_continue() {
         steps.push(interrupted);
     }
     assert!(steps.len() > 4 && steps[steps.len() - 1].ends_with("(100%)"), "{steps:?}");
-    assert!((server.ledger.all_entries(), server.ledger.all_tasks()) == before);
+    assert!(server.ledger.all_entries() == before.0);
+    let tasks = server.ledger.all_tasks();
+    let by_key = |tasks: &[Task]| BTreeMap::from_iter(tasks.iter().map(|task| (task.key.clone(), json!(task))));
+    assert_eq!(by_key(&tasks), by_key(&before.1));
+    let outcome =
+        |task: &Task| TaskDimensions::read(&task.dimensions).unwrap().value(Column::Outcome) != summary::Value::Missing;
+    assert!(tasks.iter().all(outcome) && !before.1.iter().any(outcome));
     server.ledger.assert_views_equal_exports();
     assert!(!server.ledger.view("idle_costs_v1", "minute").is_empty());
 }

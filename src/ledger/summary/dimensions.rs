@@ -53,13 +53,27 @@ pub fn label<'a>(labels: &[(&str, Value<'a>)], name: &str) -> Value<'a> {
     labels.iter().find(|(known, _)| *known == name).map(|&(_, value)| value).unwrap_or_default()
 }
 
-#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The columns whose values start a task's stored dimensions, in order. Its labels and its slowest request follow.
+const STORED_FIRST: [Column; 10] = [
+    Column::Model,
+    Column::Tenant,
+    Column::TaskType,
+    Column::TaskSource,
+    Column::Api,
+    Column::Backend,
+    Column::ServedModel,
+    Column::PromptSize,
+    Column::UncachedPromptSize,
+    Column::Concurrency,
+];
+
+/// The columns whose values end them. This list may only grow at its end, and older tasks lack the newer values.
+const STORED_LAST: &[Column] = &[Column::Outcome];
+
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct TaskDimensions<'a> {
-    #[serde(borrow)]
     pub(super) of_requests: [Value<'a>; Column::OF_REQUESTS.len()],
-    #[serde(borrow)]
     pub(super) of_attempts: [Value<'a>; Column::OF_ATTEMPTS.len()],
-    #[serde(borrow)]
     pub(super) labels: LabelValues<'a>,
     /// The duration of the longest request, in microseconds.
     pub(super) slowest: u64,
@@ -68,7 +82,34 @@ pub struct TaskDimensions<'a> {
 impl<'a> TaskDimensions<'a> {
     /// Returns `None` for bytes that cannot be decoded, such as the empty bytes of a task with no request yet.
     pub fn read(bytes: &'a [u8]) -> Option<Self> {
-        postcard::from_bytes(bytes).ok()
+        let ((first, labels, slowest), mut rest): (([Value; STORED_FIRST.len()], _, _), _) =
+            postcard::take_from_bytes(bytes).ok()?;
+        let mut dimensions = Self { labels, slowest, ..Self::default() };
+        for (column, value) in STORED_FIRST.into_iter().zip(first) {
+            *dimensions.value_mut(column) = value;
+        }
+        for &column in STORED_LAST {
+            if !rest.is_empty() {
+                (*dimensions.value_mut(column), rest) = postcard::take_from_bytes(rest).ok()?;
+            }
+        }
+        Some(dimensions)
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let first = (STORED_FIRST.map(|column| self.value(column)), &self.labels, self.slowest);
+        let mut bytes = super::encode(&first, Vec::with_capacity(128));
+        for &column in STORED_LAST {
+            bytes = super::encode(&self.value(column), bytes);
+        }
+        bytes
+    }
+
+    fn value_mut(&mut self, column: Column) -> &mut Value<'a> {
+        match column.among_attempts() {
+            Some(index) => &mut self.of_attempts[index],
+            None => &mut self.of_requests[column as usize],
+        }
     }
 
     pub fn value(&self, column: Column) -> Value<'a> {
@@ -104,7 +145,11 @@ impl<'a> TaskDimensions<'a> {
         names.dedup();
         names.truncate(MAX_LABELS);
         Self {
-            of_requests: std::array::from_fn(|index| self.of_requests[index].merge(other.of_requests[index])),
+            of_requests: Column::OF_REQUESTS.map(|column| match column {
+                // Every request has an outcome, so only a task from before it was stored lacks one.
+                Column::Outcome => self.value(column).merge_known(other.value(column)),
+                _ => self.value(column).merge(other.value(column)),
+            }),
             of_attempts: std::array::from_fn(|index| self.of_attempts[index].merge_known(other.of_attempts[index])),
             labels: names.into_iter().map(|name| (name, self.label(name).merge(other.label(name)))).collect(),
             slowest: self.slowest.max(other.slowest),
@@ -119,5 +164,5 @@ pub fn fold_dimensions(dimensions: &mut Vec<u8>, record: &Record) {
         Some(known) => known.merge(added),
         None => added,
     };
-    *dimensions = super::encode(&folded, Vec::with_capacity(128));
+    *dimensions = folded.encode();
 }

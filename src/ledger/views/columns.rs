@@ -4,6 +4,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::Serialize;
+
 use self::Kind::{Boolean, Integer, Json, Millis, Money, Real, Text, Time};
 use crate::{
     ledger::{
@@ -37,7 +39,7 @@ pub const OF_REQUESTS: &[Column<Record>] = &[
     Column("task_type", Text, |request| request.task_type.as_deref().into()),
     Column("task_source", Text, |request| request.task_source.as_str().into()),
     Column("session_id", Text, |request| request.session_id.as_deref().into()),
-    Column("labels", Json, |request| json_of(&request.labels)),
+    Column("labels", Json, |request| labels_of(&request.labels)),
     Column("model", Text, |request| request.model.as_deref().into()),
     Column("route", Text, |request| request.route.as_deref().into()),
     Column("api", Text, |request| request.api.as_str().into()),
@@ -64,6 +66,7 @@ pub const OF_REQUESTS: &[Column<Record>] = &[
     Column("cost_usd", Money, |request| request.cost().into()),
     Column("cost_source", Text, |request| request.cost_source().map(|source| source.as_str()).into()),
     Column("cost_final", Boolean, |request| request.cost_is_final().into()),
+    Column("cost_is_partial", Boolean, |request| request.cost_is_partial().into()),
     Column("max_tokens", Integer, |request| request.sampling.max_tokens.into()),
     Column("temperature", Real, |request| request.sampling.temperature.into()),
     Column("top_p", Real, |request| request.sampling.top_p.into()),
@@ -98,10 +101,17 @@ pub const OF_ATTEMPTS: &[Column<Attempt>] = &[
     Column("cache_write_1h_tokens", Integer, |attempt| attempt.usage.cache_write_1h.into()),
     Column("output_tokens", Integer, |attempt| attempt.usage.output.into()),
     Column("reasoning_tokens", Integer, |attempt| attempt.usage.reasoning.into()),
+    Column("extra_usage", Json, |attempt| json_of(&attempt.usage.extras)),
     Column("usage_source", Text, |attempt| attempt.usage_source.as_str().into()),
     Column("cost_usd", Money, |attempt| attempt.cost.usd.into()),
     Column("cost_source", Text, |attempt| attempt.cost.source.as_str().into()),
     Column("cost_final", Boolean, |attempt| (!attempt.cost.pending).into()),
+    Column("cost_is_partial", Boolean, |attempt| attempt.cost_is_partial().into()),
+    Column("missing_price", Text, |attempt| attempt.cost.missing_price.as_deref().into()),
+    Column("unknown_usage_field", Text, |attempt| attempt.unknown_usage_field.as_deref().into()),
+    Column("region", Text, |attempt| attempt.region.as_deref().into()),
+    Column("catalog_date", Text, |attempt| attempt.cost.catalog_date.map(|date| date.to_string()).into()),
+    Column("other_models_cost_usd", Money, |attempt| attempt.cost.other_models_usd.into()),
     Column("backend_cost_usd", Money, |attempt| attempt.backend_cost.into()),
     Column("hourly_usd", Money, |attempt| match attempt.cost.price {
         Some(AppliedPrice::Hourly(price)) => price.into(),
@@ -112,7 +122,7 @@ pub const OF_ATTEMPTS: &[Column<Attempt>] = &[
 pub const OF_TASKS: &[Column<Task>] = &[
     Column("task_type", Text, |task| task.task_type.as_deref().into()),
     Column("task_source", Text, |task| task.source.as_str().into()),
-    Column("labels", Json, |task| json_of(&task.labels)),
+    Column("labels", Json, |task| labels_of(&task.labels)),
     Column("model", Text, |task| common_value(task, summary::Column::Model)),
     Column("backend", Text, |task| common_value(task, summary::Column::Backend)),
     Column("settled", Boolean, |task| task.settled.into()),
@@ -159,14 +169,15 @@ pub fn minute_values(totals: Option<&Totals>) -> impl Iterator<Item = Value<'_>>
     values(OF_MINUTES, totals)
 }
 
-fn json_of(labels: &Labels) -> Value<'_> {
-    if labels.is_empty() {
-        return Value::Null;
-    }
+fn json_of<T: Serialize + Default + PartialEq>(object: &T) -> Value<'static> {
+    if *object == T::default() { Value::Null } else { serde_json::to_string(object).ok().into() }
+}
+
+fn labels_of(labels: &Labels) -> Value<'static> {
     // PostgreSQL's JSON cannot hold a NUL, and one such label would make every query of the labels fail.
     let storable: BTreeMap<_, _> =
         labels.iter().map(|(name, value)| (storable_text(name), storable_text(value))).collect();
-    serde_json::to_string(&storable).ok().into()
+    json_of(&storable)
 }
 
 /// Returns the value that all of a task's requests have in a dimension.

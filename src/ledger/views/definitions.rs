@@ -24,6 +24,7 @@ const FROM_LAST_ATTEMPT: &[&str] = &[
     "cache_write_1h_tokens",
     "output_tokens",
     "reasoning_tokens",
+    "extra_usage",
 ];
 
 /// The columns of its request that `attempts_v1` repeats, so that most queries need no join.

@@ -11,7 +11,8 @@ use crate::{
 };
 
 /// The fields of the exports that no view has: lists, nested objects, and a detail of the proxy's own clock.
-const LEFT_OUT: [&str; 5] = ["gaps_ms", "stalls", "usd_per_million_tokens", "waste_usd", "arrival_clock"];
+const LEFT_OUT: [&str; 7] =
+    ["gaps_ms", "stalls", "other_models", "extra_rates_usd", "usd_per_million_tokens", "waste_usd", "arrival_clock"];
 
 impl Ledger {
     /// Returns the rows of a view as JSON objects.
@@ -27,7 +28,7 @@ impl Ledger {
                     Value::Null => Json::Null,
                     Value::Int(int) => int.into(),
                     Value::Real(real) => real.into(),
-                    Value::Text(text) if name == "labels" => serde_json::from_str(&text).unwrap(),
+                    Value::Text(text) if text.starts_with('{') => serde_json::from_str(&text).unwrap(),
                     Value::Text(text) => text.into(),
                     Value::Blob(_) => panic!("{name} is binary"),
                 };

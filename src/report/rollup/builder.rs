@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// The columns that are rolled up, beside `model`.
-const COLUMNS: [Column; 4] = [Column::Backend, Column::Tenant, Column::TaskType, Column::Api];
+const COLUMNS: &[Column] = &[Column::Backend, Column::Tenant, Column::TaskType, Column::Api, Column::Outcome];
 
 /// A period rolls up this many labels, of those that have no more than this many values in it.
 const MAX_LABELS: usize = 4;
@@ -239,7 +239,7 @@ fn dimension_sets(labels: &Labels) -> Vec<Vec<Dimension>> {
     let model = Dimension::Column(Column::Model);
     let labels = labels.has_few_values.iter().filter(|(_, has_few)| **has_few);
     let labels = labels.map(|(name, _)| Dimension::Label(name.clone())).take(MAX_LABELS);
-    let others: Vec<_> = COLUMNS.into_iter().map(Dimension::Column).chain(labels).collect();
+    let others: Vec<_> = COLUMNS.iter().copied().map(Dimension::Column).chain(labels).collect();
 
     let mut sets = vec![vec![], vec![model.clone()]];
     sets.extend(others.iter().map(|other| vec![other.clone()]));

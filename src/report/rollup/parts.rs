@@ -15,8 +15,8 @@ use crate::{
         group_aggregate::GroupAggregate,
         idle::{Groups, weigh},
         load::Levels,
+        notes::NoteTotals,
         spend::IdleShare,
-        unparsed::UnparsedTraffic,
     },
 };
 
@@ -70,7 +70,7 @@ impl Aggregator<'_> {
         let mut unresolved = self.unresolved.take().context("only the aggregator of a rollup can be stored")?;
         unresolved.count_mixed_tasks();
         let mut groups = self.encode_cells(|aggregator, group| {
-            encode(&(&*get_or_grow(&mut aggregator.groups, group), &*get_or_grow(&mut aggregator.unparsed, group)))
+            encode(&(&*get_or_grow(&mut aggregator.groups, group), &*get_or_grow(&mut aggregator.note_totals, group)))
         })?;
         let idle_weights = self.classifier.idle.weights().collect();
         groups.extend(encode(&AcrossGroups {
@@ -137,13 +137,13 @@ impl Aggregator<'_> {
     }
 
     fn merge_group(&mut self, source: &Source, group: usize, bytes: &[u8]) -> Result<()> {
-        let (mut totals, unparsed): (GroupAggregate, UnparsedTraffic) = postcard::from_bytes(bytes)?;
+        let (mut totals, note_totals): (GroupAggregate, NoteTotals) = postcard::from_bytes(bytes)?;
         if source.has_unwanted_slo {
             totals.forget_slo();
         }
         get_or_grow(&mut self.groups, group).merge(&totals);
         let cell = self.cell_of(group);
-        get_or_grow(&mut self.unparsed, cell).merge(unparsed);
+        get_or_grow(&mut self.note_totals, cell).merge(note_totals);
         if let Some(series) = &mut self.series {
             series.add_group(source.start, &totals);
         }

@@ -141,3 +141,10 @@ fn mixed_tasks_are_counted_wherever_their_requests_are_shown() {
         assert_eq!(books.aggregated(parameters).mixed.note(false), None, "{parameters}");
     }
 }
+
+#[test]
+fn an_attempt_is_grouped_by_its_own_outcome() {
+    let books = Books::of([served(0).after_failure_of("down", 50), served(0).ending(Outcome::Cancelled, 150)]);
+    assert_eq!(books.each("by=outcome", |group| group.requests), ["cancelled: 1", "ok: 1"]);
+    assert_eq!(books.each("by=backend&where=outcome=timeout", |group| group.requests), ["down: 1"]);
+}

@@ -149,6 +149,8 @@ fn any_query(random: &mut Rng) -> (Query, Extras) {
         "backend,tenant",
         "api,label.team",
         "label.absent",
+        "outcome",
+        "backend,outcome",
     ];
     let filters =
         ["", "", "tenant=t0", "model=small-1", "backend=gpu-a", "label.team=(none)", "day=2026-03-02", "model=(mixed)"];
