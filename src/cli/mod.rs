@@ -4,7 +4,6 @@ mod check;
 mod compare;
 mod demo;
 mod export;
-mod pace;
 mod prices;
 mod report;
 mod reprice;

@@ -4,13 +4,13 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use crate::{
-    ledger::Ledger,
+    maintenance,
     report::{self, Dimension, Format, Profile, Query, Selection},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Group by model, served_model, backend, tenant, task_type, task_source, api, day, month, prompt_size,
+    /// Group by model, served_model, backend, tenant, task_type, task_source, api, outcome, day, month, prompt_size,
     /// uncached_prompt_size, concurrency or label.NAME
     #[arg(long, value_name = "DIM,...")]
     by: Vec<String>,
@@ -30,6 +30,6 @@ pub fn run(args: Args) -> Result<()> {
     let (window, filter) = args.selection.parse(Timestamp::now())?;
     let query = Query { window, by: Dimension::parse_list(&args.by)?, filter, profile: args.profile };
     let config = args.common.load()?;
-    let scorecard = report::scorecard(&mut Ledger::open(&config.ledger.0)?, &config, &query)?;
+    let scorecard = report::scorecard(&mut maintenance::open_ledger(&config)?, &config, &query)?;
     report::print(&scorecard, args.format)
 }

@@ -3,14 +3,14 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 const SECONDS_PER_DAY: i64 = 86_400;
 /// Providers change prices and add models every few weeks, so an older catalog gets a warning.
 const MAX_FRESH_DAYS: u64 = 45;
 
 /// A day in UTC, counted from 1970.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub struct CatalogDate(pub u16);
 
 impl CatalogDate {
@@ -35,8 +35,9 @@ impl fmt::Display for CatalogDate {
     }
 }
 
+/// JSON shows the date as text. Only the binary form, which is the number, is read back.
 impl Serialize for CatalogDate {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        if serializer.is_human_readable() { serializer.collect_str(self) } else { serializer.serialize_u16(self.0) }
     }
 }

@@ -6,15 +6,14 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 
 use super::window::start_of_date;
+pub use crate::ledger::summary::MIXED;
 use crate::{
     ledger::summary::{Column, TaskDimensions, Value},
-    record::{Api, Attempt, CodedEnum, Record, TaskSource},
+    record::{Api, Attempt, CodedEnum, Outcome, Record, TaskSource},
 };
 
 /// The value shown for a request or task that has no value in a dimension.
 pub const NONE: &str = "(none)";
-/// The value shown for a task whose requests have different values in a dimension.
-pub const MIXED: &str = "(mixed)";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Dimension {
@@ -28,7 +27,7 @@ impl Dimension {
     pub const BACKEND: Self = Self::Column(Column::Backend);
 
     /// Every dimension except `label.NAME`, with its name on the command line.
-    pub const NAMED: [(&str, Self); 12] = [
+    pub const NAMED: [(&str, Self); 13] = [
         ("model", Self::Column(Column::Model)),
         ("served_model", Self::Column(Column::ServedModel)),
         ("backend", Self::BACKEND),
@@ -36,6 +35,7 @@ impl Dimension {
         ("task_type", Self::Column(Column::TaskType)),
         ("task_source", Self::Column(Column::TaskSource)),
         ("api", Self::Column(Column::Api)),
+        ("outcome", Self::Column(Column::Outcome)),
         ("day", Self::Day),
         ("month", Self::Month),
         ("prompt_size", Self::Column(Column::PromptSize)),
@@ -60,6 +60,13 @@ impl Dimension {
             Self::Column(column) => column.value(record, attempt).unwrap_or(NONE).into(),
             Self::Label(name) => record.labels.get(name).map_or(NONE, String::as_str).into(),
             Self::Day | Self::Month => self.of_time(record.arrived_at).into(),
+        }
+    }
+
+    pub(super) fn of_attempt<'a>(&self, record: &'a Record, attempt: &'a Attempt) -> Cow<'a, str> {
+        match self {
+            Self::Column(column) => Self::Column(column.of_attempt()).of_record(record, Some(attempt)),
+            _ => self.of_record(record, Some(attempt)),
         }
     }
 
@@ -89,6 +96,7 @@ impl Dimension {
             Self::Month if start_of_date(&format!("{value}-01")).is_none() => vec!["a month such as 2026-03"],
             Self::Column(Column::Api) => Api::ALL.iter().map(|api| api.as_str()).collect(),
             Self::Column(Column::TaskSource) => TaskSource::ALL.iter().map(|source| source.as_str()).collect(),
+            Self::Column(Column::Outcome) => Outcome::ALL.iter().map(|outcome| outcome.as_str()).collect(),
             Self::Column(column) => column.bands().iter().map(|&(_, band)| band).collect(),
             _ => return Ok(()),
         };
@@ -142,5 +150,11 @@ impl fmt::Display for Dimension {
 impl serde::Serialize for Dimension {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Dimension {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }

@@ -52,7 +52,7 @@ impl Filter {
     }
 
     pub fn matches_attempt(&self, record: &Record, attempt: &Attempt) -> bool {
-        self.matches(|dimension| dimension.of_record(record, Some(attempt)))
+        self.matches(|dimension| dimension.of_attempt(record, attempt))
     }
 
     /// Matches a task by its stored dimensions and the end of its last request.

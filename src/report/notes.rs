@@ -1,11 +1,37 @@
 //! The notes that tell a scorecard's reader where its figures may mislead. `window_context` has those on lost records.
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     Note, Query, TaskCounts,
     aggregate::Aggregates,
     grouping::{MAX_GROUPS, OTHER},
+    price_notes::PriceNotes,
+    row::Row,
     text,
+    unparsed::UnparsedTraffic,
 };
+use crate::ledger::summary::Names;
+
+/// The running totals that only the notes need. Call `add` for every row that matches the filter.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct NoteTotals {
+    unparsed: UnparsedTraffic,
+    prices: PriceNotes,
+}
+
+impl NoteTotals {
+    #[inline]
+    pub fn add(&mut self, names: &Names, row: &Row<'_>) {
+        self.unparsed.add(names, row);
+        self.prices.add(row);
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.unparsed.merge(other.unparsed);
+        self.prices.merge(&other.prices);
+    }
+}
 
 pub(super) fn on_aggregates(query: &Query, aggregates: &Aggregates) -> Vec<Note> {
     let total = &aggregates.total;
@@ -41,8 +67,8 @@ pub(super) fn on_aggregates(query: &Query, aggregates: &Aggregates) -> Vec<Note>
         let most = text::count(MAX_GROUPS as u64);
         note("too_many_groups", format!("There are more than {most} groups; the rest are counted as {OTHER}."));
     }
-    notes.extend(aggregates.prices.notes());
-    notes.extend(aggregates.unparsed.notes(total, query.counts_attempts()));
+    notes.extend(aggregates.note_totals.prices.notes());
+    notes.extend(aggregates.note_totals.unparsed.notes(total, query.counts_attempts()));
     notes.extend(aggregates.mixed.note(is_filtered));
     notes
 }

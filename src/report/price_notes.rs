@@ -1,10 +1,12 @@
 //! The notes on a window's prices: how old the catalog was, and how many costs lack a part.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Note, row::Row, text};
 use crate::record::CatalogDate;
 
 /// Call `add` for every row that matches the filter, and then `notes`.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct PriceNotes {
     partial_attempts: u64,
     /// The dates of the oldest and the newest catalog that was used.
@@ -21,12 +23,26 @@ impl PriceNotes {
         for attempt in row.attempts {
             self.partial_attempts += u64::from(attempt.cost_is_partial() && !attempt.is_unpriced());
             let Some(date) = attempt.catalog_date else { continue };
-            let (oldest, newest) = self.catalogs.unwrap_or((date, date));
-            self.catalogs = Some((oldest.min(date), newest.max(date)));
+            self.note_catalog(date);
             let arrival = row.request.arrived_at / 1_000_000;
             self.stale_attempts += u64::from(date.is_old_at(arrival));
             self.greatest_age = self.greatest_age.max(date.age_in_days(arrival));
         }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.partial_attempts += other.partial_attempts;
+        self.stale_attempts += other.stale_attempts;
+        self.greatest_age = self.greatest_age.max(other.greatest_age);
+        if let Some((oldest, newest)) = other.catalogs {
+            self.note_catalog(oldest);
+            self.note_catalog(newest);
+        }
+    }
+
+    fn note_catalog(&mut self, date: CatalogDate) {
+        let (oldest, newest) = self.catalogs.unwrap_or((date, date));
+        self.catalogs = Some((oldest.min(date), newest.max(date)));
     }
 
     pub fn notes(&self) -> impl Iterator<Item = Note> {

@@ -9,11 +9,14 @@ pub enum Column {
     TaskType,
     TaskSource,
     Api,
+    Outcome,
     Backend,
     ServedModel,
     PromptSize,
     UncachedPromptSize,
     Concurrency,
+    /// It stands for `Outcome` in a row that is one attempt.
+    AttemptOutcome,
 }
 
 /// The ranges of a numeric column, each with the lowest number that it holds.
@@ -45,9 +48,22 @@ const CONCURRENCIES: Bands = &[
 ];
 
 impl Column {
-    pub const OF_REQUESTS: [Self; 5] = [Self::Model, Self::Tenant, Self::TaskType, Self::TaskSource, Self::Api];
-    pub const OF_ATTEMPTS: [Self; 5] =
-        [Self::Backend, Self::ServedModel, Self::PromptSize, Self::UncachedPromptSize, Self::Concurrency];
+    pub const OF_REQUESTS: [Self; 6] =
+        [Self::Model, Self::Tenant, Self::TaskType, Self::TaskSource, Self::Api, Self::Outcome];
+    pub const OF_ATTEMPTS: [Self; 6] = [
+        Self::Backend,
+        Self::ServedModel,
+        Self::PromptSize,
+        Self::UncachedPromptSize,
+        Self::Concurrency,
+        Self::AttemptOutcome,
+    ];
+
+    /// Returns the column that has this one's value for a single attempt.
+    #[inline]
+    pub fn of_attempt(self) -> Self {
+        if self == Self::Outcome { Self::AttemptOutcome } else { self }
+    }
 
     /// Returns the column's index in `OF_ATTEMPTS`. For any other column, its discriminant is its index in
     /// `OF_REQUESTS`.
@@ -63,6 +79,8 @@ impl Column {
             Self::TaskType => record.task_type.as_deref(),
             Self::TaskSource => Some(record.task_source.as_str()),
             Self::Api => Some(record.api.as_str()),
+            Self::Outcome => Some(record.outcome.as_str()),
+            Self::AttemptOutcome => Some(attempt?.outcome.as_str()),
             Self::Backend => Some(&attempt?.backend),
             Self::ServedModel => attempt?.served_model.as_deref(),
             Self::PromptSize => self.band(attempt?.usage.input?),
