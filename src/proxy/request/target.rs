@@ -223,8 +223,6 @@ fn routed_by(charge: Charge, segments: &[&str]) -> RoutedBy {
 fn family_of(segments: &[&str]) -> Option<Family> {
     match *segments.first()? {
         "messages" | "complete" => Some(Family::Anthropic),
-        "deployments" => Some(Family::Azure),
-        "projects" => Some(Family::Vertex),
         "chat" | "completions" | "responses" | "conversations" | "embeddings" | "batches" | "uploads" | "images"
         | "audio" | "videos" | "moderations" | "vector_stores" | "assistants" | "threads" | "fine_tuning" => {
             Some(Family::OpenAi)
@@ -270,6 +268,10 @@ mod tests {
         };
         let families = |path| [HeaderMap::new(), marked("anthropic-version")].map(|headers| family(path, &headers));
         assert_eq!(family("/v1/models", &marked("x-goog-api-client")), Family::Gemini);
+        // Other servers have paths like Azure's and Gemini's, and want their key as a bearer token.
+        for path in ["/v1/deployments/owner/name/predictions", "/v1/models/m:predict"] {
+            assert_eq!(call(Method::POST, path).family, Family::OpenAi, "{path}");
+        }
         assert_eq!(families("/v1/batches"), [Family::OpenAi; 2]);
         assert_eq!(families("/v1/messages/batches"), [Family::Anthropic; 2]);
         assert_eq!(families("/v1/files/f"), [Family::OpenAi, Family::Anthropic]);

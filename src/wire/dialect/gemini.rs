@@ -19,10 +19,10 @@ use crate::{
 pub const FAMILY: FamilySpec = FamilySpec {
     mounts: &[
         Mount { prefixes: &["/v1beta/models", "/v1alpha/models", "/v1/models"], routes: METHODS },
-        // `/v1/models` is shared with other families.
+        // Under `/v1/`, other servers have these too, so there the marker header decides.
         Mount {
             prefixes: &["/v1beta/models", "/v1alpha/models"],
-            routes: &[Route::model_list(""), Route::free("GET", "/{model}")],
+            routes: &[Route::model_list(""), Route::free("GET", "/{model}"), PREDICT],
         },
     ],
     other: &Dialect { error, ..other::DIALECT },
@@ -50,10 +50,11 @@ pub const METHODS: &[Route] = &[
     Route::paid_stream("/{model}:streamGenerateContent", &DIALECT),
     Route::paid("/{model}:embedContent", &EMBED),
     Route::paid("/{model}:batchEmbedContents", &EMBED),
-    Route::paid_other("/{model}:predict"),
     Route::free_for_model("/{model}:countTokens"),
     Route::free_for_model("/{model}:computeTokens"),
 ];
+
+pub const PREDICT: Route = Route::paid_other("/{model}:predict");
 
 pub const DIALECT: Dialect = Dialect {
     api: Api::Gemini,

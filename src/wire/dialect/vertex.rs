@@ -19,9 +19,12 @@ const ENDPOINTS: &[&str] = &["/v1/projects/{}/locations/{}/endpoints", "/v1beta1
 pub const FAMILY: FamilySpec = FamilySpec {
     mounts: &[
         Mount { prefixes: GOOGLE_MODELS, routes: gemini::METHODS },
-        Mount { prefixes: GOOGLE_MODELS, routes: &[Route::free("GET", ""), Route::free("GET", "/{model}")] },
+        Mount {
+            prefixes: GOOGLE_MODELS,
+            routes: &[Route::free("GET", ""), Route::free("GET", "/{model}"), gemini::PREDICT],
+        },
         Mount { prefixes: ENDPOINTS, routes: gemini::METHODS },
-        Mount { prefixes: ENDPOINTS, routes: &[Route::paid("/{}/chat/completions", &chat::DIALECT)] },
+        Mount { prefixes: ENDPOINTS, routes: &[Route::paid("/{}/chat/completions", &chat::DIALECT), gemini::PREDICT] },
         Mount { prefixes: LOCATIONS, routes: CLAUDE },
     ],
     marker_header: None,
