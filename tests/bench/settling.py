@@ -120,7 +120,7 @@ async def measure(kind: str, options: argparse.Namespace) -> bool:
                 await asyncio.sleep(0.1)
         lag, rate, third = time.monotonic() - ended, total / (ended - start), len(memory) // 3
         settled, dropped = metric(gauge, "streamgauge_tasks_total"), metric(gauge, "streamgauge_dropped_total")
-        storing, everything = cpu_seconds(pid, ("ledger", "collector")), cpu_seconds(pid)
+        storing, everything = cpu_seconds(pid, ("ledger", "collector", "maintenance")), cpu_seconds(pid)
         middle, last = max(memory[third : 2 * third]), max(memory[2 * third :])
         gauge.stop()
         size = "" if options.ledger else f", {Path(gauge.ledger).stat().st_size / total:.0f} bytes a task"

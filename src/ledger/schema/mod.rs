@@ -19,6 +19,8 @@ use super::{
 
 enum Step {
     Script(&'static str),
+    /// A script that removes what a new ledger never gets.
+    CleanUp(&'static str),
     Code(fn(&mut Sql) -> Result<()>),
 }
 
@@ -31,7 +33,8 @@ const FORMATS: &[&[Step]] = &[
         Step::Script(retention_clock::SCHEMA),
         Step::Script(unreadable::SCHEMA),
         Step::Script(rollups::SCHEMA),
-        Step::Code(summary::replace_tables),
+        Step::CleanUp("DROP TABLE summary_journal; DROP TABLE summary_blocks"),
+        Step::Code(summary::create_tables),
     ],
 ];
 
@@ -57,10 +60,12 @@ impl Ledger {
         if found == FORMAT {
             return Ok(());
         }
-        views::create_or_extend_tables(&mut self.sql)?;
+        views::create_or_extend_tables(&mut self.sql, found == 0)?;
         for step in FORMATS[found as usize..].iter().copied().flatten() {
             match step {
                 Step::Script(statements) => self.sql.0.script(statements)?,
+                Step::CleanUp(statements) if found > 0 => self.sql.0.script(statements)?,
+                Step::CleanUp(_) => {}
                 Step::Code(run) => run(&mut self.sql)?,
             }
         }

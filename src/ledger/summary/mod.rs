@@ -41,8 +41,6 @@ use super::sql::{Database, Sql};
 const VERSION: i64 = 845_231_381;
 
 const SCHEMA: &str = "
-    DROP TABLE IF EXISTS summary_journal;
-    DROP TABLE IF EXISTS summary_blocks;
     CREATE TABLE summary_journal (id BYTEA NOT NULL PRIMARY KEY, requests BYTEA NOT NULL, tasks BYTEA NOT NULL);
     CREATE TABLE summary_blocks (
         kind BIGINT NOT NULL, start_at BIGINT NOT NULL, end_at BIGINT NOT NULL, version BIGINT NOT NULL,
@@ -50,8 +48,7 @@ const SCHEMA: &str = "
     CREATE INDEX summary_block_headers ON summary_blocks (kind, start_at, end_at, version, earliest_start);
 ";
 
-/// Creates the cache's tables, in place of any from an older format.
-pub(super) fn replace_tables(sql: &mut Sql) -> Result<()> {
+pub(super) fn create_tables(sql: &mut Sql) -> Result<()> {
     sql.0.script(SCHEMA)?;
     if sql.database() == Database::Postgres {
         // Compression saves little space, and takes longer than all the rest of a report.

@@ -172,6 +172,10 @@ impl Ledger {
         self.sql.int(statement, &[period.start.into(), period.length.into()]).unwrap().unwrap()
     }
 
+    pub fn keeping_writers_out<T>(&mut self, during: impl FnOnce() -> T) -> T {
+        self.transact(super::sql::Access::Migration, "COMMIT", |_| Ok(during())).unwrap()
+    }
+
     pub fn run_script(&mut self, statements: &str) {
         self.sql.0.script(statements).unwrap();
     }

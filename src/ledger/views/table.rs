@@ -58,11 +58,12 @@ pub fn stored_name(prefix: &str, name: &str) -> String {
     }
 }
 
-/// Creates the tables that do not exist, and adds the columns that the others lack.
-pub fn create_or_extend_tables(sql: &mut Sql) -> Result<()> {
+/// Creates the tables that do not exist, and adds the columns that the others lack. For a new ledger it extends
+/// nothing, because a table with one of these names would be another program's.
+pub fn create_or_extend_tables(sql: &mut Sql, is_new: bool) -> Result<()> {
     for table in [&REQUESTS, &EARLIER_ATTEMPTS, &TASKS, &MINUTES] {
         let TypedTable { name, key_length, columns } = &**table;
-        let existing = sql.0.columns(name)?;
+        let existing = if is_new { Vec::new() } else { sql.0.columns(name)? };
         let missing = columns.iter().filter(|(column, _)| !existing.contains(column));
         let definitions: Vec<_> = missing.map(|(column, sql_type)| format!("{column} {sql_type}")).collect();
         if existing.is_empty() {

@@ -97,7 +97,7 @@ impl Rig {
 
     /// Keeps every other writer out while `during` runs.
     fn locked<T>(&self, during: impl FnOnce() -> T) -> T {
-        self.site.open().write(|_| Ok(during())).unwrap()
+        self.site.open().keeping_writers_out(during)
     }
 }
 

@@ -6,7 +6,7 @@ use flate2::read::GzDecoder;
 use serde_json::Value;
 
 use super::export;
-use crate::support::{Backend, Gauge, Reply, Setup};
+use crate::support::{Backend, Gauge, Reply, Setup, wait_until};
 
 fn fixture(name: &str) -> Vec<u8> {
     let (path, mut bytes) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/ledgers").join(name), vec![]);
@@ -44,6 +44,27 @@ fn a_ledger_of_each_format_is_read_whole() {
             assert_holds(&setup.run(&arguments.split(' ').collect::<Vec<_>>()).json(), report, arguments);
         }
     }
+}
+
+#[test]
+fn a_command_or_a_server_migrates_format_1_and_gives_it_the_views() {
+    let expected: Value = serde_json::from_slice(&fixture("format-1.json.gz")).unwrap();
+    let old_ledger = || Setup::new().file("streamgauge.db", fixture("format-1.db.gz"));
+    let rows_in_view = |setup: &Setup| {
+        let ledger = rusqlite::Connection::open(setup.path("streamgauge.db")).unwrap();
+        ledger.query_row("SELECT count(outcome) FROM requests_v1", [], |row| row.get::<_, u32>(0)).ok()
+    };
+    let requests = Some(expected["requests"].as_array().unwrap().len() as u32);
+
+    let setup = old_ledger();
+    let logs = [(); 2].map(|()| setup.run(&["report"]).stderr);
+    assert!(logs[0].contains("safe to interrupt: minutes up to 20"), "{logs:?}");
+    assert!(logs[0].contains("the ledger is migrated") && !logs[1].contains("migrat"), "{logs:?}");
+    assert_eq!(rows_in_view(&setup), requests);
+
+    let backend = Backend::always(Reply::error(500));
+    let gauge = old_ledger().backend(&backend).start();
+    wait_until("the views", || rows_in_view(&gauge.setup) == requests);
 }
 
 #[test]
