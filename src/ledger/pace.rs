@@ -5,15 +5,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// A writer that waits for SQLite's lock tries again at least every 100 ms.
+/// SQLite has no queue for its write lock, so a writer that waits tries again this often.
+pub const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(4);
+
 const LONGEST_PAUSE: Duration = Duration::from_millis(120);
 
-/// Returns how long to leave the write lock free after a transaction that took `length`.
-///
-/// SQLite has no queue for its lock. A waiting server polls for it, at intervals that are no longer than it has waited
-/// so far, so it gets the lock during the pause.
+/// Returns how long to leave the write lock free after a transaction that took `length`. A waiting writer gets the lock
+/// during the pause.
 pub fn pause_after(length: Duration) -> Duration {
-    length.min(LONGEST_PAUSE)
+    (length / 4).clamp(2 * LOCK_POLL_INTERVAL, LONGEST_PAUSE)
 }
 
 /// Runs `transaction`, and then pauses.

@@ -37,7 +37,9 @@ async def relay(port: int, target: int, delay: float) -> None:
         answers, questions = await asyncio.open_connection("127.0.0.1", target)
         await asyncio.gather(copy(reader, questions, 0), copy(answers, writer, delay))
 
-    await (await asyncio.start_server(connect, "127.0.0.1", port)).serve_forever()
+    server = await asyncio.start_server(connect, "127.0.0.1", port)
+    print("listening", flush=True)
+    await server.serve_forever()
 
 
 def server_cpu_seconds(postgres: Postgres, except_pid: str) -> float:
@@ -108,8 +110,8 @@ def main() -> int:
     os.environ["STREAMGAUGE_BIN"] = options.binary
     with Postgres() as postgres:
         port = free_port()
-        with Process([sys.executable, *sys.argv, "--relay", port, postgres.port]):
-            time.sleep(1)
+        with Process([sys.executable, *sys.argv, "--relay", port, postgres.port]) as relaying:
+            relaying.wait_until(relaying.log, 20, "the relay to listen")
             settled = [measure(kind, postgres, port, options) for kind in options.kinds.split(",")]
     return 0 if all(settled) else 1
 

@@ -16,11 +16,19 @@ use smallvec::SmallVec;
 
 use super::{Access, Database, Driver, Lock, Row, SqlError, Value, Visit};
 use crate::ledger::{
+    pace::LOCK_POLL_INTERVAL,
     private_file,
     sqlite_files::{self, FileWatch},
 };
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Returns false once a connection has waited long enough for a lock. SQLite's own handler comes to sleep for 100 ms at
+/// a time, and would miss the short pauses of long work.
+fn wait_for_lock(earlier_waits: i32) -> bool {
+    std::thread::sleep(LOCK_POLL_INTERVAL);
+    LOCK_POLL_INTERVAL * earlier_waits.unsigned_abs() < LOCK_TIMEOUT
+}
 
 pub struct Sqlite {
     /// This is declared before the connection so that it is dropped first.
@@ -50,9 +58,9 @@ impl Sqlite {
             }
         }
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let connection = Connection::open_with_flags(&path, flags).map_err(classify)?;
+        let mut connection = Connection::open_with_flags(&path, flags).map_err(classify)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(classify)?;
-        connection.busy_timeout(LOCK_TIMEOUT).map_err(classify)?;
+        connection.busy_handler(Some(wait_for_lock)).map_err(classify)?;
         connection.set_prepared_statement_cache_capacity(128);
         Ok(Self { watch: None, connection, path, syncs_commits: true })
     }

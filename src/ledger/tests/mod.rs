@@ -167,11 +167,6 @@ impl Ledger {
         self.requests(&page, Gaps::With).unwrap()
     }
 
-    pub fn last_rollup_number(&mut self, period: super::rollups::Period) -> i64 {
-        let statement = "SELECT MAX(number) FROM rollups WHERE start_at = ?1 AND length = ?2";
-        self.sql.int(statement, &[period.start.into(), period.length.into()]).unwrap().unwrap()
-    }
-
     pub fn keeping_writers_out<T>(&mut self, during: impl FnOnce() -> T) -> T {
         self.transact(super::sql::Access::Migration, "COMMIT", |_| Ok(during())).unwrap()
     }

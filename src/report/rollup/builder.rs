@@ -22,7 +22,7 @@ use crate::{
     report::{Dimension, Extras, Query, Window, aggregate::Aggregator, classifier::Classifier, dimension::text_of},
 };
 
-/// The columns that are rolled up, beside `model`.
+/// The columns that are rolled up, beside `model`. If a period has no room for all, the first ones are kept.
 const COLUMNS: &[Column] = &[Column::Backend, Column::Tenant, Column::TaskType, Column::Api, Column::Outcome];
 
 /// A period rolls up this many labels, of those that have no more than this many values in it.
@@ -33,8 +33,12 @@ const MAX_LABEL_NAMES: usize = 64;
 
 const MAX_GROUPS: usize = 8192;
 
-/// A part that takes more than this for each request is hardly quicker to read than the requests' summaries.
-const MAX_BYTES_PER_REQUEST: u64 = 100;
+/// A period with fewer requests is read in under a millisecond, and gets no rollups.
+const MIN_REQUESTS: u64 = 1000;
+
+/// The rollups of a period take at most this much space for each of its requests. A larger one would hardly be quicker
+/// to read than the requests' summaries.
+const MAX_BYTES_PER_REQUEST: u64 = 128;
 
 /// A period is rolled up this long after its end, by when most of its requests have ended and its tasks have settled.
 const DELAY: i64 = MARGIN + 5 * MINUTE;
@@ -42,6 +46,7 @@ const DELAY: i64 = MARGIN + 5 * MINUTE;
 /// Owns one pass over the ledger. Call `step` until it returns false. After an error, start a new pass.
 pub struct RollupBuilder<'a> {
     config: &'a Config,
+    min_requests: u64,
     max_bytes_per_request: u64,
     /// The periods to roll up. The last comes first.
     pending: Vec<Period>,
@@ -55,6 +60,7 @@ struct Job {
     directory: Directory,
     /// The sets of dimensions that are still to be rolled up. The last comes first.
     remaining: Vec<Vec<Dimension>>,
+    bytes_left: u64,
     /// A `TaskList` of the tasks that run across the period's end.
     later_tasks: Vec<u8>,
 }
@@ -87,13 +93,19 @@ impl<'a> RollupBuilder<'a> {
             before = day.start;
         }
         pending.reverse();
-        Ok(Self { config, max_bytes_per_request: MAX_BYTES_PER_REQUEST, pending, job: None })
+        Ok(Self {
+            config,
+            min_requests: MIN_REQUESTS,
+            max_bytes_per_request: MAX_BYTES_PER_REQUEST,
+            pending,
+            job: None,
+        })
     }
 
     /// Stores even the rollups that are not worth it, so that a test needs few requests.
     #[cfg(test)]
     pub fn storing_everything(self) -> Self {
-        Self { max_bytes_per_request: 1 << 30, ..self }
+        Self { min_requests: 1, max_bytes_per_request: 1 << 30, ..self }
     }
 
     pub fn periods_left(&self) -> usize {
@@ -135,12 +147,14 @@ impl<'a> RollupBuilder<'a> {
             }
             let mut later_tasks = TaskList::default();
             let mut remaining = Vec::new();
-            if directory.requests > 0 {
+            if directory.requests >= self.min_requests {
                 reader.tasks_across(ledger, period.end(), |names, task| later_tasks.push(names, task))?;
                 remaining = dimension_sets(&directory.labels);
                 remaining.retain(|dimensions| !parts.values().any(|part| has_too_many_groups(part, dimensions)));
             }
-            Ok(Some(Job { period, claim, directory, remaining, later_tasks: later_tasks.bytes() }))
+            remaining.reverse();
+            let bytes_left = directory.requests * self.max_bytes_per_request;
+            Ok(Some(Job { period, claim, directory, remaining, bytes_left, later_tasks: later_tasks.bytes() }))
         })
     }
 
@@ -154,11 +168,10 @@ impl<'a> RollupBuilder<'a> {
             return Ok(None);
         };
         let groups = aggregator.classifier.grouping.count();
-        let mut parts = if groups <= MAX_GROUPS { aggregator.into_rollup()? } else { Vec::new() };
-        parts.retain(|(_, bytes)| bytes.len() as u64 <= job.directory.requests * self.max_bytes_per_request);
-        let has_part = |wanted: Part| parts.iter().any(|&(part, _)| part == wanted);
-        if !has_part(Part::Groups) || !has_part(Part::CrossingTasks) {
-            parts.clear();
+        let all_parts = if groups <= MAX_GROUPS { aggregator.into_rollup()? } else { Vec::new() };
+        let parts = take_what_fits(all_parts, &mut job.bytes_left);
+        if parts.is_empty() {
+            job.remaining.retain(|larger| !includes(larger, &dimensions));
         }
 
         let number = job.directory.rollups.len() as i64;
@@ -182,10 +195,6 @@ impl<'a> RollupBuilder<'a> {
         let reader = SummaryReader::new(ledger)?;
         let mut directories = usable_directories(ledger, &reader, period.range())?;
         directories.retain(|_, directory| directory.slo == job.directory.slo);
-        if period.length == LENGTHS[0] {
-            // A rollup of this hour with more dimensions is quicker to read than its requests.
-            directories.insert(period, job.directory.clone());
-        }
         let needs = Needs {
             window: period.range(),
             load_window: period.range_with_margins(),
@@ -197,6 +206,22 @@ impl<'a> RollupBuilder<'a> {
         Plan::new(&needs, &directories, |_| true).feed(ledger, &reader, &mut aggregator)?;
         Ok((!ledger.has_skipped_rows()).then_some(aggregator))
     }
+}
+
+/// Returns the parts of a rollup that fit in `bytes_left`, or none if those that every report needs do not.
+fn take_what_fits(parts: Vec<(Part, Vec<u8>)>, bytes_left: &mut u64) -> Vec<(Part, Vec<u8>)> {
+    let mut left = *bytes_left;
+    let mut kept = Vec::new();
+    for (part, bytes) in parts {
+        if let Some(rest) = left.checked_sub(bytes.len() as u64) {
+            left = rest;
+            kept.push((part, bytes));
+        } else if matches!(part, Part::CrossingTasks | Part::Groups) {
+            return Vec::new();
+        }
+    }
+    *bytes_left = left;
+    kept
 }
 
 /// Counts the requests of a period, and the values of their labels.
@@ -244,7 +269,9 @@ fn dimension_sets(labels: &Labels) -> Vec<Vec<Dimension>> {
     let mut sets = vec![vec![], vec![model.clone()]];
     sets.extend(others.iter().map(|other| vec![other.clone()]));
     sets.extend(others.iter().map(|other| vec![model.clone(), other.clone()]));
-    let all: Vec<_> = std::iter::once(model).chain(others).collect();
+    let mut all: Vec<_> = std::iter::once(model).chain(others).collect();
+    // Each outcome would add a small group beside most of the others.
+    all.retain(|dimension| *dimension != Dimension::Column(Column::Outcome));
     sets.push(all.iter().filter(|dimension| **dimension != Dimension::BACKEND).cloned().collect());
     sets.push(all);
     sets
@@ -253,5 +280,9 @@ fn dimension_sets(labels: &Labels) -> Vec<Vec<Dimension>> {
 /// True if a shorter period has shown that these dimensions give too many groups.
 fn has_too_many_groups(part: &Directory, dimensions: &[Dimension]) -> bool {
     let too_large = part.rollups.iter().filter(|rollup| rollup.groups > MAX_GROUPS);
-    too_large.map(|rollup| &rollup.dimensions).any(|fewer| fewer.iter().all(|dimension| dimensions.contains(dimension)))
+    too_large.map(|rollup| &rollup.dimensions).any(|fewer| includes(dimensions, fewer))
+}
+
+fn includes(larger: &[Dimension], smaller: &[Dimension]) -> bool {
+    smaller.iter().all(|dimension| larger.contains(dimension))
 }

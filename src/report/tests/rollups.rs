@@ -299,14 +299,23 @@ fn the_version_is_the_checksum_of_a_sample_rollup() {
 
     let period = Period::holding(at(HOUR).as_microsecond(), LENGTHS[0]);
     let mut checksum = crc32fast::Hasher::new();
-    // The last rollup to be built has no dimensions, so it has every part.
-    let number = writer.ledger.last_rollup_number(period);
-    for (number, part) in [(0, 0), (0, 1), (0, 2), (number, 1), (number, 3)] {
+    // The second rollup is by model, and has every part.
+    for part in 0..4 {
         let visit = |_: &PartKey, bytes: &[u8]| {
             checksum.update(bytes);
             Ok(())
         };
-        writer.ledger.read_rollups(&[PartKey { period, number, part }], visit).unwrap();
+        writer.ledger.read_rollups(&[PartKey { period, number: 1, part }], visit).unwrap();
     }
     assert_eq!(checksum.finalize(), rollup::VERSION, "rollups have changed, so set VERSION to this");
+}
+
+#[test]
+fn rollups_are_made_only_where_they_are_worth_their_space() {
+    let mut writer = Writer::new(None);
+    let of_own_tenant = |n: u64| Record { tenant: Some(n.to_string()), ..served(HOUR / 2 + n) };
+    writer.store(at(9 * HOUR), (0..1000).map(of_own_tenant).chain([served(30 * HOUR)]).collect());
+    crate::maintenance::build_caches(&mut writer.ledger, &config("")).unwrap();
+    writer.ledger.run_script("DELETE FROM requests");
+    assert_eq!(["by=model", "by=api", "by=tenant"].map(|by| requests(&mut writer, "", by)), [1000, 1000, 0]);
 }
