@@ -179,21 +179,12 @@ fn finish_migration(ledger: &mut Ledger, mut after_step: impl FnMut(Duration) ->
     Ok(())
 }
 
-/// Opens the ledger for a command. If it needs migrating, this does that. Unless a server is running, it then also
+/// Opens the ledger for a command. If it needs migrating and no server is running to do that, this does it, and then
 /// builds the caches that make reports quick.
 pub fn open_ledger(config: &Config) -> Result<Ledger> {
     let mut ledger = Ledger::open(&config.ledger.0)?;
-    if !ledger.needs_backfill()? {
-        return Ok(ledger);
-    }
-    let is_shared = ledger.first_live_replica(Timestamp::now())?.is_some();
-    finish_migration(&mut ledger, |took| {
-        if is_shared {
-            std::thread::sleep(pace::pause_after(took));
-        }
-        Ok(())
-    })?;
-    if !is_shared {
+    if ledger.needs_backfill()? && ledger.first_live_replica(Timestamp::now())?.is_none() {
+        finish_migration(&mut ledger, |_| Ok(()))?;
         build_caches(&mut ledger, config)?;
     }
     Ok(ledger)
