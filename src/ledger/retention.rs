@@ -5,7 +5,10 @@ use std::ops::Range;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{DropWindow, Ledger, REPLICA_TIMEOUT, earlier, engine_samples, sql::Lock};
+use super::{
+    DropWindow, Ledger, REPLICA_TIMEOUT, earlier, engine_samples,
+    sql::{Database, Lock},
+};
 use crate::{config::Retention, record::Elapsed};
 
 const ROWS_PER_STEP: i64 = 2000;
@@ -134,6 +137,8 @@ impl Ledger {
         condition: &str,
         before: Timestamp,
     ) -> Result<Vec<Timestamp>> {
+        // SQLite reads the whole table to match a key of several columns against a subquery.
+        let key = if self.sql.database() == Database::Sqlite { "rowid" } else { key };
         let statement = format!(
             "DELETE FROM {table} WHERE ({key}) IN (SELECT {key} FROM {table} WHERE {condition} {time} < ?1 \
              ORDER BY {time} LIMIT {ROWS_PER_STEP} {}) RETURNING {time}",

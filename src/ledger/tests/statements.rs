@@ -1,16 +1,29 @@
 //! Counts statements, since each is a round trip on PostgreSQL, and the rows that they return.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use anyhow::Result;
+use parking_lot::Mutex;
 
 use super::*;
-use crate::ledger::sql::{Access, Database, Lock, Sql, Value, Visit};
+use crate::{
+    config::{Config, Retention},
+    ledger::{
+        Page,
+        sql::{Access, Database, Lock, Sql, Value, Visit},
+    },
+    maintenance,
+};
 
 #[derive(Default)]
 struct Counts {
     statements: AtomicUsize,
     rows: AtomicUsize,
+    /// The text of each query and update.
+    texts: Mutex<BTreeSet<String>>,
 }
 
 struct CountingDriver(Box<dyn Driver>, Arc<Counts>);
@@ -19,6 +32,10 @@ impl CountingDriver {
     fn counted(&mut self) -> &mut dyn Driver {
         self.1.statements.fetch_add(1, Relaxed);
         &mut *self.0
+    }
+
+    fn note(&self, statement: &str) {
+        self.1.texts.lock().insert(statement.replace("?*", "?1"));
     }
 
     fn with_rows(&mut self, visit: Visit, query: impl FnOnce(&mut dyn Driver, Visit) -> Result<()>) -> Result<()> {
@@ -52,18 +69,22 @@ impl Driver for CountingDriver {
     }
 
     fn execute(&mut self, statement: &str, parameters: &[Value]) -> Result<u64> {
+        self.note(statement);
         self.counted().execute(statement, parameters)
     }
 
     fn query(&mut self, statement: &str, parameters: &[Value], visit: Visit) -> Result<()> {
+        self.note(statement);
         self.with_rows(visit, |driver, visit| driver.query(statement, parameters, visit))
     }
 
     fn query_keys(&mut self, statement: &str, keys: &[Value], visit: Visit) -> Result<()> {
+        self.note(statement);
         self.with_rows(visit, |driver, visit| driver.query_keys(statement, keys, visit))
     }
 
     fn query_each(&mut self, statement: &str, width: usize, values: &[Value], visit: Visit) -> Result<()> {
+        self.note(statement);
         self.with_rows(visit, |driver, visit| driver.query_each(statement, width, values, visit))
     }
 
@@ -148,4 +169,34 @@ fn identical_failing_bodies_read_hardly_more_rows_than_distinct_ones() {
         rows
     };
     assert!(rows_for(|_| 0) * 10 <= rows_for(|call| call) * 11);
+}
+
+/// SQLite plans a statement the same way for a table of any size, so a small ledger shows what a large one would do.
+#[test]
+fn no_routine_statement_reads_the_whole_of_a_large_table() {
+    const LARGE: [&str; 7] = ["requests", "earlier_attempts", "gaps", "tasks", "minutes", "summary_blocks", "rollups"];
+    let site = Site::on_sqlite();
+    let (mut server, counts) = counting_replica(&site);
+    server.store(900, &[&request(0).counted(0).failing(503), &request(500).counted(1), &request(0).for_task("t")]);
+    server.judge(1000, "t", Verdict::Failure);
+    server.tick(400_000);
+    let ledger = &mut server.ledger;
+    maintenance::build_caches(ledger, &Config::default()).unwrap();
+    for newest_first in [false, true] {
+        let page = Page { window: ALL_TIME, newest_first, after: None, limit: 10 };
+        ledger.requests(&page, Gaps::With).unwrap();
+        ledger.tasks(&page).unwrap();
+    }
+    ledger.expire(&Retention { gaps: Duration::ZERO, records: Duration::ZERO }, at(400_000)).unwrap();
+
+    let texts = counts.texts.lock().clone();
+    assert!(texts.len() > 30);
+    for statement in texts {
+        let plan = ledger.sql.rows(&format!("EXPLAIN QUERY PLAN {statement}"), &[], |row| Ok(row.text(3)?.to_owned()));
+        for step in plan.unwrap() {
+            // A partial index holds only the rows that wait for work.
+            let is_scan = LARGE.iter().any(|table| step.split(' ').take(2).eq(["SCAN", table]));
+            assert!(!is_scan || step.ends_with("minutes_needing_work"), "{step}: {statement}");
+        }
+    }
 }
