@@ -10,8 +10,8 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Group by model, served_model, backend, tenant, task_type, task_source, api, outcome, day, month, prompt_size,
-    /// uncached_prompt_size, concurrency or label.NAME
+    /// Group by model, served_model, backend, tenant, task_type, task_source, api, outcome, client, subagent, day,
+    /// month, prompt_size, uncached_prompt_size, concurrency or label.NAME
     #[arg(long, value_name = "DIM,...")]
     by: Vec<String>,
     #[command(flatten)]

@@ -15,6 +15,7 @@ use super::{
     headers::{BACKEND_ID_HEADERS, REQUEST_ID, TASK_ID, TRACESTATE},
     request::{
         RequestBody,
+        client::Client,
         digest::{Content, DigestJob},
         task_context::{self, TaskContext},
     },
@@ -92,6 +93,7 @@ impl Recorder {
         let trace_state = trace_state.filter(|state| state.len() <= MAX_TRACESTATE);
         let TaskContext { task_source, task_id, task_type, session_id, labels, declared_retry } =
             TaskContext::read(headers, &config.tasks, id, api);
+        let client = Client::read(headers);
         let record = Record {
             id,
             call_id: id,
@@ -100,6 +102,10 @@ impl Recorder {
             task_type,
             session_id,
             labels,
+            client: client.name,
+            client_version: client.version,
+            subagent: client.subagent,
+            subagent_id: client.subagent_id,
             declared_retry,
             api,
             arrived_at: Timestamp::from_microsecond(arrived_at).unwrap_or(now),
@@ -148,6 +154,10 @@ impl Recorder {
         record.task_type = Some(record.api.as_str().into());
         record.session_id = None;
         record.labels.clear();
+        record.client = None;
+        record.client_version = None;
+        record.subagent = None;
+        record.subagent_id = None;
     }
 
     pub fn body_read(&mut self, head: &request::Parts, body: &RequestBody) {

@@ -19,6 +19,10 @@ impl Serialize for Record {
             task_type,
             labels,
             session_id,
+            client,
+            client_version,
+            subagent,
+            subagent_id,
             api,
             model,
             route,
@@ -68,6 +72,10 @@ impl Serialize for Record {
         map.serialize_entry("task_source", task_source)?;
         map.serialize_entry("session_id", session_id)?;
         map.serialize_entry("labels", labels)?;
+        map.serialize_entry("client", client)?;
+        map.serialize_entry("client_version", client_version)?;
+        map.serialize_entry("subagent", subagent)?;
+        map.serialize_entry("subagent_id", subagent_id)?;
         map.serialize_entry("model", model)?;
         map.serialize_entry("route", route)?;
         map.serialize_entry("api", api)?;

@@ -48,6 +48,13 @@ pub struct Record {
     pub labels: Labels,
     /// The conversation id that the client sent, whether or not it named the task.
     pub session_id: Option<String>,
+    /// The program that sent the request, from its User-Agent.
+    pub client: Option<String>,
+    pub client_version: Option<String>,
+    /// The kind of subagent that made the request, such as `Explore`, if a coding agent said so.
+    pub subagent: Option<String>,
+    /// Tells apart the subagents of one session.
+    pub subagent_id: Option<String>,
 
     pub api: Api,
     /// The model that the client asked for.

@@ -27,7 +27,7 @@ impl Dimension {
     pub const BACKEND: Self = Self::Column(Column::Backend);
 
     /// Every dimension except `label.NAME`, with its name on the command line.
-    pub const NAMED: [(&str, Self); 13] = [
+    pub const NAMED: [(&str, Self); 15] = [
         ("model", Self::Column(Column::Model)),
         ("served_model", Self::Column(Column::ServedModel)),
         ("backend", Self::BACKEND),
@@ -36,6 +36,8 @@ impl Dimension {
         ("task_source", Self::Column(Column::TaskSource)),
         ("api", Self::Column(Column::Api)),
         ("outcome", Self::Column(Column::Outcome)),
+        ("client", Self::Column(Column::Client)),
+        ("subagent", Self::Column(Column::Subagent)),
         ("day", Self::Day),
         ("month", Self::Month),
         ("prompt_size", Self::Column(Column::PromptSize)),

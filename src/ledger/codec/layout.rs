@@ -93,6 +93,7 @@ layout!(Record {
     answered, partial, arrival_clock, dispatch, first_byte, first_token, first_answer, last_token, total, token_events,
     max_gap, stalls, tpot, proxy_delay, client_blocked, client_rtt, client_first_token, declared_retry, fingerprint,
     prompt_hash, client_retry, caller_wait, trace, attempts, reasoning_hidden,
+    client, client_version, subagent, subagent_id,
 } columns RecordColumns {
     id: RequestId, call_id: RequestId, arrived_at: Timestamp, task_id: String, gaps: Vec<Elapsed>,
 });

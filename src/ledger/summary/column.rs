@@ -10,6 +10,8 @@ pub enum Column {
     TaskSource,
     Api,
     Outcome,
+    Client,
+    Subagent,
     Backend,
     ServedModel,
     PromptSize,
@@ -48,8 +50,16 @@ const CONCURRENCIES: Bands = &[
 ];
 
 impl Column {
-    pub const OF_REQUESTS: [Self; 6] =
-        [Self::Model, Self::Tenant, Self::TaskType, Self::TaskSource, Self::Api, Self::Outcome];
+    pub const OF_REQUESTS: [Self; 8] = [
+        Self::Model,
+        Self::Tenant,
+        Self::TaskType,
+        Self::TaskSource,
+        Self::Api,
+        Self::Outcome,
+        Self::Client,
+        Self::Subagent,
+    ];
     pub const OF_ATTEMPTS: [Self; 6] = [
         Self::Backend,
         Self::ServedModel,
@@ -80,6 +90,8 @@ impl Column {
             Self::TaskSource => Some(record.task_source.as_str()),
             Self::Api => Some(record.api.as_str()),
             Self::Outcome => Some(record.outcome.as_str()),
+            Self::Client => record.client.as_deref(),
+            Self::Subagent => record.subagent.as_deref(),
             Self::AttemptOutcome => Some(attempt?.outcome.as_str()),
             Self::Backend => Some(&attempt?.backend),
             Self::ServedModel => attempt?.served_model.as_deref(),

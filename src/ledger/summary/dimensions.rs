@@ -68,7 +68,7 @@ const STORED_FIRST: [Column; 10] = [
 ];
 
 /// The columns whose values end them. This list may only grow at its end, and older tasks lack the newer values.
-const STORED_LAST: &[Column] = &[Column::Outcome];
+const STORED_LAST: &[Column] = &[Column::Outcome, Column::Client, Column::Subagent];
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct TaskDimensions<'a> {

@@ -38,7 +38,7 @@ use super::sql::{Database, Sql};
 
 /// Blocks of any other version are made again. It is the checksum of a sample block, so a test fails until it is changed
 /// together with what a block holds.
-const VERSION: i64 = 845_231_381;
+const VERSION: i64 = 3_861_262_931;
 
 const SCHEMA: &str = "
     DROP TABLE IF EXISTS summary_journal;

@@ -28,7 +28,7 @@ const FROM_LAST_ATTEMPT: &[&str] = &[
 ];
 
 /// The columns of its request that `attempts_v1` repeats, so that most queries need no join.
-const FROM_REQUEST: &[&str] = &["tenant", "task_type", "labels", "api"];
+const FROM_REQUEST: &[&str] = &["tenant", "task_type", "labels", "api", "client"];
 
 /// Creates the views, or brings them up to date.
 pub fn create_views(sql: &mut Sql) -> Result<()> {

@@ -4,6 +4,7 @@ pub mod access;
 pub mod body;
 mod buffer;
 mod buffered;
+pub mod client;
 pub mod decompress;
 pub mod digest;
 mod target;

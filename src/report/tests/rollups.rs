@@ -151,6 +151,7 @@ fn any_query(random: &mut Rng) -> (Query, Extras) {
         "label.absent",
         "outcome",
         "backend,outcome",
+        "client",
     ];
     let filters =
         ["", "", "tenant=t0", "model=small-1", "backend=gpu-a", "label.team=(none)", "day=2026-03-02", "model=(mixed)"];

@@ -46,6 +46,7 @@ pub fn request(index: u64, arrived_at: Timestamp, events: u32) -> Record {
         tenant: Some(format!("tenant-{}", of_task.u8(..20))),
         task_type: Some(["chat", "summarise", "extract", "agent"][of_task.usize(..4)].into()),
         labels: [("team".into(), format!("team-{}", of_task.u8(..8)))].into(),
+        client: [Some("codex"), Some("openai-python"), None][of_task.usize(..3)].map(Into::into),
         status: Some(200),
         arrived_at,
         dispatch: Some(Elapsed::from_micros(80)),

@@ -110,11 +110,17 @@ fn identity(view: &View, record: &Record) -> Markup {
         ("Model", name(record.model.as_deref())),
         ("API", html! { (record.api) @if record.streamed { ", streamed" } }),
         ("Tenant", name(record.tenant.as_deref())),
+        ("Client", with_detail(record.client.as_deref(), record.client_version.as_deref())),
+        ("Subagent", with_detail(record.subagent.as_deref(), record.subagent_id.as_deref())),
         ("Labels", labels(&record.labels)),
         ("Finish reason", name(last.and_then(|attempt| attempt.finish_reason.as_deref()))),
         ("Service tier", name(last.and_then(|attempt| attempt.service_tier.as_deref()))),
         ("Backend's request id", name(last.and_then(|attempt| attempt.backend_request_id.as_deref()))),
     ])
+}
+
+fn with_detail(text: Option<&str>, detail: Option<&str>) -> Markup {
+    html! { (name(text)) @if let Some(detail) = detail { span.soft { " · " (detail) } } }
 }
 
 fn measurements(record: &Record) -> Markup {

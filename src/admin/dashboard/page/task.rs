@@ -1,6 +1,6 @@
 //! The page of one task: a waterfall of its calls, their requests and their attempts.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use maud::{Markup, html};
 
@@ -34,7 +34,7 @@ pub fn render(view: &View, task: &Task, requests: &[Record]) -> Markup {
         (card("Waterfall", explanation, html! { (waterfall(&lanes)) (timeline::phase_legend(&lanes)) }))
         (card("Requests", "", request_table(view, requests, false)))
         div.columns {
-            (card("Task", "", identity(task)))
+            (card("Task", "", identity(task, requests)))
             (card("Where its cost went", "", match task.cost() {
                 Some(cost) => waste(cost, &task.waste(), None),
                 None => aside("No cost is known."),
@@ -80,6 +80,7 @@ fn lanes(view: &View, task: &Task, requests: &[Record]) -> Vec<Lane> {
                 b { "Call " (call) } @if record.client_retry > 0 { ", retry " (record.client_retry) }
             }
             span.soft { " · " (name(record.model.as_deref())) }
+            @if let Some(kind) = &record.subagent { span.soft { " · subagent " (name(kind.as_str())) } }
         };
         lanes.push(timeline::request_lane(record, offset, 0, title));
         lanes.extend(timeline::attempt_lanes(record, offset, 1));
@@ -87,12 +88,15 @@ fn lanes(view: &View, task: &Task, requests: &[Record]) -> Vec<Lane> {
     lanes
 }
 
-fn identity(task: &Task) -> Markup {
+fn identity(task: &Task, requests: &[Record]) -> Markup {
+    let clients: BTreeSet<_> = requests.iter().filter_map(|record| record.client.as_deref()).collect();
+    let clients = clients.into_iter().map(str::to_owned).reduce(|list, client| list + ", " + &client);
     facts([
         ("Id", html! { code { (name(&*task.key.id)) } }),
         ("Identified by", html! { (task.source) }),
         ("Type", name(task.task_type.as_deref())),
         ("Tenant", name(task.key.tenant.as_deref())),
+        ("Client", name(clients.as_deref())),
         ("Labels", labels(&task.labels)),
         ("Reason for the verdict", name(task.reason.as_deref())),
     ])
