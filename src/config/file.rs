@@ -218,6 +218,7 @@ fn read_tasks(table: &Table, tasks: &mut Tasks) {
     table.set("turn_ids", &mut tasks.turn_ids, read_id_sources);
     table.set("session_ids", &mut tasks.session_ids, read_id_sources);
     table.set("use_trace_id", &mut tasks.use_trace_id, Value::boolean);
+    table.set("link_conversations", &mut tasks.link_conversations, Value::boolean);
 }
 
 fn read_id_sources(list: &Value) -> Option<Vec<IdSource>> {

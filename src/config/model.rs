@@ -173,6 +173,7 @@ pub struct Tasks {
     pub turn_ids: Vec<IdSource>,
     pub session_ids: Vec<IdSource>,
     pub use_trace_id: bool,
+    pub link_conversations: bool,
 }
 
 /// The place in a request that holds an id. Each variant's comment gives its syntax in the file.
@@ -363,6 +364,7 @@ impl Default for Tasks {
             turn_ids: vec![header("x-claude-code-prompt-id"), codex_turn],
             session_ids: sessions.map(header).into_iter().chain([IdSource::Baggage("session.id".into())]).collect(),
             use_trace_id: false,
+            link_conversations: true,
         }
     }
 }

@@ -9,6 +9,10 @@ pub const RIGHT_ENDING: &str = " forty-two";
 const WRONG_ENDING: &str = " fifty-four";
 const WORDS: [&str; 9] = [" This", " answer", " is", " made", " up", " by", " the", " demo", "."];
 
+pub fn tool_call(id: &str) -> Value {
+    json!({"index": 0, "id": id, "type": "function", "function": {"name": "search", "arguments": "{}"}})
+}
+
 /// Formats the response to one job. A stream is `opening`, then `token` for each index, then `ending`. A response that
 /// is not streamed is `whole`.
 pub struct Answer {
@@ -17,6 +21,8 @@ pub struct Answer {
     /// How many of the job's output tokens, from the start, are reasoning.
     pub reasoning_tokens: u32,
     pub is_right: bool,
+    /// True if a streamed answer ends with a call of a tool.
+    pub calls_tool: bool,
 }
 
 impl Answer {
@@ -31,7 +37,13 @@ impl Answer {
 
     pub fn ending(&self, with_usage: bool) -> String {
         let usage = if with_usage { self.event("", &self.usage()) } else { String::new() };
-        format!("{}{usage}data: [DONE]\n\n", self.delta("", r#""stop""#))
+        let last = if self.calls_tool {
+            let call = tool_call(&format!("call_simulated{}", self.job.id));
+            self.delta(&format!(r#""tool_calls":[{call}]"#), r#""tool_calls""#)
+        } else {
+            self.delta("", r#""stop""#)
+        };
+        format!("{last}{usage}data: [DONE]\n\n")
     }
 
     pub fn whole(&self) -> String {

@@ -1,7 +1,8 @@
 //! A simulated backend: an OpenAI-style server on loopback, in front of a `Simulator`.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
+    hash::{DefaultHasher, Hash, Hasher},
     io,
     net::{Ipv4Addr, SocketAddr},
     sync::Arc,
@@ -36,6 +37,9 @@ use super::{
 
 pub const BYTES_PER_TOKEN: usize = 5;
 const MAX_OUTPUT_TOKENS: u32 = 2000;
+/// A model that is given tools answers once it has this many results.
+const TOOL_STEPS: usize = 4;
+const CACHED_PREFIXES: usize = 256;
 
 /// Owns one simulator. Handlers `submit` jobs to it, and the `run_simulator` task steps it in real time and signals
 /// each token to the job's handler.
@@ -52,8 +56,8 @@ struct BackendState {
     /// `MAX_OUTPUT_TOKENS` plus its reasoning.
     token_senders: HashMap<u64, mpsc::UnboundedSender<()>>,
     jobs: u64,
-    /// The prefix cache holds only the latest system prompt.
-    cached_prefix: String,
+    /// The hashes of the latest prompts' prefixes. Each prefix is a number of whole messages.
+    cached_prefixes: VecDeque<u64>,
     reject: FaultInjector,
     truncate: FaultInjector,
     wrong_answer: FaultInjector,
@@ -66,9 +70,10 @@ struct ChatRequest {
     #[serde(default)]
     stream: bool,
     stream_options: Option<serde_json::Value>,
+    tools: Option<serde_json::Value>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Hash)]
 struct Message {
     role: String,
     content: String,
@@ -89,7 +94,7 @@ pub async fn start(profile: &'static Profile) -> io::Result<SocketAddr> {
         simulator: Simulator::new(profile.simulator),
         token_senders: HashMap::new(),
         jobs: 0,
-        cached_prefix: String::new(),
+        cached_prefixes: VecDeque::new(),
         reject: FaultInjector::default(),
         truncate: FaultInjector::default(),
         wrong_answer: FaultInjector::default(),
@@ -147,7 +152,9 @@ impl Backend {
         self.has_work.notify_one();
         let is_right = !state.wrong_answer.fires(faults.wrong_answer);
         let is_truncated = state.truncate.fires(faults.truncated);
-        Some(Generation { answer: Answer { job, model, reasoning_tokens, is_right }, tokens, is_truncated })
+        let results = request.messages.iter().filter(|message| message.role == "tool").count();
+        let calls_tool = request.tools.is_some() && results < TOOL_STEPS;
+        Some(Generation { answer: Answer { job, model, reasoning_tokens, is_right, calls_tool }, tokens, is_truncated })
     }
 
     /// Each step begins when the previous one was due to end, so that a busy host does not slow the simulator down.
@@ -171,12 +178,18 @@ impl Backend {
 impl BackendState {
     /// Returns the number of cached tokens.
     fn look_up_prefix(&mut self, messages: &[Message]) -> u32 {
-        let Some(system) = messages.first().filter(|message| message.role == "system") else { return 0 };
-        if system.content == self.cached_prefix {
-            return system.tokens();
+        let mut prefix = DefaultHasher::new();
+        let mut cached_tokens = 0;
+        for message in messages {
+            message.hash(&mut prefix);
+            if let Some(index) = self.cached_prefixes.iter().position(|&cached| cached == prefix.finish()) {
+                self.cached_prefixes.remove(index);
+                cached_tokens += message.tokens();
+            }
+            self.cached_prefixes.push_front(prefix.finish());
         }
-        self.cached_prefix.clone_from(&system.content);
-        0
+        self.cached_prefixes.truncate(CACHED_PREFIXES);
+        cached_tokens
     }
 
     fn deliver(&mut self, tokens: &[u64]) {

@@ -74,6 +74,14 @@ impl Client {
         time::timeout(call.timeout, self.call_with_retries(call)).await.unwrap_or(Reply::Abandoned)
     }
 
+    /// Sends a chat request that names no task. Returns the response's body, unless it failed or was cut off.
+    pub async fn ask_anonymously(&self, body: &Value) -> Option<String> {
+        self.requests.fetch_add(1, Ordering::Relaxed);
+        let request = self.post("/v1/chat/completions").header("x-task-labels", "simulated=true,team=research");
+        let bytes = self.send(request, body).await.ok()?.into_body().collect().await.ok()?.to_bytes();
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
     pub async fn report_verdict(&self, task_id: &str, verdict: Verdict, reason: &str) {
         self.send_feedback(&format!("tasks/{task_id}/verdict"), json!({"verdict": verdict, "reason": reason})).await;
     }
@@ -145,7 +153,7 @@ impl Client {
 }
 
 /// Makes a text of about `tokens` tokens that begins with `opening`.
-fn filler(opening: &str, tokens: usize) -> String {
+pub fn filler(opening: &str, tokens: usize) -> String {
     let words = " some more made text to fill this one long page up";
     opening.to_owned() + &words.repeat(tokens * BYTES_PER_TOKEN / words.len())
 }

@@ -9,6 +9,7 @@ pub const LATE_BURSTER: &str = "late-burster";
 pub const LONG_CONTEXT: &str = "long-context";
 pub const CHEAP_FLAKY: &str = "cheap-flaky";
 pub const DEAR_RELIABLE: &str = "dear-reliable";
+pub const TOOL_USER: &str = "tool-user";
 
 /// Describes one simulated backend.
 pub struct Profile {
@@ -49,7 +50,7 @@ const HOSTED: Spec = Spec {
     kv_tokens: 1_000_000,
 };
 
-pub const PROFILES: [Profile; 5] = [
+pub const PROFILES: [Profile; 6] = [
     Profile {
         name: "gpu-a",
         model: FAST_STARTER,
@@ -90,6 +91,14 @@ pub const PROFILES: [Profile; 5] = [
         reasoning_tokens: 15,
         faults: Faults { wrong_answer: 0.05, ..NO_FAULTS },
     },
+    Profile {
+        name: "agent-api",
+        model: TOOL_USER,
+        hourly_usd: None,
+        simulator: Spec { per_prompt_token: Duration::from_micros(30), ..HOSTED },
+        reasoning_tokens: 0,
+        faults: Faults { truncated: 0.06, ..NO_FAULTS },
+    },
 ];
 
 /// Returns the proxy's configuration as TOML. `addresses` are those of `PROFILES`, in order.
@@ -102,6 +111,7 @@ pub fn configuration(addresses: &[SocketAddr]) -> String {
         slo = {{ ttft = "500ms", tpot = "50ms", max_gap = "500ms" }}
         prices.{CHEAP_FLAKY} = {{ input = 1.2, cached_input = 0.3, output = 4.8 }}
         prices.{DEAR_RELIABLE} = {{ input = 2.0, cached_input = 0.5, output = 8.0 }}
+        prices.{TOOL_USER} = {{ input = 1.0, cached_input = 0.1, output = 4.0 }}
         "#
     );
     for (Profile { name, model, hourly_usd, .. }, address) in PROFILES.iter().zip(addresses) {

@@ -1,5 +1,6 @@
 //! The demo: simulated backends and users around the real proxy, all on loopback.
 
+mod agent;
 mod answer;
 mod backend;
 mod client;

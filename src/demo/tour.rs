@@ -1,7 +1,7 @@
 //! The commentary that follows the demo's report. Every figure comes from the scorecard, and a paragraph is left out if
 //! its figures were not measured.
 
-use super::fleet::{CHEAP_FLAKY, DEAR_RELIABLE, FAST_STARTER, LATE_BURSTER, LONG_CONTEXT};
+use super::fleet::{CHEAP_FLAKY, DEAR_RELIABLE, FAST_STARTER, LATE_BURSTER, LONG_CONTEXT, TOOL_USER};
 use crate::{
     record::Outcome,
     report::{
@@ -13,7 +13,7 @@ use crate::{
 const WIDTH: usize = 99;
 
 pub fn describe(card: &Scorecard) -> String {
-    let paragraphs = [waiting(card), cost(card), stalls(card), outcomes(&card.total)];
+    let paragraphs = [waiting(card), cost(card), stalls(card), agent(card), outcomes(&card.total)];
     let mut text = "What to look at\n".to_owned();
     for (index, paragraph) in paragraphs.iter().flatten().enumerate() {
         text += &format!("\n{}\n", wrap(&format!("{}. ", index + 1), paragraph, WIDTH));
@@ -66,6 +66,22 @@ fn stalls(card: &Scorecard) -> Option<String> {
          the dashboard, a request's page shows each gap and who caused it.",
         time(usual),
         time(worst),
+    ))
+}
+
+fn agent(card: &Scorecard) -> Option<String> {
+    let group = group(card, TOOL_USER)?;
+    let (cause, misses) = *group.cache.causes().first()?;
+    Some(format!(
+        "An agent is explained without changing it. The one that uses {TOOL_USER} sends no ids, yet its {} were linked \
+         into {}, which spent {} of their time in tools. It has a clock in its system prompt, so {} missed the cache \
+         as {cause}: {} of the {} that it spent.",
+        counted(group.steps.calls, "call"),
+        counted(group.steps.tasks, "task"),
+        percent(group.steps.share(group.steps.between_calls_ms)?),
+        counted(misses.requests, "request"),
+        usd(misses.cost_usd?),
+        usd(group.cost_usd?),
     ))
 }
 

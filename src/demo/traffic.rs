@@ -9,6 +9,7 @@ use tokio::{
 };
 
 use super::{
+    agent,
     client::{CallSpec, Client, Reply},
     fleet::{CHEAP_FLAKY, DEAR_RELIABLE, FAST_STARTER, LATE_BURSTER, LONG_CONTEXT},
 };
@@ -69,6 +70,10 @@ impl Traffic {
                 let is_reviewed = number % 26 == 3;
                 users.spawn(fix_bug(self.client.clone(), task_id, CallSpec { model, ..step.clone() }, is_reviewed));
             }
+        }
+        if number % 4 == 1 {
+            let tool_time = Duration::from_millis(60 + number % 3 * 80);
+            users.spawn(agent::research(self.client.clone(), format!("topic {}-{number}", self.run), tool_time));
         }
         // Two long documents in a row do not fit in the KV cache together, so the second goes to the fallback.
         if number.is_multiple_of(2) || number % 24 == 5 {

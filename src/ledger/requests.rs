@@ -66,6 +66,7 @@ fn read_entry(row: Row, gaps: Gaps) -> Result<Entry> {
         call_id: if row.blob(2)?.is_empty() { id } else { row.request_id(2)? },
         task_id: row.optional_text(3)?.map_or_else(|| id.to_string(), str::to_owned),
         gaps: if has_gaps { codec::decode(row.blob(8)?)? } else { Vec::new() },
+        outline: None,
     };
     let mut record = columns.complete(codec::decode(row.blob(6)?)?);
     if row.int(7)? != 0 {

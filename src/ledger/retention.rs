@@ -106,6 +106,8 @@ impl Ledger {
             for (table, key, time, condition, before) in [
                 ("tries", "id", "ended_at", "doubt IN (0, 1) AND", earlier(watermark, UNSERVED_TRY_TTL)),
                 ("tries", "id", "ended_at", "doubt = 2 AND", earlier(watermark, SERVED_TRY_TTL)),
+                ("open_calls", "call_key, known_at, id", "expires_at", "", watermark),
+                ("cached_prompts", "scope, finished_at, id", "expires_at", "", watermark),
                 ("held_verdicts", "id, tenant", "reported_at", "", earlier(watermark, DAY)),
                 ("held_timings", "id, tenant", "reported_at", "", earlier(watermark, DAY)),
                 ("replicas", "id", "seen_at", "", earlier(now, DAY)),

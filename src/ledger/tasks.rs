@@ -18,7 +18,7 @@ use super::{
     views,
 };
 use crate::{
-    record::{Record, TaskKey, TaskSource},
+    record::{Record, TaskKey},
     task::{self, Task},
 };
 
@@ -140,15 +140,16 @@ impl Ledger {
 
     /// Maps each of `keys` that is an alias to its task's own key.
     ///
-    /// A request with no task id gets its own id as one. If the request then proves to be a retry, it moves to the task
-    /// of the first try, and the id that its client was given becomes an alias of that task.
+    /// A request with no task id gets its own id as one. If the request then proves to be a retry or a further step of a
+    /// conversation, it moves to that task, and the id that its client was given becomes an alias of that task.
     pub(super) fn aliases<'a>(
         &mut self,
         keys: impl IntoIterator<Item = &'a TaskKey>,
     ) -> Result<BTreeMap<TaskKey, TaskKey>> {
         let ids: BTreeSet<_> = keys.into_iter().filter_map(|key| request_named_by(&key.id)).collect();
         let records = self.entries(&Vec::from_iter(ids), Gaps::Without)?.into_iter().map(|entry| entry.record);
-        let joined = records.filter(|record| record.task_source == TaskSource::Own && record.call_id != record.id);
+        let joined =
+            records.filter(|record| !record.task_source.is_named() && request_named_by(&record.task_id) != Some(record.id));
         let alias = |record: &Record| TaskKey { tenant: record.tenant.clone(), id: record.id.to_string() };
         Ok(joined.map(|record| (alias(&record), task::key_of(&record))).collect())
     }

@@ -21,8 +21,8 @@ use crate::{
     record::{Elapsed, Endpoint, Record, RequestId, TaskKey, VerdictReport},
 };
 
-/// Records are dropped once the inbox holds this weight. A record weighs 1, plus 1 for each hundred gaps, so a unit is
-/// about a kilobyte.
+/// Records are dropped once the inbox holds this weight. A record weighs 1, plus 1 for each hundred gaps or 250 hashes
+/// of messages, so a unit is about a kilobyte.
 const MAX_WEIGHT: usize = 100_000;
 /// The collector is woken early at this weight, while the records are still in the processor's cache.
 const WAKE_WEIGHT: usize = 1000;
@@ -166,7 +166,8 @@ impl Intake for Inbox {
             DropWindow::add_request(&mut state.pending.drops, record.arrived_at);
             return;
         }
-        state.pending.weight += 1 + record.gaps.len() / 100;
+        let prompt = record.outline.as_ref().and_then(|outline| outline.prompt.as_ref());
+        state.pending.weight += 1 + record.gaps.len() / 100 + prompt.map_or(0, |prompt| prompt.messages.len() / 250);
         state.pending.records.push(record);
         if state.is_urgent() {
             self.urgent.notify_one();

@@ -108,7 +108,27 @@ coded_enum!(
         Requests = "requests",
     }
 );
-coded_enum!(TaskSource { Own = "own", Header = "header", Turn = "turn", Session = "session", Trace = "trace" });
+coded_enum!(TaskSource {
+    Own = "own",
+    Header = "header",
+    Turn = "turn",
+    Session = "session",
+    Trace = "trace",
+    Conversation = "conversation",
+});
+coded_enum!(
+    /// Why a prompt was not read from the cache. The first cause that applies counts.
+    CacheMissCause {
+        NotRequested = "not_requested",
+        ModelChanged = "model_changed",
+        OtherBackend = "other_backend",
+        ToolsChanged = "tools_changed",
+        SystemChanged = "system_changed",
+        HistoryChanged = "history_changed",
+        Expired = "expired",
+        Unknown = "unknown",
+    }
+);
 coded_enum!(Verdict { Unknown = "unknown", Success = "success", Failure = "failure", Abandoned = "abandoned" });
 coded_enum!(VerdictSource { Inferred = "inferred", Reported = "reported" });
 coded_enum!(
@@ -133,6 +153,13 @@ coded_enum!(
         Empty = "empty",
     }
 );
+
+impl TaskSource {
+    /// True if the client gave the task's id.
+    pub fn is_named(self) -> bool {
+        !matches!(self, Self::Own | Self::Conversation)
+    }
+}
 
 impl Outcome {
     /// True if the client got a usable response. `answered` is true if there was output other than reasoning.

@@ -47,6 +47,7 @@ impl Serialize for Record {
             prompt_hash,
             client_retry,
             caller_wait,
+            cache_miss,
             trace,
             attempts,
             // The JSON has `served`, which is derived from this and the outcome.
@@ -56,6 +57,10 @@ impl Serialize for Record {
             // These two are inputs to retry correlation. The JSON has its results, `call_id` and `client_retry`.
             declared_retry: _,
             fingerprint: _,
+            // These are inputs to conversations, repeated calls and cache misses.
+            awaits_tool_result: _,
+            continues_stored: _,
+            outline: _,
         } = self;
         let Sampling { max_tokens, temperature, top_p, choices, reasoning_effort } = sampling;
         let last = self.last_attempt();
@@ -109,6 +114,11 @@ impl Serialize for Record {
         map.serialize_entry("cost_source", &self.cost_source())?;
         map.serialize_entry("cost_final", &self.cost_is_final())?;
         map.serialize_entry("cost_is_partial", &self.cost_is_partial())?;
+        map.serialize_entry("cache_miss_cause", &cache_miss.map(|miss| miss.cause))?;
+        map.serialize_entry("cache_missed_tokens", &cache_miss.map(|miss| miss.tokens))?;
+        map.serialize_entry("cache_miss_cost_usd", &self.cache_miss_cost())?;
+        map.serialize_entry("cache_predecessor_id", &cache_miss.map(|miss| miss.predecessor))?;
+        map.serialize_entry("cache_changed_message", &cache_miss.and_then(|miss| miss.changed_message))?;
 
         map.serialize_entry("max_tokens", max_tokens)?;
         map.serialize_entry("temperature", temperature)?;

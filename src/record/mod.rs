@@ -1,5 +1,6 @@
 //! The request record, from which every metric, span and report is derived, and the types of its fields.
 
+mod cache_miss;
 mod catalog_date;
 mod elapsed;
 mod enums;
@@ -7,6 +8,7 @@ mod extras;
 mod id;
 mod json;
 mod money;
+mod outline;
 pub mod text;
 
 use std::collections::BTreeMap;
@@ -15,15 +17,17 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    cache_miss::CacheMiss,
     catalog_date::CatalogDate,
     elapsed::Elapsed,
     enums::{
-        Api, ArrivalClock, CodedEnum, CostSource, Extra, Family, Outcome, TaskSource, UsageSource, Verdict,
+        Api, ArrivalClock, CacheMissCause, CodedEnum, CostSource, Extra, Family, Outcome, TaskSource, UsageSource, Verdict,
         VerdictSource,
     },
     extras::{Extras, OtherModel},
     id::{Digest, Endpoint, RequestId, TaskKey, Trace, TraceParent},
     money::Usd,
+    outline::{CallKeys, Outline, PromptShape},
 };
 
 pub type Labels = BTreeMap<String, String>;
@@ -32,7 +36,7 @@ pub type Labels = BTreeMap<String, String>;
 /// or key. Times count from the request's arrival, and a time is `None` if its event did not happen.
 ///
 /// The data path fills a record and submits it when the request ends. The pipeline prices it, and the ledger correlates
-/// it with the client's other tries, which makes `call_id`, `task_id`, `client_retry` and `caller_wait` final.
+/// it with the client's other requests, which makes its call, its task, `caller_wait` and `cache_miss` final.
 ///
 /// A new field does not compile until `json.rs` and `telemetry/spans/fields.rs` say what becomes of it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -100,6 +104,13 @@ pub struct Record {
     pub client_retry: u32,
     /// The time from the arrival of the call's first try to the first token.
     pub caller_wait: Option<Elapsed>,
+    /// True if the client named no task and the answer called a tool, so that a later request may continue this one.
+    pub awaits_tool_result: bool,
+    /// True if the earlier messages are stored at the backend, so that `prompt_hash` covers only the latest ones.
+    pub continues_stored: bool,
+    /// A stored request has none.
+    pub outline: Option<Box<Outline>>,
+    pub cache_miss: Option<CacheMiss>,
 
     pub trace: Option<Trace>,
     pub attempts: Vec<Attempt>,

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Dimension, Distribution, Group, Histogram,
     attainment::Attainment,
+    cache_use::CacheAggregate,
     ratio,
     row::Row,
     spend::{GroupIdle, Spend, TaskAggregate},
@@ -94,6 +95,7 @@ pub(super) struct GroupAggregate {
     span: TimeSpan,
     pub attainment: Attainment,
     pub spend: Spend,
+    cache: CacheAggregate,
     pub tasks: TaskAggregate,
     /// A rollup has none, because idle cost is allocated over a whole window.
     #[serde(skip)]
@@ -131,6 +133,7 @@ impl GroupAggregate {
         self.outcomes[usize::from(row.outcome.code())] += 1;
         self.span.cover(row.began_at, row.ended_at());
         self.spend.add(row, task_failed);
+        self.cache.add(row);
 
         self.observe(Timing::Ttft, timings.first_token);
         self.observe(Timing::NoFirstToken, row.time_without_token());
@@ -202,6 +205,7 @@ impl GroupAggregate {
         self.span.merge(other.span);
         self.attainment.merge(&other.attainment);
         self.spend.merge(&other.spend);
+        self.cache.merge(&other.cache);
         self.tasks.merge(&other.tasks);
         self.idle.merge(&other.idle);
     }
@@ -304,6 +308,8 @@ impl GroupAggregate {
             task_idle_cost_usd: task_idle,
             cost_per_successful_task_usd: tasks.cost.per_success(task_idle, counts.success),
             cost_per_reported_success_usd: tasks.reported_cost.per_success(reported_idle, tasks.reported_successes),
+            cache: self.cache.finish(),
+            steps: tasks.steps.finish(),
         };
         group.few_samples = percentiles_with_few_samples(&group);
         group

@@ -12,6 +12,7 @@
 
 mod aggregate;
 mod attainment;
+mod cache_use;
 mod classifier;
 mod compare;
 mod dimension;
@@ -31,6 +32,7 @@ mod row;
 mod scorecard;
 mod series;
 mod spend;
+mod steps;
 mod task_outcomes;
 #[cfg(test)]
 mod tests;
@@ -46,6 +48,7 @@ use jiff::Timestamp;
 use self::{aggregate::Aggregator, classifier::Classifier, window_context::WindowContext};
 pub use self::{
     attainment::common_slo,
+    cache_use::{CacheUse, Misses},
     compare::{ComparisonSpec, Evidence, compare},
     dimension::{Dimension, MIXED, NONE},
     filter::Filter,
@@ -54,8 +57,9 @@ pub use self::{
     query::{Profile, Query, Selection},
     render::{Format, print, render},
     rollup::{RollupBuilder, TOP_LENGTH},
-    scorecard::{Group, HourlyBackend, Note, Scorecard, SlowRequest, TaskCounts},
+    scorecard::{Group, HourlyBackend, LoopingTask, Note, Scorecard, SlowRequest, TaskCounts},
     series::{Point, Series},
+    steps::Steps,
     top::Top,
     window::Window,
     window_context::notes_on_missing,
@@ -137,6 +141,7 @@ fn compute_scorecard(
             engines,
             load: aggregates.load,
             slowest_requests: top.slowest_requests.iter().map(SlowRequest::from).collect(),
+            looping_tasks: top.looping_tasks.iter().map(LoopingTask::from).collect(),
             series: aggregates.series,
             top,
         })

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Dimension, Distribution, LoadCurve, Profile, Series, Top};
+use super::{CacheUse, Dimension, Distribution, LoadCurve, Profile, Series, Steps, Top};
 use crate::{
     ledger::engine_samples::EngineSummary,
     record::{Elapsed, Outcome, Record, Usd},
-    task::Waste,
+    task::{Task, Waste},
 };
 
 /// The figures of one query. The CLI, the JSON API and the dashboard all render this type.
@@ -34,6 +34,9 @@ pub struct Scorecard {
     pub load: Vec<LoadCurve>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub slowest_requests: Vec<SlowRequest>,
+    /// The tasks with the most repeated calls.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub looping_tasks: Vec<LoopingTask>,
     #[serde(skip)]
     pub series: Series,
     #[serde(skip)]
@@ -115,6 +118,9 @@ pub struct Group {
     pub task_idle_cost_usd: Usd,
     pub cost_per_successful_task_usd: Option<Usd>,
     pub cost_per_reported_success_usd: Option<Usd>,
+
+    pub cache: CacheUse,
+    pub steps: Steps,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -166,6 +172,30 @@ impl From<&Record> for SlowRequest {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct LoopingTask {
+    pub id: String,
+    pub tenant: Option<String>,
+    pub calls: u64,
+    pub repeated_calls: u64,
+    pub cost_usd: Option<Usd>,
+    /// True if `cost_usd` is a lower bound.
+    pub cost_is_partial: bool,
+}
+
+impl From<&Task> for LoopingTask {
+    fn from(task: &Task) -> Self {
+        Self {
+            id: task.key.id.clone(),
+            tenant: task.key.tenant.clone(),
+            calls: task.calls,
+            repeated_calls: task.prompts.repeated_calls,
+            cost_usd: task.cost(),
+            cost_is_partial: task.cost_is_partial() || !task.cost_is_final(),
+        }
+    }
+}
+
 impl TaskCounts {
     /// Counts the tasks that are known to have passed or failed.
     pub fn judged(&self) -> u64 {
@@ -198,7 +228,7 @@ impl Group {
     }
 
     /// Returns each distribution with the name of its field.
-    pub fn distributions(&self) -> [(&'static str, &Distribution); 15] {
+    pub fn distributions(&self) -> [(&'static str, &Distribution); 17] {
         [
             ("ttft_ms", &self.ttft_ms),
             ("no_first_token_ms", &self.no_first_token_ms),
@@ -215,10 +245,12 @@ impl Group {
             ("engine_decode_ms", &self.engine_decode_ms),
             ("outside_engine_ms", &self.outside_engine_ms),
             ("task_duration_ms", &self.task_duration_ms),
+            ("cache.hit_ttft_ms", &self.cache.hit_ttft_ms),
+            ("cache.miss_ttft_ms", &self.cache.miss_ttft_ms),
         ]
     }
 }
 
-fn as_map<S: Serializer>(pairs: &[(impl Serialize, impl Serialize)], serializer: S) -> Result<S::Ok, S::Error> {
+pub(super) fn as_map<S: Serializer>(pairs: &[(impl Serialize, impl Serialize)], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_map(pairs.iter().map(|(key, value)| (key, value)))
 }

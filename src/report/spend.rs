@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Histogram, TaskCounts, group_aggregate::TimeSpan, row::Row};
+use super::{Histogram, TaskCounts, group_aggregate::TimeSpan, row::Row, steps::StepAggregate};
 use crate::{
     ledger::summary::TaskSummary,
     record::{Usd, Verdict},
@@ -105,6 +105,7 @@ pub(super) struct TaskAggregate {
     /// The duration of each task's longest request.
     pub slowest: Histogram,
     pub span: TimeSpan,
+    pub steps: StepAggregate,
 }
 
 impl TaskAggregate {
@@ -129,6 +130,9 @@ impl TaskAggregate {
         self.durations.add(task.duration);
         self.slowest.add(task.slowest);
         self.span.cover(task.started_at(), task.ended_at);
+        if let Some(steps) = &task.steps {
+            self.steps.add(steps, task.duration);
+        }
     }
 
     pub fn merge(&mut self, other: &Self) {
@@ -144,6 +148,7 @@ impl TaskAggregate {
         self.durations.merge(&other.durations);
         self.slowest.merge(&other.slowest);
         self.span.merge(other.span);
+        self.steps.merge(&other.steps);
     }
 }
 

@@ -32,6 +32,8 @@ pub struct Top {
     /// These failed or were abandoned. The newest comes first.
     pub failed_tasks: Vec<Task>,
     pub costliest_tasks: Vec<Task>,
+    /// These are ranked by their repeated calls.
+    pub looping_tasks: Vec<Task>,
 }
 
 /// Keeps the `limit` highest scores. Each comes with the timestamp and tag by which the ledger finds its record.
@@ -88,6 +90,7 @@ pub(super) struct TopAggregate {
     slowest_tasks: TopN<u64>,
     failed_tasks: TopN<u64>,
     costliest_tasks: TopN<u64>,
+    looping_tasks: TopN<u64>,
 }
 
 impl TopAggregate {
@@ -100,6 +103,7 @@ impl TopAggregate {
             slowest_tasks: TopN::new(limit),
             failed_tasks: TopN::new(limit),
             costliest_tasks: TopN::new(limit),
+            looping_tasks: TopN::new(limit),
         }
     }
 
@@ -133,6 +137,9 @@ impl TopAggregate {
         {
             self.costliest_tasks.offer(cost.picos(), at, task.tag);
         }
+        if let Some(steps) = task.steps.filter(|steps| steps.repeated_calls > 0) {
+            self.looping_tasks.offer(steps.repeated_calls, at, task.tag);
+        }
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -143,6 +150,7 @@ impl TopAggregate {
         self.slowest_tasks.merge(other.slowest_tasks);
         self.failed_tasks.merge(other.failed_tasks);
         self.costliest_tasks.merge(other.costliest_tasks);
+        self.looping_tasks.merge(other.looping_tasks);
     }
 
     pub fn fetch(self, ledger: &mut Ledger) -> Result<Top> {
@@ -154,6 +162,7 @@ impl TopAggregate {
             slowest_tasks: self.slowest_tasks.fetch(|at, tag| summary::find_task(ledger, at, tag))?,
             failed_tasks: self.failed_tasks.fetch(|at, tag| summary::find_task(ledger, at, tag))?,
             costliest_tasks: self.costliest_tasks.fetch(|at, tag| summary::find_task(ledger, at, tag))?,
+            looping_tasks: self.looping_tasks.fetch(|at, tag| summary::find_task(ledger, at, tag))?,
         })
     }
 }

@@ -26,11 +26,19 @@ impl Serialize for Task {
             pending_requests: _,
             known_cost: _,
             failed_spend: _,
+            // These appear through the methods for time, prompts and cache misses.
+            is_tracked: _,
+            pauses: _,
+            prompts: _,
+            cache_misses: _,
+            priced_cache_misses: _,
+            known_cache_miss_cost: _,
             // These are internal state for settling, metrics, spans and reports.
             reported_at: _,
             inferred: _,
             last_request: _,
             retry_until: _,
+            expects_request: _,
             correlation_pending: _,
             due_at: _,
             counted: _,
@@ -38,7 +46,9 @@ impl Serialize for Task {
             dimensions: _,
         } = self;
 
-        let mut task = serializer.serialize_struct("Task", 20)?;
+        let time = self.time_split();
+        let growth = self.prompt_growth();
+        let mut task = serializer.serialize_struct("Task", 27)?;
         task.serialize_field("id", &key.id)?;
         task.serialize_field("tenant", &key.tenant)?;
         task.serialize_field("task_type", task_type)?;
@@ -59,6 +69,13 @@ impl Serialize for Task {
         task.serialize_field("cost_is_partial", &self.cost_is_partial())?;
         task.serialize_field("wasted_cost_usd", &self.wasted_cost())?;
         task.serialize_field("waste_usd", &self.cost().map(|_| self.waste()))?;
+        task.serialize_field("model_ms", &time.map(|time| time.model))?;
+        task.serialize_field("retry_wait_ms", &time.map(|time| time.retry_wait))?;
+        task.serialize_field("between_calls_ms", &time.map(|time| time.between_calls))?;
+        task.serialize_field("repeated_calls", &self.repeated_calls())?;
+        task.serialize_field("first_input_tokens", &growth.map(|(first, _)| first))?;
+        task.serialize_field("max_input_tokens", &growth.map(|(_, largest)| largest))?;
+        task.serialize_field("cache_miss_cost_usd", &self.cache_miss_cost())?;
         task.end()
     }
 }

@@ -1,7 +1,11 @@
 //! Tasks: the totals of their requests, when they settle, and with which verdict. Nothing here does I/O.
 
+pub mod cache;
+pub mod conversation;
 mod counter_delta;
 mod json;
+mod pauses;
+mod prompts;
 pub mod retry;
 #[cfg(test)]
 mod tests;
@@ -14,6 +18,8 @@ use jiff::Timestamp;
 
 pub use self::{
     counter_delta::{CountedTotals, CounterDelta},
+    pauses::{Pause, Pauses, TimeSplit},
+    prompts::{AnsweredPrompt, Prompts},
     waste::{Waste, WasteCause, is_failed},
 };
 use crate::record::{
@@ -40,7 +46,7 @@ pub struct Judgement {
 /// A unit of work that is made of one or more calls, and that succeeds or fails as a whole.
 ///
 /// It holds running totals and not the requests themselves, so adding a request takes constant time. A request that
-/// names no task is a task of its own (`TaskSource::Own`).
+/// names no task is a task of its own (`TaskSource::Own`), until it is linked to another (`TaskSource::Conversation`).
 ///
 /// The ledger owns the stored copy. In each transaction that touches a task, it calls these in order:
 ///
@@ -69,7 +75,9 @@ pub struct Task {
     pub last_request: Option<RequestId>,
     /// For a task of its own that failed, the time until which its client may still retry.
     pub retry_until: Option<Timestamp>,
-    /// True while the task's first request may still prove to be a retry that belongs to another task.
+    /// True if the client named no task, but its last request lets another be expected.
+    pub expects_request: bool,
+    /// True while the task's first request may still prove to belong to another task, as a retry or as a further step.
     pub correlation_pending: bool,
     /// When a server should review the task next.
     pub due_at: Option<Timestamp>,
@@ -90,6 +98,14 @@ pub struct Task {
     pub known_cost: Usd,
     /// The spend that is waste whatever the verdict is.
     pub failed_spend: Waste,
+
+    /// False for a task that an earlier release began, of which the next fields know only the later requests.
+    pub is_tracked: bool,
+    pub pauses: Pauses,
+    pub prompts: Prompts,
+    pub cache_misses: u64,
+    pub priced_cache_misses: u64,
+    pub known_cache_miss_cost: Usd,
 
     /// What the metrics' counters have counted of the task.
     pub counted: Option<CountedTotals>,
@@ -144,6 +160,26 @@ impl Task {
         Elapsed::between(self.started_at, self.ended_at)
     }
 
+    /// Returns `None` for a task of several requests that an earlier release began.
+    pub fn time_split(&self) -> Option<TimeSplit> {
+        (self.is_tracked || self.requests == 1).then(|| self.pauses.split_of(self.duration()))
+    }
+
+    pub fn repeated_calls(&self) -> Option<u64> {
+        (self.is_tracked || self.calls == 1).then_some(self.prompts.repeated_calls)
+    }
+
+    /// Returns the input tokens of the first request that was served, and of the largest.
+    pub fn prompt_growth(&self) -> Option<(u64, u64)> {
+        self.prompts.first_input.zip(self.prompts.max_input).filter(|_| self.is_tracked)
+    }
+
+    /// Returns `None` if the task has misses of which none has a price, or if they were not looked for.
+    pub fn cache_miss_cost(&self) -> Option<Usd> {
+        let is_known = self.is_tracked && (self.cache_misses == 0 || self.priced_cache_misses > 0);
+        is_known.then_some(self.known_cache_miss_cost)
+    }
+
     /// Returns `None` while the task is open.
     pub fn verdict(&self) -> Option<Verdict> {
         if !self.settled {
@@ -170,7 +206,10 @@ impl Task {
             self.source = record.task_source;
             self.started_at = record.arrived_at;
             self.ended_at = record.arrived_at;
+            self.is_tracked = true;
         }
+        self.pauses.add_request(record.arrived_at, record.ended_at(), self.started_at, self.ended_at);
+        self.prompts.add(record);
         self.started_at = self.started_at.min(record.arrived_at);
         if record.ended_at() >= self.ended_at {
             self.ended_at = record.ended_at();
@@ -199,21 +238,33 @@ impl Task {
     /// Notes that `retry` repeats `earlier`. A call's outcome is that of its last try, even if an earlier try ended
     /// later.
     pub fn note_retry(&mut self, earlier: &Record, retry: &Record) {
+        self.pauses.add_retry_wait(earlier.ended_at(), retry.arrived_at);
+        self.prompts.note_retry(earlier, retry);
+        self.note_successor(earlier, retry);
+    }
+
+    /// Notes that the client sent `next` in reply to `earlier`, so that `earlier` is not last even if it ended later.
+    pub fn note_successor(&mut self, earlier: &Record, next: &Record) {
         if self.last_request == Self::last_request_id(earlier) {
-            self.set_last_request(retry);
+            self.set_last_request(next);
         }
     }
 
     fn last_request_id(record: &Record) -> Option<RequestId> {
-        let names_the_task = record.task_source == TaskSource::Own && record.id == record.call_id;
+        let names_the_task = match record.task_source {
+            TaskSource::Own => record.id == record.call_id,
+            TaskSource::Conversation => record.task_id.parse() == Ok(record.id),
+            _ => false,
+        };
         if names_the_task { None } else { Some(record.id) }
     }
 
     fn set_last_request(&mut self, record: &Record) {
         self.inferred = infer(record);
         self.last_request = Self::last_request_id(record);
-        let may_be_retried =
-            record.task_source == TaskSource::Own && !record.is_served() && retry::can_be_retried(record);
+        // A client that has begun to send the generated id may send more requests with it.
+        self.expects_request = record.awaits_tool_result || (record.task_source.is_named() && !self.source.is_named());
+        let may_be_retried = !record.task_source.is_named() && !record.is_served() && retry::can_be_retried(record);
         self.retry_until = if may_be_retried { Some(retry::WINDOW.after(record.ended_at())) } else { None };
     }
 
@@ -239,6 +290,11 @@ impl Task {
         self.attempts = count(self.attempts, record.attempts.len() as u64);
         self.unpriced_requests = count(self.unpriced_requests, record.cost_is_partial().into());
         self.pending_requests = count(self.pending_requests, (!record.cost_is_final()).into());
+        self.cache_misses = count(self.cache_misses, record.cache_miss.is_some().into());
+        if let Some(cost) = record.cache_miss_cost() {
+            self.priced_cache_misses = count(self.priced_cache_misses, 1);
+            self.known_cache_miss_cost = sum(self.known_cache_miss_cost, cost);
+        }
         for (index, attempt) in record.attempts.iter().enumerate() {
             let Some(cost) = attempt.cost.usd else { continue };
             self.priced_attempts = count(self.priced_attempts, 1);
@@ -273,6 +329,10 @@ impl Task {
         }
         self.settled = true;
         self.due_at = None;
+        // Most tasks are one call, and nothing follows that could repeat it.
+        if self.source == TaskSource::Own && self.calls == 1 {
+            self.prompts.answered = Vec::new();
+        }
         if self.reported_at.is_none() {
             let verdict = if rules.infer { self.inferred } else { Verdict::Unknown };
             self.judgement = Some(Judgement { verdict, source: VerdictSource::Inferred });
@@ -286,7 +346,7 @@ impl Task {
         }
         let idle_at = Elapsed::from(rules.idle_timeout).after(self.ended_at);
         let is_single_call = self.source == TaskSource::Own && self.calls == 1;
-        if is_single_call {
+        if !self.expects_request && (is_single_call || self.source == TaskSource::Conversation) {
             return self.retry_until.map(|retry_until| retry_until.min(idle_at));
         }
         // Another replica may have postponed the task for a request in flight there.

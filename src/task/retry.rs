@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::record::{Elapsed, Outcome, Record, TaskSource};
+use crate::record::{Elapsed, Outcome, Record};
 
 /// How long after a request's end its retry may arrive.
 pub const WINDOW: Elapsed = Elapsed::from_millis(150_000);
@@ -35,7 +35,7 @@ impl RetryLikelihood {
 }
 
 fn is_in_named_task(record: &Record) -> bool {
-    record.task_source != TaskSource::Own
+    record.task_source.is_named()
 }
 
 /// True if the next identical request is a retry of this one, even without a retry count that says so.

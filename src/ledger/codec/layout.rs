@@ -12,11 +12,11 @@ use crate::{
         minute::{Minute, Second, Seconds, Totals},
     },
     record::{
-        Api, AppliedPrice, ArrivalClock, Attempt, CatalogDate, CodedEnum, Cost, CostSource, Elapsed, Endpoint,
+        Api, AppliedPrice, ArrivalClock, Attempt, CacheMiss, CacheMissCause, CallKeys, Outline, PromptShape, CatalogDate, CodedEnum, Cost, CostSource, Elapsed, Endpoint,
         EngineTimings, Extra, Extras, OtherModel, Outcome, Rates, Record, RequestId, Sampling, Stall, TaskKey,
         TaskSource, Trace, Usage, UsageSource, Usd, Verdict, VerdictSource,
     },
-    task::{CountedTotals, Judgement, Task, Waste},
+    task::{AnsweredPrompt, CountedTotals, Judgement, Pause, Pauses, Prompts, Task, Waste, cache::CachedPrompt},
 };
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -86,15 +86,17 @@ macro_rules! enums {
     ($($name:ty),*) => {$(stored_as!($name, u8, |word| word.code(), CodedEnum::from_code);)*};
 }
 
-enums!(Api, ArrivalClock, CostSource, Extra, Outcome, TaskSource, UsageSource, Verdict, VerdictSource);
+enums!(Api, ArrivalClock, CacheMissCause, CostSource, Extra, Outcome, TaskSource, UsageSource, Verdict, VerdictSource);
 
 layout!(Record {
     task_source, tenant, task_type, labels, session_id, api, model, route, streamed, sampling, status, outcome,
     answered, partial, arrival_clock, dispatch, first_byte, first_token, first_answer, last_token, total, token_events,
     max_gap, stalls, tpot, proxy_delay, client_blocked, client_rtt, client_first_token, declared_retry, fingerprint,
     prompt_hash, client_retry, caller_wait, trace, attempts, reasoning_hidden,
+    awaits_tool_result, continues_stored, cache_miss,
 } columns RecordColumns {
     id: RequestId, call_id: RequestId, arrived_at: Timestamp, task_id: String, gaps: Vec<Elapsed>,
+    outline: Option<Box<Outline>>,
 });
 
 layout!(Attempt {
@@ -135,12 +137,25 @@ layout!(Trace { trace_id, span_id, parent_span_id, sampled, state });
 layout!(Endpoint { backend, instance });
 layout!(TaskKey { tenant, id });
 
+layout!(CacheMiss { cause, tokens, predecessor, changed_message });
+layout!(Outline { made, handed_back, prompt });
+layout!(CallKeys { keys, likeness });
+layout!(PromptShape {
+    tools, system, messages, message_count, leading_messages, has_cache_marker, cache_minutes, continues, stored_as,
+});
+layout!(CachedPrompt { id, arrived_at, finished_at, model, endpoint, input, used_cache, shape });
+
 layout!(Task {
     task_type, source, labels, settled, judgement, reason, reported_at, inferred, last_request, retry_until,
     correlation_pending, calls, requests, attempts, started_at, priced_attempts, unpriced_requests, pending_requests,
     known_cost, failed_spend, counted, links, dimensions,
+    expects_request, is_tracked, pauses, prompts, cache_misses, priced_cache_misses, known_cache_miss_cost,
 } columns TaskColumns { key: TaskKey, ended_at: Timestamp, due_at: Option<Timestamp> });
 
+layout!(Pause { from, length, retry_wait, between_calls });
+stored_as!(Pauses, Vec<Pause>, |pauses| pauses.0.clone(), |pauses| Some(Pauses(pauses)));
+layout!(Prompts { answered, repeated_calls, first_input, max_input, first_input_at });
+layout!(AnsweredPrompt { hash, last_asked_at, first_answered_at });
 layout!(Judgement { verdict, source });
 layout!(Waste { retried, cancelled, failed_request, failed_task });
 layout!(CountedTotals { judgement, cost, waste });

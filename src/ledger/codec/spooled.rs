@@ -85,6 +85,7 @@ fn put_record(record: &Record, out: &mut Vec<u8>) {
     record.arrived_at.put(out);
     record.task_id.put(out);
     record.gaps.put(out);
+    record.outline.put_field(out);
 }
 
 fn take_record(input: &mut &[u8]) -> Option<Record> {
@@ -95,6 +96,8 @@ fn take_record(input: &mut &[u8]) -> Option<Record> {
         arrived_at: Stored::take(input)?,
         task_id: Stored::take(input)?,
         gaps: Stored::take(input)?,
+        // Most records have no outline, and their entries end here.
+        outline: if input.is_empty() { None } else { Stored::take_field(input)? },
     };
     Some(columns.complete(body))
 }

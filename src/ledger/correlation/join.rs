@@ -1,4 +1,4 @@
-//! Joins retries to their earlier tries: it changes the requests, and moves them between tasks.
+//! Joins requests to the earlier ones that they follow: it changes the requests, and moves them between tasks.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -8,22 +8,39 @@ use super::tries::Tries;
 use crate::{
     ledger::{
         Entry, Gaps, Ledger,
+        requests::request_named_by,
+        summary,
         task_cache::{CounterUpdate, TaskCache},
         tasks::distinct_ids,
     },
-    record::{Record, RequestId, TaskKey, TaskSource},
-    task::{self, Task, retry},
+    record::{CacheMiss, Record, RequestId, TaskKey, TaskSource},
+    task::{self, Task, conversation, retry},
 };
 
-/// A retry's own task is not merged if it has gained more requests than this before the retry is correlated.
+/// A request's own task is not merged if it has gained more requests than this before the request is correlated.
 const MAX_REQUESTS_TO_MOVE: u64 = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Relation {
+    Retry,
+    /// The later request hands back the result of a tool call that the earlier answer made.
+    NextStep,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pair {
+    pub relation: Relation,
+    pub earlier: RequestId,
+    pub later: RequestId,
+}
 
 /// Owns a copy of every request that the joins of one batch may change. Call `load`, then `join` for each pair in order
 /// of arrival, and then `save`.
 pub struct Joiner {
     entries: HashMap<RequestId, Entry>,
     changed: BTreeSet<RequestId>,
-    /// The further requests of each retry's own task. A client may have used that task's id already.
+    /// The further requests of each task of its own that a join may change. They are retries, or their client has used
+    /// the task's id already.
     followers: BTreeMap<TaskKey, Vec<RequestId>>,
     tries: Tries,
     /// The tries that have got their retry.
@@ -35,38 +52,103 @@ fn can_be_merged(task: &Task) -> bool {
 }
 
 impl Joiner {
-    /// Each of `pairs` is an earlier try and its retry, which is one of `batch`. This loads their tasks, and
-    /// `other_tasks` with them.
+    /// The later request of each pair is one of `batch`. This loads the tasks of the pairs, and `other_tasks` with them.
     pub fn load(
         ledger: &mut Ledger,
         task_cache: &mut TaskCache,
         batch: Vec<Entry>,
         tries: Tries,
-        pairs: &[(RequestId, RequestId)],
-        other_tasks: &[TaskKey],
+        pairs: &[Pair],
+        other_tasks: Vec<TaskKey>,
     ) -> Result<Self> {
-        let mut entries: HashMap<_, _> = batch.into_iter().map(|entry| (entry.record.id, entry)).collect();
-        let unread: Vec<_> = pairs.iter().map(|&(earlier, _)| earlier).filter(|id| !entries.contains_key(id)).collect();
-        entries.extend(ledger.entries(&unread, Gaps::Without)?.into_iter().map(|entry| (entry.record.id, entry)));
+        let entries = batch.into_iter().map(|entry| (entry.record.id, entry)).collect();
+        let mut joiner =
+            Self { entries, changed: BTreeSet::new(), followers: BTreeMap::new(), tries, claimed: Vec::new() };
+        joiner.read_missing(ledger, pairs.iter().map(|pair| pair.earlier).collect())?;
+        let joined = pairs.iter().flat_map(|pair| [&pair.earlier, &pair.later]).filter_map(|id| joiner.record(id));
+        let keys: BTreeSet<_> = joined.map(task::key_of).collect();
+        task_cache.load(ledger, keys.iter().cloned().chain(other_tasks))?;
 
-        let joined = pairs.iter().flat_map(|(earlier, retry)| [earlier, retry]).filter_map(|id| entries.get(id));
-        task_cache.load(ledger, joined.map(|entry| task::key_of(&entry.record)).chain(other_tasks.iter().cloned()))?;
-
-        let retries = pairs.iter().filter_map(|(_, retry)| entries.get(retry)).map(|entry| &entry.record);
-        let mut grown: Vec<_> =
-            retries.filter(|retry| retry.task_source == TaskSource::Own).map(task::key_of).collect();
-        grown.retain(|key| task_cache.task(key).is_some_and(|task| task.requests > 1 && can_be_merged(task)));
-        let mut followers = BTreeMap::<_, Vec<_>>::new();
+        // A retry leaves its call's task as it is, so that task's other requests are not needed.
+        let continued = pairs.iter().filter(|pair| pair.relation == Relation::NextStep).map(|pair| &pair.earlier);
+        let changing = pairs.iter().map(|pair| &pair.later).chain(continued).filter_map(|id| joiner.record(id));
+        let mut grown: Vec<_> = changing.filter(|record| record.task_source == TaskSource::Own).map(task::key_of).collect();
+        grown.retain(|key| task_cache.task(key).is_some_and(|task| (2..=MAX_REQUESTS_TO_MOVE).contains(&task.requests)));
         for entry in ledger.requests_naming(&distinct_ids(&grown))? {
-            followers.entry(task::key_of(&entry.record)).or_default().push(entry.record.id);
-            entries.entry(entry.record.id).or_insert(entry);
+            joiner.followers.entry(task::key_of(&entry.record)).or_default().push(entry.record.id);
+            joiner.entries.entry(entry.record.id).or_insert(entry);
         }
-        Ok(Self { entries, changed: BTreeSet::new(), followers, tries, claimed: Vec::new() })
+        let first_requests = keys.iter().filter(|key| task_cache.task(key).is_some_and(|task| task.source == TaskSource::Own));
+        joiner.read_missing(ledger, first_requests.filter_map(|key| request_named_by(&key.id)).collect())?;
+        Ok(joiner)
     }
 
-    /// Makes a request the next try of an earlier one's call. It does nothing if the request cannot move to that call's
-    /// task.
-    pub fn join(&mut self, task_cache: &mut TaskCache, earlier_id: RequestId, retry_id: RequestId) {
+    fn read_missing(&mut self, ledger: &mut Ledger, ids: BTreeSet<RequestId>) -> Result<()> {
+        let unread: Vec<_> = ids.into_iter().filter(|id| !self.entries.contains_key(id)).collect();
+        self.entries.extend(ledger.entries(&unread, Gaps::Without)?.into_iter().map(|entry| (entry.record.id, entry)));
+        Ok(())
+    }
+
+    /// Returns a request as the joins so far have left it.
+    pub fn record(&self, id: &RequestId) -> Option<&Record> {
+        self.entries.get(id).map(|entry| &entry.record)
+    }
+
+    /// It does nothing if the later request cannot move to the task of the earlier one.
+    pub fn join(&mut self, task_cache: &mut TaskCache, Pair { relation, earlier, later }: Pair) {
+        match relation {
+            Relation::Retry => self.join_retry(task_cache, earlier, later),
+            Relation::NextStep => self.join_step(task_cache, earlier, later),
+        }
+    }
+
+    pub fn set_cache_miss(&mut self, task_cache: &mut TaskCache, id: RequestId, miss: CacheMiss) {
+        let Some(before) = self.entries.get(&id) else { return };
+        let mut after = before.clone();
+        after.record.cache_miss = Some(miss);
+        task_cache.amend_loaded(before, &after, CounterUpdate::Emit);
+        if let Some(task) = task_cache.task(&task::key_of(&after.record)) {
+            summary::fold_dimensions(&mut task.dimensions, &after.record);
+        }
+        self.replace(after);
+    }
+
+    fn join_step(&mut self, task_cache: &mut TaskCache, earlier_id: RequestId, next_id: RequestId) {
+        let Some(earlier) = self.record(&earlier_id).cloned() else { return };
+        let Some(mut next) = self.entries.get(&next_id).cloned() else { return };
+        let from = task::key_of(&next.record);
+        let to = task::key_of(&earlier);
+        let can_move =
+            next.record.task_source == TaskSource::Own && task_cache.task(&from).is_some_and(|task| can_be_merged(task));
+        // Retention may have removed the earlier task.
+        if !can_move || from.tenant != to.tenant || from == to || task_cache.task(&to).is_none() {
+            return;
+        }
+        self.begin_conversation(task_cache, &to);
+        conversation::join(&mut next.record, &earlier);
+        self.merge_task(task_cache, &from, &next);
+        if let Some(task) = task_cache.task(&to) {
+            task.note_successor(&earlier, &next.record);
+        }
+        self.replace(next);
+    }
+
+    /// Turns a task of its own, and the requests that it has so far, into a conversation.
+    fn begin_conversation(&mut self, task_cache: &mut TaskCache, key: &TaskKey) {
+        let Some(task) = task_cache.task(key).filter(|task| task.source == TaskSource::Own) else { return };
+        task.source = TaskSource::Conversation;
+        summary::mark_as_conversation(&mut task.dimensions);
+        let followers = self.followers.get(key).into_iter().flatten().copied();
+        for id in followers.chain(request_named_by(&key.id)) {
+            if let Some(entry) = self.entries.get_mut(&id).filter(|entry| entry.record.task_source == TaskSource::Own) {
+                entry.record.task_source = TaskSource::Conversation;
+                self.changed.insert(id);
+            }
+        }
+    }
+
+    /// Makes a request the next try of an earlier one's call.
+    fn join_retry(&mut self, task_cache: &mut TaskCache, earlier_id: RequestId, retry_id: RequestId) {
         let Some(&earlier_try) = self.tries.get(&earlier_id) else { return };
         let Some(earlier) = self.entries.get(&earlier_id).cloned() else { return };
         let Some(before) = self.entries.get(&retry_id) else { return };
@@ -105,8 +187,8 @@ impl Joiner {
         self.entries.insert(entry.record.id, entry);
     }
 
-    /// Dissolves the task that was named after a retry. Its further requests and its verdict move with the retry.
-    fn merge_task(&mut self, task_cache: &mut TaskCache, from: &TaskKey, retry: &Entry) {
+    /// Dissolves the task that was named after `moved`. Its further requests and its verdict move with that request.
+    fn merge_task(&mut self, task_cache: &mut TaskCache, from: &TaskKey, moved: &Entry) {
         let Some(old_task) = task_cache.task(from) else { return };
         // The cache deletes a task that has no requests.
         let dissolved = std::mem::replace(old_task, Task::new(from.clone()));
@@ -116,15 +198,19 @@ impl Joiner {
             task.exclude(record, false);
             task.include(record, *superseded);
         };
-        for id in self.followers.remove(from).unwrap_or_default() {
-            let Some(follower) = self.entries.get_mut(&id).filter(|_| id != retry.record.id) else { continue };
-            follower.record.task_id.clone_from(&retry.record.task_id);
+        let mut ids = self.followers.remove(from).unwrap_or_default();
+        ids.retain(|&id| id != moved.record.id);
+        for &id in &ids {
+            let Some(follower) = self.entries.get_mut(&id) else { continue };
+            follower.record.task_id.clone_from(&moved.record.task_id);
             add(follower);
             self.changed.insert(id);
         }
-        add(retry);
+        add(moved);
+        ids.push(moved.record.id);
+        self.followers.entry(task::key_of(&moved.record)).or_default().extend(ids);
 
-        if let Some(task) = task_cache.task(&task::key_of(&retry.record))
+        if let Some(task) = task_cache.task(&task::key_of(&moved.record))
             && let Some(judgement) = dissolved.judgement
             && let Some(at) = dissolved.reported_at
             && task.reported_at <= Some(at)

@@ -7,16 +7,12 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::tries::{Tries, Try};
+use super::{CANDIDATE_TIMEOUT, tries::{Tries, Try}};
 use crate::{
     ledger::earlier,
     record::{Elapsed, Record, RequestId},
     task::retry::{self, RetryLikelihood},
 };
-
-/// How long a request with a retry count waits for a likely candidate. A try that its client abandoned is recorded only
-/// once the proxy has noticed the disconnect, which can be after the retry arrives.
-const CANDIDATE_TIMEOUT: Elapsed = Elapsed::from_millis(2000);
 
 pub enum Outcome {
     Repeats(RequestId),

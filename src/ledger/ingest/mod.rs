@@ -2,7 +2,7 @@
 //! stored the rows for it.
 //!
 //! Each replica publishes the time up to which it has stored every request. The earliest such time among the live
-//! replicas is the *watermark*. Retry correlation, the settling of idle tasks and hourly shares all wait for the
+//! replicas is the *watermark*. Correlation, the settling of idle tasks and hourly shares all wait for the
 //! watermark, so that they give the same results as on a single replica.
 //!
 //! Replicas store at the same time, and wait for each other only where they change the same task. The other steps
@@ -61,7 +61,8 @@ pub struct IngestTransaction<'a> {
 pub enum Step {
     /// Stores the batches and the verdicts.
     Store,
-    JoinRetries,
+    /// Joins retries and conversations, and finds cache misses.
+    Correlate,
     /// Splits hourly prices, and adds clients' timings to their requests.
     Amend,
 }
@@ -138,7 +139,7 @@ impl Ledger {
             };
             match step {
                 Step::Store => ingest.store()?,
-                Step::JoinRetries => ingest.join_retries()?,
+                Step::Correlate => ingest.correlate()?,
                 Step::Amend => ingest.amend()?,
             }
             ingest.finish(step)
@@ -173,9 +174,10 @@ impl Ingest<'_> {
         DUE_WORK_LIMIT + self.input.batches.iter().map(|batch| batch.records.len()).sum::<usize>()
     }
 
-    fn join_retries(&mut self) -> Result<()> {
+    fn correlate(&mut self) -> Result<()> {
         let limit = self.limit();
-        self.events.rewritten = self.ledger.correlate_retries(&mut self.task_cache, self.complete_until, limit)?;
+        let idle_timeout = self.input.rules.idle_timeout.into();
+        self.events.rewritten = self.ledger.correlate(&mut self.task_cache, self.complete_until, idle_timeout, limit)?;
         Ok(())
     }
 
@@ -201,13 +203,13 @@ impl Ingest<'_> {
             || queues.first_timing.is_some_and(|time| time <= self.input.now);
         self.events.needs_follow_up |= queues.first_retry.is_some() || queues.first_share.is_some();
         if self.input.phase != Phase::StoringOnly {
-            self.events.due_steps.extend(retries_due_from.map(|_| Step::JoinRetries));
+            self.events.due_steps.extend(retries_due_from.map(|_| Step::Correlate));
             self.events.due_steps.extend(has_amendments.then_some(Step::Amend));
         }
 
-        // A failed task must not settle just before its retry is joined to it.
+        // A task must not settle just before a retry or a further step is joined to it.
         let settle_until = match retries_due_from {
-            Some(time) if step != Step::JoinRetries => earlier(time, Elapsed::from_micros(1)).min(self.watermark),
+            Some(time) if step != Step::Correlate => earlier(time, Elapsed::from_micros(1)).min(self.watermark),
             _ => self.watermark,
         };
         if matches!(self.input.phase, Phase::Running | Phase::Leaving) {

@@ -30,6 +30,7 @@ impl Ingest<'_> {
         let Self { ledger, task_cache, events, .. } = self;
         let aliases = ledger.load_tasks_of(task_cache, &records, &judged, busy)?;
         ledger.store_records(&records, &aliases, task_cache, self.watermark, events)?;
+        ledger.index_open_calls(&records, input.rules.idle_timeout.into())?;
         ledger.store_timings(&timings, &records, input.now)?;
         ledger.queue_readings(&readings, input.now)?;
 

@@ -5,7 +5,7 @@
 //!
 //! Some SQL names differ from the words in the code:
 //!
-//! - `undecided` holds the requests whose retry correlation is pending.
+//! - `undecided` holds the requests whose correlation is pending.
 //! - `tries.doubt` is a `RetryLikelihood`.
 //! - `unshared` holds the requests that wait for their share of an hourly price.
 //! - `replicas.turn` is the id of the replica's last ingest transaction.
@@ -64,6 +64,21 @@ pub const OF_FORMAT_1: &str = "
 pub const ADDED_IN_FORMAT_2: &str = "
     ALTER TABLE held_timings ADD COLUMN due_at BIGINT NOT NULL DEFAULT 0;
     CREATE INDEX held_timings_due ON held_timings (due_at);
+
+    -- What a request needs for being linked to a conversation, and for being compared with its predecessor.
+    ALTER TABLE undecided ADD COLUMN outline BYTEA;
+
+    -- Answers that called a tool, by the keys under which the next step looks for them.
+    CREATE TABLE open_calls (
+        call_key BYTEA NOT NULL, known_at BIGINT NOT NULL, id BYTEA NOT NULL, likeness BIGINT NOT NULL,
+        is_continued BIGINT NOT NULL, expires_at BIGINT NOT NULL, PRIMARY KEY (call_key, known_at, id));
+    CREATE INDEX open_calls_by_expiry ON open_calls (expires_at);
+
+    -- The latest prompts of each session or task, which its next requests should find in the backend's cache.
+    CREATE TABLE cached_prompts (
+        scope BYTEA NOT NULL, finished_at BIGINT NOT NULL, id BYTEA NOT NULL, expires_at BIGINT NOT NULL,
+        body BYTEA NOT NULL, PRIMARY KEY (scope, finished_at, id));
+    CREATE INDEX cached_prompts_by_expiry ON cached_prompts (expires_at);
 
     -- Readings of hourly use that have not been added to their minutes yet.
     CREATE TABLE pending_readings (id BYTEA NOT NULL PRIMARY KEY, stored_at BIGINT NOT NULL, body BYTEA NOT NULL);

@@ -10,6 +10,7 @@ pub enum Column {
     TaskSource,
     Api,
     Outcome,
+    CacheMissCause,
     Backend,
     ServedModel,
     PromptSize,
@@ -48,8 +49,8 @@ const CONCURRENCIES: Bands = &[
 ];
 
 impl Column {
-    pub const OF_REQUESTS: [Self; 6] =
-        [Self::Model, Self::Tenant, Self::TaskType, Self::TaskSource, Self::Api, Self::Outcome];
+    pub const OF_REQUESTS: [Self; 7] =
+        [Self::Model, Self::Tenant, Self::TaskType, Self::TaskSource, Self::Api, Self::Outcome, Self::CacheMissCause];
     pub const OF_ATTEMPTS: [Self; 6] = [
         Self::Backend,
         Self::ServedModel,
@@ -80,6 +81,7 @@ impl Column {
             Self::TaskSource => Some(record.task_source.as_str()),
             Self::Api => Some(record.api.as_str()),
             Self::Outcome => Some(record.outcome.as_str()),
+            Self::CacheMissCause => record.cache_miss.map(|miss| miss.cause.as_str()),
             Self::AttemptOutcome => Some(attempt?.outcome.as_str()),
             Self::Backend => Some(&attempt?.backend),
             Self::ServedModel => attempt?.served_model.as_deref(),

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Column;
-use crate::record::Record;
+use crate::record::{Record, TaskSource};
 
 /// The value shown for a task whose requests have different values in a dimension.
 pub const MIXED: &str = "(mixed)";
@@ -68,7 +68,7 @@ const STORED_FIRST: [Column; 10] = [
 ];
 
 /// The columns whose values end them. This list may only grow at its end, and older tasks lack the newer values.
-const STORED_LAST: &[Column] = &[Column::Outcome];
+const STORED_LAST: &[Column] = &[Column::Outcome, Column::CacheMissCause];
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct TaskDimensions<'a> {
@@ -148,6 +148,8 @@ impl<'a> TaskDimensions<'a> {
             of_requests: Column::OF_REQUESTS.map(|column| match column {
                 // Every request has an outcome, so only a task from before it was stored lacks one.
                 Column::Outcome => self.value(column).merge_known(other.value(column)),
+                // Most requests of a task that misses the cache have no miss themselves.
+                Column::CacheMissCause => self.value(column).merge_known(other.value(column)),
                 _ => self.value(column).merge(other.value(column)),
             }),
             of_attempts: std::array::from_fn(|index| self.of_attempts[index].merge_known(other.of_attempts[index])),
@@ -165,4 +167,14 @@ pub fn fold_dimensions(dimensions: &mut Vec<u8>, record: &Record) {
         None => added,
     };
     *dimensions = folded.encode();
+}
+
+/// Updates the encoded dimensions of a task of its own that has become a conversation, with all its requests.
+pub fn mark_as_conversation(dimensions: &mut Vec<u8>) {
+    let Some(mut known) = TaskDimensions::read(dimensions) else { return };
+    let source = known.value_mut(Column::TaskSource);
+    if *source == Value::One(TaskSource::Own.as_str()) {
+        *source = Value::One(TaskSource::Conversation.as_str());
+        *dimensions = known.encode();
+    }
 }

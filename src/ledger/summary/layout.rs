@@ -1,7 +1,7 @@
 //! The position of each field in a summary's bytes. A change here needs a new `VERSION`.
 
 use super::{
-    AttemptSummary, Name, RequestSummary, TaskSummary,
+    AttemptSummary, MissSummary, Name, RequestSummary, TaskSteps, TaskSummary,
     block::Layout,
     numbers::{Reader, Writer, from_cost, from_optional, to_cost, to_optional},
 };
@@ -21,10 +21,20 @@ impl Layout for RequestSummary {
         out.run([self.arrived_at as u64, self.task_tag]);
         out.run(self.columns.map(Name::number));
         out.run([self.labels, self.sampling].map(Name::number));
-        out.run([self.streamed.into(), self.answered.into(), self.outcome.code().into(), self.attempts.len() as u64]);
+        out.run([
+            self.streamed.into(),
+            self.answered.into(),
+            self.outcome.code().into(),
+            self.attempts.len() as u64,
+            from_optional(self.cache_miss.map(|miss| miss.cause.code().into())),
+        ]);
         out.run([first_token, first_answer, last_token, tpot, max_gap, self.caller_wait].map(from_optional));
         out.run([total, self.tag.into()]);
         out.run([self.token_events.into(), from_optional(self.streamed_tokens), from_optional(self.max_tokens)]);
+        if let Some(miss) = self.cache_miss {
+            let [is_priced, cost_high, cost_low] = from_cost(miss.cost);
+            out.run([miss.tokens, is_priced, cost_high, cost_low]);
+        }
         for attempt in &self.attempts {
             attempt.write(out);
         }
@@ -39,7 +49,7 @@ impl Layout for RequestSummary {
         let [labels, sampling] = from.run()?;
         self.labels = Name::numbered(labels);
         self.sampling = Name::numbered(sampling);
-        let [streamed, answered, outcome, attempts] = from.run()?;
+        let [streamed, answered, outcome, attempts, miss_cause] = from.run()?;
         self.streamed = streamed != 0;
         self.answered = answered != 0;
         self.outcome = CodedEnum::from_code(outcome as u8)?;
@@ -59,6 +69,11 @@ impl Layout for RequestSummary {
         self.token_events = events as u32;
         self.streamed_tokens = to_optional(tokens);
         self.max_tokens = to_optional(max_tokens);
+        self.cache_miss = None;
+        if let Some(code) = to_optional(miss_cause) {
+            let [tokens, cost @ ..] = from.run::<4>()?;
+            self.cache_miss = Some(MissSummary { cause: CodedEnum::from_code(code as u8)?, tokens, cost: to_cost(cost) });
+        }
         self.attempts.resize_with((attempts as usize).min(from.0.len()), AttemptSummary::default);
         for attempt in &mut self.attempts {
             attempt.read(from)?;
@@ -146,7 +161,13 @@ impl Layout for TaskSummary {
             self.is_pending.into(),
             is_priced,
             cost_high,
+            self.steps.is_some().into(),
         ]);
+        if let Some(steps) = self.steps {
+            let (first_input, max_input) = steps.prompt_growth.unzip();
+            out.run([steps.calls, steps.repeated_calls, from_optional(first_input), from_optional(max_input)]);
+            out.run([steps.retry_wait, steps.between_calls]);
+        }
     }
 
     #[inline]
@@ -159,13 +180,20 @@ impl Layout for TaskSummary {
         self.slowest = slowest;
         self.of_requests = from.run()?.map(Name::numbered);
         self.of_attempts = from.run()?.map(Name::numbered);
-        let [labels, verdict, is_reported, is_unpriced, is_pending, is_priced, cost_high] = from.run()?;
+        let [labels, verdict, is_reported, is_unpriced, is_pending, is_priced, cost_high, has_steps] = from.run()?;
         self.labels = Name::numbered(labels);
         self.cost = to_cost([is_priced, cost_high, cost_low]);
         self.verdict = to_optional(verdict).and_then(|code| CodedEnum::from_code(code as u8));
         self.is_reported = is_reported != 0;
         self.is_unpriced = is_unpriced != 0;
         self.is_pending = is_pending != 0;
+        self.steps = None;
+        if has_steps != 0 {
+            let [calls, repeated_calls, first_input, max_input] = from.run()?;
+            let [retry_wait, between_calls] = from.run()?;
+            let prompt_growth = to_optional(first_input).zip(to_optional(max_input));
+            self.steps = Some(TaskSteps { calls, repeated_calls, retry_wait, between_calls, prompt_growth });
+        }
         Some(())
     }
 }

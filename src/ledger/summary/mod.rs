@@ -26,13 +26,13 @@ use anyhow::Result;
 pub use self::{
     block::TaskList,
     column::Column,
-    dimensions::{MIXED, TaskDimensions, Value, fold_dimensions},
+    dimensions::{MIXED, TaskDimensions, Value, fold_dimensions, mark_as_conversation},
     journal::{Changes, DirtyJournal, within},
     names::{Memo, Name, Names},
     pack::Packer,
     read::{SummaryReader, find_request, find_task},
-    request::{AttemptSummary, RequestSummary},
-    task::{TaskSummary, task_tag},
+    request::{AttemptSummary, MissSummary, RequestSummary},
+    task::{TaskSteps, TaskSummary, task_tag},
 };
 use super::sql::{Database, Sql};
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     ledger::{Entry, Gaps, Ledger, timestamps},
-    record::{Attempt, CatalogDate, CostSource, Elapsed, Outcome, Record, Sampling, UsageSource, Usd},
+    record::{Attempt, CacheMissCause, CatalogDate, CostSource, Elapsed, Outcome, Record, Sampling, UsageSource, Usd},
     slo::{Timings, streamed_tokens},
     task::WasteCause,
 };
@@ -34,7 +34,15 @@ pub struct RequestSummary {
     pub token_events: u32,
     /// The number of tokens that those events carried, if it is known.
     pub streamed_tokens: Option<u64>,
+    pub cache_miss: Option<MissSummary>,
     pub attempts: Vec<AttemptSummary>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MissSummary {
+    pub cause: CacheMissCause,
+    pub tokens: u64,
+    pub cost: Option<Usd>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -92,6 +100,11 @@ impl RequestSummary {
             caller_wait: record.caller_wait.map(Elapsed::micros),
             token_events: record.token_events,
             streamed_tokens: streamed_tokens(record),
+            cache_miss: record.cache_miss.map(|miss| MissSummary {
+                cause: miss.cause,
+                tokens: miss.tokens,
+                cost: record.cache_miss_cost(),
+            }),
         }
     }
 

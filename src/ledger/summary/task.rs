@@ -28,6 +28,32 @@ pub struct TaskSummary {
     pub cost: Option<Usd>,
     pub is_unpriced: bool,
     pub is_pending: bool,
+    /// This is `None` for a task of one request, and for one whose steps are not known.
+    pub steps: Option<TaskSteps>,
+}
+
+/// What happened between the requests of a task.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TaskSteps {
+    pub calls: u64,
+    pub repeated_calls: u64,
+    pub retry_wait: u64,
+    pub between_calls: u64,
+    /// The input tokens of the first request and of the largest.
+    pub prompt_growth: Option<(u64, u64)>,
+}
+
+impl TaskSteps {
+    fn of(task: &Task) -> Option<Self> {
+        let time = task.time_split().filter(|_| task.requests > 1)?;
+        Some(Self {
+            calls: task.calls,
+            repeated_calls: task.repeated_calls()?,
+            retry_wait: time.retry_wait.micros(),
+            between_calls: time.between_calls.micros(),
+            prompt_growth: task.prompt_growth(),
+        })
+    }
 }
 
 /// Hashes a task's key. The tag links the task's summary to those of its requests.
@@ -55,6 +81,7 @@ impl TaskSummary {
             cost: task.cost(),
             is_unpriced: task.cost_is_partial(),
             is_pending: !task.cost_is_final(),
+            steps: TaskSteps::of(task),
         }
     }
 

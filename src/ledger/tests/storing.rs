@@ -79,6 +79,10 @@ pub fn full_record() -> Record {
         prompt_hash: Some(Digest([2; 16])),
         client_retry: 0,
         caller_wait: ms(140),
+        awaits_tool_result: false,
+        continues_stored: false,
+        outline: None,
+        cache_miss: None,
         trace: Some(Trace {
             trace_id: u128::MAX,
             span_id: 5,

@@ -1,6 +1,6 @@
 //! The columns of the tables that have one row for each group.
 
-use super::document::{Column, FEW_SAMPLES, UNKNOWN};
+use super::{agent_tables::cost_of_misses, document::{Column, FEW_SAMPLES, UNKNOWN}};
 use crate::{
     record::{Elapsed, Usd},
     report::{Distribution, Group, ratio, text},
@@ -160,6 +160,33 @@ impl GroupColumns<'_> {
             self.times("time to finish", |group| &group.task_duration_ms, &[50, 95, 99]),
             self.times("request", |group| &group.total_ms, &[99]),
             vec![self.share("had a request", "over p99", |group| group.tasks_with_slow_request_share)],
+        ]
+        .concat()
+    }
+
+    pub fn steps(&self) -> Vec<Column> {
+        vec![
+            self.count("", "tasks", |group| group.steps.tasks),
+            self.number("", "calls each", |group| ratio(group.steps.calls, group.steps.tasks)),
+            self.share("time", "model", |group| group.steps.share(group.steps.model_ms)),
+            self.share("time", "retry waits", |group| group.steps.share(group.steps.retry_wait_ms)),
+            self.share("time", "between calls", |group| group.steps.share(group.steps.between_calls_ms)),
+            self.number("prompt, tokens", "first", |group| group.steps.mean_first_input_tokens),
+            self.number("prompt, tokens", "largest", |group| group.steps.mean_max_input_tokens),
+            self.count("", "repeated calls", |group| group.steps.repeated_calls),
+        ]
+    }
+
+    pub fn cache(&self) -> Vec<Column> {
+        [
+            vec![
+                self.share("", "hit rate", |group| group.cache.hit_rate),
+                self.count("misses", "count", |group| group.cache.misses.requests),
+                self.count("misses", "tokens", |group| group.cache.misses.tokens),
+                Column::figures("misses", "extra cost", self.groups, |group| cost_of_misses(&group.cache.misses)),
+            ],
+            self.times("TTFT of hits, ms", |group| &group.cache.hit_ttft_ms, &[50, 95]),
+            self.times("TTFT of misses, ms", |group| &group.cache.miss_ttft_ms, &[50, 95]),
         ]
         .concat()
     }

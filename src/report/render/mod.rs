@@ -1,5 +1,6 @@
 //! Writes scorecards and comparisons as terminal tables, JSON, CSV or Markdown.
 
+mod agent_tables;
 mod backend_tables;
 mod comparison;
 mod csv;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::{
-    Printable, backend_tables, csv,
+    Printable, agent_tables, backend_tables, csv,
     document::{Column, Document, Part},
     group_tables::{GroupColumns, outcomes, percentiles},
 };
@@ -116,6 +116,7 @@ impl Scorecard {
             }
             Some(Profile::Agent) => {
                 table("Finishing a task", has_tasks, &|figures| figures.task_times());
+                table("Inside the tasks of several requests", |group| group.steps.tasks > 0, &|figures| figures.steps());
                 table("Latency", has_requests, &|figures| figures.latency());
             }
             Some(Profile::Batch) => table("Progress", |_| true, &|figures| figures.batch()),
@@ -138,6 +139,9 @@ impl Scorecard {
         if self.profile != Some(Profile::Chat) {
             table("Spend", has_spend, &|figures| figures.spend());
         }
+        table("Prompt cache", |group| group.cache.is_in_use(), &|figures| figures.cache());
+        agent_tables::misses_by_cause(document, &self.total.cache);
+        agent_tables::looping_tasks(document, &self.looping_tasks);
     }
 
     /// Call this last, because it looks for marks in the tables.

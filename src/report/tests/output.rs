@@ -26,6 +26,7 @@ fn printed(books: &Books, parameters: &str, format: Format) -> String {
         engines: Vec::new(),
         load,
         slowest_requests: Vec::new(),
+        looping_tasks: Vec::new(),
         series,
         top: Top::default(),
     };

@@ -45,6 +45,12 @@ pub const COST: Series = series(COUNTER, "cost_usd_total", "The known cost of al
 pub const IDLE_COST: Series =
     series(COUNTER, "idle_cost_usd_total", "The hourly price of a backend while nothing was in flight on it.");
 pub const UNPRICED: Series = series(COUNTER, "unpriced_requests_total", "Requests that used tokens of no known price.");
+pub const CACHE_MISSES: Series =
+    series(COUNTER, "cache_misses_total", "Requests that missed the backend's prompt cache, by cause.");
+pub const CACHE_MISSED_TOKENS: Series =
+    series(COUNTER, "cache_missed_tokens_total", "Input tokens that should have been read from the cache, by cause.");
+pub const CACHE_MISS_COST: Series =
+    series(COUNTER, "cache_miss_cost_usd_total", "What missed tokens cost above the cached rate, by cause.");
 pub const WASTE: Series = series(COUNTER, "wasted_cost_usd_total", "Spend that bought no success, by cause.");
 pub const WASTE_REVERSED: Series =
     series(COUNTER, "wasted_cost_reversed_usd_total", "Waste that was taken back, as when a verdict changes.");

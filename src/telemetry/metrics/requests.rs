@@ -1,9 +1,9 @@
 //! The series of requests and their attempts.
 
-use std::sync::{
+use std::{collections::BTreeMap, sync::{
     Arc,
     atomic::{AtomicU64, Ordering::Relaxed},
-};
+}};
 
 use parking_lot::Mutex;
 
@@ -15,7 +15,7 @@ use super::{
     page::{Page, Section},
 };
 use crate::{
-    record::{Attempt, CodedEnum, Elapsed, Outcome, Record, Usd},
+    record::{Attempt, CacheMissCause, CodedEnum, Elapsed, Outcome, Record, Usd},
     slo::Timings,
 };
 
@@ -51,7 +51,7 @@ struct Histograms {
 }
 
 /// The requests, tokens and cost of one combination of model, backend, tenant and task type.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Counters {
     requests: [u64; OUTCOMES],
     errors: u64,
@@ -60,6 +60,15 @@ struct Counters {
     slo_met: u64,
     slo_missed: u64,
     tokens: [u64; TOKEN_KINDS.len()],
+    cost: Usd,
+    /// Only the causes that have occurred have series, since most traffic has no miss.
+    cache_misses: BTreeMap<CacheMissCause, MissCounters>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct MissCounters {
+    requests: u64,
+    tokens: u64,
     cost: Usd,
 }
 
@@ -86,7 +95,8 @@ impl RequestMetrics {
             task_type: LabelId::NONE,
         };
         requests.histograms.reserve(&(LabelId::NONE, LabelId::NONE), |_| Arc::default());
-        requests.counters.reserve(&no_labels, |_| Arc::default());
+        let cache_misses = BTreeMap::from([(CacheMissCause::Unknown, MissCounters::default())]);
+        requests.counters.reserve(&no_labels, |_| Arc::new(Counters { cache_misses, ..Counters::default() }.into()));
         requests
     }
 
@@ -122,9 +132,9 @@ impl RequestMetrics {
         }
     }
 
-    /// Counts what is known only after retry correlation: the caller's wait, and whether this was a client's retry.
+    /// Counts what is known only after correlation: the caller's wait, a client's retry and a cache miss.
     pub fn joined(&self, record: &Record) {
-        if record.caller_wait.is_none() && record.client_retry == 0 {
+        if record.caller_wait.is_none() && record.client_retry == 0 && record.cache_miss.is_none() {
             return;
         }
         let evidence = evidence_of(record, Evidence::Accepted);
@@ -132,6 +142,14 @@ impl RequestMetrics {
         self.histograms_for(key.model, key.backend, evidence).caller_wait.observe(record.caller_wait);
         if record.client_retry > 0 {
             self.counters_for(key, evidence).lock().client_retries += 1;
+        }
+        if let Some(miss) = record.cache_miss {
+            let counters = self.counters_for(key, evidence);
+            let mut counters = counters.lock();
+            let misses = counters.cache_misses.entry(miss.cause).or_default();
+            misses.requests += 1;
+            misses.tokens = misses.tokens.saturating_add(miss.tokens);
+            misses.cost += record.cache_miss_cost().unwrap_or_default();
         }
     }
 
@@ -175,7 +193,7 @@ impl RequestMetrics {
             histograms.collect(page.section(&[("model", models.of(model)), ("backend", backends.of(backend))]));
         }
         for (key, counters) in all_counters {
-            let counters = *counters.lock();
+            let counters = counters.lock().clone();
             counters.collect(page.section(&[
                 ("model", models.of(key.model)),
                 ("backend", backends.of(key.backend)),
@@ -281,5 +299,11 @@ impl Counters {
         section.count(&catalog::SLO_REQUESTS, &[("result", "met")], self.slo_met);
         section.count(&catalog::SLO_REQUESTS, &[("result", "missed")], self.slo_missed);
         section.number(&catalog::COST, &[], self.cost.to_f64());
+        for (cause, misses) in &self.cache_misses {
+            let labels = [("cause", cause.as_str())];
+            section.count(&catalog::CACHE_MISSES, &labels, misses.requests);
+            section.count(&catalog::CACHE_MISSED_TOKENS, &labels, misses.tokens);
+            section.number(&catalog::CACHE_MISS_COST, &labels, misses.cost.to_f64());
+        }
     }
 }

@@ -43,6 +43,7 @@ pub fn record_attributes(record: &Record) -> Attributes {
         prompt_hash: _,
         client_retry: _,
         caller_wait: _,
+        cache_miss: _,
 
         // These become the span's context, its events and its child spans, in `build.rs`.
         trace: _,
@@ -56,6 +57,10 @@ pub fn record_attributes(record: &Record) -> Attributes {
         // These are left out because they are only inputs to retry correlation.
         declared_retry: _,
         fingerprint: _,
+        // These are left out because they are only inputs to conversations, repeated calls and cache misses.
+        awaits_tool_result: _,
+        continues_stored: _,
+        outline: _,
     } = record;
     Attributes::from_json(record)
 }

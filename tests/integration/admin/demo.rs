@@ -25,6 +25,7 @@ fn it_shows_every_kind_of_ending_and_its_tour_quotes_the_ledger() {
     assert!(words.contains("simulated"));
     assert!(words.contains(&format!("Of {} requests,", report["total"]["requests"])), "{output}");
     assert!(words.contains(&format!("passed {} of", group("cheap-flaky")["tasks"]["success"])), "{output}");
+    assert!(words.contains(&format!("linked into {} tasks", group("tool-user")["steps"]["tasks"])), "{output}");
     assert_eq!(report["total"]["tasks"]["open"], 0);
     assert!(number(&group("fast-starter")["ttft_ms"]["p50"]) < number(&group("late-burster")["ttft_ms"]["p50"]));
     assert!(number(&group("cheap-flaky")["pass_rate"]) < number(&group("dear-reliable")["pass_rate"]));
@@ -37,6 +38,8 @@ fn it_shows_every_kind_of_ending_and_its_tour_quotes_the_ledger() {
         ("/outcome", "upstream_error".into()),
         ("/client_retry", 1.into()),
         ("/reasoning_tokens", 15.into()),
+        ("/task_source", "conversation".into()),
+        ("/cache_miss_cause", "system_changed".into()),
         ("/cost_source", "hourly".into()),
         ("/cost_source", "configured".into()),
     ] {

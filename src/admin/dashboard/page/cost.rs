@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::{groups, overview::passed, time_series};
+use super::{cache, groups, overview::passed, time_series};
 use crate::{
     admin::dashboard::{
         Context,
@@ -37,6 +37,7 @@ pub fn render(Context { view, .. }: &Context, card: &Scorecard) -> Markup {
             }))
         }
         @if total.waste_usd.is_some() { (waste_by_group(view, card)) }
+        @if total.cache.is_in_use() { (cache::of_window(view, card)) }
         @if !card.hourly_backends.is_empty() { (hourly(card)) }
     }
 }

@@ -61,7 +61,7 @@ const OF_REQUESTS: [Ranking; 4] = [
     },
 ];
 
-const OF_TASKS: [Ranking; 3] = [
+const OF_TASKS: [Ranking; 4] = [
     Ranking {
         word: "slowest",
         tab: "Slowest",
@@ -79,6 +79,12 @@ const OF_TASKS: [Ranking; 3] = [
         tab: "Most expensive",
         title: "The most expensive tasks",
         rows: |top| Ranked::Tasks(&top.costliest_tasks),
+    },
+    Ranking {
+        word: "looping",
+        tab: "Looping",
+        title: "The tasks with the most repeated calls",
+        rows: |top| Ranked::Tasks(&top.looping_tasks),
     },
 ];
 

@@ -1,7 +1,9 @@
 //! Renders the content of each page. Nothing here reads the ledger.
 
 pub mod backends;
+mod cache;
 pub mod cost;
+mod steps;
 pub mod empty;
 mod engines;
 mod gaps;

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::{gaps::gaps, timeline};
+use super::{cache, gaps::gaps, timeline};
 use crate::{
     admin::dashboard::{
         chart::{Lane, waterfall},
@@ -19,6 +19,7 @@ pub fn render(view: &View, record: &Record) -> Markup {
         @if record.partial { (notice("Some of the response could not be parsed, so these figures are partial.")) }
         (tiles(record))
         (card("Timeline", "From the request's arrival at the proxy.", timeline(record)))
+        @if let Some(miss) = &record.cache_miss { (cache::of_request(view, record, miss)) }
         @if record.streamed { (gaps(record)) }
         @if !record.attempts.is_empty() { (card("Attempts", "", attempts(&record.attempts))) }
         div.columns {

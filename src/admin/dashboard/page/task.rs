@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use maud::{Markup, html};
 
-use super::{cost::waste, list::request_table, timeline};
+use super::{cost::waste, list::request_table, steps, timeline};
 use crate::{
     admin::dashboard::{
         chart::{Lane, waterfall},
@@ -19,7 +19,7 @@ use crate::{
 
 /// `requests` are in order of arrival, and may be only the first of many.
 pub fn render(view: &View, task: &Task, requests: &[Record]) -> Markup {
-    let lanes = lanes(view, task, requests);
+    let (lanes, legend) = lanes(view, task, requests);
     let explanation = "A call is a request plus the client's retries of it. Each try that the proxy sends to a \
         backend is an attempt.";
     html! {
@@ -31,7 +31,8 @@ pub fn render(view: &View, task: &Task, requests: &[Record]) -> Markup {
             )))
         }
         (tiles(task))
-        (card("Waterfall", explanation, html! { (waterfall(&lanes)) (timeline::phase_legend(&lanes)) }))
+        @if task.requests > 1 { (steps::cards(task, requests)) }
+        (card("Waterfall", explanation, html! { (waterfall(&lanes)) (legend) }))
         (card("Requests", "", request_table(view, requests, false)))
         div.columns {
             (card("Task", "", identity(task)))
@@ -64,16 +65,23 @@ fn tiles(task: &Task) -> Markup {
     }
 }
 
-fn lanes(view: &View, task: &Task, requests: &[Record]) -> Vec<Lane> {
+/// Returns the lanes and their legend. Pauses are named in their own lanes, so the legend leaves them out.
+fn lanes(view: &View, task: &Task, requests: &[Record]) -> (Vec<Lane>, Markup) {
     let mut call_numbers = HashMap::new();
     let mut tries = Vec::new();
+    let mut busy_until = Elapsed::ZERO;
     for record in requests {
         let next = call_numbers.len() + 1;
-        tries.push((*call_numbers.entry(record.call_id).or_insert(next), record));
+        let offset = Elapsed::between(task.started_at, record.arrived_at);
+        let pause = steps::pause_before(record, busy_until, offset);
+        busy_until = busy_until.max(offset + record.total);
+        tries.push((*call_numbers.entry(record.call_id).or_insert(next), record, pause));
     }
-    tries.sort_by_key(|(call, _)| *call);
+    tries.sort_by_key(|(call, ..)| *call);
     let mut lanes = vec![];
-    for (call, record) in tries {
+    let mut pauses = vec![];
+    for (call, record, pause) in tries {
+        pauses.extend(pause.map(|pause| (lanes.len() + pauses.len(), pause)));
         let offset = Elapsed::between(task.started_at, record.arrived_at);
         let title = html! {
             a href=(view.request_link(record.id)) {
@@ -84,7 +92,11 @@ fn lanes(view: &View, task: &Task, requests: &[Record]) -> Vec<Lane> {
         lanes.push(timeline::request_lane(record, offset, 0, title));
         lanes.extend(timeline::attempt_lanes(record, offset, 1));
     }
-    lanes
+    let legend = timeline::phase_legend(&lanes);
+    for (position, pause) in pauses {
+        lanes.insert(position, pause);
+    }
+    (lanes, legend)
 }
 
 fn identity(task: &Task) -> Markup {
