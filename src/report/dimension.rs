@@ -27,7 +27,7 @@ impl Dimension {
     pub const BACKEND: Self = Self::Column(Column::Backend);
 
     /// Every dimension except `label.NAME`, with its name on the command line.
-    pub const NAMED: [(&str, Self); 14] = [
+    pub const NAMED: [(&str, Self); 16] = [
         ("model", Self::Column(Column::Model)),
         ("served_model", Self::Column(Column::ServedModel)),
         ("backend", Self::BACKEND),
@@ -36,6 +36,8 @@ impl Dimension {
         ("task_source", Self::Column(Column::TaskSource)),
         ("api", Self::Column(Column::Api)),
         ("outcome", Self::Column(Column::Outcome)),
+        ("client", Self::Column(Column::Client)),
+        ("subagent", Self::Column(Column::Subagent)),
         ("cache_miss_cause", Self::Column(Column::CacheMissCause)),
         ("day", Self::Day),
         ("month", Self::Month),

@@ -21,7 +21,7 @@ const MAX_PROMPTS: usize = 64;
 /// A user may come back to a named task after a long pause, and that miss is worth explaining.
 const NAMED_TASK_TTL: Elapsed = Elapsed::from_millis(24 * 3_600_000);
 
-/// Stands for the requests that may be each other's predecessors.
+/// Stands for the requests that may be each other's predecessors: those of one agent in one session or task.
 type Scope = [u8; 16];
 
 fn scope_of(record: &Record) -> Scope {
@@ -29,8 +29,9 @@ fn scope_of(record: &Record) -> Scope {
         Some(session) => ("session", session),
         None => ("task", &record.task_id),
     };
+    let agent = record.subagent_id.as_deref().or(record.subagent.as_deref());
     let mut hasher = blake3::Hasher::new();
-    for part in [record.tenant.as_deref().unwrap_or_default(), kind, id] {
+    for part in [record.tenant.as_deref().unwrap_or_default(), kind, id, agent.unwrap_or_default()] {
         // UTF-8 never contains 0xff, so the parts cannot run together.
         hasher.update(part.as_bytes()).update(&[0xff]);
     }

@@ -10,6 +10,8 @@ pub enum Column {
     TaskSource,
     Api,
     Outcome,
+    Client,
+    Subagent,
     CacheMissCause,
     Backend,
     ServedModel,
@@ -49,8 +51,17 @@ const CONCURRENCIES: Bands = &[
 ];
 
 impl Column {
-    pub const OF_REQUESTS: [Self; 7] =
-        [Self::Model, Self::Tenant, Self::TaskType, Self::TaskSource, Self::Api, Self::Outcome, Self::CacheMissCause];
+    pub const OF_REQUESTS: [Self; 9] = [
+        Self::Model,
+        Self::Tenant,
+        Self::TaskType,
+        Self::TaskSource,
+        Self::Api,
+        Self::Outcome,
+        Self::Client,
+        Self::Subagent,
+        Self::CacheMissCause,
+    ];
     pub const OF_ATTEMPTS: [Self; 6] = [
         Self::Backend,
         Self::ServedModel,
@@ -81,6 +92,8 @@ impl Column {
             Self::TaskSource => Some(record.task_source.as_str()),
             Self::Api => Some(record.api.as_str()),
             Self::Outcome => Some(record.outcome.as_str()),
+            Self::Client => record.client.as_deref(),
+            Self::Subagent => record.subagent.as_deref(),
             Self::CacheMissCause => record.cache_miss.map(|miss| miss.cause.as_str()),
             Self::AttemptOutcome => Some(attempt?.outcome.as_str()),
             Self::Backend => Some(&attempt?.backend),

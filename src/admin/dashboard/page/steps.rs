@@ -55,7 +55,7 @@ fn prompts(requests: &[Record]) -> Markup {
         return aside("No request has a count of tokens.");
     }
     let inputs = requests.iter().filter_map(|record| record.usage().input).map(|input| input as f64);
-    let x = Axis::count(requests.len() as f64);
+    let x = Axis::count(requests.len());
     let mut plot = Plot::new("Input tokens of each request", x, Axis::linear(inputs, Unit::Count));
     let kinds = [(Color::Blue, "Cached"), (Color::Red, "Missed"), (Color::Pale, "Other input")];
     for (index, record) in requests.iter().enumerate() {
