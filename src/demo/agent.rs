@@ -24,8 +24,7 @@ pub async fn research(client: Client, topic: String, tool_time: Duration) {
     loop {
         let clock = Timestamp::now().strftime("It is %H:%M:%S.").to_string();
         messages[0] = json!({"role": "system", "content": filler(&clock, SYSTEM_TOKENS)});
-        let body =
-            json!({"model": TOOL_USER, "messages": messages, "tools": tools, "max_tokens": OUTPUT_TOKENS, "stream": true});
+        let body = json!({"model": TOOL_USER, "messages": messages, "tools": tools, "max_tokens": OUTPUT_TOKENS, "stream": true});
         let Some(answer) = client.ask_anonymously(&body).await else { return };
         let Some(id) = answer.split('"').find(|text| text.starts_with("call_")) else { return };
         time::sleep(tool_time).await;

@@ -148,8 +148,8 @@ impl Ledger {
     ) -> Result<BTreeMap<TaskKey, TaskKey>> {
         let ids: BTreeSet<_> = keys.into_iter().filter_map(|key| request_named_by(&key.id)).collect();
         let records = self.entries(&Vec::from_iter(ids), Gaps::Without)?.into_iter().map(|entry| entry.record);
-        let joined =
-            records.filter(|record| !record.task_source.is_named() && request_named_by(&record.task_id) != Some(record.id));
+        let joined = records
+            .filter(|record| !record.task_source.is_named() && request_named_by(&record.task_id) != Some(record.id));
         let alias = |record: &Record| TaskKey { tenant: record.tenant.clone(), id: record.id.to_string() };
         Ok(joined.map(|record| (alias(&record), task::key_of(&record))).collect())
     }

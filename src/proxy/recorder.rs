@@ -26,8 +26,13 @@ use crate::{
     net::Stamp,
     record::{Api, Attempt, Elapsed, Outcome, Record, RequestId, TaskKey, TaskSource, Usage, UsageSource, text},
     route::{self, Grant, RequestEnd},
+    task::{cache, conversation},
     timeline::Output,
-    wire::{End, Expect, Reader, Reading, cost_in_headers, dialect::Dialect},
+    wire::{
+        End, Expect, Reader, Reading, cost_in_headers,
+        dialect::Dialect,
+        outline::{MadeCalls, Needs},
+    },
 };
 
 /// The W3C recommendation lets longer ones be cut.
@@ -76,6 +81,9 @@ pub struct Recorder {
     /// How many choices a whole answer has.
     choices: u32,
     is_prewarm: bool,
+    links_conversations: bool,
+    /// The tool calls in the answer of the last attempt.
+    made_calls: Option<Box<MadeCalls>>,
     has_unreadable_request: bool,
     /// One for each attempt that has ended.
     answers: Vec<Answer>,
@@ -132,6 +140,8 @@ impl Recorder {
             digest: DigestJob::NoBody,
             choices: 1,
             is_prewarm: false,
+            links_conversations: config.tasks.link_conversations,
+            made_calls: None,
             has_unreadable_request: false,
             answers: Vec::with_capacity(1),
             replying_attempt: None,
@@ -327,6 +337,24 @@ impl Recorder {
         delivered.timeline.note_last_silence(record, lag);
         delivered.timeline.write_to(record, output);
         record.caller_wait = record.first_token;
+        self.add_outline();
+    }
+
+    /// Gives the record the hashes by which the ledger relates it to other requests. Most requests need none.
+    fn add_outline(&mut self) {
+        let DigestJob::Done(digested) = &mut self.digest else { return };
+        let Some(prompt) = digested.outline.take() else { return };
+        let record = &mut self.record;
+        let is_in_named_task = record.task_source.is_named();
+        let links = self.links_conversations && !is_in_named_task;
+        let made = self.made_calls.as_deref().filter(|_| links && conversation::can_be_continued(record));
+        let response_id = record.last_attempt().and_then(|attempt| attempt.response_id.as_deref());
+        let stored_as = response_id.filter(|_| self.dialect.stores_responses);
+        let needs = Needs { links, is_comparable: cache::is_comparable(record), is_in_named_task };
+        let continues_stored = prompt.continues_stored();
+        record.outline = prompt.into_outline(made, stored_as, needs);
+        record.continues_stored = continues_stored;
+        record.awaits_tool_result = made.is_some();
     }
 
     /// Fills in every attempt from its answer, and describes the output of the last one.
@@ -338,7 +366,8 @@ impl Recorder {
         let record = &mut self.record;
         let mut output = Output::default();
         for (attempt, answer) in record.attempts.iter_mut().zip(self.answers.drain(..)) {
-            let (is_stream, reading) = match answer {
+            self.made_calls = None;
+            let (is_stream, mut reading) = match answer {
                 Answer::Missing { outcome, was_sent } => {
                     attempt.outcome = outcome;
                     let may_be_billed = was_sent && outcome != Outcome::Unreachable;
@@ -364,6 +393,7 @@ impl Recorder {
             output.reasoning_hidden = reading.reasoning_hidden;
             output.several_choices = reading.choices > 1;
             let estimate = if reading.wants_estimate() { *estimated_input } else { 0 };
+            self.made_calls = reading.made_calls.take();
             reading.fill(attempt, estimate);
             if attempt.backend_request_id.is_none() {
                 attempt.backend_request_id.clone_from(&attempt.response_id);

@@ -21,8 +21,8 @@ pub use self::{
     catalog_date::CatalogDate,
     elapsed::Elapsed,
     enums::{
-        Api, ArrivalClock, CacheMissCause, CodedEnum, CostSource, Extra, Family, Outcome, TaskSource, UsageSource, Verdict,
-        VerdictSource,
+        Api, ArrivalClock, CacheMissCause, CodedEnum, CostSource, Extra, Family, Outcome, TaskSource, UsageSource,
+        Verdict, VerdictSource,
     },
     extras::{Extras, OtherModel},
     id::{Digest, Endpoint, RequestId, TaskKey, Trace, TraceParent},

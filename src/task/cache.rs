@@ -162,7 +162,8 @@ impl CachedPrompt {
             (CacheMissCause::HistoryChanged, changed_message.is_some()),
             (CacheMissCause::Expired, Elapsed::between(predecessor.arrived_at, self.arrived_at) > lifetime),
         ];
-        let cause = causes.into_iter().find(|&(_, applies)| applies).map_or(CacheMissCause::Unknown, |(cause, _)| cause);
+        let cause =
+            causes.into_iter().find(|&(_, applies)| applies).map_or(CacheMissCause::Unknown, |(cause, _)| cause);
         let changed_message = changed_message.filter(|_| cause == CacheMissCause::HistoryChanged);
         Some(CacheMiss { cause, tokens, predecessor: predecessor.id, changed_message })
     }

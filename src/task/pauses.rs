@@ -40,8 +40,12 @@ impl Pause {
             let product = u128::from(amount.micros()) * u128::from(length.micros());
             Elapsed::from_micros(product.checked_div(self.length.micros().into()).unwrap_or(0) as u64)
         };
-        let before =
-            Self { from: self.from, length, retry_wait: share(self.retry_wait), between_calls: share(self.between_calls) };
+        let before = Self {
+            from: self.from,
+            length,
+            retry_wait: share(self.retry_wait),
+            between_calls: share(self.between_calls),
+        };
         let after = Self {
             from: before.to(),
             length: self.length - length,

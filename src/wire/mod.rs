@@ -17,6 +17,7 @@ mod json;
 pub mod multipart;
 #[cfg(any(test, fuzzing))]
 pub mod oracles;
+pub mod outline;
 pub mod prompt;
 mod reader;
 mod reading;

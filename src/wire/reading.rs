@@ -2,6 +2,7 @@
 
 use super::{
     dialect::{Dialect, Ending},
+    outline::MadeCalls,
     state::{End, Expect, StreamState},
     usage::with_parts_in_bounds,
 };
@@ -34,6 +35,8 @@ pub struct Reading {
     pub choices: u32,
     /// Reasoning was billed but not streamed in full. Its count may be unknown.
     pub reasoning_hidden: bool,
+    /// The calls of the client's own tools, if there were any.
+    pub made_calls: Option<Box<MadeCalls>>,
     /// The fields that `fill` sets.
     attempt: Attempt,
 }
@@ -74,6 +77,7 @@ impl Reading {
             partial: state.has_loss || is_flawed || is_low_estimate,
             choices: state.seen_choices,
             reasoning_hidden,
+            made_calls: state.tool_calls.into_made(),
             attempt,
         }
     }

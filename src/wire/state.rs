@@ -203,6 +203,7 @@ impl StreamState {
     /// The whole arguments of a tool call, as a string or as the object itself.
     pub fn whole_arguments(&mut self, index: u32, arguments: Json) {
         if arguments.is_object() {
+            self.tool_calls.whole_object(arguments.raw());
             return self.output(index, Part::Answer, Text(arguments.raw()));
         }
         self.output(index, Part::Answer, arguments.text());

@@ -1,10 +1,10 @@
-//! Joins the pieces of tool calls' arguments, to tell at the end whether they are JSON.
+//! Joins the pieces of tool calls' arguments, to tell at the end whether they are JSON, and which calls were made.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::de::IgnoredAny;
 
-use super::json::Text;
+use super::{json::Text, outline::MadeCalls};
 
 const MAX_CALLS: usize = 1024;
 const MAX_BYTES: usize = 4 << 20;
@@ -27,6 +27,8 @@ pub struct ToolCalls {
     bytes: usize,
     /// A limit was passed, so nothing can be said.
     pub has_overflowed: bool,
+    /// It is boxed because most answers call no tool.
+    made: Option<Box<MadeCalls>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -67,6 +69,27 @@ impl ToolCalls {
         let key = CallKey::of("whole");
         self.begin(key, None);
         self.push(key, arguments);
+    }
+
+    /// Notes a call whose result the client is to hand back. Either of the two may be empty, or may come again.
+    pub fn made(&mut self, id: Text, name: Text) {
+        if !id.is_empty() || !name.is_empty() {
+            self.made.get_or_insert_default().note(id, name);
+        }
+    }
+
+    /// The arguments of a call that came as an object, which needs no check.
+    pub fn whole_object(&mut self, arguments: &[u8]) {
+        self.made.get_or_insert_default().add_arguments(arguments);
+    }
+
+    /// Returns `None` if the answer called none of the client's tools.
+    pub fn into_made(self) -> Option<Box<MadeCalls>> {
+        let mut made = self.made.filter(|made| made.has_calls())?;
+        for call in &self.calls {
+            made.add_arguments(&call.arguments);
+        }
+        Some(made)
     }
 
     pub fn any_is_malformed(&self) -> bool {

@@ -12,9 +12,10 @@ use crate::{
         minute::{Minute, Second, Seconds, Totals},
     },
     record::{
-        Api, AppliedPrice, ArrivalClock, Attempt, CacheMiss, CacheMissCause, CallKeys, Outline, PromptShape, CatalogDate, CodedEnum, Cost, CostSource, Elapsed, Endpoint,
-        EngineTimings, Extra, Extras, OtherModel, Outcome, Rates, Record, RequestId, Sampling, Stall, TaskKey,
-        TaskSource, Trace, Usage, UsageSource, Usd, Verdict, VerdictSource,
+        Api, AppliedPrice, ArrivalClock, Attempt, CacheMiss, CacheMissCause, CallKeys, CatalogDate, CodedEnum, Cost,
+        CostSource, Elapsed, Endpoint, EngineTimings, Extra, Extras, OtherModel, Outcome, Outline, PromptShape, Rates,
+        Record, RequestId, Sampling, Stall, TaskKey, TaskSource, Trace, Usage, UsageSource, Usd, Verdict,
+        VerdictSource,
     },
     task::{AnsweredPrompt, CountedTotals, Judgement, Pause, Pauses, Prompts, Task, Waste, cache::CachedPrompt},
 };
@@ -142,7 +143,15 @@ layout!(CacheMiss { cause, tokens, predecessor, changed_message });
 layout!(Outline { made, handed_back, prompt });
 layout!(CallKeys { keys, likeness });
 layout!(PromptShape {
-    tools, system, messages, message_count, leading_messages, has_cache_marker, cache_minutes, continues, stored_as,
+    tools,
+    system,
+    messages,
+    message_count,
+    leading_messages,
+    has_cache_marker,
+    cache_minutes,
+    continues,
+    stored_as,
 });
 layout!(CachedPrompt { id, arrived_at, finished_at, model, endpoint, input, used_cache, shape });
 

@@ -50,11 +50,16 @@ pub struct CachedPrompts {
 }
 
 impl CachedPrompts {
-    pub fn load<'a>(ledger: &mut Ledger, records: impl Iterator<Item = &'a Record>, idle_timeout: Elapsed) -> Result<Self> {
+    pub fn load<'a>(
+        ledger: &mut Ledger,
+        records: impl Iterator<Item = &'a Record>,
+        idle_timeout: Elapsed,
+    ) -> Result<Self> {
         let scopes: BTreeSet<_> = records.map(scope_of).collect();
         let probes: Vec<_> = scopes.iter().map(|scope| [Value::from(scope.as_slice())]).collect();
-        let statement =
-            format!("SELECT scope, body FROM cached_prompts WHERE scope = ?1 ORDER BY finished_at DESC LIMIT {MAX_PROMPTS}");
+        let statement = format!(
+            "SELECT scope, body FROM cached_prompts WHERE scope = ?1 ORDER BY finished_at DESC LIMIT {MAX_PROMPTS}"
+        );
         let mut by_scope = HashMap::<Scope, Vec<_>>::new();
         ledger.sql.query_each(&statement, &probes, |row| {
             let scope = row.blob(0)?.try_into().context("the ledger is corrupt: a scope has the wrong length")?;
@@ -100,7 +105,13 @@ impl CachedPrompts {
             for prompt in prompts {
                 let Some(&expires_at) = self.added.get(&prompt.id) else { continue };
                 let body = codec::encode(prompt).into();
-                rows.push([scope.as_slice().into(), prompt.finished_at.into(), (&prompt.id).into(), expires_at.into(), body]);
+                rows.push([
+                    scope.as_slice().into(),
+                    prompt.finished_at.into(),
+                    (&prompt.id).into(),
+                    expires_at.into(),
+                    body,
+                ]);
             }
         }
         ledger.sql.insert("cached_prompts", "", &rows)

@@ -72,13 +72,16 @@ impl Joiner {
         // A retry leaves its call's task as it is, so that task's other requests are not needed.
         let continued = pairs.iter().filter(|pair| pair.relation == Relation::NextStep).map(|pair| &pair.earlier);
         let changing = pairs.iter().map(|pair| &pair.later).chain(continued).filter_map(|id| joiner.record(id));
-        let mut grown: Vec<_> = changing.filter(|record| record.task_source == TaskSource::Own).map(task::key_of).collect();
-        grown.retain(|key| task_cache.task(key).is_some_and(|task| (2..=MAX_REQUESTS_TO_MOVE).contains(&task.requests)));
+        let mut grown: Vec<_> =
+            changing.filter(|record| record.task_source == TaskSource::Own).map(task::key_of).collect();
+        grown
+            .retain(|key| task_cache.task(key).is_some_and(|task| (2..=MAX_REQUESTS_TO_MOVE).contains(&task.requests)));
         for entry in ledger.requests_naming(&distinct_ids(&grown))? {
             joiner.followers.entry(task::key_of(&entry.record)).or_default().push(entry.record.id);
             joiner.entries.entry(entry.record.id).or_insert(entry);
         }
-        let first_requests = keys.iter().filter(|key| task_cache.task(key).is_some_and(|task| task.source == TaskSource::Own));
+        let first_requests =
+            keys.iter().filter(|key| task_cache.task(key).is_some_and(|task| task.source == TaskSource::Own));
         joiner.read_missing(ledger, first_requests.filter_map(|key| request_named_by(&key.id)).collect())?;
         Ok(joiner)
     }
@@ -118,8 +121,8 @@ impl Joiner {
         let Some(mut next) = self.entries.get(&next_id).cloned() else { return };
         let from = task::key_of(&next.record);
         let to = task::key_of(&earlier);
-        let can_move =
-            next.record.task_source == TaskSource::Own && task_cache.task(&from).is_some_and(|task| can_be_merged(task));
+        let can_move = next.record.task_source == TaskSource::Own
+            && task_cache.task(&from).is_some_and(|task| can_be_merged(task));
         // Retention may have removed the earlier task.
         if !can_move || from.tenant != to.tenant || from == to || task_cache.task(&to).is_none() {
             return;

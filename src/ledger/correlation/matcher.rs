@@ -7,7 +7,10 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{CANDIDATE_TIMEOUT, tries::{Tries, Try}};
+use super::{
+    CANDIDATE_TIMEOUT,
+    tries::{Tries, Try},
+};
 use crate::{
     ledger::earlier,
     record::{Elapsed, Record, RequestId},

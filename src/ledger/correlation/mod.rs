@@ -80,7 +80,8 @@ impl Ledger {
         entries.sort_by_key(|entry| (entry.record.arrived_at, entry.record.id));
 
         let records: Vec<_> = entries.iter().map(|entry| &entry.record).collect();
-        let Matches { pairs, waiting, tries } = self.find_earlier_requests(&records, &outlines, watermark, idle_timeout)?;
+        let Matches { pairs, waiting, tries } =
+            self.find_earlier_requests(&records, &outlines, watermark, idle_timeout)?;
         entries.retain(|entry| !waiting.contains(&entry.record.id));
         let done: Vec<_> = ids.iter().filter(|id| !waiting.contains(id)).map(|id| [id.into()]).collect();
         self.sql.delete("undecided", ["id"], &done)?;
@@ -152,7 +153,8 @@ impl Ledger {
         let mut pairs = Vec::new();
         let mut waiting = HashSet::new();
         for &record in records {
-            let as_retry = if may_repeat(record) { matcher.find_earlier_try(record, watermark) } else { Outcome::NoRetry };
+            let as_retry =
+                if may_repeat(record) { matcher.find_earlier_try(record, watermark) } else { Outcome::NoRetry };
             if matches!(as_retry, Outcome::Undecided) {
                 waiting.insert(record.id);
                 continue;

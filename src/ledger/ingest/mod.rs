@@ -177,7 +177,8 @@ impl Ingest<'_> {
     fn correlate(&mut self) -> Result<()> {
         let limit = self.limit();
         let idle_timeout = self.input.rules.idle_timeout.into();
-        self.events.rewritten = self.ledger.correlate(&mut self.task_cache, self.complete_until, idle_timeout, limit)?;
+        self.events.rewritten =
+            self.ledger.correlate(&mut self.task_cache, self.complete_until, idle_timeout, limit)?;
         Ok(())
     }
 

@@ -72,7 +72,8 @@ impl Layout for RequestSummary {
         self.cache_miss = None;
         if let Some(code) = to_optional(miss_cause) {
             let [tokens, cost @ ..] = from.run::<4>()?;
-            self.cache_miss = Some(MissSummary { cause: CodedEnum::from_code(code as u8)?, tokens, cost: to_cost(cost) });
+            self.cache_miss =
+                Some(MissSummary { cause: CodedEnum::from_code(code as u8)?, tokens, cost: to_cost(cost) });
         }
         self.attempts.resize_with((attempts as usize).min(from.0.len()), AttemptSummary::default);
         for attempt in &mut self.attempts {

@@ -4,16 +4,17 @@ use crate::{
         Ledger, checksum,
         tests::{Site, Vary, full_record, request},
     },
-    record::Record,
+    record::{CacheMiss, Record},
     slo::gap_counts,
     task::{self, Task},
 };
 
 #[test]
 fn the_version_is_the_checksum_of_a_sample_block() {
-    let record = full_record();
+    let record = Record { cache_miss: Some(CacheMiss { tokens: 300, ..CacheMiss::default() }), ..full_record() };
     let mut task = Task::new(task::key_of(&record));
     task.add(&record);
+    task.add(&request(2000));
     fold_dimensions(&mut task.dimensions, &record);
 
     let mut names = Names::default();

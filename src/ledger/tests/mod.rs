@@ -1,6 +1,8 @@
 //! One suite for both databases: it runs on SQLite, or on the PostgreSQL that `STREAMGAUGE_TEST_POSTGRES` names.
 
+mod cache_misses;
 mod concurrency;
+mod conversations;
 mod correlation;
 mod opening;
 mod properties;
@@ -23,8 +25,8 @@ use super::{
 };
 use crate::{
     record::{
-        Attempt, Cost, CostSource, Digest, Elapsed, Outcome, Record, RequestId, TaskKey, TaskSource, UsageSource, Usd,
-        Verdict, VerdictReport,
+        Attempt, Cost, CostSource, Digest, Elapsed, Outcome, Outline, Record, RequestId, TaskKey, TaskSource,
+        UsageSource, Usd, Verdict, VerdictReport,
     },
     task::{SettlingRules, Task},
 };

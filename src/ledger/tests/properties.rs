@@ -35,7 +35,7 @@ fn traffic(rng: &mut Rng) -> Vec<Record> {
 }
 
 /// Stores the traffic through replicas that ingest at odd times, and returns everything that the counters saw.
-fn play(site: &Site, replicas: usize, records: &[Record], rng: &mut Rng) -> Vec<IngestEvents> {
+pub fn play(site: &Site, replicas: usize, records: &[Record], rng: &mut Rng) -> Vec<IngestEvents> {
     let mut servers: Vec<_> = (0..replicas).map(|_| (site.replica(), Vec::new())).collect();
     let mut events: Vec<_> = servers.iter_mut().map(|(server, _)| server.tick(0)).collect();
     for record in records {

@@ -149,3 +149,57 @@ fn identical_failing_bodies_read_hardly_more_rows_than_distinct_ones() {
     };
     assert!(rows_for(|_| 0) * 10 <= rows_for(|call| call) * 11);
 }
+
+fn step_of_run(run: u64, number: u64, millis: u64) -> Record {
+    let key = run << 32 | number;
+    let step = conversations::step(millis, (number > 0).then(|| key - 1), Some(key));
+    // The window of messages slides, so that every step has a miss.
+    let messages = [0, 1, 2].map(|offset| number as u32 + offset);
+    let prompt_hash = Some(Digest(u128::from(key).to_le_bytes()));
+    Record { prompt_hash, ..cache_misses::prompted(step, &messages, 0) }
+}
+
+#[test]
+fn linking_and_comparing_take_as_many_statements_for_a_large_batch_as_for_a_small_one() {
+    let statements_for = |runs: u64| {
+        let site = Site::new();
+        let (mut server, counts) = counting_replica(&site);
+        for number in 0..3 {
+            let records: Vec<_> = (0..runs).map(|run| step_of_run(run, number, number * 1000)).collect();
+            server.store(number * 1000 + 500, &records.iter().collect::<Vec<_>>());
+        }
+        let statements = counts.statements.load(Relaxed);
+        let tasks = server.ledger.all_tasks();
+        assert_eq!(
+            Vec::from_iter(tasks.iter().map(|task| (task.calls, task.cache_misses))),
+            vec![(3, 2); runs as usize]
+        );
+        statements
+    };
+    assert_eq!(statements_for(100), statements_for(1));
+}
+
+#[test]
+fn a_late_step_of_a_long_run_is_as_much_work_as_an_early_one() {
+    const STEPS_PER_BATCH: u64 = 50;
+    let site = Site::new();
+    let (mut server, counts) = counting_replica(&site);
+    let mut work = Vec::new();
+    for batch in 0..20 {
+        let numbers = batch * STEPS_PER_BATCH..(batch + 1) * STEPS_PER_BATCH;
+        let records: Vec<_> = numbers.clone().map(|number| step_of_run(0, number, number * 200)).collect();
+        server.store(numbers.end * 200, &records.iter().collect::<Vec<_>>());
+        work.push([&counts.statements, &counts.rows].map(|count| count.swap(0, Relaxed)));
+    }
+    assert_eq!(work[19], work[5]);
+    let [task] = &server.ledger.all_tasks()[..] else { panic!("it is not one task") };
+    assert_eq!((task.calls, task.pauses.0.len(), task.prompts.answered.len()), (1000, 128, 64));
+}
+
+#[test]
+fn a_request_that_needs_no_linking_is_not_queued() {
+    let site = Site::new();
+    let mut server = site.replica();
+    let events = server.store(1000, &[&request(0), &request(0).for_task("job")]);
+    assert_eq!((events.due_steps.len(), events.joined().len()), (0, 2));
+}

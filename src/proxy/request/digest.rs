@@ -1,14 +1,14 @@
-//! What is kept of a request's content once its body is let go: two keyed hashes and an estimate of its tokens.
+//! What is kept of a request's content once its body is let go: keyed hashes and an estimate of its tokens.
 
 use bytes::Bytes;
 use tokio::sync::oneshot;
 
 use crate::{
     background::survive,
-    credentials::{KEY_HEADERS, signing_key_id},
+    credentials::{KEY_HEADERS, is_credential_parameter, signing_key_id},
     proxy::{headers::TASK_ID, offload::Offload},
     record::{Digest, Record, TaskSource},
-    wire::{dialect::Dialect, prompt},
+    wire::{dialect::Dialect, outline::PromptOutline, prompt},
 };
 
 /// A larger body would keep a worker from its streams for too long.
@@ -17,6 +17,7 @@ const MAX_INLINE: usize = 8 << 10;
 pub struct Digested {
     pub fingerprint: Digest,
     pub prompt_hash: Option<Digest>,
+    pub outline: Option<Box<PromptOutline>>,
     size: PromptSize,
 }
 
@@ -41,6 +42,8 @@ pub struct Content {
     key: [u8; 32],
     /// All but the body that a client's retry has in common with the try before it.
     context: Vec<u8>,
+    /// The tenant and the credential, which all steps of a conversation have in common.
+    caller: Vec<u8>,
     body: Bytes,
 }
 
@@ -63,7 +66,7 @@ impl Content {
             context.extend_from_slice(field);
             context.push(b'\n');
         }
-        Self { dialect, key, context, body }
+        Self { dialect, key, context, caller: caller(record, head), body }
     }
 
     fn is_small(&self) -> bool {
@@ -77,8 +80,20 @@ impl Content {
         } else {
             PromptSize::Estimated(prompt::estimate(self.dialect, &self.body))
         };
-        Digested { fingerprint, prompt_hash, size }
+        let outline = PromptOutline::read(self.dialect, &self.body, &self.key, &self.caller).map(Box::new);
+        Digested { fingerprint, prompt_hash, outline, size }
     }
+}
+
+fn caller(record: &Record, head: &http::request::Parts) -> Vec<u8> {
+    let headers = KEY_HEADERS.iter().map(|name| head.headers.get(name).map_or(&[][..], |value| value.as_bytes()));
+    let parameters = head.uri.query().unwrap_or_default().split('&').filter(|pair| is_credential_parameter(pair));
+    let mut caller = record.tenant.as_deref().unwrap_or_default().as_bytes().to_vec();
+    for credential in headers.map(lasting_part).chain(parameters.map(str::as_bytes)) {
+        caller.push(b'\n');
+        caller.extend_from_slice(credential);
+    }
+    caller
 }
 
 /// A signature changes with every try, while the key that made it stays.

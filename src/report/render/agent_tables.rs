@@ -22,7 +22,11 @@ pub fn misses_by_cause(document: &mut Document, cache: &CacheUse) {
         Column::figures("", "tokens", &rows, |(_, misses)| text::count(misses.tokens)),
         Column::figures("", "extra cost", &rows, |(_, misses)| cost_of_misses(misses)),
     ];
-    document.table("Cache misses by cause", vec![Column::text("cause", &rows, |(cause, _)| cause.to_string())], figures);
+    document.table(
+        "Cache misses by cause",
+        vec![Column::text("cause", &rows, |(cause, _)| cause.to_string())],
+        figures,
+    );
     for (cause, _) in rows {
         document.push(Part::Text(format!("{cause}: {}", cause.advice())));
     }

@@ -1,6 +1,9 @@
 //! The columns of the tables that have one row for each group.
 
-use super::{agent_tables::cost_of_misses, document::{Column, FEW_SAMPLES, UNKNOWN}};
+use super::{
+    agent_tables::cost_of_misses,
+    document::{Column, FEW_SAMPLES, UNKNOWN},
+};
 use crate::{
     record::{Elapsed, Usd},
     report::{Distribution, Group, ratio, text},

@@ -116,7 +116,9 @@ impl Scorecard {
             }
             Some(Profile::Agent) => {
                 table("Finishing a task", has_tasks, &|figures| figures.task_times());
-                table("Inside the tasks of several requests", |group| group.steps.tasks > 0, &|figures| figures.steps());
+                table("Inside the tasks of several requests", |group| group.steps.tasks > 0, &|figures| {
+                    figures.steps()
+                });
                 table("Latency", has_requests, &|figures| figures.latency());
             }
             Some(Profile::Batch) => table("Progress", |_| true, &|figures| figures.batch()),

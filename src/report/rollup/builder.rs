@@ -23,8 +23,15 @@ use crate::{
 };
 
 /// The columns that are rolled up, beside `model`.
-const COLUMNS: &[Column] =
-    &[Column::Backend, Column::Tenant, Column::TaskType, Column::Api, Column::Outcome, Column::Client, Column::CacheMissCause];
+const COLUMNS: &[Column] = &[
+    Column::Backend,
+    Column::Tenant,
+    Column::TaskType,
+    Column::Api,
+    Column::Outcome,
+    Column::Client,
+    Column::CacheMissCause,
+];
 
 /// A period rolls up this many labels, of those that have no more than this many values in it.
 const MAX_LABELS: usize = 4;

@@ -13,7 +13,7 @@ use crate::{
         rollups::{LENGTHS, PartKey, Period},
         summary::Packer,
     },
-    record::{Api, Digest, Endpoint, VerdictReport},
+    record::{Api, AppliedPrice, CacheMiss, CacheMissCause, CodedEnum, Digest, Endpoint, Rates, VerdictReport},
     report::{RollupBuilder, Series, Top, Window, notes, rollup, scorecard_with},
 };
 
@@ -58,7 +58,7 @@ impl Writer {
 
 fn ids(top: &Top) -> Value {
     let requests = [&top.slowest_requests, &top.slowest_starts, &top.failed_requests, &top.costliest_requests];
-    let tasks = [&top.slowest_tasks, &top.failed_tasks, &top.costliest_tasks];
+    let tasks = [&top.slowest_tasks, &top.failed_tasks, &top.costliest_tasks, &top.looping_tasks];
     json!([
         requests.map(|list| Vec::from_iter(list.iter().map(|record| record.id))),
         tasks.map(|list| Vec::from_iter(list.iter().map(|task| &task.key.id))),
@@ -115,6 +115,14 @@ fn any_request(random: &mut Rng) -> Record {
         1 => record.in_task(&format!("near-{hour}-{}", random.u8(..3))),
         _ => record,
     };
+    record.prompt_hash = Some(Digest([random.u8(..3); 16]));
+    if random.u8(..5) == 0 {
+        let cause = *random.choice(CacheMissCause::ALL).unwrap();
+        record.cache_miss = Some(CacheMiss { cause, tokens: random.u64(..5000), ..CacheMiss::default() });
+        let rates = Rates { input: usd("3"), ..Rates::default() };
+        record =
+            record.with_attempt(|attempt| attempt.cost.price = random.bool().then_some(AppliedPrice::Tokens(rates)));
+    }
     match random.u8(..12) {
         0..3 => record.with_attempt(|attempt| attempt.cost.source = CostSource::Hourly),
         3 => record.unpriced(),
@@ -148,6 +156,7 @@ fn any_query(random: &mut Rng) -> (Query, Extras) {
         "model,day",
         "backend,tenant",
         "api,label.team",
+        "cache_miss_cause",
         "label.absent",
         "outcome",
         "backend,outcome",

@@ -1,9 +1,12 @@
 //! The series of requests and their attempts.
 
-use std::{collections::BTreeMap, sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
-}};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 use parking_lot::Mutex;
 

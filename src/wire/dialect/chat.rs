@@ -5,7 +5,7 @@ use crate::{
     record::Api,
     wire::{
         framing::Framing,
-        json::{Json, Members},
+        json::{Json, Members, Text},
         state::{Part, StreamState},
         template::TextEvent,
         tool_calls::CallKey,
@@ -164,10 +164,11 @@ impl<'a> Chunk<'a, '_> {
         }
         for call in tool_calls.elements() {
             let [index, id, function, custom] = call.pick(["index", "id", "function", "custom"]);
+            let [name, input] = custom.pick(["name", "input"]);
+            self.state.tool_calls.made(id.text(), name.text());
             self.function(function, index, id, is_whole);
-            for text in custom.pick(["name", "input"]) {
-                self.text(Part::Answer, text);
-            }
+            self.text(Part::Answer, name);
+            self.text(Part::Answer, input);
         }
         self.function(function_call, Json::default(), Json::default(), is_whole);
     }
@@ -187,6 +188,7 @@ impl<'a> Chunk<'a, '_> {
             return;
         }
         let [name, arguments] = function.pick(["name", "arguments"]);
+        self.state.tool_calls.made(Text::default(), name.text());
         self.text(Part::Answer, name);
         if is_whole || arguments.is_object() {
             self.actions += 2;

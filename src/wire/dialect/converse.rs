@@ -95,7 +95,10 @@ fn read_block(block: Json, state: &mut StreamState) {
     for piece in cited.get("content").elements() {
         state.output(0, Part::Content, piece.get("text").text());
     }
-    let [name, input] = tool_use.pick(["name", "input"]);
+    let [id, kind, name, input] = tool_use.pick(["toolUseId", "type", "name", "input"]);
+    if kind.text().0 != b"server_tool_use" {
+        state.tool_calls.made(id.text(), name.text());
+    }
     state.output(0, Part::Answer, name.text());
     if input.is_object() {
         state.whole_arguments(0, input);

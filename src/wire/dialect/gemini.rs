@@ -199,6 +199,8 @@ fn read_part<'a>(part: Json<'a>, choice: u32, state: &mut StreamState) -> Option
 
     let [name, arguments, partial_arguments] = call.pick(["name", "args", "partialArgs"]);
     state.output(choice, Part::Answer, name.text());
+    // Few calls have an id, and clients drop it or make one up.
+    state.tool_calls.made(Text::default(), name.text());
     state.whole_arguments(choice, arguments);
     for argument in partial_arguments.elements() {
         let [string, number, boolean] = argument.pick(["stringValue", "numberValue", "boolValue"]);

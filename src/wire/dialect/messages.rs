@@ -129,7 +129,7 @@ fn read_delta<'a>(delta: Json<'a>, index: Json, state: &mut StreamState) -> Even
 
 /// The results of the provider's own tools come as blocks too, and are not output.
 fn read_block(block: Json, is_whole: bool, state: &mut StreamState) {
-    let [kind, text, thinking, name, input] = block.pick(["type", "text", "thinking", "name", "input"]);
+    let [kind, text, thinking, id, name, input] = block.pick(["type", "text", "thinking", "id", "name", "input"]);
     match &*kind.text().decode() {
         b"text" => state.output(0, Part::Content, text.text()),
         b"thinking" => {
@@ -139,7 +139,10 @@ fn read_block(block: Json, is_whole: bool, state: &mut StreamState) {
         b"compaction" => state.step(),
         b"fallback" => state.usage.read_fallback(block),
         b"redacted_thinking" => state.reasoning_withheld = true,
-        b"tool_use" | b"server_tool_use" | b"mcp_tool_use" => {
+        kind @ (b"tool_use" | b"server_tool_use" | b"mcp_tool_use") => {
+            if kind == b"tool_use" {
+                state.tool_calls.made(id.text(), name.text());
+            }
             state.output(0, Part::Answer, name.text());
             if is_whole {
                 state.whole_arguments(0, input);

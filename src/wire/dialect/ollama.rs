@@ -10,7 +10,7 @@ use crate::{
     record::{Api, Outcome},
     wire::{
         framing::Framing,
-        json::{Json, Members},
+        json::{Json, Members, Text},
         state::{Part, StreamState},
         template::TextEvent,
     },
@@ -122,6 +122,8 @@ fn read_line<'a>(line: &mut Members<'a>, state: &mut StreamState) -> Event<'a> {
     for call in tool_calls.elements() {
         let [name, arguments] = call.get("function").pick(["name", "arguments"]);
         state.output(0, Part::Answer, name.text());
+        // Only newer versions give a call an id, and most clients drop it.
+        state.tool_calls.made(Text::default(), name.text());
         state.whole_arguments(0, arguments);
     }
     let is_drawing = image.is_truthy() || steps_done.is_truthy();

@@ -98,8 +98,12 @@ fn read_other(kind: &[u8], [delta, item, response, timings]: [Json; 4], state: &
             state.reasoning_was_begun |= *kind.text().decode() == *b"reasoning";
             state.output(0, Part::Answer, name.text());
             note_compaction(kind, state);
+            note_call(item, state);
         }
-        b"output_item.done" => note_compaction(item.get("type"), state),
+        b"output_item.done" => {
+            note_compaction(item.get("type"), state);
+            note_call(item, state);
+        }
         _ if kind.starts_with(b"compaction.") || kind.ends_with(b".partial_image") => state.step(),
         b"created" | b"queued" | b"in_progress" => {
             let [id, model, service_tier] = response.pick(["id", "model", "service_tier"]);
@@ -125,6 +129,16 @@ fn note_compaction(item_type: Json, state: &mut StreamState) {
     }
 }
 
+/// Only the calls that the client has to answer have a `call_id`. A request for approval is answered by its own id.
+fn note_call(item: Json, state: &mut StreamState) {
+    let [kind, id, call_id, name] = item.pick(["type", "id", "call_id", "name"]);
+    match kind.text().0 {
+        b"mcp_approval_request" => state.tool_calls.made(id.text(), name.text()),
+        kind if kind.ends_with(b"_call") && !call_id.is_null() => state.tool_calls.made(call_id.text(), name.text()),
+        _ => {}
+    }
+}
+
 /// vLLM ends with `response.completed` whatever the status, so the worse of the two counts.
 fn read_response(response: &mut Members, event: &str, state: &mut StreamState) {
     #[rustfmt::skip]
@@ -143,6 +157,9 @@ fn read_response(response: &mut Members, event: &str, state: &mut StreamState) {
         for item in output.elements() {
             read_item(item, reasoning_was_shown, state);
         }
+    }
+    for item in output.elements() {
+        note_call(item, state);
     }
     for status in [event, &status.label().unwrap_or_default()] {
         match status {

@@ -5,7 +5,11 @@ use serde_json::{Value, json};
 use super::{assert_close, to_value};
 use crate::{
     record::Api,
-    wire::{dialect, prompt, request},
+    wire::{
+        dialect,
+        outline::{Needs, PromptOutline},
+        prompt, request,
+    },
 };
 
 /// Long bodies take another path, so each body is also tried with padding.
@@ -27,6 +31,10 @@ pub fn scan_and_edit_equal_serde(body: &[u8]) {
     for dialect in dialect::all() {
         assert!(request::scan(dialect, body).is_some() == request::scan(chat, body).is_some());
         assert!(prompt::estimate(dialect, body) <= 4 * body.len() as u64 + 4);
+        let needs = Needs { links: true, is_comparable: true, is_in_named_task: true };
+        let outline =
+            PromptOutline::read(dialect, body, &[0; 32], b"").and_then(|read| read.into_outline(None, None, needs));
+        assert!(outline.is_none_or(|outline| outline.handed_back.keys.len() <= 2));
         let fingerprint = |body| prompt::hashes(dialect, body, &[0; 32], b"").1;
         assert!(body.is_empty() || fingerprint(body) != fingerprint(&body[1..]));
     }

@@ -1,5 +1,6 @@
 //! Tasks, money and the ledger as a user meets them. The rules themselves are tested in `src/ledger/tests`.
 
+mod agents;
 mod faults;
 mod files;
 mod formats;

@@ -3,7 +3,6 @@
 pub mod backends;
 mod cache;
 pub mod cost;
-mod steps;
 pub mod empty;
 mod engines;
 mod gaps;
@@ -13,6 +12,7 @@ pub mod list;
 mod load;
 pub mod overview;
 pub mod request;
+mod steps;
 pub mod task;
 mod time_series;
 mod timeline;

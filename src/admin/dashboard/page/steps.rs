@@ -34,7 +34,9 @@ fn time(task: &Task) -> Markup {
         (Color::Green, "Between calls", time.between_calls),
     ];
     let growth = match task.prompt_growth() {
-        Some((first, largest)) => html! { (figure::count(first)) " tokens at first, " (figure::count(largest)) " at most" },
+        Some((first, largest)) => {
+            html! { (figure::count(first)) " tokens at first, " (figure::count(largest)) " at most" }
+        }
         None => figure::count(None),
     };
     let misses = html! {
