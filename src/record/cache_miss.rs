@@ -18,7 +18,7 @@ impl CacheMissCause {
         match self {
             Self::NotRequested => "Add cache_control to the requests: this API caches nothing without it.",
             Self::ModelChanged => "Keep one model for a whole conversation, since each model has its own cache.",
-            Self::OtherBackend => "Set affinity on the route, so that a conversation stays on one instance.",
+            Self::OtherBackend => "Set affinity on the route, and send a task or session id for it to follow.",
             Self::ToolsChanged => "Send the same tools, in the same order, at every step.",
             Self::SystemChanged => "Move what changes, such as a clock, from the system prompt to the last message.",
             Self::HistoryChanged => "Only append to the messages, or edit earlier ones seldom and all at once.",

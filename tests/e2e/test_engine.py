@@ -160,3 +160,27 @@ def test_an_answer_that_is_not_streamed_has_counts_and_no_ttft(gauge: Gauge, nam
     record = gauge.record(answer.headers["x-streamgauge-request-id"])
     assert (record["streamed"], record["first_token_ms"], record["partial"]) == (False, None, False)
     assert (record["output_tokens"], record["usage_source"]) == (3, "reported")
+
+
+def test_a_cache_miss_agrees_with_the_engine(gauge: Gauge, engine: Engine) -> None:
+    client = openai.OpenAI(base_url=f"{gauge.url}/v1", api_key="dummy", default_headers={"x-task-id": "cache"})
+    rules = " ".join(f"Rule {number}: be brief." for number in range(40))
+    history, answers, computed = user("When is low tide?"), [], []
+    for clock in ["09:00", "09:00", "09:01"]:
+        before = engine.metric("prompt_tokens_total")
+        messages = [{"role": "system", "content": f"It is {clock}. {rules}"}, *history]
+        # One slot has one cache.
+        answer = client.chat.completions.with_raw_response.create(
+            model="smol", messages=messages, max_tokens=4, extra_body={"id_slot": 0}
+        )
+        answers.append(answer)
+        computed.append(engine.metric("prompt_tokens_total") - before)
+        history += [{"role": "assistant", "content": answer.parse().choices[0].message.content}, *user("And then?")]
+
+    ids = [answer.headers["x-streamgauge-request-id"] for answer in answers]
+    changed = gauge.record(ids[2], lambda record: record["cache_miss_cause"])
+    first, appended = map(gauge.record, ids[:2])
+    assert [record["cache_miss_cause"] for record in (first, appended, changed)] == [None, None, "system_changed"]
+    assert appended["cached_input_tokens"] >= first["input_tokens"] - 1
+    # The engine computed the tokens that are new, and those that it missed.
+    assert changed["cache_missed_tokens"] == computed[2] - (changed["input_tokens"] - appended["input_tokens"])

@@ -79,7 +79,8 @@ impl CachedPrompts {
         let miss = predecessor.and_then(|index| prompt.miss(record, &earlier[index]));
 
         let oldest = (0..earlier.len()).min_by_key(|&index| earlier[index].finished_at);
-        let replaced = predecessor.filter(|&index| prompt.replaces(&earlier[index]));
+        // A conversation has only one agent, so its latest prompt always takes the place of the one before.
+        let replaced = predecessor.filter(|&index| !record.task_source.is_named() || prompt.replaces(&earlier[index]));
         if let Some(index) = replaced.or(oldest.filter(|_| earlier.len() >= MAX_PROMPTS)) {
             let removed = earlier.swap_remove(index);
             if self.added.remove(&removed.id).is_none() {

@@ -149,3 +149,14 @@ fn retries_inside_runs_give_the_same_tasks_on_any_number_of_replicas() {
         assert_eq!(events.iter().flat_map(IngestEvents::joined).count(), records.len(), "seed {seed}");
     }
 }
+
+#[test]
+fn an_outline_comes_back_from_the_spool() {
+    let records = vec![cache_misses::prompted(step(0, Some(1), Some(2)), &[1, 2], 0), request(0)];
+    let batch = Batch { records, ..Batch::default() };
+    let mut read = Vec::new();
+    for entry in batch.spool_entries() {
+        Batch::read_spool_entry(&mut read, &entry).unwrap();
+    }
+    assert_eq!(read, [batch]);
+}

@@ -82,6 +82,10 @@ pub const OF_REQUESTS: &[Column<Record>] = &[
     Column("cache_miss_cause", Text, |request| request.cache_miss.map(|miss| miss.cause.as_str()).into()),
     Column("cache_missed_tokens", Integer, |request| request.cache_miss.map(|miss| miss.tokens).into()),
     Column("cache_miss_cost_usd", Money, |request| request.cache_miss_cost().into()),
+    Column("cache_predecessor_id", Text, |request| request.cache_miss.map(|miss| miss.predecessor.to_string()).into()),
+    Column("cache_changed_message", Integer, |request| {
+        request.cache_miss.and_then(|miss| miss.changed_message).map(i64::from).into()
+    }),
 ];
 
 pub const OF_ATTEMPTS: &[Column<Attempt>] = &[

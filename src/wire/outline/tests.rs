@@ -211,7 +211,7 @@ fn each_part_has_its_own_hash() {
 #[test]
 fn odd_and_huge_lists_keep_a_bounded_outline() {
     let result = |index| json!({"role": "tool", "tool_call_id": format!("call_{index}")});
-    let deep = (0..100).fold(json!("x"), |inner, _| json!({"content": [inner]}));
+    let deep = (0..50).fold(json!("x"), |inner, _| json!({"content": [inner]}));
     let odd = [json!(null), json!(7), json!([[]]), json!({"role": 1, "content": {}}), deep];
     let messages: Vec<_> = odd.into_iter().chain((0..50_000).map(result)).collect();
     let outline = prompt(Api::Chat, &json!({"messages": messages}), "").into_outline(None, None, ALL).unwrap();

@@ -47,7 +47,8 @@ fn run(gauge: &Gauge) -> [Answer; 3] {
 
 #[test]
 fn a_run_with_a_clock_in_its_system_prompt_is_explained_everywhere() {
-    let gauge = start(&Backend::start(engine), "");
+    let backend = Backend::start(engine);
+    let gauge = start(&backend, "");
     let answers = run(&gauge);
     let task = gauge.task_when(answers[2].task_id(), |task| task["calls"] == 3 && task["settled"] == true);
     let fields = ["id", "task_source", "verdict", "first_input_tokens", "max_input_tokens", "repeated_calls"];
@@ -88,7 +89,8 @@ fn a_run_with_a_clock_in_its_system_prompt_is_explained_everywhere() {
 
 #[test]
 fn runs_stay_apart_by_their_questions_and_their_keys() {
-    let mut gauge = start(&Backend::start(engine), "");
+    let backend = Backend::start(engine);
+    let mut gauge = start(&backend, "");
     let runs = [("When?", "one"), ("Where?", "one"), ("When?", "two")];
     let steps =
         [0, 1, 2].map(|results| runs.map(|(question, key)| gauge.ask(step(question, results, "09:00").bearer(key))));
@@ -104,7 +106,8 @@ fn runs_stay_apart_by_their_questions_and_their_keys() {
 
 #[test]
 fn linking_can_be_turned_off() {
-    let gauge = start(&Backend::start(engine), "tasks.link_conversations = false\n");
+    let backend = Backend::start(engine);
+    let gauge = start(&backend, "tasks.link_conversations = false\n");
     for answer in run(&gauge) {
         let task = gauge.settled_task(answer.task_id());
         assert_eq!(json!([task["task_source"], task["calls"]]), json!(["own", 1]));
@@ -113,7 +116,8 @@ fn linking_can_be_turned_off() {
 
 #[test]
 fn a_task_that_loops_is_listed() {
-    let gauge = start(&Backend::start(engine), "");
+    let backend = Backend::start(engine);
+    let gauge = start(&backend, "");
     for _ in 0..3 {
         gauge.ask(step("When?", 1, "09:00").header("x-task-id", "stuck"));
     }
@@ -134,7 +138,8 @@ fn no_text_of_a_run_is_kept_and_odd_messages_fail_nothing() {
     let calling = json!({"role": "assistant", "tool_calls": [call, call]});
     let usage = json!({"prompt_tokens": 5000, "completion_tokens": 3, "prompt_tokens_details": {"cached_tokens": 0}});
     let answer = json!({"choices": [{"message": calling, "finish_reason": "tool_calls"}], "usage": usage});
-    let mut gauge = start(&Backend::always(Reply::json(200, answer)), "access_log = 'access.log'\n");
+    let backend = Backend::always(Reply::json(200, answer));
+    let mut gauge = start(&backend, "access_log = 'access.log'\n");
     let ask = |messages: Value| {
         let body = json!({"model": "m", "tools": [{"function": {"name": "tool-MARKER"}}], "messages": messages});
         gauge.ask(Request::post("/v1/chat/completions", body).bearer("key-MARKER"))
