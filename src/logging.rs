@@ -32,14 +32,14 @@ static UNWRITTEN_LINES: AtomicUsize = AtomicUsize::new(0);
 
 /// For commands that relay nothing, and so may wait for their output.
 pub fn start_direct() {
-    subscribe(BoxMakeWriter::new(io::stderr));
+    subscribe(BoxMakeWriter::new(io::stderr), LevelFilter::INFO);
 }
 
 /// For a server. No thread but the log's own ever waits for standard error, not even one that panics.
-pub fn start_queued() -> anyhow::Result<()> {
+pub fn start_queued(default_level: LevelFilter) -> anyhow::Result<()> {
     let (queue, lines) = mpsc::sync_channel(MAX_QUEUED_LINES);
     background::spawn("log", Priority::Low, move || write_lines(&lines))?;
-    subscribe(BoxMakeWriter::new(move || QueueWriter(queue.clone())));
+    subscribe(BoxMakeWriter::new(move || QueueWriter(queue.clone())), default_level);
     // The message of a panic is left out, since it may quote a prompt.
     std::panic::set_hook(Box::new(|panic| {
         let location = panic.location().map(ToString::to_string);
@@ -49,8 +49,8 @@ pub fn start_queued() -> anyhow::Result<()> {
 }
 
 /// Only our own messages are shown: at their lower levels, libraries log headers and query parameters.
-fn subscribe(writer: BoxMakeWriter) {
-    let level = std::env::var("STREAMGAUGE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::INFO);
+fn subscribe(writer: BoxMakeWriter, default_level: LevelFilter) {
+    let level = std::env::var("STREAMGAUGE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(default_level);
     let format = tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false).with_writer(writer);
     tracing_subscriber::registry().with(format.with_filter(Targets::new().with_target("streamgauge", level))).init();
 }

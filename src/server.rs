@@ -15,7 +15,8 @@ use crate::{
     maintenance::Maintenance,
     net,
     pipeline::Pipeline,
-    proxy::{Consumers, Proxy, Settings},
+    ports::Intake,
+    proxy::{Consumers, Proxy, RunTask, Settings},
     telemetry::Telemetry,
 };
 
@@ -35,8 +36,12 @@ pub struct Server {
 }
 
 impl Server {
-    /// What is likeliest to fail comes first, so that a failed start has created no ledger.
     pub fn start(config: Config) -> Result<Self> {
+        Self::start_for(config, None)
+    }
+
+    /// What is likeliest to fail comes first, so that a failed start has created no ledger.
+    pub fn start_for(config: Config, run: Option<Arc<RunTask>>) -> Result<Self> {
         let settings = Settings::new(&config)?;
         let (listener, proxy_address) = listen(config.listen, "--listen")?;
         let (admin_listener, admin_address) = listen(config.admin_listen, "--admin-listen")?;
@@ -59,6 +64,7 @@ impl Server {
             intake: pipeline.intake(),
             probe: telemetry.clone(),
             response_index: pipeline.response_index(),
+            run,
         };
         let proxy =
             Proxy::start(listener, settings, backends, consumers).context("cannot start the proxy's threads")?;
@@ -108,15 +114,22 @@ impl Server {
         self.proxy.interrupter()
     }
 
-    /// Each part stops after those that feed it.
     pub fn stop(self) {
+        self.stop_with(|_| ());
+    }
+
+    /// Each part stops after those that feed it. `last_work` runs once the last request has ended, while the ledger still
+    /// takes verdicts and spans are still sent.
+    pub fn stop_with<T>(self, last_work: impl FnOnce(&dyn Intake) -> T) -> T {
         self.admin.set_ready(false);
         self.proxy.stop();
+        let result = last_work(&*self.pipeline.intake());
         self.scraper.stop();
         self.maintenance.stop();
         self.pipeline.stop();
         self.telemetry.stop(FLUSH_TIME);
         self.admin.stop();
+        result
     }
 }
 

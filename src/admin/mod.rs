@@ -167,6 +167,10 @@ fn scraper_identity(peer: IpAddr, uri: &Uri, headers: &HeaderMap) -> Option<Stri
     if !headers.contains_key("x-prometheus-scrape-timeout-seconds") {
         return None;
     }
+    // The OpenTelemetry Collector takes one sample of a series in each scrape, and its requests look like Prometheus's.
+    if uri.query().is_some_and(|query| query.split('&').any(|parameter| parameter == "zeros=off")) {
+        return None;
+    }
     let agent = headers.get(USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default();
     Some(format!("{peer} {agent} {}", uri.query().unwrap_or_default()))
 }
@@ -174,6 +178,13 @@ fn scraper_identity(peer: IpAddr, uri: &Uri, headers: &HeaderMap) -> Option<Stri
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_scraper_can_decline_first_samples() {
+        let headers = [("x-prometheus-scrape-timeout-seconds".parse().unwrap(), 10.into())].into_iter().collect();
+        let gets_them = |uri| scraper_identity([127, 0, 0, 1].into(), &Uri::from_static(uri), &headers).is_some();
+        assert_eq!(["/metrics", "/metrics?a=1&zeros=off"].map(gets_them), [true, false]);
+    }
 
     #[test]
     fn a_dead_thread_fails_both_probes_and_is_named() {

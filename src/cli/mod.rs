@@ -7,12 +7,14 @@ mod export;
 mod prices;
 mod report;
 mod reprice;
+mod run;
 mod serve;
 mod verdict;
 
 use std::{io, path::PathBuf, process::ExitCode};
 
 use clap::Parser;
+use tracing::level_filters::LevelFilter;
 
 use crate::{
     config::{Config, Sources},
@@ -26,6 +28,8 @@ enum Command {
     Demo(demo::Args),
     /// Run the proxy
     Serve(serve::Args),
+    /// Run a command through a proxy of its own, and measure all its requests as one task
+    Run(run::Args),
     /// Check a configuration file as `serve` would read it
     Check(check::Args),
     /// Print the scorecard: latency, errors and cost per successful task
@@ -78,12 +82,15 @@ pub fn run() -> ExitCode {
 
 fn run_command(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Demo(_) | Command::Serve(_) => logging::start_queued()?,
+        Command::Demo(_) | Command::Serve(_) => logging::start_queued(LevelFilter::INFO)?,
+        // Its log shares a terminal with the command.
+        Command::Run(_) => logging::start_queued(LevelFilter::WARN)?,
         _ => logging::start_direct(),
     }
     match command {
         Command::Demo(args) => demo::run(args),
         Command::Serve(args) => serve::run(args),
+        Command::Run(args) => run::run(args).map(|status| run::exit_as(status)),
         Command::Check(args) => check::run(args),
         Command::Report(args) => report::run(args),
         Command::Compare(args) => compare::run(args),

@@ -5,18 +5,19 @@ use std::{path::PathBuf, sync::Arc};
 use toml::de::{DeTable, DeValue};
 
 use super::{
-    backends::{self, header_name},
+    backends,
     catalog::CatalogData,
     context::LoadContext,
-    model::{Backend, Config, IdSource, Limits, Route, Secret, Tasks, Tls},
+    labels,
+    model::{Backend, Config, Limits, Route, Secret, Tasks, Tls},
     prices,
     problems::line_at,
     routes, secrets,
     table::{Table, Value},
+    task_ids,
     url::parse_origin,
     values::{check_ledger, parse_address},
 };
-use crate::credentials;
 
 const MAX_SYNTAX_ERRORS: usize = 100;
 
@@ -103,7 +104,8 @@ fn read_access(table: &Table, config: &mut Config) {
     for origin in table.list("cors_origins") {
         config.cors_origins.extend(origin.parsed("https://app.example.com", parse_origin));
     }
-    config.tenants = secrets::read_tenants(table);
+    config.labels = labels::read_sources(table);
+    config.tenants = secrets::read_tenants(table, config.labels.len());
 }
 
 fn read_storage(table: &Table, config: &mut Config) {
@@ -215,26 +217,7 @@ fn read_limits(table: &Table, limits: &mut Limits) {
 fn read_tasks(table: &Table, tasks: &mut Tasks) {
     table.set("idle_timeout", &mut tasks.idle_timeout, Value::duration);
     table.set("infer", &mut tasks.infer, Value::boolean);
-    table.set("turn_ids", &mut tasks.turn_ids, read_id_sources);
-    table.set("session_ids", &mut tasks.session_ids, read_id_sources);
+    table.set("turn_ids", &mut tasks.turn_ids, task_ids::read_sources);
+    table.set("session_ids", &mut tasks.session_ids, task_ids::read_sources);
     table.set("use_trace_id", &mut tasks.use_trace_id, Value::boolean);
-}
-
-fn read_id_sources(list: &Value) -> Option<Vec<IdSource>> {
-    Some(list.items().iter().filter_map(|item| item.parsed("x-run-id", parse_id_source)).collect())
-}
-
-fn parse_id_source(text: &str) -> Result<IdSource, String> {
-    let source = match text.split_once(':') {
-        Some((_, "")) => return Err("expected \"HEADER\", \"HEADER:FIELD\" or \"baggage:KEY\"".into()),
-        Some(("baggage", key)) => IdSource::Baggage(key.into()),
-        Some((name, field)) => IdSource::JsonField(header_name(name)?, field.into()),
-        None => IdSource::Header(header_name(text)?),
-    };
-    match source {
-        IdSource::Header(name) | IdSource::JsonField(name, _) if credentials::is_secret(&name) => {
-            Err(format!("`{name}` carries a key, and task ids are stored; use [tenants] to tell callers apart"))
-        }
-        source => Ok(source),
-    }
 }

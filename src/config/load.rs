@@ -5,6 +5,7 @@ use std::{fs::File, io::Read, path::Path};
 use anyhow::{Context, anyhow, ensure};
 
 use super::{
+    base_urls,
     context::{Environment, LoadContext, Purpose},
     file,
     model::Config,
@@ -49,6 +50,11 @@ impl Config {
         let context = LoadContext::new(path, text, purpose, environment);
         let backend_overrides = overrides::backends(sources, &context);
         let mut config = file::read(text, &context, backend_overrides);
+        let lacks_backends = config.as_ref().is_some_and(|config| config.backends.is_empty());
+        if sources.adopts_base_urls && lacks_backends && context.problems.is_empty() {
+            // The file is read again so that its routes lead to these backends.
+            config = file::read(text, &context, Some(base_urls::adopt(&context)));
+        }
         if let Some(config) = &mut config {
             overrides::apply(config, sources, &context);
             if context.is_serving() {

@@ -5,8 +5,8 @@
 //! | Layer | Files | Job |
 //! |---|---|---|
 //! | 5 | `load`, `warnings` | The entry points. |
-//! | 4 | `file`, `overrides`, `safety` | The steps of a load: read the file, apply flags and variables, validate. |
-//! | 3 | `backends`, `routes`, `prices`, `secrets`, `provider` | The readers of the larger sections. |
+//! | 4 | `file`, `overrides`, `base_urls`, `safety` | The steps of a load: read the file, apply flags and variables, validate. |
+//! | 3 | `backends`, `routes`, `prices`, `secrets`, `provider`, `labels`, `task_ids` | The readers of the larger sections. |
 //! | 2 | `table`, `context`, `values`, `url` | Typed access to TOML values, and the parsers of single values. |
 //! | 1 | `model`, `catalog`, `problems` | The resulting types, and the list of errors. |
 //!
@@ -14,9 +14,11 @@
 //! `docs/configuration.md`. A test fails until that page lists it.
 
 mod backends;
+mod base_urls;
 mod catalog;
 mod context;
 mod file;
+mod labels;
 mod load;
 mod model;
 mod overrides;
@@ -27,6 +29,7 @@ mod routes;
 mod safety;
 mod secrets;
 mod table;
+mod task_ids;
 #[cfg(test)]
 mod tests;
 mod url;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use wildmatch::WildMatch;
 
 use super::catalog::CatalogData;
-use crate::record::{Elapsed, Extras, Family, Outcome, Usd};
+use crate::record::{Elapsed, Extras, Family, Labels, Outcome, Usd};
 
 /// One validated snapshot of every setting, including the secrets that the file refers to.
 ///
@@ -39,6 +39,8 @@ pub struct Config {
     pub routes: Vec<Route>,
     pub tenants: Vec<Tenant>,
     pub tasks: Tasks,
+    /// The labels that are taken from each request, by name.
+    pub labels: Vec<(String, LabelSource)>,
     pub prices: Prices,
     /// The data of `catalog_file`. It is the bundled catalog without that key, and for commands that price nothing.
     pub catalog: CatalogData,
@@ -164,6 +166,8 @@ pub struct Tenant {
     pub name: String,
     /// The SHA-256 of the tenant's key. It is `None` if the command did not look secrets up.
     pub key_sha256: Option<[u8; 32]>,
+    /// Every request of the tenant has these, whatever its client sends.
+    pub labels: Labels,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -184,6 +188,17 @@ pub enum IdSource {
     JsonField(HeaderName, String),
     /// `baggage:KEY`
     Baggage(String),
+}
+
+/// The place in a request that holds a label's value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LabelSource {
+    Head(IdSource),
+    /// `body:FIELD`, or `body:FIELD.KEY` for a field that holds an object.
+    Body {
+        field: String,
+        key: Option<String>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -315,6 +330,7 @@ impl Default for Config {
             routes: vec![],
             tenants: vec![],
             tasks: Tasks::default(),
+            labels: vec![],
             prices: Prices::default(),
             catalog: CatalogData::bundled(),
             slo: None,
@@ -346,7 +362,7 @@ pub fn route_index(routes: &[Route], model: Option<&str>) -> Option<usize> {
 impl Default for Tasks {
     fn default() -> Self {
         let header = |name| IdSource::Header(HeaderName::from_static(name));
-        let codex_turn = IdSource::JsonField(HeaderName::from_static("x-codex-turn-metadata"), "turn_id".into());
+        let codex = |field: &str| IdSource::JsonField(HeaderName::from_static("x-codex-turn-metadata"), field.into());
         let sessions = [
             "x-claude-code-session-id",
             "session-id",
@@ -360,7 +376,8 @@ impl Default for Tasks {
         Self {
             idle_timeout: Duration::from_mins(5),
             infer: true,
-            turn_ids: vec![header("x-claude-code-prompt-id"), codex_turn],
+            // A subagent of Codex has turns of its own, and its root is the turn that the user began.
+            turn_ids: vec![header("x-claude-code-prompt-id"), codex("root_turn_id"), codex("turn_id")],
             session_ids: sessions.map(header).into_iter().chain([IdSource::Baggage("session.id".into())]).collect(),
             use_trace_id: false,
         }

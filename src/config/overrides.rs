@@ -22,6 +22,8 @@ pub struct Sources {
     pub admin_listen: Option<String>,
     /// Each is `URL` or `NAME=URL`.
     pub backends: Vec<String>,
+    /// True if clients' base-URL variables give the backends where nothing else does.
+    pub adopts_base_urls: bool,
 }
 
 /// A value from a flag or a variable.
@@ -65,7 +67,11 @@ fn parse_backend(text: &str, earlier: &[Backend]) -> Result<Backend, String> {
         check_name(name)?;
         return Ok(new_backend(name.to_owned(), parse_backend_url(url)?));
     }
-    let url = parse_backend_url(text)?;
+    unnamed_backend(text, earlier)
+}
+
+pub fn unnamed_backend(url: &str, earlier: &[Backend]) -> Result<Backend, String> {
+    let url = parse_backend_url(url)?;
     Ok(new_backend(default_name(&url, earlier), url))
 }
 
@@ -121,10 +127,13 @@ fn flag(name: &'static str, value: &Option<String>) -> Option<Override> {
     Some(Override { origin: name, text })
 }
 
-/// An empty variable counts as unset, since Compose and systemd turn a missing variable into an empty one.
 fn variable(context: &LoadContext, name: &'static str) -> Option<Override> {
-    let text = (context.environment)(name).filter(|text| !text.trim().is_empty())?;
-    Some(Override { origin: name, text })
+    Some(Override { origin: name, text: value_of(context, name)? })
+}
+
+/// An empty variable counts as unset, since Compose and systemd turn a missing variable into an empty one.
+pub fn value_of(context: &LoadContext, name: &str) -> Option<String> {
+    (context.environment)(name).filter(|text| !text.trim().is_empty())
 }
 
 fn ok_or_report<T>(context: &LoadContext, origin: &str, result: Result<T, String>) -> Option<T> {

@@ -5,11 +5,13 @@ use std::{fs::File, io::Read};
 use ring::digest::{SHA256, digest};
 
 use super::{
+    labels,
     model::{Secret, Tenant},
     problems::quoted,
     table::{Table, Value},
     values::check_name,
 };
+use crate::record::Labels;
 
 const MAX_SECRET_BYTES: usize = 16 << 10;
 
@@ -77,17 +79,22 @@ pub fn parse(text: &str) -> Result<Secret, String> {
     Ok(Secret(secret.into()))
 }
 
-pub fn read_tenants(root: &Table) -> Vec<Tenant> {
+pub fn read_tenants(root: &Table, labels_from_requests: usize) -> Vec<Tenant> {
     let mut tenants: Vec<Tenant> = vec![];
     for (name, value) in root.map("tenants") {
         value.ok_or_report(check_name(name));
-        let key_sha256 = value.table(read_tenant_key).flatten();
+        let mut labels = Labels::new();
+        let key_sha256 = value.table(|table| {
+            labels = labels::read_fixed(table, labels_from_requests);
+            read_tenant_key(table)
+        });
+        let key_sha256 = key_sha256.flatten();
         if key_sha256.is_some()
             && let Some(other) = tenants.iter().find(|tenant| tenant.key_sha256 == key_sha256)
         {
             value.error(format!("has the same key as {}; give each tenant its own", quoted(&other.name)));
         }
-        tenants.push(Tenant { name: name.into(), key_sha256 });
+        tenants.push(Tenant { name: name.into(), key_sha256, labels });
     }
     tenants
 }

@@ -1,5 +1,6 @@
 //! Helpers for the tests below, and the tests that hold the docs to the code.
 
+mod base_urls;
 mod errors;
 mod reading;
 mod warnings;

@@ -25,4 +25,4 @@ mod state;
 mod timer;
 mod upstream;
 
-pub use self::{server::Proxy, settings::Settings, state::Consumers};
+pub use self::{request::RunTask, server::Proxy, settings::Settings, state::Consumers};

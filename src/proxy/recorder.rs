@@ -17,6 +17,7 @@ use super::{
         BackendCall, RequestBody,
         client::Client,
         digest::{Content, DigestJob},
+        labels,
         task_context::{self, TaskContext},
     },
     state::Worker,
@@ -24,7 +25,7 @@ use super::{
 use crate::{
     config::{Backend, Config},
     net::Stamp,
-    record::{Api, Attempt, Elapsed, Outcome, Record, RequestId, TaskKey, TaskSource, Usage, UsageSource, text},
+    record::{Api, Attempt, Elapsed, Outcome, Record, RequestId, TaskKey, TaskSource, Trace, Usage, UsageSource, text},
     route::{self, Grant, RequestEnd},
     timeline::Output,
     wire::{End, Expect, Reader, Reading, cost_in_headers, dialect::Dialect},
@@ -32,6 +33,7 @@ use crate::{
 
 /// The W3C recommendation lets longer ones be cut.
 const MAX_TRACESTATE: usize = 512;
+const MAX_PATH: usize = 256;
 
 /// What is known of an attempt's answer. Counts are settled at the end, when the prompt's estimate is known.
 pub enum Answer {
@@ -64,7 +66,7 @@ impl Answer {
 
 /// Owns the record of one request while that is under way, and submits it exactly once, when it is dropped.
 ///
-/// It is called in this order: `begin`; `admitted` or `not_admitted`; `body_read`; `routed`; for each attempt
+/// It is called in this order: `begin`; `admitted` or `not_admitted`; `body_read` and `label_from_body`; `routed`; for each attempt
 /// `attempt_began`, `request_sent`, `response_began` and `attempt_ended`; and `finish`. `head_sent` and
 /// `first_token_delivered` come when those happen. A request may leave out any step after the first.
 pub struct Recorder {
@@ -90,6 +92,7 @@ impl Recorder {
         worker: Rc<Worker>,
         dialect: &'static Dialect,
         arrival: Stamp,
+        path: &str,
         headers: &HeaderMap,
         config: &Config,
     ) -> Box<Self> {
@@ -99,8 +102,15 @@ impl Recorder {
         let id = RequestId::generate();
         let trace_state = headers.get(TRACESTATE).and_then(|state| state.to_str().ok());
         let trace_state = trace_state.filter(|state| state.len() <= MAX_TRACESTATE);
-        let TaskContext { task_source, task_id, task_type, session_id, labels, declared_retry } =
+        let TaskContext { task_source, task_id, task_type, session_id, mut labels, declared_retry } =
             TaskContext::read(headers, &config.tasks, id, api);
+        labels.extend(labels::in_head(&config.labels, headers));
+        let trace = worker.shared.consumers.probe.start_trace(task_context::trace_parent(headers), trace_state);
+        let trace = trace.map(|trace| Trace {
+            path: text::name(path.as_bytes(), MAX_PATH),
+            is_https: config.tls.is_some(),
+            ..trace
+        });
         let client = Client::read(headers);
         let record = Record {
             id,
@@ -120,7 +130,7 @@ impl Recorder {
             arrival_clock: arrival.clock,
             // This outcome is kept if the request's task is dropped before it has ended.
             outcome: Outcome::Interrupted,
-            trace: worker.shared.consumers.probe.start_trace(task_context::trace_parent(headers), trace_state),
+            trace,
             ..Record::default()
         };
         worker.shared.backends.requests_in_flight.fetch_add(1, Relaxed);
@@ -147,11 +157,33 @@ impl Recorder {
         at.saturating_duration_since(self.arrival).into()
     }
 
-    pub fn admitted(&mut self, tenant: Option<String>) {
+    pub fn admitted(&mut self, tenant: Option<String>, config: &Config) {
         self.record.tenant = tenant;
+        self.join_run();
+        self.fix_labels(config);
         if self.record.task_source != TaskSource::Own {
             let task = TaskKey { tenant: self.record.tenant.clone(), id: self.record.task_id.clone() };
             self.worker.shared.consumers.intake.task_request_began(self.record.id, task);
+        }
+    }
+
+    fn join_run(&mut self) {
+        let Some(run) = &self.worker.shared.consumers.run else { return };
+        let record = &mut self.record;
+        if record.task_type.as_deref().is_none_or(|task_type| task_type == record.api.as_str()) {
+            record.task_type.clone_from(&run.task_type);
+        }
+        record.task_source = TaskSource::Run;
+        record.task_id.clone_from(&run.id);
+        run.note_request(record.tenant.clone());
+    }
+
+    /// Sets the labels that nothing in a request can override.
+    fn fix_labels(&mut self, config: &Config) {
+        let of_run = self.worker.shared.consumers.run.iter().flat_map(|run| &run.labels);
+        let tenant = config.tenants.iter().find(|tenant| self.record.tenant.as_ref() == Some(&tenant.name));
+        for (name, value) in of_run.chain(tenant.into_iter().flat_map(|tenant| &tenant.labels)) {
+            self.record.labels.insert(name.clone(), value.clone());
         }
     }
 
@@ -194,6 +226,14 @@ impl Recorder {
         }
         record.api = dialect.api;
         self.dialect = dialect;
+    }
+
+    pub fn label_from_body(&mut self, body: &RequestBody, config: &Config) {
+        let mut found = labels::in_body(&config.labels, &body.plain).peekable();
+        if found.peek().is_some() {
+            self.record.labels.extend(found);
+            self.fix_labels(config);
+        }
     }
 
     pub fn routed(&mut self, pattern: Option<&String>) {

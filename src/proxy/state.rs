@@ -13,6 +13,7 @@ use super::{
     lag_monitor::LagMonitor,
     offload::Offload,
     permits::Descriptors,
+    request::RunTask,
     settings::Settings,
     upstream::{Backends, Pool},
 };
@@ -26,6 +27,8 @@ pub struct Consumers {
     pub intake: Arc<dyn Intake>,
     pub probe: Arc<dyn Probe>,
     pub response_index: Arc<dyn ResponseIndex>,
+    /// Set if the proxy serves one command of `streamgauge run`.
+    pub run: Option<Arc<RunTask>>,
 }
 
 /// What all workers have in common.

@@ -119,7 +119,7 @@ coded_enum!(
         Requests = "requests",
     }
 );
-coded_enum!(TaskSource { Own = "own", Header = "header", Turn = "turn", Session = "session", Trace = "trace" });
+coded_enum!(TaskSource { Own = "own", Header = "header", Turn = "turn", Session = "session", Trace = "trace", Run = "run" });
 coded_enum!(Verdict { Unknown = "unknown", Success = "success", Failure = "failure", Abandoned = "abandoned" });
 coded_enum!(VerdictSource { Inferred = "inferred", Reported = "reported" });
 coded_enum!(

@@ -115,7 +115,7 @@ impl fmt::Display for TraceParent {
 }
 
 /// The trace context of a request's span.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Trace {
     pub trace_id: u128,
     pub span_id: u64,
@@ -123,6 +123,9 @@ pub struct Trace {
     pub sampled: bool,
     /// The caller's `tracestate`.
     pub state: Option<String>,
+    /// The path that the client asked for. The query is left out, since it may hold a key.
+    pub path: Option<String>,
+    pub is_https: bool,
 }
 
 impl Trace {

@@ -1,6 +1,11 @@
 //! Sanitises the names and ids that users send, so that they are safe to store. Odd input is repaired, never refused.
 
 pub const MAX_ID_BYTES: usize = 200;
+/// The limit on the name of a label or of a task type.
+pub const MAX_NAME_BYTES: usize = 64;
+pub const MAX_LABEL_VALUE_BYTES: usize = 128;
+/// How many labels a client may give a request. The configuration may add as many again.
+pub const MAX_LABELS: usize = 16;
 const MAX_REASON_BYTES: usize = 1000;
 const HASH_DIGITS: usize = 16;
 
@@ -12,6 +17,25 @@ pub fn task_id(raw: &[u8]) -> Option<String> {
 /// Returns the reason for a verdict on one line.
 pub fn reason(text: &str) -> Option<String> {
     name(text.replace(['\n', '\r', '\t'], " ").as_bytes(), MAX_REASON_BYTES)
+}
+
+/// Checks a label's name from a file or a flag, whose author can correct it. `--by` and `--where` must be able to name it.
+pub fn label_name(text: &str) -> Result<String, String> {
+    let name = unchanged(text, MAX_NAME_BYTES).filter(|name| !name.contains([',', '=']));
+    name.ok_or_else(|| {
+        format!("a label's name needs 1 to {MAX_NAME_BYTES} bytes, with no `,`, `=` or control character")
+    })
+}
+
+/// Checks a label's value from a file or a flag.
+pub fn label_value(text: &str) -> Result<String, String> {
+    unchanged(text, MAX_LABEL_VALUE_BYTES)
+        .ok_or_else(|| format!("a label's value needs 1 to {MAX_LABEL_VALUE_BYTES} bytes, with no control character"))
+}
+
+/// Returns the trimmed text, unless it would have to be repaired.
+fn unchanged(text: &str, max_bytes: usize) -> Option<String> {
+    name(text.trim().as_bytes(), max_bytes).filter(|name| name == text.trim())
 }
 
 /// Trims the text and replaces its control characters. Returns `None` if nothing is left.

@@ -35,6 +35,7 @@ impl Serialize for Task {
             due_at: _,
             counted: _,
             links: _,
+            trace_session: _,
             dimensions: _,
         } = self;
 

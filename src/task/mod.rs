@@ -95,6 +95,8 @@ pub struct Task {
     pub counted: Option<CountedTotals>,
     /// The trace and span ids of the first sampled requests, which the task's span links to.
     pub links: Vec<(u128, u64)>,
+    /// The `trace_session` of its first sampled request. It is `None` where that is the task's id.
+    pub trace_session: Option<String>,
     /// The encoded dimensions that its requests have in common, such as model and backend. Reports group and filter by
     /// them.
     pub dimensions: Vec<u8>,
@@ -113,6 +115,15 @@ pub fn infer(record: &Record) -> Verdict {
         Outcome::Cancelled => Verdict::Abandoned,
         Outcome::Unmeasured => Verdict::Unknown,
         _ => Verdict::Failure,
+    }
+}
+
+/// Returns the id under which a trace viewer groups a request with others: the client's session, or else the task. One
+/// `streamgauge run` is one group, however many sessions its command opens.
+pub fn trace_session(record: &Record) -> &str {
+    match &record.session_id {
+        Some(session) if record.task_source != TaskSource::Run => session,
+        _ => &record.task_id,
     }
 }
 
@@ -191,6 +202,9 @@ impl Task {
             && trace.sampled
             && self.links.len() < MAX_LINKS
         {
+            if self.links.is_empty() && trace_session(record) != record.task_id {
+                self.trace_session = Some(trace_session(record).to_owned());
+            }
             self.links.push((trace.trace_id, trace.span_id));
         }
         self.include(record, false);

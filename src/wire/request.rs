@@ -1,6 +1,6 @@
 //! Reads the few fields of a request that the proxy needs, and makes the only two changes that it ever makes.
 
-use std::ops::Range;
+use std::{borrow::Cow, ops::Range};
 
 use bytes::Bytes;
 use smallvec::SmallVec;
@@ -13,7 +13,40 @@ use crate::record::Sampling;
 
 /// In a longer body the escapes inside strings go unchecked, since every request waits for the scan.
 const MAX_FULLY_CHECKED: usize = 4 << 10;
+const MAX_TAG_BYTES: usize = 4 << 10;
 const ASK_FOR_USAGE: &[u8] = br#","stream_options":{"include_usage":true}"#;
+
+/// The fields of a body that a label may be taken from. The APIs define them for tagging a request, so they hold no prompt.
+pub const LABEL_FIELDS: [&str; 3] = ["user", "safety_identifier", "prompt_cache_key"];
+/// Likewise, but each of these holds an object of tags.
+pub const LABEL_OBJECTS: [&str; 4] = ["metadata", "client_metadata", "labels", "requestMetadata"];
+
+/// The `LABEL_FIELDS` and `LABEL_OBJECTS` of one body, found in one pass.
+pub struct Tags<'a> {
+    names: [&'static str; 7],
+    values: [Json<'a>; 7],
+}
+
+impl<'a> Tags<'a> {
+    pub fn of(body: &'a [u8]) -> Self {
+        let mut all = LABEL_FIELDS.into_iter().chain(LABEL_OBJECTS);
+        let names = std::array::from_fn(|_| all.next().unwrap_or_default());
+        Self { names, values: Json::unchecked(body).pick(names) }
+    }
+
+    /// Returns a string or a number as text. Any other value counts as absent.
+    pub fn get(&self, field: &str, key: Option<&str>) -> Option<Cow<'a, [u8]>> {
+        let mut value = self.values[self.names.iter().position(|name| *name == field)?];
+        if let Some(key) = key {
+            value = value.get(key);
+        }
+        // A worker must not spend its streams' time on a huge value.
+        if value.raw().len() > MAX_TAG_BYTES {
+            return None;
+        }
+        Some(if value.number().is_some() { value.raw().into() } else { value.text().decode() })
+    }
+}
 
 /// What a request's JSON body says, and where in the body an edit would go.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -25,6 +25,8 @@ class Agent:
     answer: dict
     read_note: dict
     turn_id: Callable[[Received], str]
+    client: str
+    plain_command: str
 
     def command(self) -> str:
         return page.sections()[self.heading][0]
@@ -37,6 +39,8 @@ CODEX = Agent(
     # Codex offers its shell through a tool that runs JavaScript.
     read_note=streams.responses_custom_tool_call("exec", 'text(await tools.exec_command({cmd: "cat note.txt"}))'),
     turn_id=lambda request: json.loads(request.headers["x-codex-turn-metadata"])["turn_id"],
+    client="codex",
+    plain_command="codex exec 'When is low tide?'",
 )
 CLAUDE_CODE = Agent(
     heading="Claude Code",
@@ -44,6 +48,8 @@ CLAUDE_CODE = Agent(
     answer=streams.messages_text(ANSWER),
     read_note=streams.messages_tool_call("Read", {"file_path": "note.txt"}),
     turn_id=lambda request: request.headers["x-claude-code-prompt-id"],
+    client="claude-code",
+    plain_command="claude -p 'When is low tide?'",
 )
 each_agent = pytest.mark.parametrize("agent", [CODEX, CLAUDE_CODE], ids=["codex", "claude_code"])
 
@@ -141,3 +147,50 @@ def test_without_its_hints_claude_code_makes_a_task_of_the_session(home: Home, s
     (record,) = gauge.records(1)
     session = backend.received[0].headers["x-claude-code-session-id"]
     assert (record["task_source"], record["task_id"]) == ("session", session)
+
+
+def exported(home: Home, kind: str) -> list[dict]:
+    return [json.loads(line) for line in home.run(f"streamgauge export {kind}").splitlines()]
+
+
+@each_agent
+def test_run_wraps_the_agent_and_its_check_gives_the_verdict(
+    agent: Agent, home: Home, start_backend: Callable[..., Backend]
+) -> None:
+    (home.project / "note.txt").write_text(NOTE)
+    backend = start_backend(lambda _: agent.read_note if len(backend.received) % 2 else agent.answer)
+    for task, expected in [("right", "noon"), ("wrong", "midnight")]:
+        flags = f"--backend {backend.url} --task-id {task} --check 'grep -q {expected} answer.txt'"
+        summary = home.run(f"streamgauge run {flags} -- {agent.plain_command} >answer.txt")
+        assert f"streamgauge: task {task}: " in summary
+        assert (home.project / "answer.txt").read_text().strip() == ANSWER
+    assert [NOTE.encode() in request.body for request in backend.received] == [False, True] * 2
+
+    tasks = [(task["id"], task["calls"], task["verdict"], task["verdict_source"]) for task in exported(home, "tasks")]
+    assert tasks == [("right", 2, "success", "reported"), ("wrong", 2, "failure", "reported")]
+    for record in exported(home, "requests"):
+        assert (record["client"], record["outcome"], record["subagent"]) == (agent.client, "ok", None)
+        assert f"/{record['client_version']} " in backend.received[0].headers["user-agent"]
+
+
+def test_a_subagent_of_claude_code_is_named(home: Home, start_backend: Callable[..., Backend]) -> None:
+    arguments = {"description": "Look", "prompt": "Find the tide table.", "subagent_type": "Explore"}
+    delegate = streams.messages_tool_call("Agent", arguments)
+    backend = start_backend(lambda _: delegate if len(backend.received) == 1 else CLAUDE_CODE.answer)
+    assert "Explore (1)" in home.run(f"streamgauge run --backend {backend.url} -- {CLAUDE_CODE.plain_command}")
+
+    first, *later = exported(home, "requests")
+    (delegated,) = [record for record in later if record["subagent"]]
+    ids = {request.headers.get("x-claude-code-agent-id") for request in backend.received}
+    assert (delegated["subagent"], {first["subagent_id"], delegated["subagent_id"]}) == ("Explore", ids)
+
+
+def test_a_subagent_of_codex_is_named_and_joins_its_parents_turn(home: Home, serve: Callable[..., tuple]) -> None:
+    (home.project / "note.txt").write_text(NOTE)
+    backend, gauge = serve(lambda _: CODEX.answer)
+    home.run(CODEX.command().replace("'When is low tide?'", "review --uncommitted"))
+
+    (record,) = gauge.records(1)
+    told = json.loads(backend.received[0].headers["x-codex-turn-metadata"])
+    assert (record["subagent"], record["subagent_id"]) == ("review", told["thread_id"])
+    assert record["task_id"] == told["parent_turn_id"]

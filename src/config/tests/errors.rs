@@ -67,6 +67,14 @@ fn each_mistake_is_named() {
         ("[tenants.a]", "exactly one of"),
         ("[tenants.a]\nkey_env = 'KEY'\n[tenants.b]\nkey_env = 'KEY'", "same key as `a`"),
         ("[tasks]\nsession_ids = ['Authorization']", "carries a key"),
+        ("[labels]\nuser = 'x-api-key'", "carries a key"),
+        ("[labels]\nuser = 'body:prompt'", "no part of a prompt may be stored"),
+        ("[labels]\nuser = 'body:metadata'", "metadata.KEY"),
+        ("[labels]\nuser = 'body.user'", "follows a colon"),
+        ("[labels]\n'a,b' = 'x-user'", "a label's name needs"),
+        ("[tenants.a]\nkey_env = 'KEY'\nlabels = { team = ' ' }", "a label's value needs"),
+        ("[tenants.a]\nkey_env = 'KEY'\nlabels = { cost_centre = 17 }", "text in quotes"),
+        ("[tenants.a]\nkey_env = 'KEY'\nlabels = 'team=search'", "a table of names"),
         ("[limits]\nmax_buffered = '1MiB'", "less than `max_body`"),
         ("[retention]\nrecords = '13m'", "not months"),
         ("[tls]\ncert_file = 'c'", "has no `key_file`"),
@@ -210,4 +218,19 @@ fn no_secret_header_may_name_a_task() {
             }
         }
     }
+}
+
+#[test]
+fn a_tenants_labels_share_their_limit_with_those_from_requests() {
+    let labels = |count| (0..count).map(|number| format!("l{number} = 'x'\n")).collect::<String>();
+    let load = |own| {
+        let text = format!(
+            "{BACKEND}[labels]\n{}[tenants.a]\nkey_env = 'KEY'\n[tenants.a.labels]\n{}",
+            labels(6),
+            labels(own)
+        );
+        serving(&text, &[("KEY", "k")])
+    };
+    assert_eq!(load(10).unwrap().tenants[0].labels.len(), 10);
+    assert!(load(11).unwrap_err().contains("tenants.a.labels.l10: [labels] and a tenant's `labels` may have 16"));
 }

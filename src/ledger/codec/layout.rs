@@ -132,14 +132,14 @@ layout!(Rates { input, cached_input, cache_write, cache_write_1h, output });
 layout!(Sampling { max_tokens, temperature, top_p, choices, reasoning_effort });
 layout!(EngineTimings { queue, prefill, decode });
 layout!(Stall { at, gap, proxy, client });
-layout!(Trace { trace_id, span_id, parent_span_id, sampled, state });
+layout!(Trace { trace_id, span_id, parent_span_id, sampled, state, path, is_https });
 layout!(Endpoint { backend, instance });
 layout!(TaskKey { tenant, id });
 
 layout!(Task {
     task_type, source, labels, settled, judgement, reason, reported_at, inferred, last_request, retry_until,
     correlation_pending, calls, requests, attempts, started_at, priced_attempts, unpriced_requests, pending_requests,
-    known_cost, failed_spend, counted, links, dimensions,
+    known_cost, failed_spend, counted, links, dimensions, trace_session,
 } columns TaskColumns { key: TaskKey, ended_at: Timestamp, due_at: Option<Timestamp> });
 
 layout!(Judgement { verdict, source });

@@ -89,6 +89,8 @@ pub fn full_record() -> Record {
             parent_span_id: Some(6),
             sampled: true,
             state: text("a=b"),
+            path: text("/v1/messages"),
+            is_https: true,
         }),
         attempts: vec![Attempt { backend: "gpu".into(), outcome: Outcome::Unreachable, ..Attempt::default() }, attempt],
     }

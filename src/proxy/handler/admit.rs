@@ -55,7 +55,7 @@ pub async fn admit(context: &mut RequestContext, arrived: Box<Arrived>) -> Resul
     let tenant = access::authenticate(&mut head, &settings.config.tenants);
     let tenant = tenant.inspect_err(|_| not_admitted(context))?;
     if let Some(recorder) = &mut context.recorder {
-        recorder.admitted(tenant.clone());
+        recorder.admitted(tenant.clone(), &settings.config);
     }
     if let Some(refusal) = refusal {
         Box::pin(record_shed_request(context, &head, target, body)).await;
@@ -105,14 +105,15 @@ pub async fn admit(context: &mut RequestContext, arrived: Box<Arrived>) -> Resul
     };
     if call.charge == Charge::IfItNamesAModel && (body.is_unreadable || body.model().is_some()) {
         call.charge = Charge::Paid;
-        context.begin_record(call.dialect, arrival, &head.headers);
+        context.begin_record(call.dialect, arrival, head.uri.path(), &head.headers);
         if let Some(recorder) = &mut context.recorder {
-            recorder.admitted(tenant);
+            recorder.admitted(tenant, &settings.config);
         }
     }
     match &mut context.recorder {
         Some(recorder) => {
             recorder.body_read(&head, &call, &body);
+            recorder.label_from_body(&body, &settings.config);
             head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
         None => shared.consumers.probe.passed_through(),
@@ -149,6 +150,7 @@ async fn record_shed_request(
         None => RequestBody::scan(call.dialect, body, None),
     };
     recorder.body_read(head, &call, &body);
+    recorder.label_from_body(&body, &context.settings.config);
 }
 
 async fn scan_compressed(

@@ -66,8 +66,8 @@ impl RequestContext {
         (context, response)
     }
 
-    pub fn begin_record(&mut self, dialect: &'static Dialect, arrival: Stamp, headers: &HeaderMap) {
-        let recorder = Recorder::begin(self.worker.clone(), dialect, arrival, headers, &self.settings.config);
+    pub fn begin_record(&mut self, dialect: &'static Dialect, arrival: Stamp, path: &str, headers: &HeaderMap) {
+        let recorder = Recorder::begin(self.worker.clone(), dialect, arrival, path, headers, &self.settings.config);
         if tracing::enabled!(tracing::Level::DEBUG) {
             tracing::Span::current().record("id", tracing::field::display(recorder.record().id));
         }

@@ -50,7 +50,7 @@ pub fn start(
     // The span puts the request's id on each line of the debug log. At other levels it is not made.
     let span = tracing::debug_span!("request", id = tracing::field::Empty);
     if let Some(dialect) = target.as_ref().ok().and_then(Target::recorded_dialect) {
-        span.in_scope(|| context.begin_record(dialect, arrival, request.headers()));
+        span.in_scope(|| context.begin_record(dialect, arrival, request.uri().path(), request.headers()));
     }
     let arrived = Box::new(Arrived { request, arrival, target, refusal });
     let task = async move {
@@ -78,7 +78,7 @@ pub fn refuse_large_head(worker: &Rc<Worker>, conn: &DownstreamConn, head: &[u8]
     response.headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
     if let Some(dialect) = target.as_ref().ok().and_then(Target::recorded_dialect) {
         let config = &worker.shared.settings.load().config;
-        let mut recorder = Recorder::begin(worker.clone(), dialect, conn.arrival(), &HeaderMap::new(), config);
+        let mut recorder = Recorder::begin(worker.clone(), dialect, conn.arrival(), path, &HeaderMap::new(), config);
         recorder.head_sent(response.status, &mut response.headers);
         recorder.refused_unparsed(Instant::now());
     }

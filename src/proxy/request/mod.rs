@@ -7,11 +7,14 @@ mod buffered;
 pub mod client;
 pub mod decompress;
 pub mod digest;
+pub mod labels;
+mod run_task;
 mod target;
 pub mod task_context;
 
 pub use self::{
     buffer::Allowance,
     buffered::{BufferedRequest, RequestBody},
+    run_task::RunTask,
     target::{BackendCall, Charge, RoutedBy, Target},
 };

@@ -8,16 +8,15 @@ use percent_encoding::percent_decode;
 use crate::{
     config::{IdSource, Tasks},
     proxy::headers::{TASK_ID, TASK_LABELS, TASK_TYPE, TRACEPARENT},
-    record::{Api, Labels, RequestId, TaskSource, TraceParent, text},
+    record::{
+        Api, Labels, RequestId, TaskSource, TraceParent,
+        text::{self, MAX_LABEL_VALUE_BYTES, MAX_LABELS, MAX_NAME_BYTES},
+    },
 };
 
 const BAGGAGE: HeaderName = HeaderName::from_static("baggage");
 const RETRY_COUNT: HeaderName = HeaderName::from_static("x-stainless-retry-count");
 const AWS_SDK_REQUEST: HeaderName = HeaderName::from_static("amz-sdk-request");
-
-const MAX_LABELS: usize = 16;
-const MAX_NAME_BYTES: usize = 64;
-const MAX_LABEL_VALUE_BYTES: usize = 128;
 
 /// What a request's headers say about the work that it is part of. The fields mean what those of a `Record` do.
 #[derive(Debug)]
@@ -91,7 +90,7 @@ pub fn trace_parent(headers: &HeaderMap) -> Option<TraceParent> {
     TraceParent::parse(first.to_str().ok()?)
 }
 
-fn look_up<'a>(source: &IdSource, headers: &'a HeaderMap) -> Option<Cow<'a, [u8]>> {
+pub fn look_up<'a>(source: &IdSource, headers: &'a HeaderMap) -> Option<Cow<'a, [u8]>> {
     match source {
         IdSource::Header(name) => Some(headers.get(name)?.as_bytes().into()),
         IdSource::Baggage(key) => baggage(headers, key),
@@ -145,6 +144,7 @@ mod tests {
             (("x-task-id", "a"), TaskSource::Header, "a"),
             (("baggage", "x=1, task.id = b%20c;property"), TaskSource::Header, "b c"),
             (("x-claude-code-prompt-id", "d"), TaskSource::Turn, "d"),
+            (("x-codex-turn-metadata", r#"{"turn_id":"x","root_turn_id":"r"}"#), TaskSource::Turn, "r"),
             (("x-codex-turn-metadata", r#"{"turn_id":"e"}"#), TaskSource::Turn, "e"),
             (("session_id", "f"), TaskSource::Session, "f"),
             (("baggage", "session.id=g"), TaskSource::Session, "g"),

@@ -17,8 +17,8 @@ use serde_json::json;
 use super::{attributes::Attributes, fields, names};
 use crate::{
     config::Config,
-    record::{Attempt, Elapsed, Outcome, Record, Trace, UsageSource, Verdict},
-    task::{Judgement, Task},
+    record::{Attempt, Elapsed, Outcome, Record, Trace, UsageSource, Usd, Verdict},
+    task::{self, Judgement, Task},
     uri,
 };
 
@@ -64,10 +64,14 @@ fn request_span(record: &Record, trace: &Trace) -> SpanData {
     let mut attributes = fields::record_attributes(record);
     attributes.set(names::HTTP_METHOD, "POST");
     attributes.set(names::HTTP_ROUTE, route);
+    attributes.set(names::URL_SCHEME, if trace.is_https { "https" } else { "http" });
+    attributes.set_optional(names::URL_PATH, trace.path.clone());
     attributes.set_optional(names::HTTP_STATUS, record.status.map(i64::from));
     attributes.set(names::OPERATION, names::operation(record.api));
     attributes.set_optional(names::REQUEST_MODEL, record.model.clone());
     attributes.set_optional(names::CONVERSATION, record.session_id.clone());
+    attributes.set(names::SESSION, task::trace_session(record).to_owned());
+    mark_as_no_model_call(&mut attributes);
     let status = status_of(record.outcome, record.answered, &mut attributes);
 
     let mut events = SpanEvents::default();
@@ -103,6 +107,7 @@ fn attempt_span(config: &Config, record: &Record, trace: &Trace, index: usize) -
     }
     add_request_attributes(&mut attributes, record, attempt);
     add_response_attributes(&mut attributes, attempt);
+    add_viewer_attributes(&mut attributes, record, attempt);
     let is_last = index + 1 == record.attempts.len();
     let status = status_of(attempt.outcome, is_last && record.answered, &mut attributes);
 
@@ -147,6 +152,22 @@ fn add_response_attributes(attributes: &mut Attributes, attempt: &Attempt) {
     }
 }
 
+fn add_viewer_attributes(attributes: &mut Attributes, record: &Record, attempt: &Attempt) {
+    attributes.set(names::SESSION, task::trace_session(record).to_owned());
+    let first_token = attempt.first_token.map(|at| format!("{:.6}", at.after(record.arrived_at)));
+    attributes.set_optional(names::LANGFUSE_FIRST_TOKEN, first_token);
+    // A viewer cannot show that a cost is only a lower bound.
+    if !attempt.cost.pending && !attempt.cost_is_partial() {
+        attributes.set_optional(names::COST, attempt.cost.usd.map(Usd::to_f64));
+    }
+}
+
+/// Viewers take any span with a `gen_ai.operation.name` for a model call, and would count a request beside its attempts.
+fn mark_as_no_model_call(attributes: &mut Attributes) {
+    attributes.set(names::PHOENIX_KIND, "CHAIN");
+    attributes.set(names::LANGFUSE_TYPE, "span");
+}
+
 fn task_span(task: &Task) -> SpanData {
     let mut attributes = Attributes::from_json(task);
     attributes.set(names::TASK_ID, task.key.id.clone());
@@ -169,6 +190,8 @@ fn revision_span(task: &Task, from: Judgement, at: SystemTime) -> SpanData {
 
 /// A task's requests may be in many traces, so a span about the task starts its own trace and links to theirs.
 fn linked_root_span(task: &Task, verb: &str, times: Range<SystemTime>, mut attributes: Attributes) -> SpanData {
+    attributes.set(names::SESSION, task.trace_session.as_ref().unwrap_or(&task.key.id).clone());
+    mark_as_no_model_call(&mut attributes);
     let mut links = SpanLinks::default();
     for &(trace_id, span_id) in &task.links {
         links.links.push(Link::with_context(context(trace_id, span_id, TraceState::NONE)));

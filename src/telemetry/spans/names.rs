@@ -27,10 +27,19 @@ pub const CACHE_WRITE_TOKENS: &str = "gen_ai.usage.cache_write.input_tokens";
 pub const OUTPUT_TOKENS: &str = "gen_ai.usage.output_tokens";
 pub const REASONING_TOKENS: &str = "gen_ai.usage.reasoning.output_tokens";
 
+// Phoenix and Langfuse read these.
+pub const SESSION: &str = "session.id";
+pub const COST: &str = "gen_ai.usage.cost";
+pub const PHOENIX_KIND: &str = "openinference.span.kind";
+pub const LANGFUSE_TYPE: &str = "langfuse.observation.type";
+pub const LANGFUSE_FIRST_TOKEN: &str = "langfuse.observation.completion_start_time";
+
 pub const ERROR_TYPE: &str = "error.type";
 pub const HTTP_METHOD: &str = "http.request.method";
 pub const HTTP_ROUTE: &str = "http.route";
 pub const HTTP_STATUS: &str = "http.response.status_code";
+pub const URL_SCHEME: &str = "url.scheme";
+pub const URL_PATH: &str = "url.path";
 pub const SERVER_ADDRESS: &str = "server.address";
 pub const SERVER_PORT: &str = "server.port";
 
@@ -49,6 +58,7 @@ pub fn provider(configured: Option<&str>, api: Api) -> &str {
         Some("azure") => "azure.ai.openai",
         Some("google") => "gcp.gen_ai",
         Some("mistral") => "mistral_ai",
+        Some("moonshotai") => "moonshot_ai",
         Some("x-ai") => "x_ai",
         Some(name) => name,
         None => dialect::of(api).span_provider,

@@ -19,7 +19,13 @@ impl Sampler {
         let Some(parent) = parent else {
             let trace_id = fastrand::u128(1..);
             // A `tracestate` without a `traceparent` belongs to some other trace, so it is dropped.
-            return Trace { trace_id, span_id, parent_span_id: None, sampled: self.samples(trace_id), state: None };
+            return Trace {
+                trace_id,
+                span_id,
+                parent_span_id: None,
+                sampled: self.samples(trace_id),
+                ..Trace::default()
+            };
         };
         Trace {
             trace_id: parent.trace_id,
@@ -27,6 +33,7 @@ impl Sampler {
             parent_span_id: Some(parent.span_id),
             sampled: if self.follows_parent { parent.sampled } else { self.samples(parent.trace_id) },
             state: state.filter(|state| state.len() <= MAX_STATE_BYTES).map(str::to_owned),
+            ..Trace::default()
         }
     }
 

@@ -1,4 +1,4 @@
-//! Reads the standard `OTEL_*` variables. The OTLP client reads those for headers and compression itself.
+//! Reads the standard `OTEL_*` variables. The OTLP client reads the one for compression itself.
 //!
 //! As the specification says, a value that is not understood gets a warning and its default. An endpoint or a
 //! certificate that cannot be used is an error: guessing there would send spans to the wrong place.
@@ -16,6 +16,8 @@ use super::sampler::Sampler;
 pub struct Settings {
     pub grpc: bool,
     pub endpoint: Uri,
+    /// The values are still percent-encoded.
+    pub headers: Vec<(String, String)>,
     /// The CAs to trust instead of the system's.
     pub ca_pem: Option<Vec<u8>>,
     pub identity: Option<ClientIdentity>,
@@ -129,6 +131,14 @@ impl Variables<'_> {
         }
     }
 
+    /// The OTLP client reads these too, but lets an empty variable for traces hide the general one.
+    fn headers(&self) -> Vec<(String, String)> {
+        let list = self.text(&self.option_name("HEADERS")).unwrap_or_default();
+        let pairs = list.split(',').filter_map(|pair| pair.split_once('='));
+        let pairs = pairs.map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()));
+        pairs.filter(|(name, value)| !name.is_empty() && !value.is_empty()).collect()
+    }
+
     fn sampler(&self) -> Sampler {
         let name = self.lowercase("OTEL_TRACES_SAMPLER").unwrap_or_else(|| "parentbased_always_on".into());
         let ratio = match name.trim_start_matches("parentbased_") {
@@ -150,10 +160,12 @@ impl Variables<'_> {
         let list = self.text("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default();
         let decode = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
         let pairs = list.split(',').filter_map(|pair| pair.split_once('='));
+        let instance_id = uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid();
         Resource::builder_empty()
             .with_detector(Box::new(opentelemetry_sdk::resource::TelemetryResourceDetector))
             .with_service_name(env!("CARGO_PKG_NAME"))
             .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
+            .with_attribute(KeyValue::new("service.instance.id", instance_id.to_string()))
             .with_attributes(pairs.map(|(key, value)| KeyValue::new(decode(key), decode(value))))
             .with_attributes(self.text("OTEL_SERVICE_NAME").map(|name| KeyValue::new("service.name", name)))
             .build()
@@ -173,6 +185,7 @@ impl Variables<'_> {
         Ok(Some(Settings {
             grpc,
             endpoint: self.endpoint(grpc)?,
+            headers: self.headers(),
             ca_pem: self.file("CERTIFICATE")?,
             identity: self.identity()?,
             timeout: self

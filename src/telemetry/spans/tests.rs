@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     config::Config,
-    record::{Attempt, Outcome, Record, Stall, Trace, TraceParent, UsageSource, Verdict, VerdictSource},
+    record::{Attempt, Outcome, Record, Stall, TaskSource, Trace, TraceParent, UsageSource, Verdict, VerdictSource},
     task::Judgement,
     telemetry::tests::{ARRIVAL, ms, served, settled},
 };
@@ -76,6 +76,8 @@ fn the_service_name_beats_the_resource_attributes() {
     assert_eq!(attribute("", "service.name"), "streamgauge");
     assert_eq!(attribute("RESOURCE_ATTRIBUTES=service.name=a", "service.name"), "a");
     assert_eq!(attribute("RESOURCE_ATTRIBUTES=service.name=a SERVICE_NAME=b", "service.name"), "b");
+    assert_ne!(attribute("", "service.instance.id"), attribute("", "service.instance.id"));
+    assert_eq!(attribute("RESOURCE_ATTRIBUTES=service.instance.id=pod-0", "service.instance.id"), "pod-0");
     assert_eq!(attribute("RESOURCE_ATTRIBUTES=a=1,team=x%2Cy", "team"), "x,y");
 }
 
@@ -101,7 +103,14 @@ fn samplers_decide_as_the_specification_says() {
 }
 
 fn trace() -> Trace {
-    Trace { trace_id: 7, span_id: 8, parent_span_id: Some(9), sampled: true, state: Some("a=1, b=2".into()) }
+    Trace {
+        trace_id: 7,
+        span_id: 8,
+        parent_span_id: Some(9),
+        sampled: true,
+        state: Some("a=1, b=2".into()),
+        ..Trace::default()
+    }
 }
 
 fn build(source: SpanSource) -> Vec<SpanData> {
@@ -163,4 +172,40 @@ fn a_task_links_to_its_requests_and_a_revision_repeats_no_cost() {
     let revision = &build(SpanSource::Revision { task: task.into(), from: Judgement::default(), at: at(900) })[0];
     assert_eq!(attribute(revision, "streamgauge.from_verdict").unwrap(), "unknown");
     assert_eq!(attribute(revision, "streamgauge.cost_usd"), None);
+}
+
+#[test]
+fn all_spans_of_a_task_are_in_one_session() {
+    for (task_source, session_id, expected) in
+        [(TaskSource::Header, None, "t1"), (TaskSource::Turn, Some("s"), "s"), (TaskSource::Run, Some("s"), "t1")]
+    {
+        let record =
+            Record { trace: Some(trace()), task_source, session_id: session_id.map(Into::into), ..served("m") };
+        let task = settled(&record, Judgement::default());
+        let mut spans = build(SpanSource::Request(record.into(), trace()));
+        spans.extend(build(SpanSource::Task(task.into())));
+        let sessions: Vec<_> = spans.iter().map(|span| attribute(span, "session.id").unwrap()).collect();
+        assert_eq!(sessions, [expected; 3]);
+    }
+}
+
+#[test]
+fn viewers_see_one_model_call_with_its_whole_cost_and_its_first_token() {
+    let mut record = served("m");
+    let [request, attempt] = &build(SpanSource::Request(record.clone().into(), trace()))[..] else { panic!() };
+    for (key, value) in [("openinference.span.kind", "CHAIN"), ("langfuse.observation.type", "span")] {
+        assert_eq!((attribute(request, key).as_deref(), attribute(attempt, key)), (Some(value), None));
+    }
+    let cost = |span| attribute(span, "gen_ai.usage.cost");
+    assert_eq!((cost(request), cost(attempt).as_deref()), (None, Some("0.1")));
+    let first_token = attribute(attempt, "langfuse.observation.completion_start_time").unwrap();
+    assert_eq!(first_token.parse::<jiff::Timestamp>().unwrap(), ms(135).after(ARRIVAL));
+
+    record.attempts[0].cost.missing_price = Some("web_search".into());
+    assert_eq!(attribute(&build(SpanSource::Request(record.into(), trace()))[1], "gen_ai.usage.cost"), None);
+}
+
+#[test]
+fn a_provider_has_the_name_that_the_conventions_give_it() {
+    assert_eq!(super::names::provider(Some("moonshotai"), crate::record::Api::Chat), "moonshot_ai");
 }

@@ -1,21 +1,25 @@
 //! Builds the OTLP client, for gRPC or for HTTP.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 use http::{Request, Response};
 use opentelemetry_http::HttpError;
-use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig, WithHttpConfig, WithTonicConfig};
+use opentelemetry_otlp::{Protocol, RetryPolicy, SpanExporter, WithExportConfig, WithHttpConfig, WithTonicConfig};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
 use opentelemetry_sdk::trace::SpanExporter as _;
 use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
 use prost::Message;
 use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
-use tonic::transport::{Certificate, ClientTlsConfig, Identity};
+use tonic::{
+    metadata::MetadataMap,
+    transport::{Certificate, ClientTlsConfig, Identity},
+};
 
 use super::settings::Settings;
 use crate::{
@@ -24,6 +28,7 @@ use crate::{
 };
 
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// What the HTTP transport saw during the latest export. The OTLP client passes neither on, so they are shared here.
 #[derive(Debug, Default)]
@@ -45,6 +50,8 @@ fn grpc_exporter(settings: &Settings) -> anyhow::Result<SpanExporter> {
     let mut builder = SpanExporter::builder()
         .with_tonic()
         .with_endpoint(settings.endpoint.to_string())
+        .with_metadata(grpc_metadata(settings))
+        .with_retry_policy(retry_policy())
         .with_timeout(settings.timeout);
     if uri::is_https(&settings.endpoint) {
         builder = builder.with_tls_config(grpc_tls_config(settings));
@@ -63,8 +70,23 @@ fn http_exporter(
         .with_protocol(Protocol::HttpBinary)
         .with_endpoint(settings.endpoint.to_string())
         .with_timeout(settings.timeout)
+        .with_headers(settings.headers.iter().cloned().collect())
+        .with_retry_policy(retry_policy())
         .with_http_client(HttpTransport { client, details });
     Ok(builder.build()?)
+}
+
+/// Only the timeout ends the retries of a batch. The client's own policy gives up within a second.
+fn retry_policy() -> RetryPolicy {
+    RetryPolicy::recommended().with_max_retries(usize::MAX).with_max_delay(MAX_RETRY_DELAY)
+}
+
+fn grpc_metadata(settings: &Settings) -> MetadataMap {
+    let headers = settings.headers.iter().filter_map(|(name, value)| {
+        let value: Vec<u8> = percent_decode_str(value).collect();
+        Some((name.parse().ok()?, value.try_into().ok()?))
+    });
+    MetadataMap::from_headers(headers.collect())
 }
 
 fn tls_config(settings: &Settings) -> anyhow::Result<ClientConfig> {

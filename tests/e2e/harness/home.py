@@ -64,7 +64,10 @@ class Home:
         self.project = folder / "project"
         subprocess.run(["git", "init", "--quiet", self.project], check=True)
 
-        programs = [Path(sys.executable).parent, cache / "litellm/bin", cache / "npm/node_modules/.bin"]
+        (folder / "bin").mkdir()
+        (folder / "bin/streamgauge").symlink_to(os.environ["STREAMGAUGE_BIN"])
+
+        programs = [folder / "bin", Path(sys.executable).parent, cache / "litellm/bin", cache / "npm/node_modules/.bin"]
         path = os.pathsep.join(map(str, [*programs, Path(node).parent, os.defpath]))
         self.env = {"HOME": str(folder), "TMPDIR": str(folder / "tmp"), "PATH": path, "LANG": "C.UTF-8"} | KEYS | QUIET
 

@@ -1,4 +1,4 @@
-//! `check`, `verdict`, `export` and `reprice`, and the costs that they work on.
+//! `check`, `run`, `verdict`, `export` and `reprice`, and the costs that they work on.
 
 mod catalog;
 mod charges;
@@ -7,6 +7,7 @@ mod cost;
 mod export;
 mod long_work;
 mod reprice;
+mod run;
 mod verdict;
 
 use serde_json::Value;

@@ -8,6 +8,7 @@ mod failover;
 mod families;
 mod http2;
 mod keys;
+mod labels;
 mod lifecycle;
 mod limits;
 mod logs;

@@ -33,6 +33,8 @@ pub enum Manner {
     Takes,
     RejectsOneSpan,
     Refuses,
+    /// It asks for another try.
+    IsBusy,
     Hangs,
 }
 
@@ -49,6 +51,7 @@ pub struct Span {
 struct State {
     manner: Manner,
     spans: Vec<Span>,
+    busy_answers: usize,
 }
 
 pub struct Collector {
@@ -91,6 +94,10 @@ impl Collector {
         setup.env("OTEL_EXPORTER_OTLP_ENDPOINT", &self.url).env("OTEL_BSP_SCHEDULE_DELAY", "20")
     }
 
+    pub fn busy_answers(&self) -> usize {
+        self.state.lock().busy_answers
+    }
+
     pub fn spans(&self) -> Vec<Span> {
         self.state.lock().spans.clone()
     }
@@ -128,6 +135,7 @@ async fn answer(
     match manner {
         Manner::Hangs => std::future::pending().await,
         Manner::Takes => state.lock().spans.extend(decode(&body[if is_grpc { 5 } else { 0 }..], &head.headers)),
+        Manner::IsBusy => state.lock().busy_answers += 1,
         Manner::RejectsOneSpan | Manner::Refuses => {}
     }
 
@@ -138,9 +146,16 @@ async fn answer(
     if is_grpc {
         body.splice(..0, [0, 0, 0, 0, body.len() as u8]);
         response = response.header("content-type", "application/grpc");
-        trailers.insert("grpc-status", if manner == Manner::Refuses { 16 } else { 0 }.into());
+        let status = match manner {
+            Manner::Refuses => 16,
+            Manner::IsBusy => 14,
+            _ => 0,
+        };
+        trailers.insert("grpc-status", status.into());
     } else if manner == Manner::Refuses {
         response = response.status(401);
+    } else if manner == Manner::IsBusy {
+        response = response.status(503);
     }
     Ok(response.body(Full::from(body).with_trailers(async move { is_grpc.then_some(Ok(trailers)) })).unwrap())
 }

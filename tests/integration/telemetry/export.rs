@@ -8,7 +8,7 @@ use super::{
     collector::{Collector, Manner},
     priced,
 };
-use crate::support::{Backend, ClosedPort, Gauge, Reply, Request, Setup};
+use crate::support::{Backend, ClosedPort, Gauge, Reply, Request, Setup, wait_until};
 
 const PROTOCOLS: [&str; 2] = ["http/protobuf", "grpc"];
 /// A request of its own task has three: itself, its attempt and the task.
@@ -51,6 +51,7 @@ fn both_protocols_take_tls_headers_compression_and_a_resource_from_the_variables
             .env("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", "cert.pem")
             .env("OTEL_EXPORTER_OTLP_TRACES_CLIENT_KEY", "key.pem")
             .env("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Basic%20YQ==,team=search")
+            .env("OTEL_EXPORTER_OTLP_TRACES_HEADERS", "")
             .env("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip")
             .env("OTEL_RESOURCE_ATTRIBUTES", "deployment.environment.name=test")
             .start();
@@ -74,7 +75,7 @@ fn a_collector_with_an_unknown_certificate_gets_nothing() {
         let (collector, setup) = collector_with_mutual_tls(priced(&backend, ""));
         let other = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
         let setup = setup.file("other.pem", other.cert.pem()).env("OTEL_EXPORTER_OTLP_CERTIFICATE", "other.pem");
-        let setup = setup.env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol);
+        let setup = setup.env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol).env("OTEL_EXPORTER_OTLP_TIMEOUT", "1500");
         let gauge = collector.fed_by(setup).start();
         gauge.ask(Request::chat("m"));
         gauge.wait_for_log("certificate");
@@ -99,6 +100,20 @@ fn what_a_collector_refuses_is_counted_and_export_goes_on_once_it_relents() {
 }
 
 #[test]
+fn a_busy_collector_is_tried_again_for_as_long_as_the_timeout_allows() {
+    for protocol in PROTOCOLS {
+        let (backend, collector) = (backend(), Collector::start());
+        collector.behave(Manner::IsBusy);
+        let gauge = collector.fed_by(priced(&backend, "")).env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol).start();
+        gauge.ask(Request::chat("m"));
+        wait_until("five tries", || collector.busy_answers() >= 5);
+        collector.behave(Manner::Takes);
+        collector.named("task", 1);
+        assert_eq!((collector.spans().len() as f64, drops_reach(&gauge, 0.0)), (SPANS_PER_REQUEST, 0.0));
+    }
+}
+
+#[test]
 fn spans_that_a_collector_rejects_in_a_good_answer_are_counted() {
     let (backend, collector) = (backend(), Collector::start());
     collector.behave(Manner::RejectsOneSpan);
@@ -111,6 +126,7 @@ fn spans_that_a_collector_rejects_in_a_good_answer_are_counted() {
 fn a_collector_that_is_down_is_named_in_the_log() {
     let (backend, closed) = (backend(), ClosedPort::new());
     let setup = priced(&backend, "").env("OTEL_EXPORTER_OTLP_ENDPOINT", &closed.url());
+    let setup = setup.env("OTEL_EXPORTER_OTLP_TIMEOUT", "1000");
     let mut gauge = setup.env("OTEL_BSP_SCHEDULE_DELAY", "20").start();
     assert_eq!(gauge.ask(Request::chat("m")).status, 200);
     gauge.wait_for_log("Connection refused");

@@ -48,6 +48,8 @@ fn a_trace_runs_from_the_caller_through_each_attempt_to_the_backend() {
     let answer = gauge.ask(Request::chat("m").header("traceparent", traceparent("01")).header("tracestate", "a=1"));
     let record = gauge.record(&answer);
 
+    let attributes = collector.named("POST", 1).remove(0).attributes;
+    assert_eq!([&attributes["url.scheme"], &attributes["url.path"]], ["http", "/v1/chat/completions"]);
     let (request, attempts) = (collector.named("POST", 1).remove(0).raw, collector.named("chat m", 2));
     assert_eq!((hex(&request.trace_id), hex(&request.parent_span_id)), (TRACE_ID.into(), CALLER_SPAN.into()));
     for (attempt, received) in attempts.iter().zip(backend.wait_for(2)) {
