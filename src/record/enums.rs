@@ -125,6 +125,7 @@ coded_enum!(TaskSource {
     Turn = "turn",
     Session = "session",
     Trace = "trace",
+    Run = "run",
     Conversation = "conversation",
 });
 coded_enum!(

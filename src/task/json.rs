@@ -43,6 +43,7 @@ impl Serialize for Task {
             due_at: _,
             counted: _,
             links: _,
+            trace_session: _,
             dimensions: _,
         } = self;
 
