@@ -170,13 +170,13 @@ impl GroupColumns<'_> {
     pub fn steps(&self) -> Vec<Column> {
         vec![
             self.count("", "tasks", |group| group.steps.tasks),
-            self.number("", "calls each", |group| ratio(group.steps.calls, group.steps.tasks)),
+            self.number("", "calls", |group| ratio(group.steps.calls, group.steps.tasks)),
             self.share("time", "model", |group| group.steps.share(group.steps.model_ms)),
             self.share("time", "retry waits", |group| group.steps.share(group.steps.retry_wait_ms)),
             self.share("time", "between calls", |group| group.steps.share(group.steps.between_calls_ms)),
             self.number("prompt, tokens", "first", |group| group.steps.mean_first_input_tokens),
             self.number("prompt, tokens", "largest", |group| group.steps.mean_max_input_tokens),
-            self.count("", "repeated calls", |group| group.steps.repeated_calls),
+            self.count("", "repeats", |group| group.steps.repeated_calls),
         ]
     }
 

@@ -30,7 +30,6 @@ pub fn of_window(view: &View, scorecard: &Scorecard) -> Markup {
     let causes = scorecard.total.cache.causes();
     let by_cause = Table::of(&causes)
         .text("Cause", |(cause, _)| html! { (cause) })
-        .text("What to change", |(cause, _)| html! { (cause.advice()) })
         .figure("Misses", |(_, misses)| figure::count(misses.requests))
         .figure("Tokens", |(_, misses)| figure::count(misses.tokens))
         .figure("Cost", |(_, misses)| html! { b { (cost(misses)) } })
@@ -39,7 +38,10 @@ pub fn of_window(view: &View, scorecard: &Scorecard) -> Markup {
         cost above the cached rate, and is not counted as waste.";
     html! {
         (card("Prompt cache", explanation, by_group))
-        (card("Cache misses by cause", "", if causes.is_empty() { aside("None in this window.") } else { by_cause }))
+        (card("Cache misses by cause", "", html! {
+            @if causes.is_empty() { (aside("None in this window.")) } @else { (by_cause) }
+            @for (cause, _) in &causes { (aside(html! { b { (cause) } ": " (cause.advice()) })) }
+        }))
     }
 }
 
