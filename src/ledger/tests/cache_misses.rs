@@ -36,7 +36,8 @@ fn misses(records: &[Record]) -> Vec<Option<(CacheMissCause, u64)>> {
 
 #[test]
 fn the_first_cause_that_applies_is_named() {
-    let changes: [(CacheMissCause, fn(&mut Record)); 8] = [
+    type Change = fn(&mut Record);
+    let changes: [(CacheMissCause, Change); 8] = [
         (CacheMissCause::Unknown, |_| {}),
         (CacheMissCause::Expired, |record| record.arrived_at = at(301_000)),
         (CacheMissCause::HistoryChanged, |record| shape(record).messages[1] = 99),
