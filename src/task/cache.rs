@@ -92,7 +92,7 @@ impl CachedPrompt {
         Some(Self {
             id: record.id,
             arrived_at: record.arrived_at,
-            finished_at: conversation::known_at(record),
+            finished_at: conversation::finished_at(record),
             model: attempt.model.clone(),
             endpoint: Endpoint { backend: attempt.backend.clone(), instance: attempt.instance.clone() },
             input: attempt.usage.input?,

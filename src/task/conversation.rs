@@ -6,6 +6,8 @@ use crate::record::{Elapsed, Outcome, Record, RequestId, TaskSource};
 
 /// A quick client's next request can arrive before the proxy has stamped the delivery of the tool call.
 const STAMP_DELAY: Elapsed = Elapsed::from_millis(20);
+/// On a busy host that stamp can be this late, and one lost link would cut a run in two.
+const LONGEST_STAMP_DELAY: Elapsed = Elapsed::from_millis(1000);
 
 /// An answer that called a tool, under one of its keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,9 +28,18 @@ pub fn can_be_continued(record: &Record) -> bool {
 /// Returns the earliest time at which the client can have known the whole answer. It is after the request's arrival, so
 /// no request can continue itself.
 pub fn known_at(record: &Record) -> Timestamp {
+    completed_at(record, LONGEST_STAMP_DELAY)
+}
+
+/// Like `known_at`, but close enough to tell a request that followed this one from one that overlapped it.
+pub fn finished_at(record: &Record) -> Timestamp {
+    completed_at(record, STAMP_DELAY)
+}
+
+fn completed_at(record: &Record, stamp_delay: Elapsed) -> Timestamp {
     let received = record.last_attempt().map_or(record.total, |attempt| attempt.ended);
     let complete = record.last_token.map_or(received, |delivered| delivered.min(received));
-    (complete - STAMP_DELAY).max(Elapsed::from_micros(1)).after(record.arrived_at)
+    (complete - stamp_delay).max(Elapsed::from_micros(1)).after(record.arrived_at)
 }
 
 /// What the answers under one key say about a request.

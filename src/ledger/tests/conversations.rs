@@ -90,6 +90,7 @@ fn runs_with_one_key_link_only_where_something_tells_them_apart() {
     let with_own_arguments = [alike(call(0), 7), alike(call(10), 8), alike(next(500), 8), alike(next(510), 7)];
     assert_eq!(tasks_of(&with_own_arguments), [0, 1, 1, 0]);
     assert_eq!(tasks_of(&[call(0), next(200), next(400)]), [0, 0, 0], "a step that is sent again");
+    assert_eq!(tasks_of(&[call(0), next(30)]), [0, 0], "an answer whose end was stamped late");
     assert_eq!(tasks_of(&[step(0, Some(1), Some(1))]), [0], "nothing continues itself");
     assert_eq!(tasks_of(&[call(0), Record { tenant: Some("other".into()), ..next(200) }]), [0, 1]);
 }
