@@ -220,4 +220,5 @@ fn read_tasks(table: &Table, tasks: &mut Tasks) {
     table.set("turn_ids", &mut tasks.turn_ids, task_ids::read_sources);
     table.set("session_ids", &mut tasks.session_ids, task_ids::read_sources);
     table.set("use_trace_id", &mut tasks.use_trace_id, Value::boolean);
+    table.set("link_conversations", &mut tasks.link_conversations, Value::boolean);
 }

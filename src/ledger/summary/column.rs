@@ -12,6 +12,7 @@ pub enum Column {
     Outcome,
     Client,
     Subagent,
+    CacheMissCause,
     Backend,
     ServedModel,
     PromptSize,
@@ -50,7 +51,7 @@ const CONCURRENCIES: Bands = &[
 ];
 
 impl Column {
-    pub const OF_REQUESTS: [Self; 8] = [
+    pub const OF_REQUESTS: [Self; 9] = [
         Self::Model,
         Self::Tenant,
         Self::TaskType,
@@ -59,6 +60,7 @@ impl Column {
         Self::Outcome,
         Self::Client,
         Self::Subagent,
+        Self::CacheMissCause,
     ];
     pub const OF_ATTEMPTS: [Self; 6] = [
         Self::Backend,
@@ -92,6 +94,7 @@ impl Column {
             Self::Outcome => Some(record.outcome.as_str()),
             Self::Client => record.client.as_deref(),
             Self::Subagent => record.subagent.as_deref(),
+            Self::CacheMissCause => record.cache_miss.map(|miss| miss.cause.as_str()),
             Self::AttemptOutcome => Some(attempt?.outcome.as_str()),
             Self::Backend => Some(&attempt?.backend),
             Self::ServedModel => attempt?.served_model.as_deref(),

@@ -26,19 +26,19 @@ use anyhow::Result;
 pub use self::{
     block::TaskList,
     column::Column,
-    dimensions::{MIXED, TaskDimensions, Value, fold_dimensions},
+    dimensions::{MIXED, TaskDimensions, Value, fold_dimensions, mark_as_conversation},
     journal::{Changes, DirtyJournal, within},
     names::{Memo, Name, Names},
     pack::Packer,
     read::{SummaryReader, find_request, find_task},
-    request::{AttemptSummary, RequestSummary},
-    task::{TaskSummary, task_tag},
+    request::{AttemptSummary, MissSummary, RequestSummary},
+    task::{TaskSteps, TaskSummary, task_tag},
 };
 use super::sql::{Database, Sql};
 
 /// Blocks of any other version are made again. It is the checksum of a sample block, so a test fails until it is changed
 /// together with what a block holds.
-const VERSION: i64 = 3_861_262_931;
+const VERSION: i64 = 2_455_791_913;
 
 const SCHEMA: &str = "
     CREATE TABLE summary_journal (id BYTEA NOT NULL PRIMARY KEY, requests BYTEA NOT NULL, tasks BYTEA NOT NULL);

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::empty;
+use super::{empty, steps};
 use crate::{
     admin::{
         dashboard::{
@@ -61,7 +61,7 @@ const OF_REQUESTS: [Ranking; 4] = [
     },
 ];
 
-const OF_TASKS: [Ranking; 3] = [
+const OF_TASKS: [Ranking; 4] = [
     Ranking {
         word: "slowest",
         tab: "Slowest",
@@ -79,6 +79,12 @@ const OF_TASKS: [Ranking; 3] = [
         tab: "Most expensive",
         title: "The most expensive tasks",
         rows: |top| Ranked::Tasks(&top.costliest_tasks),
+    },
+    Ranking {
+        word: "looping",
+        tab: "Looping",
+        title: "The tasks with the most repeated calls",
+        rows: |top| Ranked::Tasks(&top.looping_tasks),
     },
 ];
 
@@ -166,6 +172,7 @@ pub fn request_table(view: &View, requests: &[Record], with_task: bool) -> Marku
         .figure("Longest gap", |record| time(record.max_gap))
         .figure("Total", |record| time(record.total))
         .figure("Input", |record| figure::tokens(record.usage().input, record.usage_source()))
+        .figure("Cached", steps::cache_note)
         .figure("Output", |record| figure::tokens(record.usage().output, record.usage_source()))
         .figure("Cost", figure::request_cost)
         .draw()
@@ -198,7 +205,7 @@ fn task_table(view: &View, tasks: &[Task]) -> Markup {
 fn task_link(view: &View, tenant: Option<&str>, id: &str, source: TaskSource) -> Markup {
     // A request that is a task of its own gives the task its long id, so shorten that.
     let label = match id.parse() {
-        Ok(request_id) if source == TaskSource::Own => figure::short_id(request_id),
+        Ok(request_id) if !source.is_named() => figure::short_id(request_id),
         _ => name(id),
     };
     html! { a href=(view.task_link(tenant, id)) { (label) } }

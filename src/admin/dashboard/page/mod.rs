@@ -1,6 +1,7 @@
 //! Renders the content of each page. Nothing here reads the ledger.
 
 pub mod backends;
+mod cache;
 pub mod cost;
 pub mod empty;
 mod engines;
@@ -11,6 +12,7 @@ pub mod list;
 mod load;
 pub mod overview;
 pub mod request;
+mod steps;
 pub mod task;
 mod time_series;
 mod timeline;
