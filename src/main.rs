@@ -2,6 +2,7 @@
 
 mod admin;
 mod background;
+mod budget;
 mod cli;
 mod config;
 mod credentials;

@@ -40,7 +40,8 @@ pub trait Intake: Send + Sync {
     fn hourly_attempt_ended(&self, request: RequestId, attempt: usize, at: Timestamp);
 
     /// Called exactly once for every request. The record is not priced or joined yet: it is try 0 of its own call.
-    fn submit(&self, record: Record);
+    /// Returns the number of the batch in which it goes to the ledger.
+    fn submit(&self, record: Record) -> i64;
 
     /// The request may still be in flight.
     fn client_timing(&self, request: RequestId, tenant: Option<String>, first_token: Elapsed);

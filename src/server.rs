@@ -10,11 +10,12 @@ use anyhow::{Context, Result};
 
 use crate::{
     admin::{Admin, AdminDeps},
+    budget::Budgets,
     config::Config,
     engines::Scraper,
     maintenance::Maintenance,
     net,
-    pipeline::Pipeline,
+    pipeline::{Follower, Pipeline},
     proxy::{Consumers, Proxy, Settings},
     telemetry::Telemetry,
 };
@@ -29,6 +30,8 @@ pub struct Server {
     proxy: Proxy,
     scraper: Scraper,
     pipeline: Pipeline,
+    budgets: Arc<Budgets>,
+    follower: Follower,
     maintenance: Maintenance,
     telemetry: Arc<Telemetry>,
     admin: Admin,
@@ -42,8 +45,10 @@ impl Server {
         let (admin_listener, admin_address) = listen(config.admin_listen, "--admin-listen")?;
 
         let backends = settings.backends();
-        let telemetry = Telemetry::start(&config, backends.clone())?;
+        let budgets = Budgets::new(&config);
+        let telemetry = Telemetry::start(&config, backends.clone(), budgets.clone())?;
         let pipeline = Pipeline::start(&config, backends.clone(), telemetry.clone())?;
+        let follower = pipeline.follow(&config, budgets.clone())?;
         let maintenance = Maintenance::start(&config, pipeline.replica())?;
         let store_sample = pipeline.engine_sink();
         let gauges = telemetry.clone();
@@ -54,11 +59,13 @@ impl Server {
         let page = telemetry.clone();
         let metrics = Arc::new(move |scraper: Option<&str>| page.render(scraper));
         let as_bound = Config { listen: proxy_address, ..config.clone() };
-        let admin = Admin::start(admin_listener, AdminDeps { config: as_bound, metrics, fleet: backends.clone() })?;
+        let admin_deps = AdminDeps { config: as_bound, metrics, fleet: backends.clone(), budgets: budgets.clone() };
+        let admin = Admin::start(admin_listener, admin_deps)?;
         let consumers = Consumers {
             intake: pipeline.intake(),
             probe: telemetry.clone(),
             response_index: pipeline.response_index(),
+            budgets: budgets.clone(),
         };
         let proxy =
             Proxy::start(listener, settings, backends, consumers).context("cannot start the proxy's threads")?;
@@ -70,6 +77,8 @@ impl Server {
             proxy,
             scraper,
             pipeline,
+            budgets,
+            follower,
             maintenance,
             telemetry,
             admin,
@@ -96,6 +105,8 @@ impl Server {
         }
         let settings = Settings::new(&config)?;
         self.pipeline.reload(&config);
+        self.budgets.reload(&config);
+        self.follower.wake();
         self.maintenance.reload(&config);
         self.telemetry.reload(&config);
         self.admin.reload(&config);
@@ -113,6 +124,7 @@ impl Server {
         self.admin.set_ready(false);
         self.proxy.stop();
         self.scraper.stop();
+        drop(self.follower);
         self.maintenance.stop();
         self.pipeline.stop();
         self.telemetry.stop(FLUSH_TIME);

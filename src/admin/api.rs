@@ -1,6 +1,6 @@
 //! The JSON API under `/api/v1`.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::{Duration, Instant}};
 
 use axum::{
     Router,
@@ -15,12 +15,14 @@ use serde::Serialize;
 
 use super::{
     AdminState,
+    budgets::BudgetReport,
     error::AdminError,
     listing::{Listing, Rows},
     parameters::Parameters,
 };
 use crate::{
-    ledger::Gaps,
+    config::Per,
+    ledger::{Gaps, Ledger},
     record::{Record, RequestId, TaskKey, text},
     report::{self, Filter, Format, Query, Window},
     task::Task,
@@ -28,6 +30,8 @@ use crate::{
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
+/// How long the budgets wait for the one figure of theirs that comes from the ledger.
+const TASK_COSTS_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub type PathId = Result<Path<String>, PathRejection>;
 
@@ -54,6 +58,7 @@ pub fn routes() -> Router<Arc<AdminState>> {
         .route("/api/v1/tasks", get(tasks))
         .route("/api/v1/tasks/{*id}", get(task))
         .route("/api/v1/scorecard", get(scorecard))
+        .route("/api/v1/budgets", get(budgets))
 }
 
 async fn requests(State(state): State<Arc<AdminState>>, parameters: Parameters) -> Result<JsonBody, AdminError> {
@@ -118,6 +123,20 @@ async fn scorecard(State(state): State<Arc<AdminState>>, parameters: Parameters)
     let config = state.config.load_full();
     let text = state.readers.report(move |ledger| report::render(&report::scorecard(ledger, &config, &query)?, format));
     Ok(([(CONTENT_TYPE, content_type)], text.await?).into_response())
+}
+
+async fn budgets(State(state): State<Arc<AdminState>>, parameters: Parameters) -> Result<JsonBody, AdminError> {
+    parameters.allow(&["limit"])?;
+    let limit = parameters.get("limit").map_or(Ok(DEFAULT_LIMIT), parse_limit)?;
+    let config = state.config.load_full();
+    if config.budgets.iter().any(|budget| budget.per == Per::Task) && !state.budgets.is_stale(Instant::now()) {
+        let shared = state.clone();
+        let refresh = move |ledger: &mut Ledger| shared.task_costs.refresh(ledger, &config.budgets);
+        // If this fails, the p99 is an older one or null, and the other figures are still worth having.
+        let _ = tokio::time::timeout(TASK_COSTS_TIMEOUT, state.readers.report(refresh)).await;
+    }
+    let body = tokio::task::spawn_blocking(move || JsonBody::of(&BudgetReport::new(&state, limit)));
+    body.await?.map_err(AdminError::ledger_unavailable)
 }
 
 /// A malformed id gives 404, not 400, because no request can have it.

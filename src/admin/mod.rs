@@ -1,6 +1,7 @@
 //! The admin listener: metrics, health probes, the JSON API and the dashboard. It never writes to the ledger.
 
 mod api;
+mod budgets;
 mod dashboard;
 mod error;
 mod guard;
@@ -33,9 +34,10 @@ use axum::{
 use tokio::sync::{Mutex, oneshot};
 use tower_http::compression::{CompressionLayer, CompressionLevel};
 
-use self::{error::AdminError, reader_pool::ReaderPool};
+use self::{budgets::TaskCostCache, error::AdminError, reader_pool::ReaderPool};
 use crate::{
     background::{self, Thread},
+    budget::Budgets,
     config::Config,
     ports::Fleet,
 };
@@ -50,6 +52,7 @@ pub struct AdminDeps {
     pub config: Config,
     pub metrics: MetricsPage,
     pub fleet: Arc<dyn Fleet>,
+    pub budgets: Arc<Budgets>,
 }
 
 /// Owns the admin listener's thread and the state that its handlers share.
@@ -69,6 +72,8 @@ struct AdminState {
     /// Scrapes run one at a time, so that many at once cannot occupy many threads.
     scrape_lock: Arc<Mutex<()>>,
     fleet: Arc<dyn Fleet>,
+    budgets: Arc<Budgets>,
+    task_costs: TaskCostCache,
     proxy_address: SocketAddr,
     readers: ReaderPool,
     ready: AtomicBool,
@@ -83,6 +88,8 @@ impl Admin {
             metrics: parts.metrics,
             scrape_lock: Arc::default(),
             fleet: parts.fleet,
+            budgets: parts.budgets,
+            task_costs: TaskCostCache::default(),
             ready: AtomicBool::new(false),
         });
         let (stop, stopped) = oneshot::channel();

@@ -6,6 +6,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::{
     backends::{self, header_name},
+    budgets,
     catalog::CatalogData,
     context::LoadContext,
     model::{Backend, Config, IdSource, Limits, Route, Secret, Tasks, Tls},
@@ -14,7 +15,7 @@ use super::{
     routes, secrets,
     table::{Table, Value},
     url::parse_origin,
-    values::{check_ledger, parse_address},
+    values::{check_ledger, parse_address, parse_timezone},
 };
 use crate::credentials;
 
@@ -35,6 +36,8 @@ pub fn read(text: &str, context: &LoadContext, backend_overrides: Option<Vec<Bac
         read_catalog(table, &mut config);
         read_routing(table, &mut config, backend_overrides);
         read_resilience(table, &mut config);
+        table.set("timezone", &mut config.timezone, |value| value.parsed("Europe/Berlin", parse_timezone));
+        config.budgets = budgets::read(table, &config.tenants);
         table.section("limits", |table| read_limits(table, &mut config.limits));
         table.section("tasks", |table| read_tasks(table, &mut config.tasks));
         table.section("metrics", |table| {

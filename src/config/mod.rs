@@ -6,7 +6,7 @@
 //! |---|---|---|
 //! | 5 | `load`, `warnings` | The entry points. |
 //! | 4 | `file`, `overrides`, `safety` | The steps of a load: read the file, apply flags and variables, validate. |
-//! | 3 | `backends`, `routes`, `prices`, `secrets`, `provider` | The readers of the larger sections. |
+//! | 3 | `backends`, `routes`, `prices`, `budgets`, `secrets`, `provider` | The readers of the larger sections. |
 //! | 2 | `table`, `context`, `values`, `url` | Typed access to TOML values, and the parsers of single values. |
 //! | 1 | `model`, `catalog`, `problems` | The resulting types, and the list of errors. |
 //!
@@ -14,6 +14,7 @@
 //! `docs/configuration.md`. A test fails until that page lists it.
 
 mod backends;
+mod budgets;
 mod catalog;
 mod context;
 mod file;

@@ -3,7 +3,7 @@
 use std::{fmt, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use http::{HeaderName, HeaderValue, Uri};
-use jiff::Timestamp;
+use jiff::{Timestamp, tz::TimeZone};
 use wildmatch::WildMatch;
 
 use super::catalog::CatalogData;
@@ -38,6 +38,9 @@ pub struct Config {
     pub backends: Vec<Arc<Backend>>,
     pub routes: Vec<Route>,
     pub tenants: Vec<Tenant>,
+    pub budgets: Vec<Budget>,
+    /// The zone whose calendar says when an hour, a day or a month begins.
+    pub timezone: TimeZone,
     pub tasks: Tasks,
     pub prices: Prices,
     /// The data of `catalog_file`. It is the bundled catalog without that key, and for commands that price nothing.
@@ -164,6 +167,108 @@ pub struct Tenant {
     pub name: String,
     /// The SHA-256 of the tenant's key. It is `None` if the command did not look secrets up.
     pub key_sha256: Option<[u8; 32]>,
+    pub limits: TenantLimits,
+}
+
+/// Each replica of the proxy counts on its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TenantLimits {
+    pub max_in_flight: Option<usize>,
+    pub requests_per_minute: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Budget {
+    /// No other budget has the same name.
+    pub name: String,
+    pub per: Per,
+    /// Only a task's budget has none.
+    pub period: Option<Period>,
+    pub usd: Usd,
+    /// The entries of `where`.
+    pub conditions: Vec<Condition>,
+    /// False for `action = "warn"`.
+    pub refuses: bool,
+}
+
+/// Who gets the amount of a budget.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Per {
+    Task,
+    /// Each tenant, or each value of a label.
+    Each(Attribute),
+    All,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Period {
+    Hour,
+    Day,
+    Month,
+}
+
+/// A dimension whose value is known before a request is forwarded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Attribute {
+    Tenant,
+    Model,
+    TaskType,
+    Api,
+    Label(String),
+}
+
+/// `DIM=VALUE`, or `DIM!=VALUE`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Condition {
+    pub attribute: Attribute,
+    /// It is `None` for `(none)`.
+    pub value: Option<String>,
+    pub excludes: bool,
+}
+
+impl Budget {
+    pub fn action(&self) -> &'static str {
+        if self.refuses { "refuse" } else { "warn" }
+    }
+}
+
+impl Period {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Hour => "hour",
+            Self::Day => "day",
+            Self::Month => "month",
+        }
+    }
+}
+
+impl fmt::Display for Per {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Task => f.write_str("task"),
+            Self::Each(attribute) => attribute.fmt(f),
+            Self::All => f.write_str("all"),
+        }
+    }
+}
+
+impl fmt::Display for Attribute {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tenant => f.write_str("tenant"),
+            Self::Model => f.write_str("model"),
+            Self::TaskType => f.write_str("task_type"),
+            Self::Api => f.write_str("api"),
+            Self::Label(name) => write!(f, "label.{name}"),
+        }
+    }
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let operator = if self.excludes { "!=" } else { "=" };
+        write!(f, "{}{operator}{}", self.attribute, self.value.as_deref().unwrap_or("(none)"))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -314,6 +419,8 @@ impl Default for Config {
             backends: vec![],
             routes: vec![],
             tenants: vec![],
+            budgets: vec![],
+            timezone: TimeZone::UTC,
             tasks: Tasks::default(),
             prices: Prices::default(),
             catalog: CatalogData::bundled(),

@@ -5,7 +5,7 @@ use std::{fs::File, io::Read};
 use ring::digest::{SHA256, digest};
 
 use super::{
-    model::{Secret, Tenant},
+    model::{Secret, Tenant, TenantLimits},
     problems::quoted,
     table::{Table, Value},
     values::check_name,
@@ -81,15 +81,23 @@ pub fn read_tenants(root: &Table) -> Vec<Tenant> {
     let mut tenants: Vec<Tenant> = vec![];
     for (name, value) in root.map("tenants") {
         value.ok_or_report(check_name(name));
-        let key_sha256 = value.table(read_tenant_key).flatten();
+        let read = value.table(|table| (read_tenant_key(table), read_tenant_limits(table)));
+        let (key_sha256, limits) = read.unwrap_or_default();
         if key_sha256.is_some()
             && let Some(other) = tenants.iter().find(|tenant| tenant.key_sha256 == key_sha256)
         {
             value.error(format!("has the same key as {}; give each tenant its own", quoted(&other.name)));
         }
-        tenants.push(Tenant { name: name.into(), key_sha256 });
+        tenants.push(Tenant { name: name.into(), key_sha256, limits });
     }
     tenants
+}
+
+fn read_tenant_limits(table: &Table) -> TenantLimits {
+    TenantLimits {
+        max_in_flight: table.read("max_in_flight", |value| value.integer(1..=10_000_000)),
+        requests_per_minute: table.read("requests_per_minute", |value| value.integer(1..=100_000_000)),
+    }
 }
 
 /// Returns the SHA-256 of the tenant's key.

@@ -18,7 +18,7 @@ use crate::record::Usd;
 
 /// TOML puts a key that is added at the end of a file into the last table. That surprises people, so these keys get
 /// their own advice when they turn up inside a table.
-const TOP_LEVEL_KEYS: [&str; 11] = [
+const TOP_LEVEL_KEYS: [&str; 12] = [
     "listen",
     "admin_listen",
     "ledger",
@@ -30,6 +30,7 @@ const TOP_LEVEL_KEYS: [&str; 11] = [
     "access_log",
     "drain_timeout",
     "catalog_file",
+    "timezone",
 ];
 
 #[cfg(test)]
@@ -159,6 +160,15 @@ impl<'a> Value<'a> {
         match self.digits().or_else(|| self.value.as_str().map(str::to_owned)) {
             Some(digits) => self.ok_or_report(values::parse_price(&digits)),
             None => self.expected("an amount of dollars, such as 2.5"),
+        }
+    }
+
+    pub fn budget_usd(&self) -> Option<Usd> {
+        match self.digits().or_else(|| self.value.as_str().map(str::to_owned)) {
+            Some(digits) if digits.trim().starts_with('-') => {
+                self.reject("a budget cannot be negative; write 0 to refuse everything")
+            }
+            _ => self.usd(),
         }
     }
 

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use jiff::{Timestamp, civil, tz::TimeZone};
+use jiff::{Timestamp, civil, tz::{TimeZone, TimeZoneDatabase}};
 use rust_decimal::{Decimal, prelude::ToPrimitive};
 
 use super::problems::quoted;
@@ -94,6 +94,26 @@ pub fn parse_time(text: &str) -> Result<Timestamp, String> {
     }
     let in_utc = text.parse::<civil::DateTime>().and_then(|time| TimeZone::UTC.to_timestamp(time));
     in_utc.map_err(|_| format!("{} is not a date or time; write 2026-03-01 or 2026-03-01T12:00:00Z", quoted(text)))
+}
+
+/// Looks up an IANA name. The zones are built in, so that every replica has the same ones, even with no zone files.
+pub fn parse_timezone(text: &str) -> Result<TimeZone, String> {
+    let zones = TimeZoneDatabase::bundled();
+    if let Ok(zone) = zones.get(text.trim())
+        && !zone.is_unknown()
+    {
+        return Ok(zone);
+    }
+    let wanted = text.trim().replace(' ', "_").to_lowercase();
+    let is_close = |name: &String| {
+        let name = name.to_lowercase();
+        name.ends_with(&format!("/{wanted}")) || (name.contains('/') && strsim::osa_distance(&name, &wanted) <= 2)
+    };
+    let advice = match zones.available().map(|name| name.to_string()).find(is_close) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None => "write an IANA name, such as \"Europe/Berlin\" or \"UTC\"".into(),
+    };
+    Err(format!("{} is not a time zone; {advice}", quoted(text)))
 }
 
 pub fn parse_address(text: &str) -> Result<SocketAddr, String> {

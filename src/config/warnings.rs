@@ -3,7 +3,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use super::{
-    model::{Backend, Config, Factor, Price, Route},
+    model::{Attribute, Backend, Budget, Config, Factor, Per, Period, Price, Route, route_index},
     safety::is_loopback,
 };
 use crate::uri;
@@ -24,6 +24,11 @@ impl Config {
             warnings.extend(hold_warning(route));
         }
         warnings.extend(self.prices.0.iter().filter_map(price_warning));
+        for budget in &self.budgets {
+            for warning in self.budget_warnings(budget) {
+                warnings.push(format!("budget `{}` {warning}", budget.name));
+            }
+        }
         if !is_loopback(self.listen) && !self.tenants.is_empty() && self.tls.is_none() {
             warnings
                 .push("tenants' keys arrive unencrypted; add [tls], unless a load balancer in front ends TLS".into());
@@ -55,10 +60,56 @@ impl Config {
         warnings
     }
 
+    fn budget_warnings(&self, budget: &Budget) -> Vec<String> {
+        let mut warnings = vec![];
+        let of_model = budget.conditions.iter().filter(|one| one.attribute == Attribute::Model && !one.excludes);
+        let models: Vec<_> = of_model.filter_map(|condition| condition.value.as_deref()).collect();
+        for backend in &self.backends {
+            let name = &backend.name;
+            let reaches = |model: &&str| match route_index(&self.routes, Some(model)) {
+                Some(route) => uses(&self.routes[route], name),
+                None => self.routes.is_empty(),
+            };
+            let reaching: Vec<_> = models.iter().copied().filter(reaches).collect();
+            if reaching.is_empty() && !models.is_empty() {
+                continue;
+            }
+            let is_listed = |model: &str| self.prices_of(backend).any(|price| price.model.matches(model));
+            let unlisted = reaching.into_iter().find(|model| backend.provider.is_none() && !is_listed(model));
+            if backend.hourly_usd.is_some() {
+                warnings.push(format!(
+                    "sees the cost of backend `{name}` only seconds after each request, and none of its idle cost, \
+                     since it is paid by the hour"
+                ));
+            } else if !self.has_price(backend) {
+                warnings.push(format!("cannot see the cost of backend `{name}`, unless it reports costs; give it a price"));
+            } else if let Some(model) = unlisted {
+                warnings.push(format!("cannot see the cost of {model:?} on backend `{name}`; give that model a price"));
+            }
+        }
+        let longest_period = match budget.period {
+            Some(Period::Month) => Duration::from_hours(31 * 24),
+            Some(Period::Day) => Duration::from_hours(24),
+            Some(Period::Hour) => Duration::from_hours(1),
+            None => Duration::ZERO,
+        };
+        if self.retention.records < longest_period {
+            warnings.push("has a longer period than `retention.records`, so a restart forgets some spend".into());
+        }
+        if budget.per == Per::Each(Attribute::Tenant) && self.tenants.is_empty() {
+            warnings.push("is for each tenant, but there are no [tenants], so all traffic shares it".into());
+        }
+        warnings
+    }
+
+    fn prices_of(&self, backend: &Backend) -> impl Iterator<Item = &Price> {
+        self.prices.0.iter().filter(|price| price.backend.as_ref().is_none_or(|only| *only == backend.name))
+    }
+
     fn has_price(&self, backend: &Backend) -> bool {
         backend.hourly_usd.is_some()
             || backend.provider.is_some()
-            || self.prices.0.iter().any(|price| price.backend.as_ref().is_none_or(|only| *only == backend.name))
+            || self.prices_of(backend).next().is_some()
     }
 }
 

@@ -21,6 +21,7 @@ mod retention;
 mod retention_clock;
 pub mod rollups;
 mod schema;
+pub mod spend_log;
 pub mod sql;
 mod sqlite_files;
 mod stored_responses;
@@ -75,6 +76,8 @@ pub struct Ledger {
     /// The rows that the open transaction has changed. It is written just before the commit, for the caches that
     /// reports read.
     journal: summary::DirtyJournal,
+    /// The costs that the open transaction has changed, for budgets. It is written with the journal.
+    spend_log: spend_log::SpendLog,
     unreadable: unreadable::UnreadableRows,
 }
 
@@ -117,6 +120,7 @@ impl Ledger {
             name: name.to_owned(),
             transaction: None,
             journal: Default::default(),
+            spend_log: Default::default(),
             unreadable: Default::default(),
         };
         ledger.migrate(create)?;
@@ -178,6 +182,7 @@ impl Ledger {
         let journal = std::mem::take(&mut self.journal);
         let result = result.and_then(|value| {
             journal.write(&mut self.sql)?;
+            self.spend_log.write(&mut self.sql)?;
             self.sql.0.script(end)?;
             if end == "COMMIT" {
                 self.unreadable.commit();
@@ -185,6 +190,7 @@ impl Ledger {
             Ok(value)
         });
         if result.is_err() {
+            self.spend_log.discard();
             // The rollback fails if the transaction or the connection is gone already, which is harmless.
             let _ = self.sql.0.script("ROLLBACK");
         }

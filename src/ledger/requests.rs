@@ -213,6 +213,7 @@ impl Ledger {
         let mut rows = Rows::default();
         for record in records {
             self.journal.mark_request(record.arrived_at);
+            self.spend_log.add(record);
             rows.add(record, false, gap_counts(&record.gaps).into());
         }
         views::REQUESTS.insert(&mut self.sql, &rows.requests)?;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{DropWindow, Ledger, REPLICA_TIMEOUT, earlier, engine_samples, sql::Lock};
+use super::{DropWindow, Ledger, REPLICA_TIMEOUT, earlier, engine_samples, spend_log, sql::Lock};
 use crate::{config::Retention, record::Elapsed};
 
 const ROWS_PER_STEP: i64 = 2000;
@@ -114,6 +114,7 @@ impl Ledger {
                 ("stored_responses", "id", "arrived_at", "", records_from),
                 // Removing requests discards their rollups, which leaves only the periods that had none.
                 ("rollup_periods", "start_at, length", "start_at", "", earlier(earlier(records_from, DAY), DAY)),
+                ("spend_log", "writer, number", "written_at", "", earlier(now, spend_log::RETENTION)),
                 ("losses", "id", "last_at", "", records_from),
                 ("unreadable_rows", "id", "row_time", "", records_from),
             ] {

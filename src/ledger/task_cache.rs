@@ -115,11 +115,12 @@ impl TaskCache {
     }
 
     /// Updates the totals of tasks whose requests have changed. Each pair is a request before and after the change,
-    /// which must leave it in the same task.
+    /// which must leave it in the same task. Every change to a stored cost must pass through here, or budgets miss it.
     pub fn amend(&mut self, ledger: &mut Ledger, pairs: &[(Entry, Entry)], counters: CounterUpdate) -> Result<()> {
         self.load(ledger, pairs.iter().map(|(before, _)| task::key_of(&before.record)))?;
         for (before, after) in pairs {
             self.amend_loaded(before, after, counters);
+            ledger.spend_log.change(&before.record, &after.record);
         }
         Ok(())
     }

@@ -33,7 +33,7 @@ const IDLE_TICK: Duration = Duration::from_millis(950);
 /// Returns once the inbox is closed and its last contents are in the backlog.
 pub fn run(shared: &Shared, fleet: &dyn Fleet, started_at: Timestamp) {
     let mut collector =
-        Collector { shared, fleet, meter: Meter::new(started_at), run: fastrand::i64(..), last_batch_number: 0 };
+        Collector { shared, fleet, meter: Meter::new(started_at) };
     let mut last_cut = Instant::now();
     loop {
         shared.inbox.wait(Instant::now() + TICK);
@@ -54,14 +54,11 @@ struct Collector<'a> {
     shared: &'a Shared,
     fleet: &'a dyn Fleet,
     meter: Meter,
-    /// With its number, this identifies a batch, so that the ledger stores each batch once.
-    run: i64,
-    last_batch_number: i64,
 }
 
 impl Collector<'_> {
     fn cut_batch(&mut self, drained: Drained) {
-        let Drained { pending, clock, busy_tasks, attempt_intervals, oldest_attempt, is_last: _ } = drained;
+        let Drained { batch_number, pending, clock, busy_tasks, attempt_intervals, oldest_attempt, is_last: _ } = drained;
         let Pending { mut records, timings, verdicts, samples, drops, dropped_minor_items, .. } = pending;
 
         if let Some(step) = clock.step {
@@ -73,10 +70,9 @@ impl Collector<'_> {
             instances.map(|instance| (instance.endpoint, instance.backend.hourly_usd)).collect();
         let hourly_readings = self.meter.read(&hourly_prices, &attempt_intervals, clock.at);
 
-        self.last_batch_number += 1;
         let batch = Batch {
-            run: self.run,
-            number: self.last_batch_number,
+            run: self.shared.inbox.run,
+            number: batch_number,
             cut_at: clock.at,
             records,
             timings,

@@ -52,6 +52,8 @@ pub struct Pending {
 
 /// The pending items, and the state of the data path at the moment when they were drained.
 pub struct Drained {
+    /// The number of the batch that they make, counted from 1.
+    pub batch_number: i64,
     pub pending: Pending,
     pub clock: ClockReading,
     /// The named tasks that have a request in flight.
@@ -70,6 +72,7 @@ struct State {
     named_requests: HashMap<RequestId, Arc<TaskKey>>,
     hourly_attempts: HourlyAttempts,
     clock: WallClock,
+    last_batch_number: i64,
     is_closed: bool,
 }
 
@@ -81,6 +84,8 @@ struct State {
 ///
 /// The collector calls `wait` and `drain` in a loop, until a drain after `close` returns `is_last`.
 pub struct Inbox {
+    /// With its number, this identifies a batch, so that the ledger stores each batch once.
+    pub run: i64,
     hash_key: [u8; 32],
     state: Mutex<State>,
     urgent: Condvar,
@@ -94,7 +99,7 @@ impl State {
 
 impl Inbox {
     pub fn new(hash_key: [u8; 32]) -> Self {
-        Self { hash_key, state: Mutex::default(), urgent: Condvar::new() }
+        Self { run: fastrand::i64(..), hash_key, state: Mutex::default(), urgent: Condvar::new() }
     }
 
     pub fn engine_sample(&self, sample: Sample) {
@@ -126,7 +131,9 @@ impl Inbox {
         let mut state = self.state.lock();
         let clock = state.clock.read(Timestamp::now(), Instant::now());
         let next = Pending { records: Vec::with_capacity(state.pending.records.len()), ..Pending::default() };
+        state.last_batch_number += 1;
         Drained {
+            batch_number: state.last_batch_number,
             pending: std::mem::replace(&mut state.pending, next),
             clock,
             busy_tasks: state.named_requests.values().cloned().collect(),
@@ -156,21 +163,23 @@ impl Intake for Inbox {
         state.hourly_attempts.ended(request, attempt, at, has_room);
     }
 
-    fn submit(&self, record: Record) {
+    fn submit(&self, record: Record) -> i64 {
         let mut state = self.state.lock();
+        let batch_number = state.last_batch_number + 1;
         if !state.named_requests.is_empty() {
             state.named_requests.remove(&record.id);
         }
         state.hourly_attempts.recorded(record.id);
         if state.pending.weight >= MAX_WEIGHT {
             DropWindow::add_request(&mut state.pending.drops, record.arrived_at);
-            return;
+            return batch_number;
         }
         state.pending.weight += 1 + record.gaps.len() / 100;
         state.pending.records.push(record);
         if state.is_urgent() {
             self.urgent.notify_one();
         }
+        batch_number
     }
 
     fn client_timing(&self, request: RequestId, tenant: Option<String>, first_token: Elapsed) {

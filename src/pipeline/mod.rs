@@ -8,6 +8,7 @@
 mod backlog;
 mod collector;
 mod expiry;
+mod follower;
 mod inbox;
 mod liveness;
 mod meter;
@@ -32,8 +33,10 @@ use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use tracing::warn;
 
+pub use self::follower::Follower;
 use self::{
     backlog::Backlog,
+    follower::Identity,
     inbox::Inbox,
     response_index::LedgerIndex,
     shared::{Settings, Shared},
@@ -43,6 +46,7 @@ use self::{
 };
 use crate::{
     background::{self, Priority, Thread},
+    budget::Budgets,
     config::Config,
     engines::Sample,
     ledger::{Ledger, sql::SqlError},
@@ -123,6 +127,12 @@ impl Pipeline {
     /// Returns the id under which this server writes to the ledger.
     pub fn replica(&self) -> i64 {
         self.spool_directory.replica
+    }
+
+    /// Starts a thread that keeps `budgets` up to date with the ledger, for as long as the result lives.
+    pub fn follow(&self, config: &Config, budgets: Arc<Budgets>) -> Result<Follower> {
+        let identity = Identity { replica: self.replica(), run: self.shared.inbox.run };
+        Follower::start(budgets, config.ledger.0.clone(), identity)
     }
 
     pub fn response_index(&self) -> Arc<dyn ResponseIndex> {

@@ -129,7 +129,7 @@ impl Pricer {
     }
 
     /// Uses the price that applied when the request arrived.
-    pub(super) fn cost(&self, attempt: &Attempt, arrived_at: Timestamp) -> Cost {
+    pub fn cost(&self, attempt: &Attempt, arrived_at: Timestamp) -> Cost {
         if let Some(hourly) = self.hourly_price(&attempt.backend).flatten() {
             let price = Some(AppliedPrice::Hourly(hourly));
             return Cost { source: CostSource::Hourly, pending: true, price, ..Cost::default() };

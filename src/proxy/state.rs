@@ -17,6 +17,7 @@ use super::{
     upstream::{Backends, Pool},
 };
 use crate::{
+    budget::Budgets,
     ports::{Intake, Probe, ResponseIndex},
     route::RecentHolders,
 };
@@ -26,6 +27,7 @@ pub struct Consumers {
     pub intake: Arc<dyn Intake>,
     pub probe: Arc<dyn Probe>,
     pub response_index: Arc<dyn ResponseIndex>,
+    pub budgets: Arc<Budgets>,
 }
 
 /// What all workers have in common.

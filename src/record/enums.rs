@@ -131,6 +131,7 @@ coded_enum!(
         Length = "length",
         MalformedToolCall = "malformed_tool_call",
         Empty = "empty",
+        OverBudget = "over_budget",
     }
 );
 
@@ -154,6 +155,7 @@ impl Outcome {
     pub fn outranks_disconnect(self) -> bool {
         match self {
             Self::Refused
+            | Self::OverBudget
             | Self::Overloaded
             | Self::Unreachable
             | Self::Timeout

@@ -4,7 +4,6 @@
 mod tests;
 
 use std::{
-    collections::VecDeque,
     hash::{DefaultHasher, Hash, Hasher},
     net::SocketAddr,
     sync::Arc,
@@ -16,12 +15,9 @@ use smallvec::SmallVec;
 use super::{
     criteria::{Candidates, Eligibility, InstanceId, PickCriteria, RetryHint},
     plan::Plan,
+    queue::{FairQueue, QueueTicket},
 };
 use crate::{config::Backend, ports::InstanceStatus, record::Endpoint};
-
-/// Names a place in the queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct QueueTicket(u64);
 
 /// Where in its response an attempt failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,13 +66,13 @@ struct Instance {
 /// needs to hand a queued request its grant.
 pub struct Balancer<W> {
     instances: Vec<Instance>,
-    queue: VecDeque<(QueueTicket, PickCriteria, W)>,
+    queue: FairQueue<W>,
     last_number: u64,
 }
 
 impl<W> Default for Balancer<W> {
     fn default() -> Self {
-        Self { instances: vec![], queue: VecDeque::new(), last_number: 0 }
+        Self { instances: vec![], queue: FairQueue::default(), last_number: 0 }
     }
 }
 
@@ -98,7 +94,7 @@ impl<W> Balancer<W> {
         }
         let has_a_backend =
             |criteria: &PickCriteria| backends.iter().any(|backend| criteria.tier.backends.contains(&backend.name));
-        self.queue.retain(|(_, criteria, _)| has_a_backend(criteria));
+        self.queue.retain(has_a_backend);
     }
 
     /// Makes `addresses` the instances of a backend. Attempts on those that have gone run to their end.
@@ -148,12 +144,10 @@ impl<W> Balancer<W> {
                 timeout = timeout.max(backend.queue_timeout);
             }
         }
-        if self.queue.iter().filter(|(_, other, _)| other.tier.shares_a_backend_with(&criteria.tier)).count() >= room {
-            return Choice::Full;
+        match self.queue.push(criteria, room, waiter) {
+            Some(ticket) => Choice::Queued(ticket, timeout),
+            None => Choice::Full,
         }
-        self.last_number += 1;
-        self.queue.push_back((QueueTicket(self.last_number), criteria.clone(), waiter()));
-        Choice::Queued(QueueTicket(self.last_number), timeout)
     }
 
     /// As `choose`, for a request that will not wait.
@@ -192,18 +186,16 @@ impl<W> Balancer<W> {
         }
     }
 
-    /// Takes from the queue the longest-waiting request that has room now.
+    /// Takes from the queue the next request in turn that has room now.
     pub fn admit_next(&mut self) -> Option<(W, Grant)> {
-        let queue = std::mem::take(&mut self.queue);
-        let found = queue.iter().enumerate().find_map(|(index, (_, criteria, _))| Some((index, self.grant(criteria)?)));
+        let mut queue = std::mem::take(&mut self.queue);
+        let admitted = queue.pop(|criteria| self.grant(criteria));
         self.queue = queue;
-        let (index, grant) = found?;
-        let (_, _, waiter) = self.queue.remove(index)?;
-        Some((waiter, grant))
+        admitted
     }
 
     pub fn leave_queue(&mut self, ticket: QueueTicket) {
-        self.queue.retain(|(other, ..)| *other != ticket);
+        self.queue.leave(ticket);
     }
 
     pub fn queued(&self) -> usize {
@@ -257,7 +249,7 @@ impl<W> Balancer<W> {
     /// Drops the waiters whose instances are all ejected. A request whose waiter is dropped goes on to its fallback.
     fn send_waiters_to_fallbacks(&mut self) {
         let mut queue = std::mem::take(&mut self.queue);
-        queue.retain(|(_, criteria, _)| {
+        queue.retain(|criteria| {
             let has_only_ejected = matches!(self.eligibility(criteria), Some((Eligibility::Ejected, _)));
             !(criteria.has_fallback && has_only_ejected)
         });

@@ -1,12 +1,24 @@
 //! What a request asks of the balancer, and how well an instance meets that.
 
-use std::{sync::Arc, time::Instant};
+use std::{hash::{DefaultHasher, Hash, Hasher}, sync::Arc, time::Instant};
 
 use super::plan::Tier;
 
 /// Names an instance for as long as its backend's name and URL, and its address, stay the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct InstanceId(pub(super) u64);
+
+/// Tells tenants apart in the queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct TenantId(u64);
+
+impl TenantId {
+    pub fn of(name: Option<&str>) -> Self {
+        let mut hasher = DefaultHasher::new();
+        name.hash(&mut hasher);
+        Self(hasher.finish())
+    }
+}
 
 /// How suitable an instance is for a request's next attempt, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +53,7 @@ pub struct PickCriteria {
     /// True for a call that is no work for a model, and so does not wait for `max_in_flight`.
     pub skips_queue: bool,
     pub has_fallback: bool,
+    pub tenant: TenantId,
 }
 
 /// The view of the balancer that decisions about retries need.

@@ -15,19 +15,23 @@ mod criteria;
 mod holders;
 mod outcome;
 mod plan;
+mod queue;
 mod response;
+mod tenant_limits;
 mod retry;
 mod usage_memory;
 
 pub use self::{
     attempt::{AttemptParams, FailureCause, RequestKind},
     backoff::{SHOULD_RETRY, forbids_retry, retry_after, stops_client_retries},
-    balancer::{Balancer, Choice, Grant, QueueTicket},
+    balancer::{Balancer, Choice, Grant,},
     budget::Budget,
-    criteria::{Candidates, Eligibility, InstanceId, PickCriteria, RetryHint},
+    criteria::{Candidates, Eligibility, InstanceId, PickCriteria, RetryHint, TenantId},
     holders::RecentHolders,
     outcome::{RequestEnd, final_outcome},
     plan::{Plan, Plans, Tier},
+    queue::QueueTicket,
+    tenant_limits::{TenantLoad, TenantRefusal},
     response::{Health, ResponseHead, ResponsePolicy, ResponseSoFar},
     retry::{Conditions, Decision, RequestProfile, RetryState, StoredState, TierOrder},
     usage_memory::UsageMemory,

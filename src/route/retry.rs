@@ -15,7 +15,7 @@ use super::{
     backoff::backoff,
     balancer::Grant,
     budget::Budget,
-    criteria::{Candidates, Eligibility, InstanceId, PickCriteria, RetryHint},
+    criteria::{Candidates, Eligibility, InstanceId, PickCriteria, RetryHint, TenantId},
     plan::{Plan, Tier},
 };
 use crate::config::Retry;
@@ -36,6 +36,7 @@ pub struct RequestProfile {
     pub skips_queue: bool,
     /// A hash of its task, if it belongs to a named one.
     pub task_hash: Option<u64>,
+    pub tenant: TenantId,
     /// When its body had been read, from which `max_hold` counts.
     pub read_at: Instant,
 }
@@ -368,6 +369,7 @@ fn criteria_for(plan: &Plan, request: &RequestProfile) -> Vec<PickCriteria> {
         pinned,
         affinity: if plan.task_affinity { request.task_hash } else { None },
         skips_queue: request.skips_queue,
+        tenant: request.tenant,
         has_fallback: pinned.is_none() && index + 1 < plan.tiers.len(),
     };
     plan.tiers.iter().enumerate().map(of_tier).collect()

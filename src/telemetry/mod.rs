@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 
 use self::{access_log::AccessLog, drops::Drops, metrics::Metrics, spans::Spans};
 use crate::{
+    budget::Budgets,
     config::Config,
     engines::Sample,
     ports::{Fleet, Probe},
@@ -41,11 +42,11 @@ pub struct Telemetry {
 
 impl Telemetry {
     /// Span export is configured by the `OTEL_*` variables, and not by `config`.
-    pub fn start(config: &Config, fleet: Arc<dyn Fleet>) -> anyhow::Result<Arc<Self>> {
+    pub fn start(config: &Config, fleet: Arc<dyn Fleet>, budgets: Arc<Budgets>) -> anyhow::Result<Arc<Self>> {
         let drops = Arc::new(Drops::default());
         let shared_config = Arc::new(ArcSwap::from_pointee(config.clone()));
         Ok(Arc::new(Self {
-            metrics: Metrics::new(config, fleet, drops.clone(), Timestamp::now()),
+            metrics: Metrics::new(config, fleet, budgets, drops.clone(), Timestamp::now()),
             access_log: Mutex::new(open_access_log(config, &drops)?),
             spans: Spans::start(shared_config.clone(), drops.clone())?,
             config: shared_config,

@@ -23,7 +23,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 
 use self::{
-    page::{backends, cost, empty, latency, list, overview, request, task},
+    page::{backends, budgets, cost, empty, latency, list, overview, request, task},
     view::{BACKENDS, COST, FILTERS, LATENCY, OVERVIEW, REQUESTS, Section, TASKS, View},
     widget::{card, notice},
 };
@@ -96,6 +96,9 @@ fn scorecard_page(section: Section, render: fn(&Context, &Scorecard) -> Markup) 
             let context = Context::new(&state, &view, &[])?;
             let read = move |ledger: &mut Ledger| {
                 let card = report::scorecard_with(ledger, &context.config, &context.query, extras)?;
+                if section == COST {
+                    context.state.task_costs.refresh(ledger, &context.config.budgets)?;
+                }
                 let is_empty = card.total.requests == 0;
                 Ok(html! {
                     // All notices share one element, so that a live refresh finds the rest of the page where it was.
@@ -106,6 +109,7 @@ fn scorecard_page(section: Section, render: fn(&Context, &Scorecard) -> Markup) 
                         }
                     }
                     @if !card.total.is_empty() || section == BACKENDS { (render(&context, &card)) }
+                    @else if section == COST { (budgets::render(&context)) }
                 })
             };
             state.readers.report(read).await

@@ -12,7 +12,7 @@ mod tests;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    Ledger, engine_samples, reprice, retention_clock, rollups,
+    Ledger, engine_samples, reprice, retention_clock, rollups, spend_log,
     sql::{Access, Sql, SqlError},
     stored_responses, summary, unreadable, views,
 };
@@ -31,6 +31,7 @@ const FORMATS: &[&[Step]] = &[
         Step::Script(retention_clock::SCHEMA),
         Step::Script(unreadable::SCHEMA),
         Step::Script(rollups::SCHEMA),
+        Step::Script(spend_log::SCHEMA),
         Step::Code(summary::replace_tables),
     ],
 ];

@@ -7,6 +7,7 @@
 //! The `Packer` later moves those changes into the blocks. Until then a reader takes those instants from the rows too,
 //! so it never sees a stale figure and never has to write.
 
+mod attributes;
 mod block;
 mod column;
 mod dimensions;

@@ -2,6 +2,9 @@
 //!
 //! Nothing is ever evicted, since a counter that moved to another series would be counted twice or not at all. Instead,
 //! the fuller the map is, the more evidence a new key needs that it is real.
+//!
+//! Where there are several tenants, each is also sure of an equal share of the capacity, however much the others have
+//! taken. The map can therefore grow to about twice its capacity.
 
 use std::{
     borrow::Borrow,
@@ -15,6 +18,8 @@ use std::{
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+
+use super::labels::LabelId;
 
 const MAX_CANDIDATES: usize = 4096;
 /// The last quarter of the capacity is divided into this many steps. A key must be seen twice to get into the first,
@@ -35,6 +40,17 @@ pub enum Evidence {
     Trusted,
 }
 
+/// Who sent a key, and what speaks for it.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin {
+    pub tenant: LabelId,
+    pub evidence: Evidence,
+}
+
+impl Origin {
+    pub const OPERATOR: Self = Self { tenant: LabelId::NONE, evidence: Evidence::Trusted };
+}
+
 /// Owns the admitted keys and their values.
 ///
 /// It admits nothing until `set_capacity` is called. Any thread may then call `get_or_admit`. The map is copied on each
@@ -45,6 +61,10 @@ pub struct CardinalityLimiter<K, V> {
     capacity: AtomicUsize,
     /// The number of admitted keys, not counting the reserved ones.
     used: AtomicUsize,
+    /// The number of keys that each tenant is sure of. It is 0 with fewer than two tenants.
+    share: AtomicUsize,
+    /// The number of keys that were admitted for each tenant.
+    used_by_tenant: ArcSwap<BTreeMap<LabelId, usize>>,
     /// Serialises insertions. The capacity bounds how often it is taken.
     insertion_lock: Mutex<()>,
     /// How often each key that was not admitted has been seen, by its hash.
@@ -57,6 +77,8 @@ impl<K: Clone + Ord + Hash, V: Clone> Default for CardinalityLimiter<K, V> {
             admitted: ArcSwap::default(),
             capacity: AtomicUsize::new(0),
             used: AtomicUsize::new(0),
+            share: AtomicUsize::new(0),
+            used_by_tenant: ArcSwap::default(),
             insertion_lock: Mutex::default(),
             candidates: Mutex::default(),
         }
@@ -65,15 +87,16 @@ impl<K: Clone + Ord + Hash, V: Clone> Default for CardinalityLimiter<K, V> {
 
 impl<K: Clone + Ord + Hash, V: Clone> CardinalityLimiter<K, V> {
     /// Lowering the capacity evicts nothing.
-    pub fn set_capacity(&self, capacity: usize) {
+    pub fn set_capacity(&self, capacity: usize, tenants: usize) {
         self.capacity.store(capacity, Relaxed);
+        self.share.store(if tenants > 1 { capacity.div_ceil(tenants) } else { 0 }, Relaxed);
     }
 
     /// Returns the value of `key`, or `None` if the key is new and there is no room for it. For a key that is admitted,
     /// `make` is called with the number of keys so far.
     ///
     /// A known key takes no lock. Nor does one that is refused, unless its evidence is `Recurring`.
-    pub fn get_or_admit<Q>(&self, key: &Q, evidence: Evidence, make: impl FnOnce(usize) -> V) -> Option<V>
+    pub fn get_or_admit<Q>(&self, key: &Q, origin: Origin, make: impl FnOnce(usize) -> V) -> Option<V>
     where
         K: Borrow<Q>,
         Q: Ord + Hash + ToOwned<Owned = K> + ?Sized,
@@ -82,17 +105,21 @@ impl<K: Clone + Ord + Hash, V: Clone> CardinalityLimiter<K, V> {
             return Some(value.clone());
         }
         let used = self.used.load(Relaxed);
-        let limit = self.limit_for(key, evidence, used);
-        if used >= limit {
+        let limit = self.limit_for(key, origin.evidence, used);
+        let has_room = || self.used.load(Relaxed) < limit || self.is_within_share(origin);
+        if !has_room() {
             return None;
         }
         let _guard = self.insertion_lock.lock();
         // Another thread may have taken the last room while this one waited.
-        if self.used.load(Relaxed) >= limit {
+        if !has_room() {
             return None;
         }
         let value = self.insert(key, |count| {
             self.used.fetch_add(1, Relaxed);
+            let mut used_by_tenant = BTreeMap::clone(&self.used_by_tenant.load());
+            *used_by_tenant.entry(origin.tenant).or_default() += 1;
+            self.used_by_tenant.store(Arc::new(used_by_tenant));
             make(count)
         });
         Some(value)
@@ -113,6 +140,13 @@ impl<K: Clone + Ord + Hash, V: Clone> CardinalityLimiter<K, V> {
 
     pub fn entries(&self) -> BTreeMap<K, V> {
         BTreeMap::clone(&self.admitted.load())
+    }
+
+    /// A tenant's own unproven keys may take only a quarter of its share, as they may of the whole.
+    fn is_within_share(&self, Origin { tenant, evidence }: Origin) -> bool {
+        let share = self.share.load(Relaxed);
+        let open = if evidence == Evidence::Unproven { share / 4 } else { share };
+        tenant != LabelId::NONE && self.used_by_tenant.load().get(&tenant).copied().unwrap_or(0) < open
     }
 
     /// Returns how much of the capacity is open to a new key.
@@ -159,8 +193,8 @@ impl<K: Clone + Ord + Hash, V: Clone> CardinalityLimiter<K, V> {
 
 impl<K: Clone + Ord + Hash, V: Default> CardinalityLimiter<K, Arc<V>> {
     /// Returns the value of `key`, or that of `overflow_key` if there is no room for it.
-    pub fn get_or_overflow(&self, key: K, evidence: Evidence, overflow_key: K) -> Arc<V> {
-        match self.get_or_admit(&key, evidence, |_| Arc::default()) {
+    pub fn get_or_overflow(&self, key: K, origin: Origin, overflow_key: K) -> Arc<V> {
+        match self.get_or_admit(&key, origin, |_| Arc::default()) {
             Some(value) => value,
             None => self.reserve(&overflow_key, |_| Arc::default()),
         }

@@ -78,3 +78,12 @@ pub const ENGINE_WAITING: Series = series(GAUGE, "engine_requests_waiting", "Req
 pub const ENGINE_RUNNING: Series = series(GAUGE, "engine_requests_running", "Requests that the engine works on.");
 pub const ENGINE_PREEMPTIONS: Series =
     series(COUNTER, "engine_preemptions_total", "Preemptions that the engine counted while this replica watched.");
+
+pub const BUDGET_LIMIT: Series = series(GAUGE, "budget_limit_usd", "The amount of a budget.");
+pub const BUDGET_SPENT: Series =
+    series(GAUGE, "budget_spent_usd", "What a tenant or all traffic has spent, or the highest task or label value.");
+pub const BUDGET_EXHAUSTIONS: Series =
+    series(COUNTER, "budget_exhaustions_total", "Tasks, tenants and label values that were seen to reach a budget.");
+pub const BUDGET_REFUSALS: Series = series(COUNTER, "budget_refusals_total", "Requests that a budget refused.");
+pub const BUDGETS_STALE: Series =
+    series(GAUGE, "budgets_stale", "1 while budgets cannot read the ledger, and go on from what this replica knows.");

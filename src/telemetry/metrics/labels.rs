@@ -1,6 +1,6 @@
 //! Interns label values as small integers, and limits how many each label may have.
 
-use super::cardinality::{CardinalityLimiter, Evidence};
+use super::cardinality::{CardinalityLimiter, Evidence, Origin};
 use crate::{
     config::Config,
     record::{Api, CodedEnum},
@@ -32,11 +32,11 @@ impl Default for Interner {
 }
 
 impl Interner {
-    pub fn intern(&self, text: Option<&str>, evidence: Evidence) -> LabelId {
+    pub fn intern(&self, text: Option<&str>, origin: Origin) -> LabelId {
         match text {
             None | Some("") => LabelId::NONE,
             Some(text) if text.len() > MAX_VALUE_BYTES || text.bytes().any(|byte| byte < b' ') => LabelId::OTHER,
-            Some(text) => self.0.get_or_admit(text, evidence, LabelId).unwrap_or(LabelId::OTHER),
+            Some(text) => self.0.get_or_admit(text, origin, LabelId).unwrap_or(LabelId::OTHER),
         }
     }
 
@@ -77,7 +77,7 @@ impl Labels {
     /// Sets the limits, and reserves the names that the configuration spells out, so clients cannot crowd them out.
     pub fn configure(&self, config: &Config) {
         for interner in [&self.model, &self.task_type, &self.backend, &self.tenant] {
-            interner.0.set_capacity(config.metrics.max_label_values);
+            interner.0.set_capacity(config.metrics.max_label_values, config.tenants.len());
         }
         let routed = config.routes.iter().map(|route| &route.model);
         let priced = config.prices.0.iter().map(|price| &price.model);
@@ -91,11 +91,15 @@ impl Labels {
         }
     }
 
+    pub fn origin(&self, tenant: Option<&str>, evidence: Evidence) -> Origin {
+        Origin { tenant: self.tenant(tenant), evidence }
+    }
+
     pub fn backend(&self, name: Option<&str>) -> LabelId {
-        self.backend.intern(name, Evidence::Trusted)
+        self.backend.intern(name, Origin::OPERATOR)
     }
 
     pub fn tenant(&self, name: Option<&str>) -> LabelId {
-        self.tenant.intern(name, Evidence::Trusted)
+        self.tenant.intern(name, Origin::OPERATOR)
     }
 }

@@ -5,6 +5,7 @@
 //! for each lookup, and add up floats.
 
 mod backends;
+mod budgets;
 mod cardinality;
 mod catalog;
 mod histogram;
@@ -28,7 +29,7 @@ use prometheus::{TextEncoder, proto::MetricFamily};
 pub use self::{backends::BackendMetrics, requests::RequestMetrics, tasks::TaskMetrics};
 use self::{labels::Labels, page::Page, zero_injection::ZeroInjector};
 use super::drops::Drops;
-use crate::{config::Config, ports::Fleet};
+use crate::{budget::Budgets, config::Config, ports::Fleet};
 
 /// Owns the value of every series.
 ///
@@ -38,6 +39,7 @@ pub struct Metrics {
     pub requests: RequestMetrics,
     pub tasks: TaskMetrics,
     pub backends: BackendMetrics,
+    budgets: Arc<Budgets>,
     labels: Arc<Labels>,
     drops: Arc<Drops>,
     slo_target: Mutex<Option<f64>>,
@@ -55,12 +57,13 @@ struct Reloads {
 }
 
 impl Metrics {
-    pub fn new(config: &Config, fleet: Arc<dyn Fleet>, drops: Arc<Drops>, now: Timestamp) -> Self {
+    pub fn new(config: &Config, fleet: Arc<dyn Fleet>, budgets: Arc<Budgets>, drops: Arc<Drops>, now: Timestamp) -> Self {
         let labels = Arc::new(Labels::default());
         let metrics = Self {
             requests: RequestMetrics::new(labels.clone()),
             tasks: TaskMetrics::new(labels.clone()),
             backends: BackendMetrics::new(labels.clone(), fleet),
+            budgets,
             labels,
             drops,
             slo_target: Mutex::default(),
@@ -76,8 +79,8 @@ impl Metrics {
         let slos = config.routes.iter().filter_map(|route| route.slo).chain(config.slo);
         *self.slo_target.lock() = slos.map(|slo| slo.percentile / 100.0).reduce(f64::min);
         self.labels.configure(config);
-        self.requests.set_limit(config.metrics.max_label_values);
-        self.tasks.set_limit(config.metrics.max_label_values);
+        self.requests.set_limit(config.metrics.max_label_values, config.tenants.len());
+        self.tasks.set_limit(config.metrics.max_label_values, config.tenants.len());
     }
 
     pub fn count_passthrough(&self) {
@@ -96,7 +99,7 @@ impl Metrics {
 
     pub fn render(&self, scraper: Option<&str>, now: Timestamp) -> String {
         let mut zero_injector = self.zero_injector.lock();
-        let mut families = self.families();
+        let mut families = self.families(now);
         if let Some(scraper) = scraper {
             zero_injector.add_zeros(&mut families, scraper, now);
         }
@@ -107,11 +110,12 @@ impl Metrics {
         TextEncoder::new().encode_to_string(&families).expect("every family has a name and a series")
     }
 
-    fn families(&self) -> Vec<MetricFamily> {
+    fn families(&self, now: Timestamp) -> Vec<MetricFamily> {
         let mut page = Page::default();
         self.requests.collect(&mut page);
         self.tasks.collect(&mut page);
         self.backends.collect(&mut page);
+        budgets::collect(&self.budgets, now, &mut page);
         let mut section = page.section(&[]);
         for (sink, count) in self.drops.counts() {
             section.count(&catalog::DROPPED, &[("sink", sink)], count);

@@ -8,7 +8,7 @@ use std::sync::{
 use parking_lot::Mutex;
 
 use super::{
-    cardinality::{CardinalityLimiter, Evidence},
+    cardinality::{CardinalityLimiter, Evidence, Origin},
     catalog,
     histogram::{COARSE_GAPS, COARSE_WAITS, DELAYS, DURATIONS, GAPS, Histogram, WAITS},
     labels::{LabelId, Labels},
@@ -90,25 +90,26 @@ impl RequestMetrics {
         requests
     }
 
-    pub(super) fn set_limit(&self, max_label_values: usize) {
-        self.histograms.set_capacity(max_label_values.saturating_mul(HISTOGRAM_SETS_PER_VALUE));
-        self.counters.set_capacity(max_label_values.saturating_mul(COUNTER_SETS_PER_VALUE));
+    pub(super) fn set_limit(&self, max_label_values: usize, tenants: usize) {
+        self.histograms.set_capacity(max_label_values.saturating_mul(HISTOGRAM_SETS_PER_VALUE), tenants);
+        self.counters.set_capacity(max_label_values.saturating_mul(COUNTER_SETS_PER_VALUE), tenants);
     }
 
     /// Runs on the data path. It takes a lock only to admit a new name, and never one that a scrape holds.
     pub fn first_token(&self, record: &Record, backend: &str) {
-        let model = self.labels.model.intern(record.model.as_deref(), Evidence::Accepted);
-        self.histograms_for(model, self.labels.backend(Some(backend)), Evidence::Accepted)
+        let origin = self.labels.origin(record.tenant.as_deref(), Evidence::Accepted);
+        let model = self.labels.model.intern(record.model.as_deref(), origin);
+        self.histograms_for(model, self.labels.backend(Some(backend)), origin)
             .first_token
             .observe(record.first_token);
     }
 
     /// `met_slo` is `None` for a request that is not judged.
     pub fn ended(&self, record: &Record, met_slo: Option<bool>) {
-        let evidence = evidence_of(record, Evidence::Recurring);
-        let key = self.key_of(record, evidence);
-        let histograms = self.histograms_for(key.model, key.backend, evidence);
-        let counters = self.counters_for(key, evidence);
+        let origin = self.origin_of(record, Evidence::Recurring);
+        let key = self.key_of(record, origin);
+        let histograms = self.histograms_for(key.model, key.backend, origin);
+        let counters = self.counters_for(key, origin);
         histograms.observe(record);
         counters.lock().add_request(record, met_slo);
 
@@ -117,8 +118,8 @@ impl RequestMetrics {
         counters.lock().add_attempt(last);
         for attempt in earlier {
             let key = CounterKey { backend: self.labels.backend(Some(&attempt.backend)), ..key };
-            self.histograms_for(key.model, key.backend, evidence).count_attempt(attempt);
-            self.counters_for(key, evidence).lock().add_attempt(attempt);
+            self.histograms_for(key.model, key.backend, origin).count_attempt(attempt);
+            self.counters_for(key, origin).lock().add_attempt(attempt);
         }
     }
 
@@ -127,39 +128,46 @@ impl RequestMetrics {
         if record.caller_wait.is_none() && record.client_retry == 0 {
             return;
         }
-        let evidence = evidence_of(record, Evidence::Accepted);
-        let key = self.key_of(record, evidence);
-        self.histograms_for(key.model, key.backend, evidence).caller_wait.observe(record.caller_wait);
+        let origin = self.origin_of(record, Evidence::Accepted);
+        let key = self.key_of(record, origin);
+        self.histograms_for(key.model, key.backend, origin).caller_wait.observe(record.caller_wait);
         if record.client_retry > 0 {
-            self.counters_for(key, evidence).lock().client_retries += 1;
+            self.counters_for(key, origin).lock().client_retries += 1;
         }
     }
 
     /// Adds a share of an hourly price, which is known some seconds after its request was counted.
     pub fn hourly_cost(&self, record: &Record, attempt: &Attempt, usd: Usd) {
-        let evidence = evidence_of(record, Evidence::Accepted);
-        let key = CounterKey { backend: self.labels.backend(Some(&attempt.backend)), ..self.key_of(record, evidence) };
-        self.counters_for(key, evidence).lock().cost += usd.max(Usd::ZERO);
+        let origin = self.origin_of(record, Evidence::Accepted);
+        let key = CounterKey { backend: self.labels.backend(Some(&attempt.backend)), ..self.key_of(record, origin) };
+        self.counters_for(key, origin).lock().cost += usd.max(Usd::ZERO);
     }
 
-    fn key_of(&self, record: &Record, evidence: Evidence) -> CounterKey {
+    /// The evidence is `if_accepted` if a backend answered the request with a 2xx, and `Unproven` otherwise.
+    fn origin_of(&self, record: &Record, if_accepted: Evidence) -> Origin {
+        let status = record.last_attempt().and_then(|attempt| attempt.status);
+        let evidence = if matches!(status, Some(200..=299)) { if_accepted } else { Evidence::Unproven };
+        self.labels.origin(record.tenant.as_deref(), evidence)
+    }
+
+    fn key_of(&self, record: &Record, origin: Origin) -> CounterKey {
         CounterKey {
-            model: self.labels.model.intern(record.model.as_deref(), evidence),
+            model: self.labels.model.intern(record.model.as_deref(), origin),
             backend: self.labels.backend(record.last_attempt().map(|attempt| attempt.backend.as_str())),
-            tenant: self.labels.tenant(record.tenant.as_deref()),
-            task_type: self.labels.task_type.intern(record.task_type.as_deref(), evidence),
+            tenant: origin.tenant,
+            task_type: self.labels.task_type.intern(record.task_type.as_deref(), origin),
         }
     }
 
-    fn histograms_for(&self, model: LabelId, backend: LabelId, evidence: Evidence) -> Arc<Histograms> {
+    fn histograms_for(&self, model: LabelId, backend: LabelId, origin: Origin) -> Arc<Histograms> {
         self.histograms.get_or_overflow((model, backend), evidence, (LabelId::OTHER, backend))
     }
 
     /// On overflow only the labels that clients choose become `(other)`, so sums by backend and by tenant stay right.
-    fn counters_for(&self, key: CounterKey, evidence: Evidence) -> Arc<Mutex<Counters>> {
+    fn counters_for(&self, key: CounterKey, origin: Origin) -> Arc<Mutex<Counters>> {
         self.counters.get_or_overflow(
             key,
-            evidence,
+            origin,
             CounterKey { model: LabelId::OTHER, task_type: LabelId::OTHER, ..key },
         )
     }
@@ -184,12 +192,6 @@ impl RequestMetrics {
             ]));
         }
     }
-}
-
-/// Returns `if_accepted` if a backend answered the request with a 2xx, and `Unproven` otherwise.
-fn evidence_of(record: &Record, if_accepted: Evidence) -> Evidence {
-    let status = record.last_attempt().and_then(|attempt| attempt.status);
-    if matches!(status, Some(200..=299)) { if_accepted } else { Evidence::Unproven }
 }
 
 impl Default for Histograms {

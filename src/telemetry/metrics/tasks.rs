@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{
-    cardinality::{CardinalityLimiter, Evidence},
+    cardinality::{CardinalityLimiter, Evidence, Origin},
     catalog,
     labels::{LabelId, Labels},
     page::{Page, Section},
@@ -68,8 +68,8 @@ impl TaskMetrics {
         Self { labels, counters }
     }
 
-    pub(super) fn set_limit(&self, max_label_values: usize) {
-        self.counters.set_capacity(max_label_values.saturating_mul(COUNTER_SETS_PER_VALUE));
+    pub(super) fn set_limit(&self, max_label_values: usize, tenants: usize) {
+        self.counters.set_capacity(max_label_values.saturating_mul(COUNTER_SETS_PER_VALUE), tenants);
     }
 
     pub fn settled(&self, task: &Task) {
@@ -103,8 +103,9 @@ impl TaskMetrics {
         let tenant = self.labels.tenant(task.key.tenant.as_deref());
         // The task's requests have usually had its type admitted already, unless they went to another replica.
         let evidence = if task.inferred == Verdict::Success { Evidence::Accepted } else { Evidence::Unproven };
-        let task_type = self.labels.task_type.intern(task.task_type.as_deref(), evidence);
-        self.counters.get_or_overflow((tenant, task_type), Evidence::Trusted, (tenant, LabelId::OTHER))
+        let task_type = self.labels.task_type.intern(task.task_type.as_deref(), Origin { tenant, evidence });
+        let origin = Origin { tenant, evidence: Evidence::Trusted };
+        self.counters.get_or_overflow((tenant, task_type), origin, (tenant, LabelId::OTHER))
     }
 
     pub(super) fn collect(&self, page: &mut Page) {

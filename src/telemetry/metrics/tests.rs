@@ -51,7 +51,7 @@ impl Fleet for Pair {
 
 fn metrics() -> Metrics {
     let config = Config::parse(CONFIG, Path::new("test.toml")).unwrap();
-    Metrics::new(&config, Arc::new(Pair(config.clone())), Arc::default(), ARRIVAL)
+    Metrics::new(&config, Arc::new(Pair(config.clone())), Arc::default(), Arc::default(), ARRIVAL)
 }
 
 fn count(metrics: &Metrics, record: &Record) {

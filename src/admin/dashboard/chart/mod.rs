@@ -84,6 +84,12 @@ pub fn stacked_bar(mut parts: Vec<Part>) -> Markup {
     }
 }
 
+/// Draws a bar that is full when `used` reaches `limit`.
+pub fn meter(color: Color, used: f64, limit: f64) -> Markup {
+    let filled = if used < limit { 100.0 * used / limit } else { 100.0 };
+    html! { svg.share.meter aria-hidden="true" { rect.mark.(color) width=(percent(filled)) height="100%" {} } }
+}
+
 pub fn legend(keys: impl IntoIterator<Item = (Color, impl Render)>) -> Markup {
     html! { ul.legend { @for (color, name) in keys { li class=(color) { (name) } } } }
 }

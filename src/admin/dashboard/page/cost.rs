@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::{groups, overview::passed, time_series};
+use super::{budgets, groups, overview::passed, time_series};
 use crate::{
     admin::dashboard::{
         Context,
@@ -16,7 +16,8 @@ use crate::{
     task::Waste,
 };
 
-pub fn render(Context { view, .. }: &Context, card: &Scorecard) -> Markup {
+pub fn render(context: &Context, card: &Scorecard) -> Markup {
+    let view = &context.view;
     let total = &card.total;
     let causes = match (total.cost_usd, &total.waste_usd) {
         (Some(cost), Some(causes)) => waste(cost, causes, Some(total.idle_cost_usd)),
@@ -27,6 +28,7 @@ pub fn render(Context { view, .. }: &Context, card: &Scorecard) -> Markup {
     let costliest = view.link("/tasks").with("list", "dearest");
     html! {
         (tiles(total))
+        (budgets::render(context))
         (by_group(view, card))
         div.columns {
             (time_series::spend(&card.series))

@@ -1,6 +1,7 @@
 //! Renders the content of each page. Nothing here reads the ledger.
 
 pub mod backends;
+pub mod budgets;
 pub mod cost;
 pub mod empty;
 mod engines;
