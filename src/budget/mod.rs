@@ -13,7 +13,7 @@ mod spend;
 mod status;
 mod table;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::{
     sync::{

@@ -1,5 +1,6 @@
 //! Helpers for the tests below, and the tests that hold the docs to the code.
 
+mod budgets;
 mod errors;
 mod reading;
 mod warnings;

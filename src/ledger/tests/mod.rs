@@ -75,7 +75,7 @@ impl Site {
 /// A server whose ingest transactions are run by the test, at times that it chooses.
 pub struct Replica {
     pub ledger: Ledger,
-    id: i64,
+    pub id: i64,
     number: i64,
     pub rules: SettlingRules,
     pub busy: HashSet<Arc<TaskKey>>,

@@ -1,5 +1,6 @@
 //! The pipeline with its real threads, on the database that `ledger::tests` chooses.
 
+mod follower;
 mod hourly;
 mod spool;
 

@@ -23,18 +23,62 @@ pub struct Allowance {
     pub max_body: usize,
     pub max_buffered: usize,
     pub buffered: Arc<AtomicUsize>,
+    /// It is `None` unless several tenants share `max_buffered`.
+    pub share: Option<TenantShare>,
+}
+
+/// One tenant's part in `max_buffered`.
+#[derive(Clone)]
+pub struct TenantShare {
+    /// The bytes of this tenant's bodies.
+    pub buffered: Arc<AtomicUsize>,
+    pub tenants: usize,
 }
 
 impl Allowance {
+    pub fn new(max_body: usize, max_buffered: usize, buffered: Arc<AtomicUsize>) -> Self {
+        Self { max_body, max_buffered, buffered, share: None }
+    }
+
     /// Refuses a body of a declared length before any of it is read.
     pub fn check(&self, length: usize) -> Result<(), Refusal> {
         if length > self.max_body {
             return Err(self.too_large());
         }
-        if length > UNCOUNTED && self.buffered.load(Relaxed) + length > self.max_buffered {
-            return Err(self.too_many());
+        if length <= UNCOUNTED {
+            return Ok(());
         }
-        Ok(())
+        let of_tenant = self.share.as_ref().map_or(0, |share| share.buffered.load(Relaxed));
+        self.check_room(length, of_tenant + length, self.buffered.load(Relaxed) + length)
+    }
+
+    /// Counts `added` more bytes of a body that then has `length`. They stay counted even if it is refused.
+    fn take(&self, added: usize, length: usize) -> Result<(), Refusal> {
+        let of_tenant = self.share.as_ref().map_or(0, |share| share.buffered.fetch_add(added, Relaxed) + added);
+        self.check_room(length, of_tenant, self.buffered.fetch_add(added, Relaxed) + added)
+    }
+
+    fn give_back(&self, bytes: usize) {
+        self.buffered.fetch_sub(bytes, Relaxed);
+        if let Some(share) = &self.share {
+            share.buffered.fetch_sub(bytes, Relaxed);
+        }
+    }
+
+    /// Both counts include the body's own `length`.
+    ///
+    /// An eighth of `max_buffered` is divided among the tenants, so each is sure of its part of that. Beyond it, a
+    /// tenant must leave free that eighth, and a third of what it holds. One tenant thus gets three quarters at most.
+    fn check_room(&self, length: usize, of_tenant: usize, of_all: usize) -> Result<(), Refusal> {
+        let Some(free) = self.max_buffered.checked_sub(of_all) else { return Err(self.too_many()) };
+        let Some(share) = &self.share else { return Ok(()) };
+        let reserve = self.max_buffered / 8;
+        // The only body may always reach `max_body`.
+        if of_all == length || of_tenant <= reserve / share.tenants || free >= reserve.max(of_tenant / 3) {
+            return Ok(());
+        }
+        let limit = size(self.max_buffered);
+        Err(Refusal::overloaded(format!("this tenant's bodies under way fill its share of {limit} (limits.max_buffered)")))
     }
 
     fn too_large(&self) -> Refusal {
@@ -78,9 +122,7 @@ impl BodyBuffer {
         if length > UNCOUNTED {
             let added = length - self.counted;
             self.counted = length;
-            if self.allowance.buffered.fetch_add(added, Relaxed) + added > self.allowance.max_buffered {
-                return Err(self.allowance.too_many());
-            }
+            self.allowance.take(added, length)?;
         }
         if self.declared_length.unwrap_or(length) > MAX_ON_HEAP {
             self.move_to_own_pages()?;
@@ -123,7 +165,7 @@ impl AsRef<[u8]> for BodyBuffer {
 
 impl Drop for BodyBuffer {
     fn drop(&mut self) {
-        self.allowance.buffered.fetch_sub(self.counted, Relaxed);
+        self.allowance.give_back(self.counted);
     }
 }
 
@@ -132,10 +174,32 @@ mod tests {
     use super::*;
 
     #[test]
+    fn heavy_tenants_leave_room_for_a_light_one() {
+        const UNIT: usize = 32 << 10;
+        let whole = Allowance::new(96 * UNIT, 96 * UNIT, Arc::default());
+        let tenants = [(); 4].map(|()| {
+            let share = TenantShare { buffered: Arc::default(), tenants: 4 };
+            Allowance { share: Some(share), ..whole.clone() }
+        });
+        assert!(tenants[0].check(96 * UNIT).is_ok());
+        let fill = |allowance: &Allowance| {
+            let body = || {
+                let mut buffer = BodyBuffer::new(allowance.clone(), None);
+                buffer.append(&[0; UNIT]).ok().map(|()| buffer)
+            };
+            std::iter::from_fn(body).collect::<Vec<_>>()
+        };
+        let held = tenants.each_ref().map(fill);
+        assert_eq!(held.each_ref().map(Vec::len), [72, 12, 3, 3]);
+        drop(held);
+        assert_eq!(fill(&tenants[3]).len(), 72);
+    }
+
+    #[test]
     fn a_body_stays_whole_as_it_outgrows_the_heap_and_is_counted_until_its_last_slice_is_dropped() {
         let body: Vec<u8> = (0..3 * MAX_ON_HEAP).map(|index| (index % 251) as u8).collect();
         for declared_length in [None, Some(body.len())] {
-            let allowance = Allowance { max_body: body.len(), max_buffered: 1 << 30, buffered: Arc::default() };
+            let allowance = Allowance::new(body.len(), 1 << 30, Arc::default());
             let mut buffer = BodyBuffer::new(allowance.clone(), declared_length);
             for piece in body.chunks(70_001) {
                 buffer.append(piece).unwrap();

@@ -111,7 +111,7 @@ mod tests {
     fn every_coding_is_read_up_to_the_limit_and_a_cut_body_is_unreadable() {
         let plain = "When is low tide? ".repeat(9000);
         for (coding, body) in compressed(plain.as_bytes()) {
-            let allowance = Allowance { max_body: plain.len(), max_buffered: 1 << 30, buffered: Arc::default() };
+            let allowance = Allowance::new(plain.len(), 1 << 30, Arc::default());
             assert_eq!(inflate(coding, &body, allowance.clone()).unwrap(), plain, "{coding:?}");
             let too_large = inflate(coding, &body, Allowance { max_body: plain.len() - 1, ..allowance.clone() });
             assert!(matches!(too_large, Err(InflateError::Limit(refusal)) if refusal.status == 413), "{coding:?}");
