@@ -87,6 +87,33 @@ groups:
         annotations:
           summary: "{{ $labels.model }} on {{ $labels.backend }} has no price, so costs are lower bounds"
 
+      - alert: StreamgaugeBudgetNearlySpent
+        expr: |
+          max by (job, budget, key) (streamgauge_budget_spent_usd)
+          / on (job, budget) group_left max by (job, budget) (streamgauge_budget_limit_usd) >= 0.8 < 1
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.key }} has used {{ $value | humanizePercentage }} of the budget {{ $labels.budget }}"
+
+      - alert: StreamgaugeBudgetSpent
+        expr: |
+          sum by (job, budget, action) (
+            increase(streamgauge_budget_exhaustions_total[15m]) + increase(streamgauge_budget_refusals_total[15m])
+          ) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The budget {{ $labels.budget }} is spent; the proxy's log says by whom"
+
+      - alert: StreamgaugeBudgetsStale
+        expr: max by (job) (streamgauge_budgets_stale) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Budgets cannot read the ledger, so each replica counts only its own new spend
+
       - alert: StreamgaugeDrops
         expr: sum by (job, sink) (increase(streamgauge_dropped_total[10m])) > 0
         labels:

@@ -144,3 +144,34 @@ tests:
         exp_alerts:
           - exp_labels: { sink: spans, severity: warning }
             exp_annotations: { summary: Measurements are lost on the way to the spans sink }
+
+  - name: budgets alert once for all replicas
+    interval: 1m
+    input_series:
+      - { series: 'streamgauge_budget_limit_usd{instance="1", budget="day"}', values: 10x20 }
+      - { series: 'streamgauge_budget_limit_usd{instance="2", budget="day"}', values: 10x20 }
+      - { series: 'streamgauge_budget_spent_usd{instance="1", budget="day", key="tenant=near"}', values: 9x20 }
+      - { series: 'streamgauge_budget_spent_usd{instance="2", budget="day", key="tenant=near"}', values: 9x20 }
+      - { series: 'streamgauge_budget_spent_usd{instance="1", budget="day", key="tenant=far"}', values: 7x20 }
+      - { series: 'streamgauge_budget_spent_usd{instance="1", budget="day", key="tenant=over"}', values: 11x20 }
+      - { series: 'streamgauge_budget_exhaustions_total{budget="day", action="warn"}', values: 0x15 1x4 }
+      - { series: 'streamgauge_budget_refusals_total{budget="day", action="warn"}', values: 0x20 }
+      - { series: 'streamgauge_budget_exhaustions_total{budget="task", action="refuse"}', values: 0 1x19 }
+      - { series: 'streamgauge_budget_refusals_total{budget="task", action="refuse"}', values: 0 5x19 }
+      - { series: 'streamgauge_budgets_stale{instance="1"}', values: 0x10 1x9 }
+    alert_rule_test:
+      - alertname: StreamgaugeBudgetNearlySpent
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { budget: day, key: tenant=near, severity: info }
+            exp_annotations: { summary: tenant=near has used 90% of the budget day }
+      - alertname: StreamgaugeBudgetSpent
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { budget: day, action: warn, severity: warning }
+            exp_annotations: { summary: The budget day is spent; the proxy's log says by whom }
+      - alertname: StreamgaugeBudgetsStale
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: "Budgets cannot read the ledger, so each replica counts only its own new spend" }

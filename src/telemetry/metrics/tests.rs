@@ -198,6 +198,27 @@ fn a_name_that_keeps_coming_gets_in_among_junk_that_is_served() {
 }
 
 #[test]
+fn one_tenants_junk_leaves_another_its_share_of_names_and_combinations() {
+    let metrics = metrics();
+    metrics.configure(&crate::budget::tests::config(""));
+    let named = |tenant: &str, number: usize| Record {
+        tenant: Some(tenant.into()),
+        task_type: Some(format!("{tenant}{number}")),
+        ..failed(&format!("{tenant}{}", number / 7), Outcome::Ok, 200)
+    };
+    for number in 0..20_000 {
+        count(&metrics, &named("a", number % 1000 / 2));
+    }
+    for number in 0..100 {
+        count(&metrics, &named("b", number));
+    }
+    let page = metrics.render(None, ARRIVAL);
+    let requests = |task_type: &str| sum(&page, "requests_total", &[&format!("task_type=\"{task_type}\""), "model=\"b"]);
+    assert_eq!(["b0", "b24", "(other)"].map(requests), [1.0, 1.0, 75.0]);
+    assert_eq!(sum(&page, "requests_total", &["tenant=\"a\""]), 20_000.0);
+}
+
+#[test]
 fn every_combination_of_names_still_fits_a_page_and_keeps_the_sums() {
     let metrics = metrics();
     for n in 0..7700 {

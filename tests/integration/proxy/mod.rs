@@ -1,6 +1,7 @@
 //! The data path, through sockets.
 
 mod accounts;
+mod budgets;
 mod clocks;
 mod compression;
 mod endings;
@@ -13,6 +14,7 @@ mod limits;
 mod logs;
 mod routing;
 mod stored;
+mod tenants;
 mod tls;
 mod transparency;
 mod unmeasured;

@@ -46,6 +46,7 @@ fn run_everything() -> Run {
     let (backend, page) = (Backend::sequence([full, Reply::error(400)]), vllm_page(Arc::default()));
     let collector = Collector::start();
     let more = format!("{}\n[slo]\nttft = \"1s\"\n[tenants.acme]\nkey_env = \"KEY\"", watching(&page));
+    let more = format!("{more}\n[[budgets]]\nper = \"task\"\nusd = 100");
     let gauge = collector.fed_by(priced(&backend, &more)).env("KEY", KEY).start();
 
     let request = Request::chat("m").with("max_tokens", 9).with("temperature", 0.5).with("top_p", 0.9).with("n", 2);

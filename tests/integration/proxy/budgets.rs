@@ -1,0 +1,116 @@
+//! Budgets, through sockets.
+
+use std::thread;
+
+use serde_json::{Value, json};
+
+use super::backends;
+use crate::support::*;
+
+/// An `answer` costs a dollar, and so does the reservation for a request with `max_tokens = 10`.
+fn config(backend: &Backend, budget: &str) -> String {
+    format!("{}[prices.m]\ninput = 0\noutput = 100000\n[[budgets]]\n{budget}", backends(&[(&backend.url, "")]))
+}
+
+fn answer() -> Reply {
+    Reply::stream().token("Low").finish("stop", 5, 10)
+}
+
+fn of_task(task: &str) -> Request {
+    Request::chat("m").with("max_tokens", 10).header("x-task-id", task)
+}
+
+fn first_budget(gauge: &Gauge, holds: impl Fn(&Value) -> bool) -> Value {
+    gauge.get_when("/api/v1/budgets", |page| holds(&page["budgets"][0]))["budgets"][0].clone()
+}
+
+#[test]
+fn a_runaway_is_stopped_at_its_limit_and_shows_everywhere() {
+    let backend = Backend::always(Reply::stream().at(100).token("Low").finish("stop", 5, 10));
+    let gauge = Gauge::with_config(&config(&backend, "per = 'task'\nusd = 10"));
+    let address = gauge.proxy;
+    let clients: Vec<_> = (0..50).map(|_| thread::spawn(move || of_task("<runaway>").send(address))).collect();
+    let answers: Vec<_> = clients.into_iter().map(|client| client.join().unwrap()).collect();
+    let refusals: Vec<_> = answers.iter().filter(|answer| answer.status == 429).collect();
+    assert_eq!((backend.requests().len(), refusals.len()), (10, 40));
+
+    let refusal = refusals[0];
+    let error = &refusal.json()["error"];
+    assert_eq!((&error["type"], refusal.header("x-should-retry")), (&json!("insufficient_quota"), Some("false")));
+    assert!(refusal.text().contains("the budget `task` is spent: $10 of $10 for task=<runaway>"), "{error}");
+    assert_eq!(gauge.record(refusal)["outcome"], "over_budget");
+
+    assert_eq!(gauge.ask(of_task("bystander").with("max_tokens", 1_000_000)).status, 200);
+    gauge.ask(Request::verdict("bystander", "success"));
+    let budget = first_budget(&gauge, |budget| budget["successful_tasks"] == 1);
+    let fields = ["key", "limit_usd", "spent_usd", "state", "successful_task_p99_usd"].map(|name| budget[name].clone());
+    assert_eq!(fields, ["task=<runaway>", "10", "10", "spent", "1"]);
+    let page = gauge.get("/cost").text();
+    assert!(page.contains("task=&lt;runaway&gt;") && page.contains("spent, refusing") && page.contains("p99"));
+
+    let metrics = gauge.metrics();
+    let series = ["spent_usd", "limit_usd", "refusals_total", "exhaustions_total"];
+    let values = series.map(|name| metrics.sum(&format!("streamgauge_budget_{name}"), &[("budget", "task")]));
+    assert_eq!(values, [10.0, 10.0, 40.0, 1.0].map(Some));
+    gauge.wait_for_log("so its requests are refused");
+    assert_eq!(["80% of a budget", "a budget is spent, so"].map(|line| gauge.log().matches(line).count()), [1, 1]);
+    assert_eq!(gauge.restart().ask(of_task("<runaway>")).status, 429);
+}
+
+#[test]
+fn a_stream_outlasts_its_budget_and_a_client_may_leave_while_it_waits() {
+    let gate = Gate::default();
+    let backend = Backend::sequence([Reply::stream().token("Low").after(&gate).finish("stop", 5, 10), answer()]);
+    let gauge = Gauge::with_config(&config(&backend, "per = 'task'\nusd = 1"));
+    let mut stream = gauge.open(of_task("t"));
+    stream.read_until("Low");
+    let [leaving, waiting] = [(); 2].map(|()| gauge.open(of_task("t")));
+    gauge.metric_reaches("streamgauge_requests_in_flight", &[], 3.0);
+    leaving.leave();
+    assert_eq!(gauge.records(1)[0]["outcome"], "cancelled");
+
+    gauge.reload(&config(&backend, "per = 'task'\nusd = 0"));
+    assert_eq!(waiting.finish().status, 429);
+    gate.open();
+    assert_eq!((gauge.record(&stream.finish())["outcome"].as_str(), backend.requests().len()), (Some("ok"), 1));
+}
+
+#[test]
+fn failed_and_cancelled_attempts_count_and_a_repricing_is_followed() {
+    let backend = Backend::sequence([Reply::stream().token("Low").reset(), Reply::stream().token("Low").hang(), answer()]);
+    let text = config(&backend, "per = 'all'\nperiod = 'month'\nusd = 0.15");
+    let gauge = Gauge::with_config(&text);
+    gauge.record(&gauge.ask(of_task("cut")));
+    let mut cancelled = gauge.open(of_task("cancelled"));
+    cancelled.read_until("Low");
+    gauge.record(&cancelled.leave());
+    assert_eq!(gauge.ask(of_task("late")).status, 429);
+    let reported = |gauge: &Gauge| gauge.get("/api/v1/scorecard").json()["total"]["cost_usd"].clone();
+    assert_eq!([first_budget(&gauge, |_| true)["spent_usd"].clone(), reported(&gauge)], ["0.2", "0.2"]);
+
+    let gauge = gauge.restart();
+    assert_eq!(gauge.ask(of_task("late")).status, 429);
+    gauge.reload(&text.replace("100000", "10000"));
+    gauge.run(&["reprice", "--since", "1h"]).ok();
+    first_budget(&gauge, |budget| budget["spent_usd"] == "0.02");
+    assert_eq!(gauge.ask(of_task("late")).status, 200);
+}
+
+#[test]
+fn each_api_gets_its_own_error_and_free_calls_pass() {
+    let backend = Backend::always(Reply::json(200, json!({"input_tokens": 1})));
+    let gauge = Gauge::with_config(&config(&backend, "per = 'all'\nperiod = 'hour'\nusd = 0"));
+    let post = |path| gauge.ask(Request::post(path, json!({"model": "m", "messages": []})));
+    for (path, field, expected) in [
+        ("/v1/responses", "/error/code", "insufficient_quota"),
+        ("/v1/images/generations", "/error/type", "insufficient_quota"),
+        ("/v1/messages", "/error/type", "rate_limit_error"),
+        ("/v1beta/models/m:generateContent", "/error/status", "RESOURCE_EXHAUSTED"),
+        ("/api/chat", "/code", "insufficient_quota"),
+    ] {
+        let refusal = post(path);
+        assert_eq!((refusal.status, refusal.json().pointer(field)), (429, Some(&json!(expected))), "{path}");
+    }
+    assert_eq!(post("/model/m/converse").header("x-amzn-errortype"), Some("ServiceQuotaExceededException"));
+    assert_eq!(post("/v1/messages/count_tokens").status, 200);
+}
