@@ -115,7 +115,8 @@ impl BudgetReport {
         let stale = state.budgets.is_stale(Instant::now());
         let mut report = Self { budgets: Vec::new(), stale, notes: Vec::new() };
         if stale {
-            let message = "Budgets cannot read the ledger. They go on from what this replica knows, so spend may be higher.";
+            let message =
+                "Budgets cannot read the ledger. They go on from what this replica knows, so spend may be higher.";
             report.notes.push(Note { kind: "stale", message: message.into() });
         }
         for status in state.budgets.statuses(Timestamp::now(), limit) {
@@ -139,7 +140,8 @@ fn notes_on(status: &BudgetStatus) -> Vec<Note> {
     }
     if status.forgotten > Usd::ZERO {
         let most = text::usd(status.forgotten);
-        let message = format!("The budget {name} has too many values to keep, so one's spend may be up to {most} too low.");
+        let message =
+            format!("The budget {name} has too many values to keep, so one's spend may be up to {most} too low.");
         notes.push(Note { kind: "too_many_values", message });
     }
     notes

@@ -16,7 +16,10 @@ const MEAN_PARTS: u64 = 8;
 pub enum AccountKey {
     Task(TaskKey),
     /// `value` is the tenant or the label's value. It is empty for a budget of all traffic.
-    Period { start: Timestamp, value: String },
+    Period {
+        start: Timestamp,
+        value: String,
+    },
 }
 
 impl AccountKey {

@@ -169,7 +169,9 @@ impl Entry {
 
     fn note_levels(&self, account: &mut Account) -> Risen {
         let rules = self.rules.iter().enumerate();
-        rules.filter_map(|(index, rule)| Some((index, account.note_level(rule.counters.id, rule.budget.usd)?))).collect()
+        rules
+            .filter_map(|(index, rule)| Some((index, account.note_level(rule.counters.id, rule.budget.usd)?)))
+            .collect()
     }
 
     fn announce(&self, spent: Usd, risen: Risen) {

@@ -137,7 +137,7 @@ impl Scope {
 
     /// The time in the scope's zone, as in `2026-03-01 00:00 CET`.
     pub fn local_text(&self, time: Timestamp) -> String {
-        time.to_zoned(self.zone.clone()).strftime("%Y-%m-%d %H:%M %Z").to_string()
+        time.to_zoned_datetime(self.zone.clone()).strftime("%Y-%m-%d %H:%M %Z").to_string()
     }
 }
 

@@ -80,7 +80,8 @@ fn status_of(
         let rank = accounts.partition_point(|other| other.spent >= spent);
         if rank < limit {
             let tenant = key.tenant().map(str::to_owned);
-            accounts.insert(rank, AccountStatus { key: rule.name_of(key), tenant, spent, reserved: account.reserved() });
+            accounts
+                .insert(rank, AccountStatus { key: rule.name_of(key), tenant, spent, reserved: account.reserved() });
             accounts.truncate(limit);
         }
     });

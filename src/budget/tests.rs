@@ -83,12 +83,14 @@ fn periods_follow_the_calendar_through_changes_of_the_clocks() {
 
 #[test]
 fn a_days_budget_opens_again_at_local_midnight() {
-    let budgets = Budgets::new(&config("timezone = 'Europe/Berlin'\nbudgets = { per = 'tenant', period = 'day', usd = 2 }"));
+    let budgets =
+        Budgets::new(&config("timezone = 'Europe/Berlin'\nbudgets = { per = 'tenant', period = 'day', usd = 2 }"));
     let arriving = |at: &str| Record { arrived_at: time(at), ..of_tenant("a") };
     // This day has 25 hours.
     assert!(spend(&budgets, &arriving("2026-10-24T22:00Z"), "2.5"));
     for at in ["2026-10-25T00:00Z", "2026-10-25T22:00Z", "2026-10-25T22:59:59.999Z"] {
-        let message = "the budget `tenant/day` is spent: $2.5 of $2 for tenant=a; it opens again at 2026-10-26 00:00 CET";
+        let message =
+            "the budget `tenant/day` is spent: $2.5 of $2 for tenant=a; it opens again at 2026-10-26 00:00 CET";
         assert_eq!(begin(&budgets, &arriving(at), Usd::ZERO).err(), Some(Admission::Refused(message.into())));
     }
     assert!(spend(&budgets, &arriving("2026-10-25T23:00Z"), "1"));
@@ -203,7 +205,9 @@ fn conditions_choose_the_traffic_and_a_warning_refuses_nothing() {
 
 #[test]
 fn a_reload_keeps_spend_and_reservations_under_a_new_limit() {
-    let with_limit = |usd| config(&format!("budgets = [{{ per = 'task', usd = {usd} }}, {{ per = 'all', period = 'day', usd = {usd} }}]"));
+    let with_limit = |usd| {
+        config(&format!("budgets = [{{ per = 'task', usd = {usd} }}, {{ per = 'all', period = 'day', usd = {usd} }}]"))
+    };
     let budgets = Budgets::new(&with_limit(1));
     let record = request(0).for_task("t");
     let in_flight = begin(&budgets, &record, Usd::ZERO).unwrap().unwrap();

@@ -82,9 +82,11 @@ fn parse_per(text: &str) -> Result<Per, String> {
         ("task", _) => Ok(Per::Task),
         ("tenant", _) => Ok(Per::Each(Attribute::Tenant)),
         ("all", _) => Ok(Per::All),
-        _ => {
-            Err(format!("{} is not known; {}", quoted(text), suggestion(text, &["task", "tenant", "label.NAME", "all"])))
-        }
+        _ => Err(format!(
+            "{} is not known; {}",
+            quoted(text),
+            suggestion(text, &["task", "tenant", "label.NAME", "all"])
+        )),
     }
 }
 

@@ -5,7 +5,10 @@ use std::{
     time::Duration,
 };
 
-use jiff::{Timestamp, civil, tz::{TimeZone, TimeZoneDatabase}};
+use jiff::{
+    Timestamp, civil,
+    tz::{TimeZone, TimeZoneDatabase},
+};
 use rust_decimal::{Decimal, prelude::ToPrimitive};
 
 use super::problems::quoted;

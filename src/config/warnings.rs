@@ -82,7 +82,8 @@ impl Config {
                      since it is paid by the hour"
                 ));
             } else if !self.has_price(backend) {
-                warnings.push(format!("cannot see the cost of backend `{name}`, unless it reports costs; give it a price"));
+                warnings
+                    .push(format!("cannot see the cost of backend `{name}`, unless it reports costs; give it a price"));
             } else if let Some(model) = unlisted {
                 warnings.push(format!("cannot see the cost of {model:?} on backend `{name}`; give that model a price"));
             }
@@ -107,9 +108,7 @@ impl Config {
     }
 
     fn has_price(&self, backend: &Backend) -> bool {
-        backend.hourly_usd.is_some()
-            || backend.provider.is_some()
-            || self.prices_of(backend).next().is_some()
+        backend.hourly_usd.is_some() || backend.provider.is_some() || self.prices_of(backend).next().is_some()
     }
 }
 

@@ -101,7 +101,11 @@ impl SpendLog {
         }
         self.last_number += 1;
         let body = checksum::seal(postcard::to_stdvec(&changes)?);
-        sql.insert("spend_log", "", &[[self.writer.into(), self.last_number.into(), Timestamp::now().into(), body.into()]])
+        sql.insert(
+            "spend_log",
+            "",
+            &[[self.writer.into(), self.last_number.into(), Timestamp::now().into(), body.into()]],
+        )
     }
 }
 
@@ -117,7 +121,11 @@ impl Ledger {
     }
 
     /// Visits the changes after `position`, and returns the new position. Call it inside a snapshot.
-    pub fn read_spend_log(&mut self, position: &LogPosition, mut visit: impl FnMut(SpendChanges)) -> Result<LogPosition> {
+    pub fn read_spend_log(
+        &mut self,
+        position: &LogPosition,
+        mut visit: impl FnMut(SpendChanges),
+    ) -> Result<LogPosition> {
         let end = self.spend_log_position()?;
         let mut behind = Vec::new();
         for (&writer, &last) in &end.0 {

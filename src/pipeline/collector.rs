@@ -32,8 +32,7 @@ const IDLE_TICK: Duration = Duration::from_millis(950);
 
 /// Returns once the inbox is closed and its last contents are in the backlog.
 pub fn run(shared: &Shared, fleet: &dyn Fleet, started_at: Timestamp) {
-    let mut collector =
-        Collector { shared, fleet, meter: Meter::new(started_at) };
+    let mut collector = Collector { shared, fleet, meter: Meter::new(started_at) };
     let mut last_cut = Instant::now();
     loop {
         shared.inbox.wait(Instant::now() + TICK);
@@ -58,7 +57,8 @@ struct Collector<'a> {
 
 impl Collector<'_> {
     fn cut_batch(&mut self, drained: Drained) {
-        let Drained { batch_number, pending, clock, busy_tasks, attempt_intervals, oldest_attempt, is_last: _ } = drained;
+        let Drained { batch_number, pending, clock, busy_tasks, attempt_intervals, oldest_attempt, is_last: _ } =
+            drained;
         let Pending { mut records, timings, verdicts, samples, drops, dropped_minor_items, .. } = pending;
 
         if let Some(step) = clock.step {

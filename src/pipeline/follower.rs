@@ -174,7 +174,13 @@ fn apply(rules: &Rules, changes: &SpendChanges, batch: i64) {
 }
 
 /// Reads the requests of the current periods, in one pass for all budgets.
-fn add_up_periods(ledger: &mut Ledger, summaries: &SummaryReader, rules: &Rules, now: Timestamp, batch: i64) -> Result<()> {
+fn add_up_periods(
+    ledger: &mut Ledger,
+    summaries: &SummaryReader,
+    rules: &Rules,
+    now: Timestamp,
+    batch: i64,
+) -> Result<()> {
     let scopes = rules.of_periods.iter().map(|group| &group.scope);
     let mut drafts: Vec<_> = scopes.map(|scope| (scope, scope.period_holding(now), scope.table.draft())).collect();
     let Some(since) = drafts.iter().map(|(_, period, _)| period.start).min() else { return Ok(()) };
@@ -200,7 +206,13 @@ fn add_up_periods(ledger: &mut Ledger, summaries: &SummaryReader, rules: &Rules,
 }
 
 /// Opens accounts for the recent tasks that have used half of a budget, so that a restart lets no runaway go on.
-fn preload_tasks(ledger: &mut Ledger, summaries: &SummaryReader, rules: &Rules, now: Timestamp, clock: Instant) -> Result<()> {
+fn preload_tasks(
+    ledger: &mut Ledger,
+    summaries: &SummaryReader,
+    rules: &Rules,
+    now: Timestamp,
+    clock: Instant,
+) -> Result<()> {
     let Some(lowest_limit) = rules.of_tasks.iter().map(|rule| rule.budget.usd).min() else { return Ok(()) };
     rules.tasks.mark_all_unread();
     let mut latest = VecDeque::new();

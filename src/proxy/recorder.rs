@@ -14,19 +14,21 @@ use super::{
     downstream::Delivered,
     headers::{BACKEND_ID_HEADERS, REQUEST_ID, TASK_ID, TRACESTATE},
     request::{
-        RequestBody,
+        BackendCall, RequestBody,
         digest::{Content, DigestJob},
         task_context::{self, TaskContext},
     },
     state::Worker,
 };
 use crate::{
+    background::survive,
+    budget::Claim,
     config::{Backend, Config},
     net::Stamp,
     record::{Api, Attempt, Elapsed, Outcome, Record, RequestId, TaskKey, TaskSource, Usage, UsageSource, text},
     route::{self, Grant, RequestEnd},
     timeline::Output,
-    wire::{End, Expect, Reader, Reading, cost_in_headers, dialect},
+    wire::{End, Expect, Reader, Reading, cost_in_headers, dialect::Dialect},
 };
 
 /// The W3C recommendation lets longer ones be cut.
@@ -63,13 +65,15 @@ impl Answer {
 
 /// Owns the record of one request while that is under way, and submits it exactly once, when it is dropped.
 ///
-/// It is called in this order: `begin`; `admitted` or `not_admitted`; `body_read`; `routed`; for each attempt
+/// It is called in this order: `begin`; `admitted` or `not_admitted`; `body_read`; `budgets_claimed`; `routed`;
+/// for each attempt
 /// `attempt_began`, `request_sent`, `response_began` and `attempt_ended`; and `finish`. `head_sent` and
 /// `first_token_delivered` come when those happen. A request may leave out any step after the first.
 pub struct Recorder {
     record: Record,
     worker: Rc<Worker>,
     arrival: Instant,
+    dialect: &'static Dialect,
     digest: DigestJob,
     /// How many choices a whole answer has.
     choices: u32,
@@ -81,10 +85,19 @@ pub struct Recorder {
     replying_attempt: Option<usize>,
     /// True while the attempt under way is on a backend with an hourly price.
     is_hourly_attempt: bool,
+    /// The request's reservations, which become its cost when the record is submitted.
+    claim: Option<Box<Claim>>,
 }
 
 impl Recorder {
-    pub fn begin(worker: Rc<Worker>, api: Api, arrival: Stamp, headers: &HeaderMap, config: &Config) -> Box<Self> {
+    pub fn begin(
+        worker: Rc<Worker>,
+        dialect: &'static Dialect,
+        arrival: Stamp,
+        headers: &HeaderMap,
+        config: &Config,
+    ) -> Box<Self> {
+        let api = dialect.api;
         let now = Timestamp::now();
         let arrived_at = now.as_microsecond() - Elapsed::from(arrival.at.elapsed()).micros() as i64;
         let id = RequestId::generate();
@@ -114,6 +127,7 @@ impl Recorder {
             record,
             worker,
             arrival: arrival.at,
+            dialect,
             digest: DigestJob::NoBody,
             choices: 1,
             is_prewarm: false,
@@ -121,6 +135,7 @@ impl Recorder {
             answers: Vec::with_capacity(1),
             replying_attempt: None,
             is_hourly_attempt: false,
+            claim: None,
         })
     }
 
@@ -150,17 +165,35 @@ impl Recorder {
         record.labels.clear();
     }
 
-    pub fn body_read(&mut self, head: &request::Parts, body: &RequestBody) {
-        let content = Content::new(self.worker.shared.hash_key, &self.record, head, body.plain.clone());
+    pub fn body_read(&mut self, head: &request::Parts, call: &BackendCall, body: &RequestBody) {
+        self.change_dialect(call.dialect);
+        let content = Content::new(self.worker.shared.hash_key, self.dialect, &self.record, head, body.plain.clone());
         self.digest = DigestJob::Waiting(Box::new(content));
         self.has_unreadable_request = body.is_unreadable;
-        self.record.model = body.model();
+        self.record.model = call.model_in_path.clone().or_else(|| body.model());
+        let asks_for_stream = call.path_asks_for_stream || body.fields.as_ref().is_some_and(|fields| fields.stream);
+        self.record.streamed = asks_for_stream && self.dialect.has_token_events;
         if let Some(fields) = &body.fields {
             self.choices = fields.choices();
             self.is_prewarm = fields.is_prewarm;
             self.record.sampling = fields.sampling.clone();
-            self.record.streamed = fields.stream && dialect::of(self.record.api).has_token_events;
         }
+    }
+
+    /// The body may show another dialect than the path did. A task that is named after its API follows.
+    fn change_dialect(&mut self, dialect: &'static Dialect) {
+        let record = &mut self.record;
+        let is_named_after_api =
+            record.task_source == TaskSource::Own && record.task_type.as_deref() == Some(record.api.as_str());
+        if dialect.api != record.api && is_named_after_api {
+            record.task_type = Some(dialect.api.as_str().into());
+        }
+        record.api = dialect.api;
+        self.dialect = dialect;
+    }
+
+    pub fn budgets_claimed(&mut self, claim: Claim) {
+        self.claim = Some(Box::new(claim));
     }
 
     pub fn routed(&mut self, pattern: Option<&String>) {
@@ -207,7 +240,7 @@ impl Recorder {
             }
         }
         let expect = Expect {
-            api: self.record.api,
+            dialect: self.dialect,
             streamed: self.record.streamed,
             choices: self.choices,
             require_finish_reason: backend.require_finish_reason,
@@ -324,7 +357,7 @@ impl Recorder {
                 Answer::Read { reading, is_stream } => (is_stream, *reading),
             };
             // A backend may answer whole what was asked for as a stream. That has no first token to miss.
-            let is_token_stream = is_stream && dialect::of(record.api).has_token_events;
+            let is_token_stream = is_stream && self.dialect.has_token_events;
             record.streamed = is_token_stream || (record.streamed && !reading.outcome.is_served(reading.answered));
             record.answered = reading.answered;
             record.partial = reading.partial;
@@ -346,6 +379,10 @@ impl Drop for Recorder {
             self.record.total = self.arrival.elapsed().into();
         }
         self.worker.shared.backends.requests_in_flight.fetch_sub(1, Relaxed);
-        self.worker.shared.consumers.intake.submit(std::mem::take(&mut self.record));
+        let cost = self.claim.as_ref().and_then(|claim| survive(|| claim.cost_of(&self.record)));
+        let batch = self.worker.shared.consumers.intake.submit(std::mem::take(&mut self.record));
+        if let Some(claim) = self.claim.take() {
+            claim.settle(cost.unwrap_or_default(), batch);
+        }
     }
 }

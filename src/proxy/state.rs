@@ -14,6 +14,7 @@ use super::{
     offload::Offload,
     permits::Descriptors,
     settings::Settings,
+    tenants::Tenants,
     upstream::{Backends, Pool},
 };
 use crate::{
@@ -37,10 +38,11 @@ pub struct Shared {
     pub consumers: Consumers,
     pub hash_key: [u8; 32],
     pub descriptors: Descriptors,
+    pub tenants: Tenants,
     pub recent_holders: Mutex<RecentHolders>,
     /// Hashes large prompts. No client waits for that.
     pub digester: Offload,
-    /// Inflates compressed requests. It has a thread of its own because clients wait for it.
+    /// Inflates compressed requests, and weighs large prompts for budgets. It has a thread of its own because clients wait for it.
     pub decoder: Offload,
     /// The bytes of large request bodies that are in memory.
     pub buffered: Arc<AtomicUsize>,
@@ -56,6 +58,7 @@ impl Shared {
             hash_key: consumers.intake.hash_key(),
             consumers,
             descriptors: Descriptors::new(crate::descriptors::raise_limit()),
+            tenants: Tenants::default(),
             recent_holders: Mutex::default(),
             digester: Offload::start("digest")?,
             decoder: Offload::start("decode")?,

@@ -1,6 +1,10 @@
 //! What a request asks of the balancer, and how well an instance meets that.
 
-use std::{hash::{DefaultHasher, Hash, Hasher}, sync::Arc, time::Instant};
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+    time::Instant,
+};
 
 use super::plan::Tier;
 

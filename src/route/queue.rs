@@ -45,7 +45,8 @@ impl<W> FairQueue<W> {
         if places.values().sum::<usize>() >= room {
             let own = places.get(&criteria.tenant).copied().unwrap_or(0);
             let most = places.values().copied().max().filter(|&most| most > own + 1)?;
-            let newest = self.entries.iter().rposition(|entry| competes(entry) && places[&entry.criteria.tenant] == most)?;
+            let newest =
+                self.entries.iter().rposition(|entry| competes(entry) && places[&entry.criteria.tenant] == most)?;
             self.entries.remove(newest);
         }
         self.last_number += 1;
@@ -93,7 +94,8 @@ mod tests {
         let mut queue = FairQueue::default();
         let mut refused = Vec::new();
         for name in names.split(' ') {
-            let criteria = PickCriteria { tier: tier.clone(), tenant: TenantId::of(Some(&name[..1])), ..Default::default() };
+            let criteria =
+                PickCriteria { tier: tier.clone(), tenant: TenantId::of(Some(&name[..1])), ..Default::default() };
             if queue.push(&criteria, room, || name).is_none() {
                 refused.push(name);
             }

@@ -15,10 +15,12 @@ use crate::{
         request::access,
         settings::Settings,
         state::Worker,
+        tenants::TenantPermit,
         upstream::Lease,
     },
-    record::{Api, Record},
-    route::{self, Health, RequestEnd, SHOULD_RETRY},
+    record::Record,
+    route::{self, Health, RequestEnd, SHOULD_RETRY, TenantId},
+    wire::dialect::Dialect,
 };
 
 /// Owns the two things that a request produces: its response, and its record.
@@ -31,10 +33,15 @@ pub struct RequestContext {
     pub writer: ResponseWriter,
     /// `None` for a call that is free.
     pub recorder: Option<Box<Recorder>>,
+    pub tenant: TenantId,
+    /// It is `None` unless the tenant has limits.
+    pub tenant_permit: Option<TenantPermit>,
     /// The origin of a page that may read the response.
     pub allowed_origin: Option<HeaderValue>,
     /// True once the request has had a second attempt.
     pub has_retried: bool,
+    /// The proxy's own errors have the shape of this dialect's.
+    error_dialect: &'static Dialect,
     wants_head_only: bool,
     takes_chunks: bool,
 }
@@ -44,6 +51,7 @@ impl RequestContext {
         worker: Rc<Worker>,
         conn: Rc<DownstreamConn>,
         request: &Request<B>,
+        error_dialect: &'static Dialect,
         arrival: Instant,
     ) -> (Self, PendingResponse) {
         let (writer, response) = ResponseWriter::new(conn, arrival);
@@ -53,16 +61,19 @@ impl RequestContext {
             worker,
             writer,
             recorder: None,
+            tenant: TenantId::default(),
+            tenant_permit: None,
             allowed_origin: None,
             has_retried: false,
+            error_dialect,
             wants_head_only,
             takes_chunks: request.version() == Version::HTTP_11 && !wants_head_only,
         };
         (context, response)
     }
 
-    pub fn begin_record(&mut self, api: Api, arrival: Stamp, headers: &HeaderMap) {
-        let recorder = Recorder::begin(self.worker.clone(), api, arrival, headers, &self.settings.config);
+    pub fn begin_record(&mut self, dialect: &'static Dialect, arrival: Stamp, headers: &HeaderMap) {
+        let recorder = Recorder::begin(self.worker.clone(), dialect, arrival, headers, &self.settings.config);
         if tracing::enabled!(tracing::Level::DEBUG) {
             tracing::Span::current().record("id", tracing::field::display(recorder.record().id));
         }
@@ -112,12 +123,14 @@ impl RequestContext {
 
     /// Sends the refusal if there is one, waits for the response to be delivered, and submits the record.
     pub async fn finish(&mut self, result: Result<(), Abort>) {
+        // A client that keeps exactly to `max_in_flight` sends its next request as soon as it has this answer.
+        self.tenant_permit = None;
         let mut end = RequestEnd::default();
         match result {
             Ok(()) => {}
             Err(Abort::Refused(refusal)) => {
                 tracing::debug!(code = refusal.code, "answered with an error of the proxy's own");
-                self.answer(refusal.response(self.record().map(|record| record.api)));
+                self.answer(refusal.response(self.error_dialect));
                 end.refusal = Some(refusal.outcome);
             }
             Err(Abort::ClientGone) => {

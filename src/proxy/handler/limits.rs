@@ -117,7 +117,9 @@ fn over_budget(request: &BufferedRequest, message: String) -> Refusal {
     if agent.starts_with(b"codex") || request.header(&HeaderName::from_static("x-codex-turn-metadata")).is_some() {
         let ascii = refusal.message.replace(|letter: char| !matches!(letter, ' '..='~'), "?");
         refusal.code = dialect::USAGE_LIMIT_REACHED;
-        refusal.headers.extend(HeaderValue::try_from(format!("streamgauge: {ascii}")).map(|text| (CODEX_MESSAGE, text)));
+        refusal
+            .headers
+            .extend(HeaderValue::try_from(format!("streamgauge: {ascii}")).map(|text| (CODEX_MESSAGE, text)));
     }
     refusal.with_header(SHOULD_RETRY, HeaderValue::from_static("false"))
 }

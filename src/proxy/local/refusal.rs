@@ -1,12 +1,12 @@
 //! The answers that the proxy gives by itself when it cannot pass a request on.
 
 use bytes::Bytes;
-use http::{HeaderValue, Response, StatusCode, header};
+use http::{HeaderName, HeaderValue, Response, StatusCode, header};
 
 use crate::{
     proxy::downstream::ClientGone,
-    record::{Api, Outcome},
-    wire,
+    record::Outcome,
+    wire::dialect::{Dialect, ErrorReply},
 };
 
 /// Why a request gets no answer from a backend.
@@ -34,6 +34,7 @@ pub struct Refusal {
     pub outcome: Outcome,
     pub code: &'static str,
     pub message: String,
+    pub headers: Vec<(HeaderName, HeaderValue)>,
 }
 
 impl Refusal {
@@ -44,7 +45,12 @@ impl Refusal {
             StatusCode::GATEWAY_TIMEOUT => Outcome::Timeout,
             _ => Outcome::Refused,
         };
-        Self { status, outcome, code, message: message.into() }
+        Self { status, outcome, code, message: message.into(), headers: Vec::new() }
+    }
+
+    pub fn with_header(mut self, name: HeaderName, value: HeaderValue) -> Self {
+        self.headers.push((name, value));
+        self
     }
 
     pub fn bad_request(message: impl Into<String>) -> Self {
@@ -71,9 +77,13 @@ impl Refusal {
         Self::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "head_too_large", message)
     }
 
-    pub fn response(&self, api: Option<Api>) -> Response<Bytes> {
+    pub fn response(&self, dialect: &Dialect) -> Response<Bytes> {
         let message = format!("streamgauge: {}", self.message);
-        let mut response = json(self.status, wire::error_body(api, self.status.as_u16(), self.code, &message));
+        let ErrorReply { body, header } = (dialect.error)(self.status.as_u16(), self.code, &message);
+        let mut response = json(self.status, body.to_string().into());
+        if let Some((name, value)) = header {
+            response.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
         let hint = match self.status {
             StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "1")),
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
@@ -82,6 +92,7 @@ impl Refusal {
             _ => None,
         };
         response.headers_mut().extend(hint.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response.headers_mut().extend(self.headers.iter().cloned());
         response
     }
 }

@@ -78,7 +78,9 @@ impl Allowance {
             return Ok(());
         }
         let limit = size(self.max_buffered);
-        Err(Refusal::overloaded(format!("this tenant's bodies under way fill its share of {limit} (limits.max_buffered)")))
+        Err(Refusal::overloaded(format!(
+            "this tenant's bodies under way fill its share of {limit} (limits.max_buffered)"
+        )))
     }
 
     fn too_large(&self) -> Refusal {

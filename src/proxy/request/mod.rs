@@ -10,7 +10,7 @@ mod target;
 pub mod task_context;
 
 pub use self::{
-    buffer::Allowance,
+    buffer::{Allowance, TenantShare},
     buffered::{BufferedRequest, RequestBody},
     target::{BackendCall, Charge, RoutedBy, Target},
 };

@@ -57,7 +57,13 @@ struct Reloads {
 }
 
 impl Metrics {
-    pub fn new(config: &Config, fleet: Arc<dyn Fleet>, budgets: Arc<Budgets>, drops: Arc<Drops>, now: Timestamp) -> Self {
+    pub fn new(
+        config: &Config,
+        fleet: Arc<dyn Fleet>,
+        budgets: Arc<Budgets>,
+        drops: Arc<Drops>,
+        now: Timestamp,
+    ) -> Self {
         let labels = Arc::new(Labels::default());
         let metrics = Self {
             requests: RequestMetrics::new(labels.clone()),

@@ -99,9 +99,7 @@ impl RequestMetrics {
     pub fn first_token(&self, record: &Record, backend: &str) {
         let origin = self.labels.origin(record.tenant.as_deref(), Evidence::Accepted);
         let model = self.labels.model.intern(record.model.as_deref(), origin);
-        self.histograms_for(model, self.labels.backend(Some(backend)), origin)
-            .first_token
-            .observe(record.first_token);
+        self.histograms_for(model, self.labels.backend(Some(backend)), origin).first_token.observe(record.first_token);
     }
 
     /// `met_slo` is `None` for a request that is not judged.
@@ -160,7 +158,7 @@ impl RequestMetrics {
     }
 
     fn histograms_for(&self, model: LabelId, backend: LabelId, origin: Origin) -> Arc<Histograms> {
-        self.histograms.get_or_overflow((model, backend), evidence, (LabelId::OTHER, backend))
+        self.histograms.get_or_overflow((model, backend), origin, (LabelId::OTHER, backend))
     }
 
     /// On overflow only the labels that clients choose become `(other)`, so sums by backend and by tenant stay right.

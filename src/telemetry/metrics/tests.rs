@@ -213,7 +213,8 @@ fn one_tenants_junk_leaves_another_its_share_of_names_and_combinations() {
         count(&metrics, &named("b", number));
     }
     let page = metrics.render(None, ARRIVAL);
-    let requests = |task_type: &str| sum(&page, "requests_total", &[&format!("task_type=\"{task_type}\""), "model=\"b"]);
+    let requests =
+        |task_type: &str| sum(&page, "requests_total", &[&format!("task_type=\"{task_type}\""), "model=\"b"]);
     assert_eq!(["b0", "b24", "(other)"].map(requests), [1.0, 1.0, 75.0]);
     assert_eq!(sum(&page, "requests_total", &["tenant=\"a\""]), 20_000.0);
 }

@@ -77,7 +77,8 @@ fn a_stream_outlasts_its_budget_and_a_client_may_leave_while_it_waits() {
 
 #[test]
 fn failed_and_cancelled_attempts_count_and_a_repricing_is_followed() {
-    let backend = Backend::sequence([Reply::stream().token("Low").reset(), Reply::stream().token("Low").hang(), answer()]);
+    let backend =
+        Backend::sequence([Reply::stream().token("Low").reset(), Reply::stream().token("Low").hang(), answer()]);
     let text = config(&backend, "per = 'all'\nperiod = 'month'\nusd = 0.15");
     let gauge = Gauge::with_config(&text);
     gauge.record(&gauge.ask(of_task("cut")));

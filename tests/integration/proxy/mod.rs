@@ -12,6 +12,7 @@ mod keys;
 mod lifecycle;
 mod limits;
 mod logs;
+mod providers;
 mod routing;
 mod stored;
 mod tenants;
