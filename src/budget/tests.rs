@@ -72,7 +72,7 @@ fn periods_follow_the_calendar_through_changes_of_the_clocks() {
         ("Asia/Kathmandu", Hour, "2026-01-01T00:14:59.9Z", "2025-12-31T23:15Z", 1),
         // In Havana the clocks skip midnight in March, and repeat it in November.
         ("America/Havana", Day, "2026-03-08T12:00Z", "2026-03-08T05:00Z", 23),
-        ("America/Havana", Day, "2026-11-01T05:30Z", "2026-11-01T04:00Z", 25),
+        ("America/Havana", Day, "2024-11-03T05:30Z", "2024-11-03T04:00Z", 25),
         ("UTC", Month, "2028-02-29T23:59Z", "2028-02-01T00:00Z", 29 * 24),
     ] {
         let zone = config(&format!("timezone = '{zone}'")).timezone;
