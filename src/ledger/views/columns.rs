@@ -40,6 +40,10 @@ pub const OF_REQUESTS: &[Column<Record>] = &[
     Column("task_source", Text, |request| request.task_source.as_str().into()),
     Column("session_id", Text, |request| request.session_id.as_deref().into()),
     Column("labels", Json, |request| labels_of(&request.labels)),
+    Column("client", Text, |request| request.client.as_deref().into()),
+    Column("client_version", Text, |request| request.client_version.as_deref().into()),
+    Column("subagent", Text, |request| request.subagent.as_deref().into()),
+    Column("subagent_id", Text, |request| request.subagent_id.as_deref().into()),
     Column("model", Text, |request| request.model.as_deref().into()),
     Column("route", Text, |request| request.route.as_deref().into()),
     Column("api", Text, |request| request.api.as_str().into()),
@@ -75,6 +79,9 @@ pub const OF_REQUESTS: &[Column<Record>] = &[
     Column("prompt_hash", Text, |request| request.prompt_hash.map(|hash| hash.to_string()).into()),
     Column("trace_id", Text, |request| request.trace.as_ref().map(|trace| format!("{:032x}", trace.trace_id)).into()),
     Column("attempts", Integer, |request| (request.attempts.len() as i64).into()),
+    Column("cache_miss_cause", Text, |request| request.cache_miss.map(|miss| miss.cause.as_str()).into()),
+    Column("cache_missed_tokens", Integer, |request| request.cache_miss.map(|miss| miss.tokens).into()),
+    Column("cache_miss_cost_usd", Money, |request| request.cache_miss_cost().into()),
 ];
 
 pub const OF_ATTEMPTS: &[Column<Attempt>] = &[
@@ -125,6 +132,7 @@ pub const OF_TASKS: &[Column<Task>] = &[
     Column("labels", Json, |task| labels_of(&task.labels)),
     Column("model", Text, |task| common_value(task, summary::Column::Model)),
     Column("backend", Text, |task| common_value(task, summary::Column::Backend)),
+    Column("client", Text, |task| common_value(task, summary::Column::Client)),
     Column("settled", Boolean, |task| task.settled.into()),
     Column("verdict", Text, |task| task.judgement.map(|judgement| judgement.verdict.as_str()).into()),
     Column("verdict_source", Text, |task| task.judgement.map(|judgement| judgement.source.as_str()).into()),
@@ -138,6 +146,13 @@ pub const OF_TASKS: &[Column<Task>] = &[
     Column("cost_final", Boolean, |task| task.cost_is_final().into()),
     Column("cost_is_partial", Boolean, |task| task.cost_is_partial().into()),
     Column("wasted_cost_usd", Money, |task| task.wasted_cost().into()),
+    Column("model_ms", Millis, |task| task.time_split().map(|time| time.model).into()),
+    Column("retry_wait_ms", Millis, |task| task.time_split().map(|time| time.retry_wait).into()),
+    Column("between_calls_ms", Millis, |task| task.time_split().map(|time| time.between_calls).into()),
+    Column("repeated_calls", Integer, |task| task.repeated_calls().into()),
+    Column("first_input_tokens", Integer, |task| task.prompt_growth().map(|(first, _)| first).into()),
+    Column("max_input_tokens", Integer, |task| task.prompt_growth().map(|(_, largest)| largest).into()),
+    Column("cache_miss_cost_usd", Money, |task| task.cache_miss_cost().into()),
 ];
 
 pub const OF_MINUTES: &[Column<Totals>] = &[

@@ -17,6 +17,10 @@ pub fn record_attributes(record: &Record) -> Attributes {
         task_type: _,
         labels: _,
         session_id: _,
+        client: _,
+        client_version: _,
+        subagent: _,
+        subagent_id: _,
         api: _,
         model: _,
         route: _,
@@ -43,6 +47,7 @@ pub fn record_attributes(record: &Record) -> Attributes {
         prompt_hash: _,
         client_retry: _,
         caller_wait: _,
+        cache_miss: _,
 
         // These become the span's context, its events and its child spans, in `build.rs`.
         trace: _,
@@ -56,6 +61,10 @@ pub fn record_attributes(record: &Record) -> Attributes {
         // These are left out because they are only inputs to retry correlation.
         declared_retry: _,
         fingerprint: _,
+        // These are left out because they are only inputs to conversations, repeated calls and cache misses.
+        awaits_tool_result: _,
+        continues_stored: _,
+        outline: _,
     } = record;
     Attributes::from_json(record)
 }

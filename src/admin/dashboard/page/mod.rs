@@ -2,6 +2,7 @@
 
 pub mod backends;
 pub mod budgets;
+mod cache;
 pub mod cost;
 pub mod empty;
 mod engines;
@@ -12,6 +13,7 @@ pub mod list;
 mod load;
 pub mod overview;
 pub mod request;
+mod steps;
 pub mod task;
 mod time_series;
 mod timeline;
