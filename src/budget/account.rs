@@ -9,6 +9,8 @@ use crate::record::{TaskKey, Usd};
 
 /// While the ledger is down, further batches are merged with older ones.
 const MAX_UNSTORED_BATCHES: usize = 16;
+/// A step has been linked once this many later batches are stored, which takes 3 to 15 seconds.
+const BATCHES_UNTIL_LINKED: i64 = 15;
 /// The latest request has one part in this many of `mean_cost`.
 const MEAN_PARTS: u64 = 8;
 
@@ -67,6 +69,8 @@ pub struct Account {
     stored_batch: i64,
     /// The costs in later batches, by the batch's number.
     unstored: Vec<(i64, Usd)>,
+    /// The least that a conversation has spent, and the batch of its latest step. See `charge_step`.
+    floor: Option<(Usd, i64)>,
     reserved: Usd,
     in_flight: u32,
     /// A moving average of what its requests cost on this replica.
@@ -80,7 +84,8 @@ pub struct Account {
 
 impl Account {
     pub fn spent(&self) -> Usd {
-        self.stored + self.unstored.iter().map(|&(_, usd)| usd).sum()
+        let counted = self.stored + self.unstored.iter().map(|&(_, usd)| usd).sum();
+        self.floor.map_or(counted, |(floor, _)| counted.max(floor))
     }
 
     pub fn stored(&self) -> Usd {
@@ -137,11 +142,22 @@ impl Account {
         }
     }
 
+    /// Like `charge`, for a step of a conversation. The ledger stores a step as a task of its own and links it later, so
+    /// for a while a reading can include the step's batch but not its cost.
+    pub fn charge_step(&mut self, cost: Usd, batch: i64) {
+        let floor = self.spent() + cost;
+        self.charge(cost, batch);
+        if batch > self.stored_batch {
+            self.floor = Some((floor, batch));
+        }
+    }
+
     /// Takes over a reading of the ledger, which included this replica's batches up to `batch`.
     pub fn set_stored(&mut self, stored: Usd, batch: i64) {
         self.stored = stored;
         self.stored_batch = batch;
         self.unstored.retain(|&(number, _)| number > batch);
+        self.floor = self.floor.filter(|&(_, latest)| batch <= latest + BATCHES_UNTIL_LINKED);
         self.is_read = true;
     }
 

@@ -10,11 +10,15 @@ use smallvec::SmallVec;
 
 use super::{
     account::{Account, AccountKey, Level},
+    conversations::CallOwner,
     rules::{Rule, Rules, Scope},
     spend::Attributes,
     table::Table,
 };
-use crate::record::{Attempt, Record, Usage, UsageSource, Usd};
+use crate::{
+    record::{Attempt, Record, TaskKey, Usage, UsageSource, Usd},
+    task,
+};
 
 /// An answer is guessed to have this many tokens, or `max_tokens` if that is less. Many clients set `max_tokens` to the
 /// model's maximum, which says nothing about the answer.
@@ -22,20 +26,29 @@ const GUESSED_OUTPUT_TOKENS: u64 = 1000;
 
 /// Owns a request's reservations, and releases them when it is dropped.
 ///
-/// Call `guess_cost`, then `admit` until it no longer says to wait, and `settle` once the record has been submitted.
+/// Call `guess_cost`, then `admit` until it no longer says to wait, `ended` with the finished record, and `settle` once
+/// that has been submitted.
 pub struct Claim {
     rules: Arc<Rules>,
     entries: SmallVec<[Entry; 2]>,
+    admitted_at: Option<Instant>,
 }
 
 /// One account that the request is charged to.
 struct Entry {
     table: Arc<Table>,
     key: AccountKey,
-    /// It is `None` for a task.
-    scope: Option<Arc<Scope>>,
+    payer: Payer,
     rules: SmallVec<[Arc<Rule>; 2]>,
     reserved: Option<Usd>,
+}
+
+enum Payer {
+    NamedTask,
+    Conversation,
+    /// A request that is a task of its own needs no account, unless its answer begins a conversation.
+    OwnTask,
+    Period(Arc<Scope>),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -57,21 +70,27 @@ pub struct RequestSize {
 }
 
 impl Claim {
-    /// Returns `None` if no account is charged for the request. `task` is `None` if it starts a task of its own.
-    pub(super) fn new(rules: Arc<Rules>, record: &Record, task: Option<AccountKey>) -> Option<Self> {
+    /// Returns `None` if no account is charged for the request.
+    pub(super) fn new(rules: Arc<Rules>, record: &Record, conversation: Option<&TaskKey>) -> Option<Self> {
         let mut entries = SmallVec::new();
-        if let Some(key) = task.filter(|_| !rules.of_tasks.is_empty()) {
+        if !rules.of_tasks.is_empty() {
             let applying = rules.of_tasks.iter().filter(|rule| record.meets(&rule.budget.conditions));
+            let payer = match conversation {
+                _ if record.task_source.is_named() => Payer::NamedTask,
+                Some(_) => Payer::Conversation,
+                None => Payer::OwnTask,
+            };
+            let key = AccountKey::Task(conversation.cloned().unwrap_or_else(|| task::key_of(record)));
             let table = rules.tasks.clone();
-            entries.push(Entry { table, key, scope: None, rules: applying.cloned().collect(), reserved: None });
+            entries.push(Entry { table, key, payer, rules: applying.cloned().collect(), reserved: None });
         }
         for group in &rules.of_periods {
             let Some(key) = group.scope.key_of(record, record.arrived_at) else { continue };
             let table = group.scope.table.clone();
             let rules = group.rules.iter().cloned().collect();
-            entries.push(Entry { table, key, scope: Some(group.scope.clone()), rules, reserved: None });
+            entries.push(Entry { table, key, payer: Payer::Period(group.scope.clone()), rules, reserved: None });
         }
-        if entries.is_empty() { None } else { Some(Self { rules, entries }) }
+        if entries.is_empty() { None } else { Some(Self { rules, entries, admitted_at: None }) }
     }
 
     /// Prices a request on the most expensive of `backends`, with nothing cached. It is 0 where no rate is known.
@@ -92,6 +111,7 @@ impl Claim {
     /// Reserves `guess` in every account, or in none. A request's own size is never held against it, so a budget with
     /// anything left admits one request at a time at least.
     pub fn admit(&mut self, guess: Usd, replicas: u64, now: Instant) -> Admission {
+        self.admitted_at = Some(now);
         let mut admission = Admission::Admitted;
         for entry in &mut self.entries {
             match entry.admit(guess, replicas, now) {
@@ -109,8 +129,19 @@ impl Claim {
         admission
     }
 
-    /// The known cost of all of a finished request's attempts. The pipeline prices the record in the same way, later.
-    pub fn cost_of(&self, record: &Record) -> Usd {
+    /// Notes the tool calls of a finished request, so that its next step finds the same account. Returns the known cost of
+    /// its attempts, which the pipeline later works out in the same way.
+    pub fn ended(&mut self, record: &Record) -> Usd {
+        if let Some(outline) = record.outline.as_ref().filter(|outline| !outline.made.keys.is_empty())
+            && let Some(entry) = self.entries.first_mut()
+            && let AccountKey::Task(task) = &entry.key
+        {
+            entry.payer = Payer::Conversation;
+            let owner = CallOwner::Assumed(Arc::new(task.clone()));
+            for &key in &outline.made.keys {
+                self.rules.conversations.note(key, record.id, owner.clone());
+            }
+        }
         let Some(pricer) = self.rules.pricer() else { return Usd::ZERO };
         record.attempts.iter().filter_map(|attempt| pricer.cost(attempt, record.arrived_at).usd).sum()
     }
@@ -118,10 +149,16 @@ impl Claim {
     /// Replaces the reservations with the request's cost, which goes to the ledger in `batch`.
     pub fn settle(mut self, cost: Usd, batch: i64) {
         for entry in &mut self.entries {
-            let Some(reserved) = entry.reserved.take() else { continue };
-            let (spent, risen) = entry.table.update(&entry.key, |account| {
-                account.release(reserved);
-                account.charge(cost, batch);
+            let reserved = entry.reserved.take();
+            let (spent, risen) = entry.update(|account| {
+                account.used_at = account.used_at.max(self.admitted_at);
+                if let Some(reserved) = reserved {
+                    account.release(reserved);
+                }
+                match entry.payer {
+                    Payer::Conversation => account.charge_step(cost, batch),
+                    _ => account.charge(cost, batch),
+                }
                 (account.spent(), entry.note_levels(account))
             });
             entry.announce(spent, risen);
@@ -147,15 +184,22 @@ impl Drop for Claim {
 type Risen = Vec<(usize, Level)>;
 
 impl Entry {
+    fn update<T>(&self, work: impl FnOnce(&mut Account) -> T) -> T {
+        match self.payer {
+            Payer::OwnTask => work(&mut Account::default()),
+            _ => self.table.update(&self.key, work),
+        }
+    }
+
     fn admit(&mut self, guess: Usd, replicas: u64, now: Instant) -> Admission {
         let tightest = self.rules.iter().filter(|rule| rule.budget.refuses).min_by_key(|rule| rule.budget.usd);
-        let (spent, risen, reserved) = self.table.update(&self.key, |account| {
+        let (spent, risen, reserved) = self.update(|account| {
             account.used_at = Some(now);
             let is_closed = tightest.is_some_and(|rule| account.is_fully_reserved(rule.budget.usd, replicas));
             let reserved = if is_closed { None } else { Some(account.reserve(guess)) };
             (account.spent(), self.note_levels(account), reserved)
         });
-        self.reserved = reserved;
+        self.reserved = reserved.filter(|_| !matches!(self.payer, Payer::OwnTask));
         self.announce(spent, risen);
         match tightest {
             Some(rule) if spent >= rule.budget.usd => {
@@ -197,8 +241,8 @@ impl Entry {
     }
 
     fn refusal(&self, rule: &Rule, spent: Usd) -> String {
-        let outlook = match (&self.scope, &self.key) {
-            (Some(scope), AccountKey::Period { start, .. }) => {
+        let outlook = match (&self.payer, &self.key) {
+            (Payer::Period(scope), AccountKey::Period { start, .. }) => {
                 format!("it opens again at {}", scope.local_text(scope.period_holding(*start).end))
             }
             _ => "start a new task, or have the budget raised".into(),

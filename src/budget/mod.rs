@@ -8,6 +8,7 @@
 mod account;
 mod calendar;
 mod claim;
+mod conversations;
 mod rules;
 mod spend;
 mod status;
@@ -30,11 +31,15 @@ use parking_lot::Mutex;
 pub use self::{
     account::{AccountKey, Level},
     claim::{Admission, Claim, RequestSize},
+    conversations::CallOwner,
     rules::{Rules, Scope},
     spend::{Attributes, SpendGroup},
     status::{AccountStatus, BudgetStatus},
 };
-use crate::{config::Config, record::Record};
+use crate::{
+    config::Config,
+    record::{Record, TaskKey},
+};
 
 /// The figures count as stale when the ledger has not been read for this long.
 const STALE_AFTER: Duration = Duration::from_secs(3);
@@ -70,9 +75,9 @@ impl Budgets {
         self.rules.load_full()
     }
 
-    /// Returns `None` if no budget concerns the request. `task` is `None` if it starts a task of its own.
-    pub fn claim(&self, record: &Record, task: Option<AccountKey>) -> Option<Claim> {
-        Claim::new(self.rules(), record, task)
+    /// Returns `None` if no budget concerns the request. `conversation` is the task that an unnamed request continues.
+    pub fn claim(&self, record: &Record, conversation: Option<&TaskKey>) -> Option<Claim> {
+        Claim::new(self.rules(), record, conversation)
     }
 
     pub fn replicas(&self) -> u64 {
@@ -94,9 +99,10 @@ impl Budgets {
         status::of(&self.rules(), now, limit)
     }
 
-    /// Frees the accounts of past periods and of idle tasks.
+    /// Frees the accounts of past periods and of idle tasks, and old tool calls. Call it every few minutes.
     pub fn remove_idle_accounts(&self, now: Timestamp, clock: Instant) {
         let rules = self.rules();
+        rules.conversations.age();
         rules.tasks.remove_idle(|_, account| account.used_at.is_none_or(|at| clock.duration_since(at) > TASK_MEMORY));
         for group in &rules.of_periods {
             let oldest = group.scope.period_holding(now - PERIOD_MEMORY).start;

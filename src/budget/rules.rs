@@ -10,7 +10,9 @@ use std::{
 
 use jiff::{Timestamp, tz::TimeZone};
 
-use super::{account::AccountKey, calendar::period_holding, spend::Attributes, table::Table};
+use super::{
+    account::AccountKey, calendar::period_holding, conversations::Conversations, spend::Attributes, table::Table,
+};
 use crate::{
     config::{Attribute, Budget, Condition, Config, Per, Period},
     price::Pricer,
@@ -25,6 +27,7 @@ pub struct Rules {
     /// The budgets of tasks. They share one account for each task, since each limits the task's whole cost.
     pub of_tasks: Vec<Arc<Rule>>,
     pub tasks: Arc<Table>,
+    pub conversations: Arc<Conversations>,
     pub of_periods: Vec<PeriodRules>,
     pricers: Vec<Pricer>,
 }
@@ -70,6 +73,7 @@ impl Rules {
             let rule = Arc::new(Rule { budget: budget.clone(), position, counters });
             let Some(period) = budget.period else {
                 next.tasks = self.tasks.clone();
+                next.conversations = self.conversations.clone();
                 next.of_tasks.push(rule);
                 continue;
             };

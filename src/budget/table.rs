@@ -67,6 +67,14 @@ impl Table {
         }
     }
 
+    /// An account with a request in flight stays.
+    pub fn remove(&self, key: &AccountKey) {
+        let mut shard = self.shard(key);
+        if shard.accounts.get(key).is_some_and(|account| !account.is_busy()) {
+            shard.accounts.remove(key);
+        }
+    }
+
     /// Makes `unread` return the account again, if it exists.
     pub fn mark_unread(&self, key: &AccountKey) {
         let shard = &mut *self.shard(key);

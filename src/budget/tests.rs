@@ -3,9 +3,8 @@ use std::path::Path;
 use super::{calendar::period_holding, *};
 use crate::{
     config::Period,
-    ledger::tests::{Vary, request, usd},
-    record::{TaskSource, Usd},
-    task,
+    ledger::tests::{Vary, key, request, usd},
+    record::{Digest, RequestId, Usd},
 };
 
 const TENANTS: &str = "[tenants.a]\nkey_sha256 = 'aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa'\n\
@@ -32,8 +31,7 @@ fn with_user(user: &str, record: Record) -> Record {
 }
 
 fn claim(budgets: &Budgets, record: &Record) -> Option<Claim> {
-    let is_named = record.task_source != TaskSource::Own;
-    budgets.claim(record, is_named.then(|| AccountKey::Task(task::key_of(record))))
+    budgets.claim(record, None)
 }
 
 fn begin(budgets: &Budgets, record: &Record, guess: Usd) -> Result<Option<Claim>, Admission> {
@@ -241,4 +239,50 @@ fn a_flood_of_ids_and_labels_is_bounded_and_hides_no_large_spender() {
         assert_eq!(status.accounts[0].spent, usd("1"));
     }
     assert_eq!([statuses[1].forgotten, statuses[2].forgotten], [usd("0.0001"), Usd::ZERO]);
+}
+
+#[test]
+fn a_step_takes_the_task_that_the_ledger_linked_or_else_the_one_that_this_replica_assumed() {
+    let calls = conversations::Conversations::default();
+    let [first, second, third] = [1, 2, 3].map(|byte| (Digest([byte; 16]), RequestId::generate()));
+    let note = |(call, request), owner| calls.note(call, request, owner).map(|task| task.id.clone());
+    let task_of = |answers: &[(Digest, RequestId)]| {
+        let keys: Vec<_> = answers.iter().map(|&(call, _)| vec![call]).collect();
+        calls.task_of(&keys).map_or(String::new(), |task| task.id.clone())
+    };
+    note(first, CallOwner::Unknown);
+    note(second, CallOwner::Assumed(key("assumed").into()));
+    note(second, CallOwner::Unknown);
+    assert_eq!([task_of(&[first]), task_of(&[third, second, first])], ["", "assumed"]);
+
+    assert_eq!(note(first, CallOwner::Linked(key("linked").into())), None);
+    assert_eq!([task_of(&[first]), task_of(&[second, first])], ["", "linked"]);
+    assert_eq!(note(second, CallOwner::Linked(key("linked").into())).as_deref(), Some("assumed"));
+
+    // An identical run must not be charged to this one.
+    note((first.0, RequestId::generate()), CallOwner::Unknown);
+    calls.age();
+    assert_eq!([task_of(&[third, first]), task_of(&[third, second])], ["", "linked"]);
+    calls.age();
+    assert_eq!(task_of(&[third, second]), "");
+}
+
+#[test]
+fn a_step_that_is_stored_but_not_linked_yet_still_counts() {
+    let mut account = account::Account::default();
+    account.charge_step(usd("1"), 1);
+    account.charge_step(usd("1"), 2);
+    account.set_stored(usd("1"), 2);
+    account.charge_step(usd("1"), 3);
+    assert_eq!(account.spent(), usd("3"));
+    account.set_stored(usd("0.5"), 100);
+    assert_eq!(account.spent(), usd("0.5"));
+}
+
+#[test]
+fn a_single_call_gets_no_account_and_only_a_budget_of_zero_refuses_it() {
+    let open = budgets("{ per = 'task', usd = 1 }");
+    assert!(spend(&open, &request(0), "2"));
+    assert_eq!(spent(&open, Timestamp::UNIX_EPOCH), [""; 0]);
+    assert!(!spend(&budgets("{ per = 'task', usd = 0 }"), &request(0), "2"));
 }

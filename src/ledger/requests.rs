@@ -231,6 +231,7 @@ impl Ledger {
     pub(super) fn rewrite_requests<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry> + Clone) -> Result<()> {
         for entry in entries.clone() {
             self.journal.mark_request(entry.record.arrived_at);
+            self.spend_log.note_task(&entry.record);
         }
         self.put_requests(entries)
     }

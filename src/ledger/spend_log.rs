@@ -1,6 +1,6 @@
 //! The log of recent changes to costs, from which budgets stay current without reading any request twice.
 //!
-//! A transaction that stores or changes a cost appends one row. Transactions of different connections commit in any
+//! A transaction that stores or changes a cost, or links a conversation, appends one row. Transactions of different connections commit in any
 //! order, so each connection numbers its own rows, and a reader remembers the last number of each. The log holds no
 //! totals and does not depend on the configuration: a reader starts from the requests themselves, in the same snapshot
 //! in which it takes its first `LogPosition`.
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     budget::SpendGroup,
-    record::{Elapsed, Record, TaskKey, TaskSource, Usd},
+    record::{Digest, Elapsed, Record, RequestId, TaskKey, TaskSource, Usd},
 };
 
 pub const SCHEMA: &str = "
@@ -37,6 +37,26 @@ pub struct SpendChanges {
     pub amounts: BTreeMap<SpendGroup, Usd>,
     /// The tenants and ids of the tasks whose cost may have changed, apart from tasks of a single call.
     tasks: BTreeSet<(Option<String>, String)>,
+    pub calls: Vec<LoggedCall>,
+}
+
+/// A tool call whose answer was stored, or to which a step of a conversation was linked.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LoggedCall {
+    key: [u8; 16],
+    request: [u8; 16],
+    linked_task: Option<(Option<String>, String)>,
+}
+
+impl LoggedCall {
+    /// Returns its key, the request whose answer made it, and that request's task if a step was linked to it.
+    pub fn into_parts(self) -> (Digest, RequestId, Option<TaskKey>) {
+        (
+            Digest(self.key),
+            RequestId::from_bytes(self.request),
+            self.linked_task.map(|(tenant, id)| TaskKey { tenant, id }),
+        )
+    }
 }
 
 /// Collects the changes of a connection's open transaction. The `Ledger` owns it, and calls `write` just before it
@@ -85,6 +105,21 @@ impl SpendLog {
             return;
         }
         *self.changes.amounts.entry(SpendGroup::of(record)).or_default() += amount;
+        self.note_task(record);
+    }
+
+    pub fn note_call(&mut self, key: Digest, request: RequestId) {
+        self.changes.calls.push(LoggedCall { key: key.0, request: *request.as_bytes(), linked_task: None });
+    }
+
+    /// `earlier` is the request whose answer made the call, in its final task.
+    pub fn note_link(&mut self, key: Digest, earlier: &Record) {
+        let linked_task = Some((earlier.tenant.clone(), earlier.task_id.clone()));
+        self.changes.calls.push(LoggedCall { key: key.0, request: *earlier.id.as_bytes(), linked_task });
+    }
+
+    /// Call it for a request that may have moved to another task.
+    pub fn note_task(&mut self, record: &Record) {
         if record.task_source != TaskSource::Own {
             self.changes.tasks.insert((record.tenant.clone(), record.task_id.clone()));
         }
@@ -96,7 +131,7 @@ impl SpendLog {
 
     pub fn write(&mut self, sql: &mut Sql) -> Result<()> {
         let changes = std::mem::take(&mut self.changes);
-        if changes.amounts.is_empty() && changes.tasks.is_empty() {
+        if changes.amounts.is_empty() && changes.tasks.is_empty() && changes.calls.is_empty() {
             return Ok(());
         }
         self.last_number += 1;

@@ -16,11 +16,11 @@ use tracing::{info, warn};
 
 use crate::{
     background::{self, Priority},
-    budget::{AccountKey, Budgets, Rules, Scope, TASK_MEMORY},
+    budget::{AccountKey, Budgets, CallOwner, Rules, Scope, TASK_MEMORY},
     ledger::{
         Ledger,
         minute::MINUTE,
-        spend_log::{self, LogPosition, SpendChanges},
+        spend_log::{self, LogPosition, LoggedCall, SpendChanges},
         summary::{SummaryReader, find_task},
         time_at,
     },
@@ -30,7 +30,8 @@ use crate::{
 
 const INTERVAL: Duration = Duration::from_millis(100);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
-const SWEEP_INTERVAL: Duration = Duration::from_mins(1);
+/// A tool call is remembered for one to two of these.
+const SWEEP_INTERVAL: Duration = Duration::from_mins(10);
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// How long a start waits for the first reading, so that a restart does not open a budget that is spent.
 const START_TIMEOUT: Duration = Duration::from_secs(10);
@@ -143,7 +144,7 @@ impl SpendReader {
             let progress = ledger.progress(self.identity.replica, self.identity.run, now)?;
             let batch = progress.last_batch;
             let position = match self.last.take().filter(|last| last.can_be_continued(&rules, now)) {
-                Some(last) => ledger.read_spend_log(&last.position, |changes| apply(&rules, &changes, batch))?,
+                Some(last) => ledger.read_spend_log(&last.position, |changes| apply(&rules, changes, batch, clock))?,
                 None => {
                     let summaries = SummaryReader::new(ledger)?;
                     add_up_periods(ledger, &summaries, &rules, now, batch)?;
@@ -159,16 +160,28 @@ impl SpendReader {
     }
 }
 
-fn apply(rules: &Rules, changes: &SpendChanges, batch: i64) {
+fn apply(rules: &Rules, changes: SpendChanges, batch: i64, clock: Instant) {
     for (group, &amount) in &changes.amounts {
         for scope in rules.of_periods.iter().map(|period| &period.scope) {
             let Some(key) = scope.key_of(group, time_at(group.minute.saturating_mul(MINUTE))) else { continue };
             scope.table.update(&key, |account| account.set_stored(account.stored() + amount, batch));
         }
     }
-    if !rules.of_tasks.is_empty() {
-        for task in changes.tasks() {
-            rules.tasks.mark_unread(&AccountKey::Task(task));
+    if rules.of_tasks.is_empty() {
+        return;
+    }
+    for task in changes.tasks() {
+        rules.tasks.mark_unread(&AccountKey::Task(task));
+    }
+    for (key, request, linked_task) in changes.calls.into_iter().map(LoggedCall::into_parts) {
+        let Some(task) = linked_task else {
+            rules.conversations.note(key, request, CallOwner::Unknown);
+            continue;
+        };
+        // The conversation's next step may come to any replica, so each keeps an account for it.
+        rules.tasks.update(&AccountKey::Task(task.clone()), |account| account.used_at = Some(clock));
+        if let Some(assumed) = rules.conversations.note(key, request, CallOwner::Linked(Arc::new(task))) {
+            rules.tasks.remove(&AccountKey::Task(Arc::unwrap_or_clone(assumed)));
         }
     }
 }

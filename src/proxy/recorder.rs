@@ -212,6 +212,14 @@ impl Recorder {
         self.dialect = dialect;
     }
 
+    /// It is there from `body_read` until the request is sent.
+    pub fn content(&self) -> Option<&Content> {
+        match &self.digest {
+            DigestJob::Waiting(content) => Some(content),
+            _ => None,
+        }
+    }
+
     pub fn budgets_claimed(&mut self, claim: Claim) {
         self.claim = Some(Box::new(claim));
     }
@@ -419,7 +427,7 @@ impl Drop for Recorder {
             self.record.total = self.arrival.elapsed().into();
         }
         self.worker.shared.backends.requests_in_flight.fetch_sub(1, Relaxed);
-        let cost = self.claim.as_ref().and_then(|claim| survive(|| claim.cost_of(&self.record)));
+        let cost = self.claim.as_mut().and_then(|claim| survive(|| claim.ended(&self.record)));
         let batch = self.worker.shared.consumers.intake.submit(std::mem::take(&mut self.record));
         if let Some(claim) = self.claim.take() {
             claim.settle(cost.unwrap_or_default(), batch);

@@ -42,7 +42,7 @@ pub struct Shared {
     pub recent_holders: Mutex<RecentHolders>,
     /// Hashes large prompts. No client waits for that.
     pub digester: Offload,
-    /// Inflates compressed requests, and weighs large prompts for budgets. It has a thread of its own because clients wait for it.
+    /// Inflates compressed requests, and reads large prompts for budgets. It has a thread of its own because clients wait for it.
     pub decoder: Offload,
     /// The bytes of large request bodies that are in memory.
     pub buffered: Arc<AtomicUsize>,

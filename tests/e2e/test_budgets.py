@@ -1,6 +1,7 @@
 """Budgets on replicas that share PostgreSQL, and what real clients make of a spent one."""
 
 import json
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -52,6 +53,28 @@ def test_fifty_clients_on_two_replicas_stay_within_the_bound(per, postgres, star
     reported = Decimal(scorecard(gauges[0])["cost_usd"])
     assert reported == len(backend.received)
     wait_for(lambda: [spent(gauge) for gauge in gauges] == [reported] * 2, 5, "both replicas to agree with the report")
+
+
+def test_a_conversation_that_alternates_between_replicas_is_stopped(postgres, start_backend, start_gauge):
+    def call_a_tool(_) -> dict:
+        call = {"id": f"call_{uuid.uuid4().hex}", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+        choice = {"index": 0, "message": {"role": "assistant", "tool_calls": [call]}, "finish_reason": "tool_calls"}
+        usage = {"prompt_tokens": 5, "completion_tokens": 2}
+        return json_reply(200, {"model": "m", "choices": [choice], "usage": usage}) | {"head_at_ms": 300}
+
+    backend = start_backend(call_a_tool)
+    config, ledger = dollar_a_request(backend.url, 'per = "task"\nusd = 12'), postgres.new_database()
+    gauges = [start_gauge(config=config, ledger=ledger) for _ in range(2)]
+    messages = list(MESSAGES)
+    for step in range(30):
+        answer = gauges[step % 2].ask({"model": "m", "messages": messages})
+        if answer.status != 200:
+            break
+        message = json.loads(answer.body)["choices"][0]["message"]
+        messages += [message, {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "Nothing."}]
+    print(f"${len(backend.received)} was spent of $12")
+    assert answer.status == 429
+    assert 12 <= len(backend.received) <= 17
 
 
 def test_a_budget_holds_and_says_so_while_the_ledger_is_down(postgres, start_backend, start_gauge):

@@ -80,7 +80,7 @@ impl Ledger {
         entries.sort_by_key(|entry| (entry.record.arrived_at, entry.record.id));
 
         let records: Vec<_> = entries.iter().map(|entry| &entry.record).collect();
-        let Matches { pairs, waiting, tries } =
+        let Matches { pairs, waiting, tries, continued } =
             self.find_earlier_requests(&records, &outlines, watermark, idle_timeout)?;
         entries.retain(|entry| !waiting.contains(&entry.record.id));
         let done: Vec<_> = ids.iter().filter(|id| !waiting.contains(id)).map(|id| [id.into()]).collect();
@@ -103,6 +103,11 @@ impl Ledger {
         }
         for pair in pairs {
             joiner.join(task_cache, pair);
+        }
+        for (key, earlier) in continued {
+            if let Some(earlier) = joiner.record(&earlier) {
+                self.spend_log.note_link(key, earlier);
+            }
         }
 
         let mut cached = CachedPrompts::load(self, compared.iter().filter_map(|id| joiner.record(id)), idle_timeout)?;
@@ -177,8 +182,8 @@ impl Ledger {
                 pairs.push(Pair { relation, earlier, later: record.id });
             }
         }
-        open_calls.save(self, |id| waiting.contains(id))?;
-        Ok(Matches { pairs, waiting, tries })
+        let continued = open_calls.save(self, |id| waiting.contains(id))?;
+        Ok(Matches { pairs, waiting, tries, continued })
     }
 }
 
@@ -188,6 +193,8 @@ struct Matches {
     /// The requests that must be tried again in a later batch.
     waiting: HashSet<RequestId>,
     tries: Tries,
+    /// The tool calls that got their results, each with the request whose answer made it.
+    continued: Vec<(Digest, RequestId)>,
 }
 
 fn may_have_candidate(record: &Record, failed: &HashSet<Digest>) -> bool {

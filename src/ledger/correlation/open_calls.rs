@@ -110,11 +110,17 @@ impl OpenCalls {
     }
 
     /// Stores which answers were continued, except the postponed ones, whose next steps must find them again.
-    pub fn save(self, ledger: &mut Ledger, is_postponed: impl Fn(&RequestId) -> bool) -> Result<()> {
-        let continued = self.continued.iter().filter(|(_, call)| !is_postponed(&call.request));
-        let rows: Vec<_> = continued.map(|(key, call)| row(key, call, self.idle_timeout)).collect();
+    /// Returns the key and the request of each one that it stored.
+    pub fn save(
+        mut self,
+        ledger: &mut Ledger,
+        is_postponed: impl Fn(&RequestId) -> bool,
+    ) -> Result<Vec<(Digest, RequestId)>> {
+        self.continued.retain(|(_, call)| !is_postponed(&call.request));
+        let rows: Vec<_> = self.continued.iter().map(|(key, call)| row(key, call, self.idle_timeout)).collect();
         let update = "ON CONFLICT (call_key, known_at, id) DO UPDATE SET is_continued = excluded.is_continued";
-        ledger.sql.insert("open_calls", update, &rows)
+        ledger.sql.insert("open_calls", update, &rows)?;
+        Ok(self.continued.iter().map(|(key, call)| (*key, call.request)).collect())
     }
 }
 
@@ -142,6 +148,9 @@ impl Ledger {
                 is_continued: false,
             };
             calls.extend(outline.made.keys.iter().map(|key| ((key, record.id), call)));
+        }
+        for &(&key, request) in calls.keys() {
+            self.spend_log.note_call(key, request);
         }
         let rows: Vec<_> = calls.iter().map(|((key, _), call)| row(key, call, idle_timeout)).collect();
         self.sql.insert("open_calls", "", &rows)

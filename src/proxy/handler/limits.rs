@@ -1,28 +1,30 @@
 //! The step between reading a request and forwarding it: its tenant's limits, and then its budgets.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use http::{HeaderName, HeaderValue, StatusCode, header};
 
 use super::{context::RequestContext, routing};
 use crate::{
     background::survive,
-    budget::{AccountKey, Admission, Claim, RequestSize},
+    budget::{Admission, Budgets, Claim, RequestSize},
     config::TenantLimits,
     proxy::{
         downstream::ClientGone,
         local::refusal::{Abort, Refusal},
         request::BufferedRequest,
     },
-    record::{Api, Outcome, Record, TaskSource, Usd},
+    record::{Api, Outcome, Record, TaskKey, Usd},
     route::{SHOULD_RETRY, TenantRefusal},
-    task,
     wire::{dialect, prompt},
 };
 
 /// How often a request that waits for reservations looks again. Polling also notices reloads and other replicas' spend.
 const RECHECK_INTERVAL: Duration = Duration::from_millis(20);
-/// A larger prompt is weighed on another thread, so that it does not keep the worker from its streams.
+/// A larger prompt is read on another thread, so that it does not keep the worker from its streams.
 const MAX_INLINE_PROMPT: usize = 64 << 10;
 const CODEX_MESSAGE: HeaderName = HeaderName::from_static("x-codex-promo-message");
 
@@ -63,8 +65,8 @@ fn check_tenant(context: &mut RequestContext) -> Result<(), Refusal> {
 async fn check_budgets(context: &mut RequestContext, request: &BufferedRequest) -> Result<(), Abort> {
     let budgets = context.worker.shared.consumers.budgets.clone();
     let Some(record) = context.record() else { return Ok(()) };
-    let task = task_account(record);
-    let Some(mut claim) = budgets.claim(record, task.clone()) else { return Ok(()) };
+    let conversation = find_conversation(context, request, &budgets).await?;
+    let Some(mut claim) = budgets.claim(record, conversation.as_deref()) else { return Ok(()) };
     let guess = guess_cost(context, request, record, &claim).await?;
     loop {
         match claim.admit(guess, budgets.replicas(), Instant::now()) {
@@ -72,7 +74,7 @@ async fn check_budgets(context: &mut RequestContext, request: &BufferedRequest) 
             Admission::Refused(message) => return Err(over_budget(request, message).into()),
             Admission::Wait => context.writer.unless_gone(tokio::time::sleep(RECHECK_INTERVAL)).await?,
         }
-        let Some(current) = budgets.claim(record, task.clone()) else { return Ok(()) };
+        let Some(current) = budgets.claim(record, conversation.as_deref()) else { return Ok(()) };
         claim = current;
     }
     if let Some(recorder) = &mut context.recorder {
@@ -81,8 +83,32 @@ async fn check_budgets(context: &mut RequestContext, request: &BufferedRequest) 
     Ok(())
 }
 
-fn task_account(record: &Record) -> Option<AccountKey> {
-    if record.task_source == TaskSource::Own { None } else { Some(AccountKey::Task(task::key_of(record))) }
+/// Returns the task that the ledger will probably put a request in, if its client named none.
+async fn find_conversation(
+    context: &RequestContext,
+    request: &BufferedRequest,
+    budgets: &Budgets,
+) -> Result<Option<Arc<TaskKey>>, ClientGone> {
+    let Some(recorder) = &context.recorder else { return Ok(None) };
+    let may_be_linked = context.settings.config.tasks.link_conversations && !recorder.record().task_source.is_named();
+    let rules = budgets.rules();
+    let Some(content) = recorder.content().filter(|_| may_be_linked && !rules.of_tasks.is_empty()) else {
+        return Ok(None);
+    };
+    let keys = read_prompt(context, request, content.keys_of_turn()).await?;
+    Ok(keys.and_then(|keys| rules.conversations.task_of(&keys)))
+}
+
+/// Runs work whose time grows with the prompt. It gives `None` if the work panicked.
+async fn read_prompt<T: Send + 'static>(
+    context: &RequestContext,
+    request: &BufferedRequest,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<Option<T>, ClientGone> {
+    if request.body().is_none_or(|body| body.plain.len() <= MAX_INLINE_PROMPT) {
+        return Ok(survive(work));
+    }
+    Ok(context.writer.unless_gone(context.worker.shared.decoder.run(work)).await?.ok())
 }
 
 async fn guess_cost(
@@ -94,12 +120,7 @@ async fn guess_cost(
     let (Ok(plan), Some(body)) = (routing::plan(context, request, None), request.body()) else { return Ok(Usd::ZERO) };
     let dialect = request.dialect;
     let plain = body.plain.clone();
-    let prompt_tokens = if plain.len() <= MAX_INLINE_PROMPT {
-        survive(|| prompt::estimate(dialect, &plain))
-    } else {
-        let weighing = context.worker.shared.decoder.run(move || prompt::estimate(dialect, &plain));
-        context.writer.unless_gone(weighing).await?.ok()
-    };
+    let prompt_tokens = read_prompt(context, request, move || prompt::estimate(dialect, &plain)).await?;
     let choices = body.fields.as_ref().map_or(1, |fields| fields.choices());
     let size = RequestSize {
         prompt_tokens: prompt_tokens.unwrap_or(0),

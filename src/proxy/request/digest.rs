@@ -69,6 +69,14 @@ impl Content {
         Self { dialect, key, context, caller: caller(record, head), body }
     }
 
+    /// Gives the work of finding the tool calls that lead up to the request, which any thread can do.
+    pub fn keys_of_turn(&self) -> impl FnOnce() -> Vec<Vec<Digest>> + Send + use<> {
+        let Self { dialect, key, .. } = *self;
+        let caller = self.caller.clone();
+        let body = self.body.clone();
+        move || PromptOutline::keys_of_turn(dialect, &body, &key, &caller)
+    }
+
     fn is_small(&self) -> bool {
         self.body.len() <= MAX_INLINE
     }

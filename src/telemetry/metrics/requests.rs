@@ -146,7 +146,7 @@ impl RequestMetrics {
             self.counters_for(key, origin).lock().client_retries += 1;
         }
         if let Some(miss) = record.cache_miss {
-            let counters = self.counters_for(key, evidence);
+            let counters = self.counters_for(key, origin);
             let mut counters = counters.lock();
             let misses = counters.cache_misses.entry(miss.cause).or_default();
             misses.requests += 1;

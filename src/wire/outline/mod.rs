@@ -13,6 +13,8 @@ mod hash;
 mod tests;
 mod turns;
 
+use std::collections::VecDeque;
+
 pub use self::calls::MadeCalls;
 use self::{
     calls::CallId,
@@ -21,6 +23,8 @@ use self::{
 };
 use super::{dialect::Dialect, json::Json};
 use crate::record::{CallKeys, Digest, Outline, PromptShape};
+
+const MAX_EARLIER_ANSWERS: usize = 32;
 
 /// The hashes of one request's prompt.
 #[derive(Debug)]
@@ -57,6 +61,34 @@ pub struct Needs {
 impl PromptOutline {
     /// Returns `None` for a request that has no messages. `caller` names the tenant and the credential.
     pub fn read(dialect: &Dialect, body: &[u8], key: &[u8; 32], caller: &[u8]) -> Option<Self> {
+        Self::read_exchanges(dialect, body, key, caller, drop)
+    }
+
+    /// Returns the keys of the tool calls that a request has results for since the user last spoke. There is a list for
+    /// each answer, the latest first. Of a long turn it gives the latest answers, and the first.
+    pub fn keys_of_turn(dialect: &Dialect, body: &[u8], key: &[u8; 32], caller: &[u8]) -> Vec<Vec<Digest>> {
+        let mut earlier = VecDeque::new();
+        let outline = Self::read_exchanges(dialect, body, key, caller, |exchange| {
+            let Some(back) = exchange.handed_back() else { return earlier.clear() };
+            if earlier.len() == MAX_EARLIER_ANSWERS {
+                earlier.remove(1);
+            }
+            earlier.push_back(back);
+        });
+        let Some(outline) = outline else { return Vec::new() };
+        let Some(latest) = &outline.handed_back else { return Vec::new() };
+        let answers = std::iter::once(latest).chain(earlier.iter().rev());
+        answers.map(|back| outline.keys_of_handed_back(back).keys).collect()
+    }
+
+    /// `visit` gets every exchange but the last, in order.
+    fn read_exchanges<'a>(
+        dialect: &Dialect,
+        body: &'a [u8],
+        key: &[u8; 32],
+        caller: &[u8],
+        mut visit: impl FnMut(LastExchange<'a>),
+    ) -> Option<Self> {
         let fields = &dialect.prompt;
         if !fields.is_chat {
             return None;
@@ -99,7 +131,9 @@ impl PromptOutline {
                 shape.messages.push(message as u32);
             }
             if role != Role::System {
-                last.add(role, turn, history);
+                if let Some(ended) = last.add(role, turn, history) {
+                    visit(ended);
+                }
                 history = hash::chain(history, &message.to_le_bytes());
             }
         }

@@ -68,21 +68,23 @@ impl<'a> LastExchange<'a> {
         }
     }
 
-    /// `history` is the hash of the messages before this one.
-    pub fn add(&mut self, role: Role, turn: Json<'a>, history: u64) {
+    /// `history` is the hash of the messages before this one. Returns the exchange before, if this entry begins a new one.
+    pub fn add(&mut self, role: Role, turn: Json<'a>, history: u64) -> Option<Self> {
         if role != Role::Model {
             self.has_reply = true;
             if let Some(previous) = self.unread.replace(turn) {
                 self.read_reply(previous);
             }
-            return;
+            return None;
         }
+        let mut ended = None;
         if self.has_reply {
-            *self = Self { has_reply: false, ..Self::after(history) };
+            ended = Some(std::mem::replace(self, Self { has_reply: false, ..Self::after(history) }));
         }
         if self.answer.len() < MAX_ANSWER_ENTRIES {
             self.answer.push(turn);
         }
+        ended
     }
 
     /// Returns `None` unless the list ends with results of tools and with no new words of the user.

@@ -115,3 +115,51 @@ fn each_api_gets_its_own_error_and_free_calls_pass() {
     assert_eq!(post("/model/m/converse").header("x-amzn-errortype"), Some("ServiceQuotaExceededException"));
     assert_eq!(post("/v1/messages/count_tokens").status, 200);
 }
+
+/// Calls a tool in every answer, under the id that `call_id` gives for the number of messages so far.
+fn tool_caller(call_id: fn(usize) -> String) -> Backend {
+    Backend::start(move |request| {
+        let id = call_id(request.json()["messages"].as_array().map_or(0, Vec::len));
+        let call = json!({"id": id, "type": "function", "function": {"name": "look", "arguments": "{}"}});
+        let message = json!({"role": "assistant", "content": null, "tool_calls": [call]});
+        let choice = json!({"index": 0, "message": message, "finish_reason": "tool_calls"});
+        Reply::json(
+            200,
+            json!({"model": "m", "choices": [choice], "usage": {"prompt_tokens": 5, "completion_tokens": 10}}),
+        )
+    })
+}
+
+/// Hands back results until it is refused, and returns the number of answers that it got.
+fn run_agent(gauge: &Gauge, messages: &mut Vec<Value>) -> usize {
+    for answers in 0..100 {
+        let answer = gauge.ask(Request::post("/v1/chat/completions", json!({"model": "m", "messages": messages})));
+        if answer.status != 200 {
+            assert_eq!(gauge.record(&answer)["outcome"], "over_budget");
+            return answers;
+        }
+        let message = answer.json()["choices"][0]["message"].clone();
+        let result = json!({"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "Nothing."});
+        messages.extend([message, result]);
+    }
+    panic!("the agent was not stopped");
+}
+
+#[test]
+fn a_conversation_with_no_task_id_is_stopped_until_the_user_speaks_again() {
+    let random = |_| format!("call_{}", uuid::Uuid::now_v7().simple());
+    for call_id in [random, |_| "call_0".into()] {
+        let backend = tool_caller(call_id);
+        let gauge = Gauge::with_config(&config(&backend, "per = 'task'\nusd = 10"));
+        let mut messages = vec![json!({"role": "user", "content": "When is low tide?"})];
+        let answers = run_agent(&gauge, &mut messages);
+        assert!((10..=13).contains(&answers), "{answers}");
+        let budget = first_budget(&gauge, |budget| budget["spent_usd"] == answers.to_string());
+        let task = budget["key"].as_str().unwrap().strip_prefix("task=").unwrap();
+        gauge.task_when(task, |task| task["cost_usd"] == budget["spent_usd"] && task["task_source"] == "conversation");
+        assert_eq!(run_agent(&gauge, &mut messages), 0);
+
+        messages.push(json!({"role": "user", "content": "Try the almanac."}));
+        assert!((10..=13).contains(&run_agent(&gauge, &mut messages)));
+    }
+}
