@@ -5,6 +5,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::spend::Spend;
 use crate::record::{TaskKey, Usd};
 
 /// While the ledger is down, further batches are merged with older ones.
@@ -64,7 +65,7 @@ impl Level {
 /// and `stored` once a reading of the ledger includes its batch.
 #[derive(Debug, Default)]
 pub struct Account {
-    stored: Usd,
+    stored: Spend,
     /// The last of this replica's batches that `stored` includes.
     stored_batch: i64,
     /// The costs in later batches, by the batch's number.
@@ -84,11 +85,11 @@ pub struct Account {
 
 impl Account {
     pub fn spent(&self) -> Usd {
-        let counted = self.stored + self.unstored.iter().map(|&(_, usd)| usd).sum();
+        let counted = self.stored.usd + self.unstored.iter().map(|&(_, usd)| usd).sum();
         self.floor.map_or(counted, |(floor, _)| counted.max(floor))
     }
 
-    pub fn stored(&self) -> Usd {
+    pub fn stored(&self) -> Spend {
         self.stored
     }
 
@@ -153,7 +154,7 @@ impl Account {
     }
 
     /// Takes over a reading of the ledger, which included this replica's batches up to `batch`.
-    pub fn set_stored(&mut self, stored: Usd, batch: i64) {
+    pub fn set_stored(&mut self, stored: Spend, batch: i64) {
         self.stored = stored;
         self.stored_batch = batch;
         self.unstored.retain(|&(number, _)| number > batch);

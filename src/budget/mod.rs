@@ -33,7 +33,7 @@ pub use self::{
     claim::{Admission, Claim, RequestSize},
     conversations::CallOwner,
     rules::{Rules, Scope},
-    spend::{Attributes, SpendGroup},
+    spend::{Attributes, Spend, SpendGroup},
     status::{AccountStatus, BudgetStatus},
 };
 use crate::{

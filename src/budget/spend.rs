@@ -1,10 +1,12 @@
 //! What budgets need to know of a request, whether it is under way or stored.
 
+use std::ops;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
     config::{Attribute, Condition},
-    record::{Api, Labels, Record},
+    record::{Api, Labels, Record, Usd},
 };
 
 /// Something that has a value for each attribute: a request, a task, or a group of requests.
@@ -69,5 +71,35 @@ impl Attributes for SpendGroup {
             Attribute::Api => Some(self.api.as_str()),
             Attribute::Label(name) => self.labels.get(name).map(String::as_str),
         }
+    }
+}
+
+/// A cost in the ledger, or a change to one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spend {
+    pub usd: Usd,
+    /// The requests that have no price, or a partial one. With any, `usd` is a lower bound.
+    pub unpriced_requests: i64,
+}
+
+impl Spend {
+    pub fn of(record: &Record) -> Self {
+        Self { usd: record.cost().unwrap_or_default(), unpriced_requests: record.cost_is_partial().into() }
+    }
+}
+
+impl ops::Add for Spend {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { usd: self.usd + other.usd, unpriced_requests: self.unpriced_requests + other.unpriced_requests }
+    }
+}
+
+impl ops::Sub for Spend {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { usd: self.usd - other.usd, unpriced_requests: self.unpriced_requests - other.unpriced_requests }
     }
 }

@@ -27,12 +27,14 @@ pub struct BudgetStatus {
     pub exhaustions: u64,
 }
 
+#[derive(Default)]
 pub struct AccountStatus {
     pub key: String,
     /// The tenant of a task.
     pub tenant: Option<String>,
     pub spent: Usd,
     pub reserved: Usd,
+    pub unpriced_requests: u64,
 }
 
 /// Returns the budgets in the order of the file, each with up to `limit` accounts.
@@ -53,8 +55,7 @@ pub(super) fn of(rules: &Rules, now: Timestamp, limit: usize) -> Vec<BudgetStatu
             status.period = Some(period.clone());
             status.forgotten = group.scope.table.forgotten(period.start);
             if rule.budget.per == Per::All && status.accounts.is_empty() {
-                let key = "all".into();
-                status.accounts.push(AccountStatus { key, tenant: None, spent: Usd::ZERO, reserved: Usd::ZERO });
+                status.accounts.push(AccountStatus { key: "all".into(), ..AccountStatus::default() });
             }
             statuses.push((rule.position, status));
         }
@@ -79,9 +80,14 @@ fn status_of(
         let spent = account.spent();
         let rank = accounts.partition_point(|other| other.spent >= spent);
         if rank < limit {
-            let tenant = key.tenant().map(str::to_owned);
-            accounts
-                .insert(rank, AccountStatus { key: rule.name_of(key), tenant, spent, reserved: account.reserved() });
+            let status = AccountStatus {
+                key: rule.name_of(key),
+                tenant: key.tenant().map(str::to_owned),
+                spent,
+                reserved: account.reserved(),
+                unpriced_requests: account.stored().unpriced_requests.try_into().unwrap_or(0),
+            };
+            accounts.insert(rank, status);
             accounts.truncate(limit);
         }
     });

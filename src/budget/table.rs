@@ -123,7 +123,7 @@ impl Table {
             let mut shard = shard.lock();
             shard.forgotten = draft.forgotten;
             for (key, account) in &mut shard.accounts {
-                let stored = draft.accounts.remove(key).map_or(Usd::ZERO, |read| read.stored());
+                let stored = draft.accounts.remove(key).map(|read| read.stored()).unwrap_or_default();
                 account.set_stored(stored, batch);
             }
             for (key, read) in draft.accounts {

@@ -272,10 +272,10 @@ fn a_step_that_is_stored_but_not_linked_yet_still_counts() {
     let mut account = account::Account::default();
     account.charge_step(usd("1"), 1);
     account.charge_step(usd("1"), 2);
-    account.set_stored(usd("1"), 2);
+    account.set_stored(Spend { usd: usd("1"), unpriced_requests: 0 }, 2);
     account.charge_step(usd("1"), 3);
     assert_eq!(account.spent(), usd("3"));
-    account.set_stored(usd("0.5"), 100);
+    account.set_stored(Spend { usd: usd("0.5"), unpriced_requests: 0 }, 100);
     assert_eq!(account.spent(), usd("0.5"));
 }
 

@@ -33,7 +33,10 @@ pub fn run(args: Args) -> Result<()> {
         (config.prices.0.len(), "price"),
         (config.tenants.len(), "tenant"),
     ];
-    let counts = counts.map(|(count, noun)| counted(count as u64, noun)).join(", ");
+    let mut counts = counts.map(|(count, noun)| counted(count as u64, noun)).join(", ");
+    if !config.budgets.is_empty() {
+        counts = format!("{counts}, {}", counted(config.budgets.len() as u64, "budget"));
+    }
     writeln!(io::stdout(), "{path} is valid: {counts}")?;
     if config.backends.iter().any(|backend| backend.uses_catalog()) {
         writeln!(io::stdout(), "List prices come from {}.", config.catalog)?;

@@ -16,8 +16,8 @@ use super::{
     sql::{Sql, Value},
 };
 use crate::{
-    budget::SpendGroup,
-    record::{Digest, Elapsed, Record, RequestId, TaskKey, TaskSource, Usd},
+    budget::{Spend, SpendGroup},
+    record::{Digest, Elapsed, Record, RequestId, TaskKey, TaskSource},
 };
 
 pub const SCHEMA: &str = "
@@ -34,7 +34,7 @@ pub const RETENTION: Elapsed = Elapsed::from_millis(15 * 60_000);
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct SpendChanges {
     /// An amount is negative where a cost was corrected downwards.
-    pub amounts: BTreeMap<SpendGroup, Usd>,
+    pub amounts: BTreeMap<SpendGroup, Spend>,
     /// The tenants and ids of the tasks whose cost may have changed, apart from tasks of a single call.
     tasks: BTreeSet<(Option<String>, String)>,
     pub calls: Vec<LoggedCall>,
@@ -93,18 +93,19 @@ impl SpendChanges {
 
 impl SpendLog {
     pub fn add(&mut self, record: &Record) {
-        self.note(record, record.cost().unwrap_or_default());
+        self.note(record, Spend::of(record));
     }
 
     pub fn change(&mut self, before: &Record, after: &Record) {
-        self.note(after, after.cost().unwrap_or_default() - before.cost().unwrap_or_default());
+        self.note(after, Spend::of(after) - Spend::of(before));
     }
 
-    fn note(&mut self, record: &Record, amount: Usd) {
-        if amount == Usd::ZERO {
+    fn note(&mut self, record: &Record, amount: Spend) {
+        if amount == Spend::default() {
             return;
         }
-        *self.changes.amounts.entry(SpendGroup::of(record)).or_default() += amount;
+        let sum = self.changes.amounts.entry(SpendGroup::of(record)).or_default();
+        *sum = *sum + amount;
         self.note_task(record);
     }
 
@@ -188,10 +189,13 @@ impl Ledger {
     }
 
     /// Returns the known cost of those of `keys` that are stored tasks, or aliases of such.
-    pub fn costs_of_tasks(&mut self, keys: &[&TaskKey]) -> Result<HashMap<TaskKey, Usd>> {
+    pub fn costs_of_tasks(&mut self, keys: &[&TaskKey]) -> Result<HashMap<TaskKey, Spend>> {
         let aliases = self.aliases(keys.iter().copied())?;
         let tasks = self.tasks_named(keys.iter().copied().chain(aliases.values()))?;
-        let mut costs: HashMap<_, _> = tasks.into_iter().map(|task| (task.key, task.known_cost)).collect();
+        let mut costs = HashMap::new();
+        for task in tasks {
+            costs.insert(task.key, Spend { usd: task.known_cost, unpriced_requests: task.unpriced_requests as i64 });
+        }
         for (alias, key) in aliases {
             if let Some(&cost) = costs.get(&key) {
                 costs.insert(alias, cost);

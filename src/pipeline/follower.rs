@@ -16,7 +16,7 @@ use tracing::{info, warn};
 
 use crate::{
     background::{self, Priority},
-    budget::{AccountKey, Budgets, CallOwner, Rules, Scope, TASK_MEMORY},
+    budget::{AccountKey, Budgets, CallOwner, Rules, Scope, Spend, TASK_MEMORY},
     ledger::{
         Ledger,
         minute::MINUTE,
@@ -25,7 +25,6 @@ use crate::{
         time_at,
     },
     logging::LogLimiter,
-    record::Usd,
 };
 
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -199,11 +198,14 @@ fn add_up_periods(
     let Some(since) = drafts.iter().map(|(_, period, _)| period.start).min() else { return Ok(()) };
     // The window has no end, because another replica's clock may be ahead of ours.
     summaries.requests(ledger, since.as_microsecond()..i64::MAX, |names, request, _| {
-        let cost: Usd = request.attempts.iter().filter_map(|attempt| attempt.cost).sum();
+        let cost = Spend {
+            usd: request.attempts.iter().filter_map(|attempt| attempt.cost).sum(),
+            unpriced_requests: request.attempts.iter().any(|attempt| attempt.cost_is_partial()).into(),
+        };
         let arrived_at = time_at(request.arrived_at);
         let attributes = request.attributes(names);
         for (scope, period, draft) in &mut drafts {
-            if cost == Usd::ZERO || arrived_at < period.start {
+            if cost == Spend::default() || arrived_at < period.start {
                 continue;
             }
             let Some(payer) = scope.payer_of(&attributes) else { continue };

@@ -98,6 +98,22 @@ fn failed_and_cancelled_attempts_count_and_a_repricing_is_followed() {
 }
 
 #[test]
+fn unpriced_traffic_is_shown_as_such_until_it_is_repriced() {
+    let backend = Backend::always(answer());
+    let text = config(&backend, "per = 'task'\nusd = 9\n[[budgets]]\nper = 'all'\nperiod = 'month'\nusd = 9");
+    let shows = |gauge: &Gauge, spent: &str, unpriced: u64| {
+        let is_right = |budget: &Value| budget["spent_usd"] == spent && budget["unpriced_requests"] == unpriced;
+        gauge.get_when("/api/v1/budgets", |page| page["budgets"].as_array().unwrap().iter().all(is_right));
+    };
+    let gauge = Gauge::with_config(&text.replace("prices.m", "prices.other"));
+    gauge.ask(of_task("t"));
+    shows(&gauge, "0", 1);
+    gauge.reload(&text);
+    gauge.run(&["reprice", "--since", "1h"]).ok();
+    shows(&gauge, "1", 0);
+}
+
+#[test]
 fn each_api_gets_its_own_error_and_free_calls_pass() {
     let backend = Backend::always(Reply::json(200, json!({"input_tokens": 1})));
     let gauge = Gauge::with_config(&config(&backend, "per = 'all'\nperiod = 'hour'\nusd = 0"));

@@ -25,11 +25,12 @@ pub fn render(context: &Context) -> Markup {
         return html! {};
     }
     let table = Table::of(&report.budgets)
-        .text("budget", |row| html! { span title=(row.conditions.join(", ")) { (figure::name(&*row.name)) } })
+        .text("budget", |row| figure::name(&*row.name))
         .text("for", |row| payer(&context.view, row))
+        .text("where", |row| figure::name(&*row.conditions.join(", ")))
         .text("used", |row| meter(color(row), row.spent_usd.to_f64(), row.limit_usd.to_f64()))
         .text("state", |row| widget::state(color(row), state(row)))
-        .figure("Spent", |row| figure::usd(row.spent_usd))
+        .figure("Spent", |row| figure::running_cost(Some(row.spent_usd), row.unpriced_requests > 0, true))
         .figure("Limit", |row| figure::usd(row.limit_usd))
         .figure("Period ends", |row| row.until.map_or_else(|| figure::usd(None), figure::moment))
         .draw();
@@ -39,7 +40,7 @@ pub fn render(context: &Context) -> Markup {
         @for row in first_rows {
             @if let (Some(p99), Some(count)) = (row.successful_task_p99_usd, row.successful_tasks) {
                 (aside(html! {
-                    "Under the budget " (row.name) ", the p99 cost of a successful task is " b { (text::usd(p99)) }
+                    "For the budget " b { (row.name) } ", the p99 cost of a successful task is " b { (text::usd(p99)) }
                     ", from " (text::counted(count, "task")) " in the last 7 days."
                 }))
             }
