@@ -26,4 +26,4 @@ mod tenants;
 mod timer;
 mod upstream;
 
-pub use self::{server::Proxy, settings::Settings, state::Consumers};
+pub use self::{request::RunTask, server::Proxy, settings::Settings, state::Consumers};

@@ -13,6 +13,7 @@ use super::{
     lag_monitor::LagMonitor,
     offload::Offload,
     permits::Descriptors,
+    request::RunTask,
     settings::Settings,
     tenants::Tenants,
     upstream::{Backends, Pool},
@@ -29,6 +30,8 @@ pub struct Consumers {
     pub probe: Arc<dyn Probe>,
     pub response_index: Arc<dyn ResponseIndex>,
     pub budgets: Arc<Budgets>,
+    /// Set if the proxy serves one command of `streamgauge run`.
+    pub run: Option<Arc<RunTask>>,
 }
 
 /// What all workers have in common.

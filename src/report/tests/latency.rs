@@ -91,7 +91,7 @@ fn errors_are_what_is_not_served_cancelled_or_unmeasured() {
     let only_reasoning = served(0).ending(Outcome::Length, 200).changed(|record| record.answered = false);
     let group =
         Books::of(Outcome::ALL.iter().map(|&outcome| served(0).ending(outcome, 200)).chain([only_reasoning])).group("");
-    assert_eq!((group.requests, group.error_rate), (18, Some(14.0 / 18.0)));
+    assert_eq!((group.requests, group.error_rate), (19, Some(15.0 / 19.0)));
     assert!(group.outcomes.iter().all(|&(outcome, count)| count == 1 + u64::from(outcome == Outcome::Length)));
 }
 
