@@ -129,7 +129,8 @@ fn the_fields_and_the_index_of_format_2_come_back() {
 #[test]
 fn every_field_of_a_record_in_format_1_is_read_as_it_was_written() {
     let spooled = include_bytes!("../../../tests/fixtures/ledgers/format-1.entry");
-    let record = Record { client: None, client_version: None, subagent: None, subagent_id: None, ..full_record() };
+    let mut record = Record { client: None, client_version: None, subagent: None, subagent_id: None, ..full_record() };
+    record.trace = record.trace.map(|trace| crate::record::Trace { path: None, is_https: false, ..trace });
     let batch = Batch { run: 1, number: 2, cut_at: at(2000), records: vec![record], ..Batch::default() };
     let mut read = Vec::new();
     Batch::read_spool_entry(&mut read, spooled).unwrap();

@@ -170,7 +170,7 @@ fn a_conversation_with_no_task_id_is_stopped_until_the_user_speaks_again() {
         let mut messages = vec![json!({"role": "user", "content": "When is low tide?"})];
         let answers = run_agent(&gauge, &mut messages);
         assert!((10..=13).contains(&answers), "{answers}");
-        let budget = first_budget(&gauge, |budget| budget["spent_usd"] == answers.to_string());
+        let budget = first_budget(&gauge, |budget| number(&budget["spent_usd"]) == answers as f64);
         let task = budget["key"].as_str().unwrap().strip_prefix("task=").unwrap();
         gauge.task_when(task, |task| task["cost_usd"] == budget["spent_usd"] && task["task_source"] == "conversation");
         assert_eq!(run_agent(&gauge, &mut messages), 0);
