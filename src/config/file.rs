@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use toml::de::{DeTable, DeValue};
 
 use super::{
-    backends,
+    backends, budgets,
     catalog::CatalogData,
     context::LoadContext,
     labels,
@@ -16,7 +16,7 @@ use super::{
     table::{Table, Value},
     task_ids,
     url::parse_origin,
-    values::{check_ledger, parse_address},
+    values::{check_ledger, parse_address, parse_timezone},
 };
 
 const MAX_SYNTAX_ERRORS: usize = 100;
@@ -36,6 +36,8 @@ pub fn read(text: &str, context: &LoadContext, backend_overrides: Option<Vec<Bac
         read_catalog(table, &mut config);
         read_routing(table, &mut config, backend_overrides);
         read_resilience(table, &mut config);
+        table.set("timezone", &mut config.timezone, |value| value.parsed("Europe/Berlin", parse_timezone));
+        config.budgets = budgets::read(table, &config.tenants);
         table.section("limits", |table| read_limits(table, &mut config.limits));
         table.section("tasks", |table| read_tasks(table, &mut config.tasks));
         table.section("metrics", |table| {

@@ -6,7 +6,7 @@
 //! |---|---|---|
 //! | 5 | `load`, `warnings` | The entry points. |
 //! | 4 | `file`, `overrides`, `base_urls`, `safety` | The steps of a load: read the file, apply flags and variables, validate. |
-//! | 3 | `backends`, `routes`, `prices`, `secrets`, `provider`, `labels`, `task_ids` | The readers of the larger sections. |
+//! | 3 | `backends`, `routes`, `prices`, `budgets`, `secrets`, `provider`, `labels`, `task_ids` | The readers of the larger sections. |
 //! | 2 | `table`, `context`, `values`, `url` | Typed access to TOML values, and the parsers of single values. |
 //! | 1 | `model`, `catalog`, `problems` | The resulting types, and the list of errors. |
 //!
@@ -15,6 +15,7 @@
 
 mod backends;
 mod base_urls;
+mod budgets;
 mod catalog;
 mod context;
 mod file;

@@ -6,7 +6,7 @@ use ring::digest::{SHA256, digest};
 
 use super::{
     labels,
-    model::{Secret, Tenant},
+    model::{Secret, Tenant, TenantLimits},
     problems::quoted,
     table::{Table, Value},
     values::check_name,
@@ -84,8 +84,10 @@ pub fn read_tenants(root: &Table, labels_from_requests: usize) -> Vec<Tenant> {
     for (name, value) in root.map("tenants") {
         value.ok_or_report(check_name(name));
         let mut labels = Labels::new();
+        let mut limits = TenantLimits::default();
         let key_sha256 = value.table(|table| {
             labels = labels::read_fixed(table, labels_from_requests);
+            limits = read_tenant_limits(table);
             read_tenant_key(table)
         });
         let key_sha256 = key_sha256.flatten();
@@ -94,9 +96,16 @@ pub fn read_tenants(root: &Table, labels_from_requests: usize) -> Vec<Tenant> {
         {
             value.error(format!("has the same key as {}; give each tenant its own", quoted(&other.name)));
         }
-        tenants.push(Tenant { name: name.into(), key_sha256, labels });
+        tenants.push(Tenant { name: name.into(), key_sha256, labels, limits });
     }
     tenants
+}
+
+fn read_tenant_limits(table: &Table) -> TenantLimits {
+    TenantLimits {
+        max_in_flight: table.read("max_in_flight", |value| value.integer(1..=10_000_000)),
+        requests_per_minute: table.read("requests_per_minute", |value| value.integer(1..=100_000_000)),
+    }
 }
 
 /// Returns the SHA-256 of the tenant's key.

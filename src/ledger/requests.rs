@@ -214,6 +214,7 @@ impl Ledger {
         let mut rows = Rows::default();
         for record in records {
             self.journal.mark_request(record.arrived_at);
+            self.spend_log.add(record);
             rows.add(record, false, gap_counts(&record.gaps).into());
         }
         views::REQUESTS.insert(&mut self.sql, &rows.requests)?;
@@ -230,6 +231,7 @@ impl Ledger {
     pub(super) fn rewrite_requests<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry> + Clone) -> Result<()> {
         for entry in entries.clone() {
             self.journal.mark_request(entry.record.arrived_at);
+            self.spend_log.note_task(&entry.record);
         }
         self.put_requests(entries)
     }

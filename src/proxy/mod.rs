@@ -22,6 +22,7 @@ mod request;
 mod server;
 mod settings;
 mod state;
+mod tenants;
 mod timer;
 mod upstream;
 

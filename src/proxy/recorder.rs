@@ -23,6 +23,8 @@ use super::{
     state::Worker,
 };
 use crate::{
+    background::survive,
+    budget::Claim,
     config::{Backend, Config},
     net::Stamp,
     record::{Api, Attempt, Elapsed, Outcome, Record, RequestId, TaskKey, TaskSource, Trace, Usage, UsageSource, text},
@@ -71,9 +73,10 @@ impl Answer {
 
 /// Owns the record of one request while that is under way, and submits it exactly once, when it is dropped.
 ///
-/// It is called in this order: `begin`; `admitted` or `not_admitted`; `body_read` and `label_from_body`; `routed`; for each attempt
-/// `attempt_began`, `request_sent`, `response_began` and `attempt_ended`; and `finish`. `head_sent` and
-/// `first_token_delivered` come when those happen. A request may leave out any step after the first.
+/// It is called in this order: `begin`; `admitted` or `not_admitted`; `body_read` and `label_from_body`;
+/// `budgets_claimed`; `routed`; for each attempt `attempt_began`, `request_sent`, `response_began` and `attempt_ended`;
+/// and `finish`. `head_sent` and `first_token_delivered` come when those happen. A request may leave out any step after
+/// the first.
 pub struct Recorder {
     record: Record,
     worker: Rc<Worker>,
@@ -93,6 +96,8 @@ pub struct Recorder {
     replying_attempt: Option<usize>,
     /// True while the attempt under way is on a backend with an hourly price.
     is_hourly_attempt: bool,
+    /// The request's reservations, which become its cost when the record is submitted.
+    claim: Option<Box<Claim>>,
 }
 
 impl Recorder {
@@ -156,6 +161,7 @@ impl Recorder {
             answers: Vec::with_capacity(1),
             replying_attempt: None,
             is_hourly_attempt: false,
+            claim: None,
         })
     }
 
@@ -244,6 +250,18 @@ impl Recorder {
             self.record.labels.extend(found);
             self.fix_labels(config);
         }
+    }
+
+    /// It is there from `body_read` until the request is sent.
+    pub fn content(&self) -> Option<&Content> {
+        match &self.digest {
+            DigestJob::Waiting(content) => Some(content),
+            _ => None,
+        }
+    }
+
+    pub fn budgets_claimed(&mut self, claim: Claim) {
+        self.claim = Some(Box::new(claim));
     }
 
     pub fn routed(&mut self, pattern: Option<&String>) {
@@ -449,6 +467,10 @@ impl Drop for Recorder {
             self.record.total = self.arrival.elapsed().into();
         }
         self.worker.shared.backends.requests_in_flight.fetch_sub(1, Relaxed);
-        self.worker.shared.consumers.intake.submit(std::mem::take(&mut self.record));
+        let cost = self.claim.as_mut().and_then(|claim| survive(|| claim.ended(&self.record)));
+        let batch = self.worker.shared.consumers.intake.submit(std::mem::take(&mut self.record));
+        if let Some(claim) = self.claim.take() {
+            claim.settle(cost.unwrap_or_default(), batch);
+        }
     }
 }

@@ -15,9 +15,11 @@ use super::{
     permits::Descriptors,
     request::RunTask,
     settings::Settings,
+    tenants::Tenants,
     upstream::{Backends, Pool},
 };
 use crate::{
+    budget::Budgets,
     ports::{Intake, Probe, ResponseIndex},
     route::RecentHolders,
 };
@@ -27,6 +29,7 @@ pub struct Consumers {
     pub intake: Arc<dyn Intake>,
     pub probe: Arc<dyn Probe>,
     pub response_index: Arc<dyn ResponseIndex>,
+    pub budgets: Arc<Budgets>,
     /// Set if the proxy serves one command of `streamgauge run`.
     pub run: Option<Arc<RunTask>>,
 }
@@ -38,10 +41,11 @@ pub struct Shared {
     pub consumers: Consumers,
     pub hash_key: [u8; 32],
     pub descriptors: Descriptors,
+    pub tenants: Tenants,
     pub recent_holders: Mutex<RecentHolders>,
     /// Hashes large prompts. No client waits for that.
     pub digester: Offload,
-    /// Inflates compressed requests. It has a thread of its own because clients wait for it.
+    /// Inflates compressed requests, and reads large prompts for budgets. It has a thread of its own because clients wait for it.
     pub decoder: Offload,
     /// The bytes of large request bodies that are in memory.
     pub buffered: Arc<AtomicUsize>,
@@ -57,6 +61,7 @@ impl Shared {
             hash_key: consumers.intake.hash_key(),
             consumers,
             descriptors: Descriptors::new(crate::descriptors::raise_limit()),
+            tenants: Tenants::default(),
             recent_holders: Mutex::default(),
             digester: Offload::start("digest")?,
             decoder: Offload::start("decode")?,

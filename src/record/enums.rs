@@ -163,6 +163,7 @@ coded_enum!(
         Length = "length",
         MalformedToolCall = "malformed_tool_call",
         Empty = "empty",
+        OverBudget = "over_budget",
     }
 );
 
@@ -193,6 +194,7 @@ impl Outcome {
     pub fn outranks_disconnect(self) -> bool {
         match self {
             Self::Refused
+            | Self::OverBudget
             | Self::Overloaded
             | Self::Unreachable
             | Self::Timeout

@@ -15,20 +15,24 @@ mod criteria;
 mod holders;
 mod outcome;
 mod plan;
+mod queue;
 mod response;
 mod retry;
+mod tenant_limits;
 mod usage_memory;
 
 pub use self::{
     attempt::{AttemptParams, FailureCause, RequestKind},
     backoff::{SHOULD_RETRY, forbids_retry, retry_after, stops_client_retries},
-    balancer::{Balancer, Choice, Grant, QueueTicket},
+    balancer::{Balancer, Choice, Grant},
     budget::Budget,
-    criteria::{Candidates, Eligibility, InstanceId, PickCriteria, RetryHint},
+    criteria::{Candidates, Eligibility, InstanceId, PickCriteria, RetryHint, TenantId},
     holders::RecentHolders,
     outcome::{RequestEnd, final_outcome},
     plan::{Plan, Plans, Tier},
+    queue::QueueTicket,
     response::{Health, ResponseHead, ResponsePolicy, ResponseSoFar},
     retry::{Conditions, Decision, RequestProfile, RetryState, StoredState, TierOrder},
+    tenant_limits::{TenantLoad, TenantRefusal},
     usage_memory::UsageMemory,
 };

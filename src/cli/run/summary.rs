@@ -90,7 +90,10 @@ fn cost(task: &Task) -> String {
 }
 
 fn time(task: &Task) -> String {
-    format!("{} from the first request to the end of the last", text::time(task.duration()))
+    let duration = text::time(task.duration());
+    let Some(split) = task.time_split() else { return duration };
+    let [model, retry_wait, between_calls] = [split.model, split.retry_wait, split.between_calls].map(text::time);
+    format!("{duration}: {model} with the model, {retry_wait} waiting to retry, {between_calls} between calls")
 }
 
 fn calls(task: &Task) -> String {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Request, StatusCode, Version, header, request};
 use hyper::body::Incoming;
 
-use super::context::RequestContext;
+use super::{context::RequestContext, limits};
 use crate::{
     net::Stamp,
     proxy::{
@@ -16,11 +16,12 @@ use crate::{
             refusal::{Abort, Refusal},
         },
         request::{
-            Allowance, BackendCall, BufferedRequest, Charge, RequestBody, RoutedBy, Target, access, body,
+            Allowance, BackendCall, BufferedRequest, Charge, RequestBody, RoutedBy, Target, TenantShare, access, body,
             decompress::{self, Coding, InflateError},
         },
         upstream::OutgoingHead,
     },
+    route::TenantId,
 };
 
 /// How long the body of a request that is shed is waited for.
@@ -54,6 +55,7 @@ pub async fn admit(context: &mut RequestContext, arrived: Box<Arrived>) -> Resul
     }
     let tenant = access::authenticate(&mut head, &settings.config.tenants);
     let tenant = tenant.inspect_err(|_| not_admitted(context))?;
+    context.tenant = TenantId::of(tenant.as_deref());
     if let Some(recorder) = &mut context.recorder {
         recorder.admitted(tenant.clone(), &settings.config);
     }
@@ -66,8 +68,7 @@ pub async fn admit(context: &mut RequestContext, arrived: Box<Arrived>) -> Resul
     check_no_websocket(&head.headers)?;
 
     let shared = context.worker.shared.clone();
-    let allowance =
-        Allowance { max_body: limits.max_body, max_buffered: limits.max_buffered, buffered: shared.buffered.clone() };
+    let allowance = allowance(context, tenant.as_deref());
     // A client that gave up on a slow proxy must still count for its model and against the SLO.
     let body = context.writer.until_gone(body::read(body, &allowance, limits.body_timeout)).await??;
     context.writer.request_was_read();
@@ -119,7 +120,20 @@ pub async fn admit(context: &mut RequestContext, arrived: Box<Arrived>) -> Resul
         None => shared.consumers.probe.passed_through(),
     }
     let head = outgoing_head(head, &call);
-    Ok(Some(BufferedRequest::new(call, head, body)))
+    let request = BufferedRequest::new(call, head, body);
+    limits::check(context, &request).await?;
+    Ok(Some(request))
+}
+
+fn allowance(context: &RequestContext, tenant: Option<&str>) -> Allowance {
+    let shared = &context.worker.shared;
+    let config = &context.settings.config;
+    let tenants = config.tenants.len();
+    let mut allowance = Allowance::new(config.limits.max_body, config.limits.max_buffered, shared.buffered.clone());
+    if let Some(name) = tenant.filter(|_| tenants > 1) {
+        allowance.share = Some(TenantShare { buffered: shared.tenants.get(name).buffered.clone(), tenants });
+    }
+    allowance
 }
 
 fn not_admitted(context: &mut RequestContext) {
@@ -141,7 +155,7 @@ async fn record_shed_request(
     }
     let limits = &context.settings.config.limits;
     let buffered = context.worker.shared.shed_buffered.clone();
-    let allowance = Allowance { max_body: limits.max_body, max_buffered: MAX_SHED_BUFFERED, buffered };
+    let allowance = Allowance::new(limits.max_body, MAX_SHED_BUFFERED, buffered);
     let Ok(body) = body::read(body, &allowance, SHED_BODY_TIME.min(limits.body_timeout)).await else { return };
     call.settle_dialect(&body);
     // An overloaded proxy does not take on the work of inflating what it refuses.

@@ -15,10 +15,11 @@ use crate::{
         request::access,
         settings::Settings,
         state::Worker,
+        tenants::TenantPermit,
         upstream::Lease,
     },
     record::Record,
-    route::{self, Health, RequestEnd, SHOULD_RETRY},
+    route::{self, Health, RequestEnd, SHOULD_RETRY, TenantId},
     wire::dialect::Dialect,
 };
 
@@ -32,6 +33,9 @@ pub struct RequestContext {
     pub writer: ResponseWriter,
     /// `None` for a call that is free.
     pub recorder: Option<Box<Recorder>>,
+    pub tenant: TenantId,
+    /// It is `None` unless the tenant has limits.
+    pub tenant_permit: Option<TenantPermit>,
     /// The origin of a page that may read the response.
     pub allowed_origin: Option<HeaderValue>,
     /// True once the request has had a second attempt.
@@ -57,6 +61,8 @@ impl RequestContext {
             worker,
             writer,
             recorder: None,
+            tenant: TenantId::default(),
+            tenant_permit: None,
             allowed_origin: None,
             has_retried: false,
             error_dialect,
@@ -117,6 +123,8 @@ impl RequestContext {
 
     /// Sends the refusal if there is one, waits for the response to be delivered, and submits the record.
     pub async fn finish(&mut self, result: Result<(), Abort>) {
+        // A client that keeps exactly to `max_in_flight` sends its next request as soon as it has this answer.
+        self.tenant_permit = None;
         let mut end = RequestEnd::default();
         match result {
             Ok(()) => {}

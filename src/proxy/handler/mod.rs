@@ -1,6 +1,7 @@
 //! Drives one request from its head to its record. It does I/O only, and leaves every decision to `route`.
 //!
-//! `admit` reads the request. `forward` asks a `RetryState` where each attempt goes, `attempt` sends it, and `relay` passes
+//! `admit` reads the request, and `limits` holds it to its tenant's limits and its budgets.
+//! `forward` asks a `RetryState` where each attempt goes, `attempt` sends it, and `relay` passes
 //! the response on as a `ResponsePolicy` says. Each request runs as a task of its own, so it ends in good order even when
 //! hyper drops the response.
 
@@ -9,6 +10,7 @@ mod attempt;
 mod context;
 mod failure;
 mod forward;
+mod limits;
 mod relay;
 mod routing;
 

@@ -111,6 +111,7 @@ pub fn route(
         stored,
         skips_queue: request.skips_queue,
         task_hash: context.record().and_then(task_hash),
+        tenant: context.tenant,
         read_at,
     };
     Ok(RetryState::new(plan, profile))

@@ -1,7 +1,7 @@
 //! The answers that the proxy gives by itself when it cannot pass a request on.
 
 use bytes::Bytes;
-use http::{HeaderValue, Response, StatusCode, header};
+use http::{HeaderName, HeaderValue, Response, StatusCode, header};
 
 use crate::{
     proxy::downstream::ClientGone,
@@ -34,6 +34,7 @@ pub struct Refusal {
     pub outcome: Outcome,
     pub code: &'static str,
     pub message: String,
+    pub headers: Vec<(HeaderName, HeaderValue)>,
 }
 
 impl Refusal {
@@ -44,7 +45,12 @@ impl Refusal {
             StatusCode::GATEWAY_TIMEOUT => Outcome::Timeout,
             _ => Outcome::Refused,
         };
-        Self { status, outcome, code, message: message.into() }
+        Self { status, outcome, code, message: message.into(), headers: Vec::new() }
+    }
+
+    pub fn with_header(mut self, name: HeaderName, value: HeaderValue) -> Self {
+        self.headers.push((name, value));
+        self
     }
 
     pub fn bad_request(message: impl Into<String>) -> Self {
@@ -86,6 +92,7 @@ impl Refusal {
             _ => None,
         };
         response.headers_mut().extend(hint.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response.headers_mut().extend(self.headers.iter().cloned());
         response
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use http::{HeaderValue, header};
+use http::{HeaderName, HeaderValue, header};
 use smallvec::smallvec;
 
 use super::target::{BackendCall, Charge};
@@ -85,6 +85,7 @@ pub struct BufferedRequest {
     /// True for a free call whose body names no model, which is no work for an engine.
     pub skips_queue: bool,
     pub family: Family,
+    pub dialect: &'static Dialect,
     pub model: Option<String>,
     /// The id of the stored response or conversation that it reads, changes or continues.
     pub stored_id: Option<String>,
@@ -120,6 +121,7 @@ impl BufferedRequest {
             kind,
             skips_queue: kind == RequestKind::Free && model_in_body.is_none(),
             family: head.family,
+            dialect,
             model: call.model_in_path.or(model_in_body),
             stored_id: call.stored_id_in_path.or_else(|| fields?.continues.clone()),
             may_use_stored: dialect.stores_responses,
@@ -128,6 +130,15 @@ impl BufferedRequest {
             is_signed: dialect::spec(head.family).is_signed_by_default && has_signature(),
             content: Some(Box::new(Content { head, swappable_path: call.swappable_path, body })),
         }
+    }
+
+    /// It is `None` once the request has been released.
+    pub fn body(&self) -> Option<&RequestBody> {
+        Some(&self.content.as_ref()?.body)
+    }
+
+    pub fn header(&self, name: &HeaderName) -> Option<&HeaderValue> {
+        self.content.as_ref()?.head.headers.get(name)
     }
 
     /// Frees the head and the body. The request cannot be sent after this.

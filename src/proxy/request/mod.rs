@@ -13,7 +13,7 @@ mod target;
 pub mod task_context;
 
 pub use self::{
-    buffer::Allowance,
+    buffer::{Allowance, TenantShare},
     buffered::{BufferedRequest, RequestBody},
     run_task::RunTask,
     target::{BackendCall, Charge, RoutedBy, Target},

@@ -42,7 +42,15 @@ impl Bench {
         let plan = Plans::new(&self.config).for_request(Family::OpenAi, kind, Some("m")).unwrap().clone();
         RetryState::new(
             plan,
-            RequestProfile { kind, is_streamed: true, stored, skips_queue: false, task_hash: None, read_at: self.now },
+            RequestProfile {
+                kind,
+                is_streamed: true,
+                stored,
+                skips_queue: false,
+                task_hash: None,
+                tenant: TenantId::default(),
+                read_at: self.now,
+            },
         )
     }
 

@@ -51,7 +51,7 @@ impl Fleet for Pair {
 
 fn metrics() -> Metrics {
     let config = Config::parse(CONFIG, Path::new("test.toml")).unwrap();
-    Metrics::new(&config, Arc::new(Pair(config.clone())), Arc::default(), ARRIVAL)
+    Metrics::new(&config, Arc::new(Pair(config.clone())), Arc::default(), Arc::default(), ARRIVAL)
 }
 
 fn count(metrics: &Metrics, record: &Record) {
@@ -195,6 +195,28 @@ fn a_name_that_keeps_coming_gets_in_among_junk_that_is_served() {
     assert!(sum(&page, "requests_total", &[r#"model="real""#, r#"task_type="real""#]) >= 7.0);
     assert_eq!(sum(&page, "requests_total", &[]), 10_000.0);
     assert_eq!(sum(&page, "time_to_first_token_seconds_count", &[]), 10_000.0);
+}
+
+#[test]
+fn one_tenants_junk_leaves_another_its_share_of_names_and_combinations() {
+    let metrics = metrics();
+    metrics.configure(&crate::budget::tests::config(""));
+    let named = |tenant: &str, number: usize| Record {
+        tenant: Some(tenant.into()),
+        task_type: Some(format!("{tenant}{number}")),
+        ..failed(&format!("{tenant}{}", number / 7), Outcome::Ok, 200)
+    };
+    for number in 0..20_000 {
+        count(&metrics, &named("a", number % 1000 / 2));
+    }
+    for number in 0..100 {
+        count(&metrics, &named("b", number));
+    }
+    let page = metrics.render(None, ARRIVAL);
+    let requests =
+        |task_type: &str| sum(&page, "requests_total", &[&format!("task_type=\"{task_type}\""), "model=\"b"]);
+    assert_eq!(["b0", "b24", "(other)"].map(requests), [1.0, 1.0, 75.0]);
+    assert_eq!(sum(&page, "requests_total", &["tenant=\"a\""]), 20_000.0);
 }
 
 #[test]

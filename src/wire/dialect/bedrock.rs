@@ -55,6 +55,7 @@ pub fn error(status: u16, code: &str, message: &str) -> ErrorReply {
         401 | 403 => "AccessDeniedException",
         404 => "ResourceNotFoundException",
         408 | 504 => "ModelTimeoutException",
+        429 if code == super::INSUFFICIENT_QUOTA => "ServiceQuotaExceededException",
         429 => "ThrottlingException",
         502 | 503 => "ServiceUnavailableException",
         500.. => "InternalServerException",

@@ -2,6 +2,11 @@
 
 use serde_json::{Value, json};
 
+/// The code of an error for a budget that is spent.
+pub const INSUFFICIENT_QUOTA: &str = "insufficient_quota";
+/// The same for Codex, which knows it by this name.
+pub const USAGE_LIMIT_REACHED: &str = "usage_limit_reached";
+
 /// What tells a client which error it got, beside the status.
 #[derive(Debug)]
 pub struct ErrorReply {
@@ -16,7 +21,11 @@ impl From<Value> for ErrorReply {
 }
 
 pub fn openai(status: u16, code: &str, message: &str) -> ErrorReply {
-    let kind = if status >= 500 { "server_error" } else { client_error_type(status) };
+    let kind = match code {
+        INSUFFICIENT_QUOTA | USAGE_LIMIT_REACHED => code,
+        _ if status >= 500 => "server_error",
+        _ => client_error_type(status),
+    };
     json!({"error": {"message": message, "type": kind, "param": null, "code": code}}).into()
 }
 

@@ -27,7 +27,7 @@ mod vertex;
 use http::HeaderMap;
 
 pub use self::{
-    error::ErrorReply,
+    error::{ErrorReply, INSUFFICIENT_QUOTA, USAGE_LIMIT_REACHED},
     family::{FamilySpec, KeyContext, ModelList},
     route::{Found, ModelInPath, Purpose, Spelling, family_near, find},
 };

@@ -1,6 +1,7 @@
 //! The data path, through sockets.
 
 mod accounts;
+mod budgets;
 mod clocks;
 mod compression;
 mod endings;
@@ -15,6 +16,7 @@ mod logs;
 mod providers;
 mod routing;
 mod stored;
+mod tenants;
 mod tls;
 mod transparency;
 mod unmeasured;
