@@ -163,7 +163,9 @@ def judge(small: Figures, large: Figures, requests: int) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--requests", type=int, default=1_000_000)
-    parser.add_argument("--ledgers", nargs=2, help="the smaller and the larger, which are kept; by default temporary files")
+    parser.add_argument(
+        "--ledgers", nargs=2, help="the smaller and the larger, which are kept; by default temporary files"
+    )
     parser.add_argument("--binary", type=Path, help="by default it is built")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()

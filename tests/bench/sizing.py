@@ -17,10 +17,9 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
-from settling import CONFIG, CONNECTIONS, IDLE_SECONDS, KINDS, answer, cpu_seconds, metric, send
-
 from harness import Gauge, Process, free_port
 from postgres import Postgres, program
+from settling import CONFIG, CONNECTIONS, IDLE_SECONDS, KINDS, answer, cpu_seconds, metric, send
 
 # The number is `LEDGER_LOCK` plus `Lock::Amendments`, in src/ledger/sql.
 IS_LOCKED = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND classid = 1936157558 AND granted"

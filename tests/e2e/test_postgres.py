@@ -105,7 +105,17 @@ def test_a_backup_of_a_live_ledger_restores_whole(postgres, start_gauge, config)
 
 def test_the_ledgers_own_suite_passes(postgres):
     ledger = postgres.new_database()
-    command = ["cargo", "test", "--locked", "--bin", "streamgauge", "--", "ledger::", "pipeline::", "report::tests::rollups"]
+    command = [
+        "cargo",
+        "test",
+        "--locked",
+        "--bin",
+        "streamgauge",
+        "--",
+        "ledger::",
+        "pipeline::",
+        "report::tests::rollups",
+    ]
     environment = os.environ | {"STREAMGAUGE_TEST_POSTGRES": postgres.quick_url(ledger)}
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
