@@ -19,6 +19,8 @@ from settling import Gauge, cpu_seconds, free_port, message, read_message
 
 PARTS = 5
 KEPT_STEPS = 4
+# An arrival can be stamped one tick of the kernel early, which would put a quicker step before the one that it follows.
+ANSWER_SECONDS = 0.005
 
 
 def call(number: int) -> dict:
@@ -40,6 +42,7 @@ async def measure(options: argparse.Namespace) -> bool:
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             while await read_message(reader):
+                await asyncio.sleep(ANSWER_SECONDS)
                 choice = {"message": call(next(numbers)), "finish_reason": "tool_calls"}
                 writer.write(message("HTTP/1.1 200 OK", json.dumps({"choices": [choice], "usage": usage})))
         except (asyncio.IncompleteReadError, asyncio.CancelledError, ConnectionError):

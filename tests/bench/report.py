@@ -43,14 +43,17 @@ COMMANDS = [
     "report --by backend",
     "report --by task_type --profile agent",
 ]
-# Rollups with all dimensions have many groups, whose histograms grow with the requests until they are full.
-NARROW = ["report --by tenant,day --where api=chat", "/?where=tenant=tenant-3&where=label.team=team-1"]
-SCANS = ["report --by concurrency", "compare --by model small-1 coder-2"]
+# Rollups cover only a part of the first, and nothing of the others.
+SCANS = [
+    "report --by tenant,day --where api=chat",
+    "report --by concurrency",
+    "compare --by model small-1 coder-2",
+]
 PAGES = [
     "/?",
     "/?by=backend&",
     "/?where=tenant=tenant-3&",
-    NARROW[1] + "&",
+    "/?where=tenant=tenant-3&where=label.team=team-1&",
     "/latency?",
     "/cost?by=tenant&",
     "/backends?",
@@ -137,7 +140,7 @@ def measure(binary: str, ledger: str, requests: int, rounds: int, scratch: Path)
     print(f"{requests:,} requests, {bytes_on_disk(ledger) / requests:,.0f} bytes on disk for each", flush=True)
 
     figures = {}
-    for command in [*COMMANDS, NARROW[0], *SCANS]:
+    for command in [*COMMANDS, *SCANS]:
         runs = [time_command([binary, *command.split(), "--since", SINCE], env) for _ in range(rounds)]
         seconds, mib = map(statistics.median, zip(*runs, strict=True))
         figures[command] = seconds, mib
@@ -154,7 +157,7 @@ def judge(small: Figures, large: Figures, requests: int) -> bool:
             is_met = seconds < 2 * millions and mib < 200 * millions
         else:
             # The ratio of two very short times is noise.
-            is_met = seconds < 1 and mib < 200 and (ratio < 2 or seconds < 0.02 or name in NARROW)
+            is_met = seconds < 1 and mib < 200 and (ratio < 2 or seconds < 0.02)
         all_are_met &= is_met
         print(f"{name:52}{small[name][0]:11.3f}{seconds:9.3f}{ratio:7.1f}{mib:6.0f}{'' if is_met else '  MISSED'}")
     return all_are_met

@@ -22,7 +22,10 @@ from postgres import Postgres, program
 from settling import CONFIG, CONNECTIONS, IDLE_SECONDS, KINDS, answer, cpu_seconds, metric, send
 
 # The number is `LEDGER_LOCK` plus `Lock::Amendments`, in src/ledger/sql.
-IS_LOCKED = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND classid = 1936157558 AND granted"
+IS_LOCKED = (
+    "SELECT count(*) FROM pg_locks JOIN pg_database ON database = pg_database.oid"
+    " WHERE datname = current_database() AND locktype = 'advisory' AND classid = 1936157558 AND granted"
+)
 SIZES = "SELECT pg_database_size(current_database()), pg_current_wal_lsn() - '0/0'"
 
 
@@ -79,6 +82,8 @@ def measure(kind: str, postgres: Postgres, relay_port: int, options: argparse.Na
 
         def totals() -> list[float]:
             sizes = [int(size) for size in postgres.sql(direct, SIZES).split("|")]
+            # The process that answered must have ended before the others are listed.
+            time.sleep(0.3)
             threads = "ledger", "collector", "maintenance"
             replicas = sum(cpu_seconds(gauge.process.popen.pid, threads) for gauge in (one, other))
             return [replicas * 1e6, server_cpu_seconds(postgres, sampler_pid) * 1e6, *sizes, time.monotonic()]
