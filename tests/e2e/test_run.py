@@ -41,6 +41,9 @@ class Terminal:
         self.unread = ""
         self.pid, self.descriptor = pty.fork()
         if self.pid == 0:
+            # A test run in the background ignores these, and its children would inherit that.
+            for number in signal.SIGINT, signal.SIGHUP, signal.SIGTSTP:
+                signal.signal(number, signal.SIG_DFL)
             os.chdir(folder)
             os.execve("/bin/bash", ["bash", "--norc", "-i"], {"PATH": os.defpath, "TERM": "dumb", "HOME": str(folder)})
 
