@@ -3,6 +3,7 @@
 mod admin;
 mod background;
 mod budget;
+mod calendar;
 mod cli;
 mod config;
 mod credentials;

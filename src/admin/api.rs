@@ -24,10 +24,10 @@ use super::{
     parameters::Parameters,
 };
 use crate::{
-    config::Per,
+    config::{Config, Per},
     ledger::{Gaps, Ledger},
     record::{Record, RequestId, TaskKey, text},
-    report::{self, Filter, Format, Query, Window},
+    report::{self, Format, Query},
     task::Task,
 };
 
@@ -65,7 +65,7 @@ pub fn routes() -> Router<Arc<AdminState>> {
 }
 
 async fn requests(State(state): State<Arc<AdminState>>, parameters: Parameters) -> Result<JsonBody, AdminError> {
-    let listing = listing(&parameters)?;
+    let listing = listing(&state.config.load(), &parameters)?;
     state
         .readers
         .look_up(move |ledger| {
@@ -76,7 +76,7 @@ async fn requests(State(state): State<Arc<AdminState>>, parameters: Parameters) 
 }
 
 async fn tasks(State(state): State<Arc<AdminState>>, parameters: Parameters) -> Result<JsonBody, AdminError> {
-    let listing = listing(&parameters)?;
+    let listing = listing(&state.config.load(), &parameters)?;
     state
         .readers
         .look_up(move |ledger| {
@@ -109,7 +109,7 @@ async fn task(
 }
 
 async fn scorecard(State(state): State<Arc<AdminState>>, parameters: Parameters) -> Result<Response, AdminError> {
-    parameters.allow(&["since", "until", "by", "where", "profile", "format"])?;
+    parameters.allow(&["since", "until", "by", "where", "tz", "profile", "format"])?;
     let (format, content_type) = match parameters.get("format").unwrap_or("json") {
         "json" => (Format::Json, "application/json"),
         "csv" => (Format::Csv, "text/csv; charset=utf-8"),
@@ -122,8 +122,8 @@ async fn scorecard(State(state): State<Arc<AdminState>>, parameters: Parameters)
         }
     };
     let pairs = parameters.pairs().filter(|(name, _)| *name != "format");
-    let query = Query::from_pairs(pairs, Timestamp::now()).map_err(AdminError::bad_parameter)?;
     let config = state.config.load_full();
+    let query = Query::from_pairs(pairs, &config, Timestamp::now()).map_err(AdminError::bad_parameter)?;
     let text = state.readers.report(move |ledger| report::render(&report::scorecard(ledger, &config, &query)?, format));
     Ok(([(CONTENT_TYPE, content_type)], text.await?).into_response())
 }
@@ -155,11 +155,12 @@ pub fn task_key(id: &str, parameters: &Parameters) -> Result<TaskKey, AdminError
 }
 
 /// By default a list covers the whole ledger, whereas a report covers 24 hours.
-fn listing(parameters: &Parameters) -> Result<Listing, AdminError> {
-    parameters.allow(&["since", "until", "where", "limit", "cursor"])?;
-    let since = parameters.get("since").or(Some("1970-01-01"));
-    let window = Window::parse(since, parameters.get("until"), Timestamp::now()).map_err(AdminError::bad_parameter)?;
-    let filter = Filter::parse(&parameters.all("where").collect::<Vec<_>>()).map_err(AdminError::bad_parameter)?;
+fn listing(config: &Config, parameters: &Parameters) -> Result<Listing, AdminError> {
+    parameters.allow(&["since", "until", "where", "tz", "limit", "cursor"])?;
+    let selection = parameters.pairs().filter(|(name, _)| !["limit", "cursor"].contains(name));
+    let pairs = [("since", "1970-01-01T00:00Z")].into_iter().chain(selection);
+    let Query { window, filter, .. } =
+        Query::from_pairs(pairs, config, Timestamp::now()).map_err(AdminError::bad_parameter)?;
     let limit = match parameters.get("limit") {
         None => DEFAULT_LIMIT,
         Some(text) => parse_limit(text)?,

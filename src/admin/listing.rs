@@ -39,7 +39,7 @@ impl Listing {
     }
 
     pub fn tasks(&self, ledger: &mut Ledger) -> Result<Rows<Task>> {
-        let matches = |task: &Task| self.filter.matches_task(&task.dimensions, task.ended_at);
+        let matches = |task: &Task| self.filter.matches_task(task);
         self.collect(|page| ledger.tasks(page), matches, |task| task.into())
     }
 

@@ -6,7 +6,6 @@
 //! what the ledger holds.
 
 mod account;
-mod calendar;
 mod claim;
 mod conversations;
 mod rules;

@@ -10,9 +10,8 @@ use std::{
 
 use jiff::{Timestamp, tz::TimeZone};
 
-use super::{
-    account::AccountKey, calendar::period_holding, conversations::Conversations, spend::Attributes, table::Table,
-};
+use super::{account::AccountKey, conversations::Conversations, spend::Attributes, table::Table};
+use crate::calendar::period_holding;
 use crate::{
     config::{Attribute, Budget, Condition, Config, Per, Period},
     price::Pricer,

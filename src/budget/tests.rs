@@ -1,6 +1,7 @@
 use std::path::Path;
 
-use super::{calendar::period_holding, *};
+use super::*;
+use crate::calendar::period_holding;
 use crate::{
     config::Period,
     ledger::tests::{Vary, key, request, usd},

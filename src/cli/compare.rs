@@ -35,14 +35,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (window, filter) = args.selection.parse(Timestamp::now())?;
+    let config = args.common.load()?;
+    let (window, filter) = args.selection.parse(&config, Timestamp::now())?;
     let spec = ComparisonSpec { window, filter, by: args.by.parse()?, values: [args.a, args.b] };
     let knows_settings = args.common.config.is_some();
     let evidence = args.evidence.map(|dir| Evidence { dir, notes: args.notes, knows_settings });
     if let Some(evidence) = &evidence {
         evidence.check()?;
     }
-    let config = args.common.load()?;
     let comparison = maintenance::open_ledger(&config)?.snapshot(|ledger| {
         let comparison = report::compare(ledger, &config, &spec)?;
         if let Some(evidence) = &evidence {

@@ -10,8 +10,8 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Group by model, served_model, backend, tenant, task_type, task_source, api, outcome, client, subagent, day,
-    /// month, prompt_size, uncached_prompt_size, concurrency or label.NAME
+    /// Group by model, served_model, backend, tenant, task_type, task_source, task_id, api, outcome, error_cause, client,
+    /// subagent, cache_miss_cause, hour, day, month, prompt_size, uncached_prompt_size, concurrency or label.NAME
     #[arg(long, value_name = "DIM,...")]
     by: Vec<String>,
     #[command(flatten)]
@@ -27,9 +27,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (window, filter) = args.selection.parse(Timestamp::now())?;
-    let query = Query { window, by: Dimension::parse_list(&args.by)?, filter, profile: args.profile };
     let config = args.common.load()?;
+    let (window, filter) = args.selection.parse(&config, Timestamp::now())?;
+    let query = Query { window, by: Dimension::parse_list(&args.by)?, filter, profile: args.profile };
     let scorecard = report::scorecard(&mut maintenance::open_ledger(&config)?, &config, &query)?;
     report::print(&scorecard, args.format)
 }

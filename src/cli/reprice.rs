@@ -23,12 +23,14 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Start of the window: 15m, 7d, a date in UTC or an RFC 3339 time
+    /// Start of the window: 15m, 7d, today, last-month, a month, a date or a time
     #[arg(long, value_name = "T", required_unless_present = "history")]
     since: Option<String>,
     /// End of the window, exclusive [default: now]
     #[arg(long, value_name = "T")]
     until: Option<String>,
+    #[command(flatten)]
+    zone: report::ZoneFlag,
     /// Show the difference, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -59,7 +61,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     let file = args.common.config.context("name the file with the right prices, with --config FILE")?;
     let now = Timestamp::now();
-    let window = Window::parse(args.since.as_deref(), args.until.as_deref(), now)?;
+    let window = Window::parse(args.since.as_deref(), args.until.as_deref(), &args.zone.or_configured(&config)?, now)?;
     let mut run = Repricing {
         started_at: now,
         user: ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok()),

@@ -37,4 +37,7 @@ mod url;
 mod values;
 mod warnings;
 
-pub use self::{catalog::CatalogData, model::*, overrides::Sources, provider::provider_of_host, url::parse_http_url};
+pub use self::{
+    catalog::CatalogData, model::*, overrides::Sources, provider::provider_of_host, url::parse_http_url,
+    values::parse_timezone,
+};

@@ -204,7 +204,8 @@ pub enum Per {
     All,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A length of the calendar. The shorter ones come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Period {
     Hour,
     Day,

@@ -11,9 +11,11 @@ use crate::{
 /// Returns the SLO that applies to every request that `filter` matches, or `None` if routes may give them different
 /// ones.
 pub fn common_slo<'a>(config: &'a Config, filter: &Filter) -> Option<&'a Slo> {
-    let models = filter.conditions.iter().find(|(dimension, _)| *dimension == Dimension::Column(Column::Model));
+    let model = Dimension::Column(Column::Model);
+    let models =
+        filter.conditions.iter().find(|condition| condition.dimension == model && !condition.allowed.is_empty());
     let slos: Vec<_> = match models {
-        Some((_, models)) => models.iter().map(|model| config.slo_for(Some(model))).collect(),
+        Some(models) => models.allowed.iter().map(|model| config.slo_for(Some(model))).collect(),
         None => config.routes.iter().map(|route| route.slo.as_ref().or(config.slo.as_ref())).collect(),
     };
     let first = slos.first().copied().unwrap_or(config.slo.as_ref());

@@ -43,7 +43,7 @@ impl<'a> Classifier<'a> {
             slo_by_model: Memo::default(),
             task_outcomes: TaskOutcomes::new(has_idle_cost),
             grouping: Grouping::new(query),
-            mixed_detector: MixedDetector::new(query.dimensions()),
+            mixed_detector: MixedDetector::new(query.dimensions(), query.zone()),
             idle: IdleAllocator::new(query),
         }
     }

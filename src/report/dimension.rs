@@ -3,13 +3,15 @@
 use std::{borrow::Cow, fmt, str::FromStr};
 
 use anyhow::{Result, bail};
-use jiff::Timestamp;
+use jiff::{Timestamp, tz::TimeZone};
 
-use super::window::start_of_date;
+use super::time_text::local_time;
 pub use crate::ledger::summary::MIXED;
 use crate::{
+    config::Period,
     ledger::summary::{Column, TaskDimensions, Value},
     record::{Api, Attempt, CacheMissCause, CodedEnum, Outcome, Record, TaskSource},
+    task::Task,
 };
 
 /// The value shown for a request or task that has no value in a dimension.
@@ -18,8 +20,9 @@ pub const NONE: &str = "(none)";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Dimension {
     Column(Column),
-    Day,
-    Month,
+    /// The hour, day or month in which a request arrived or a task ended.
+    Time(Period),
+    TaskId,
     Label(String),
 }
 
@@ -27,7 +30,7 @@ impl Dimension {
     pub const BACKEND: Self = Self::Column(Column::Backend);
 
     /// Every dimension except `label.NAME`, with its name on the command line.
-    pub const NAMED: [(&str, Self); 16] = [
+    pub const NAMED: [(&str, Self); 18] = [
         ("model", Self::Column(Column::Model)),
         ("served_model", Self::Column(Column::ServedModel)),
         ("backend", Self::BACKEND),
@@ -39,8 +42,10 @@ impl Dimension {
         ("client", Self::Column(Column::Client)),
         ("subagent", Self::Column(Column::Subagent)),
         ("cache_miss_cause", Self::Column(Column::CacheMissCause)),
-        ("day", Self::Day),
-        ("month", Self::Month),
+        ("hour", Self::Time(Period::Hour)),
+        ("day", Self::Time(Period::Day)),
+        ("month", Self::Time(Period::Month)),
+        ("task_id", Self::TaskId),
         ("prompt_size", Self::Column(Column::PromptSize)),
         ("uncached_prompt_size", Self::Column(Column::UncachedPromptSize)),
         ("concurrency", Self::Column(Column::Concurrency)),
@@ -58,35 +63,41 @@ impl Dimension {
         Ok(dimensions)
     }
 
-    pub(super) fn of_record<'a>(&self, record: &'a Record, attempt: Option<&'a Attempt>) -> Cow<'a, str> {
+    pub(super) fn of_record<'a>(
+        &self,
+        record: &'a Record,
+        attempt: Option<&'a Attempt>,
+        zone: &TimeZone,
+    ) -> Cow<'a, str> {
         match self {
             Self::Column(column) => column.value(record, attempt).unwrap_or(NONE).into(),
             Self::Label(name) => record.labels.get(name).map_or(NONE, String::as_str).into(),
-            Self::Day | Self::Month => self.of_time(record.arrived_at).into(),
+            Self::Time(period) => period_name(*period, record.arrived_at, zone).into(),
+            Self::TaskId => record.task_id.as_str().into(),
         }
     }
 
-    pub(super) fn of_attempt<'a>(&self, record: &'a Record, attempt: &'a Attempt) -> Cow<'a, str> {
+    pub(super) fn of_attempt<'a>(&self, record: &'a Record, attempt: &'a Attempt, zone: &TimeZone) -> Cow<'a, str> {
         match self {
-            Self::Column(column) => Self::Column(column.of_attempt()).of_record(record, Some(attempt)),
-            _ => self.of_record(record, Some(attempt)),
+            Self::Column(column) => Self::Column(column.of_attempt()).of_record(record, Some(attempt), zone),
+            _ => self.of_record(record, Some(attempt), zone),
         }
     }
 
-    pub(super) fn of_task<'a>(&self, dimensions: &TaskDimensions<'a>, ended_at: Timestamp) -> Cow<'a, str> {
+    pub(super) fn of_task<'a>(&self, task: &'a Task, dimensions: &TaskDimensions<'a>, zone: &TimeZone) -> Cow<'a, str> {
         match self {
             Self::Column(column) => text_of(dimensions.value(*column)).into(),
             Self::Label(name) => text_of(dimensions.label(name)).into(),
-            Self::Day | Self::Month => self.of_time(ended_at).into(),
+            Self::Time(period) => period_name(*period, task.ended_at, zone).into(),
+            Self::TaskId => task.key.id.as_str().into(),
         }
     }
 
-    pub(super) fn is_time(&self) -> bool {
-        matches!(self, Self::Day | Self::Month)
-    }
-
-    pub(super) fn of_time(&self, at: Timestamp) -> String {
-        at.strftime(if *self == Self::Month { "%Y-%m" } else { "%Y-%m-%d" }).to_string()
+    pub(super) fn period(&self) -> Option<Period> {
+        match self {
+            Self::Time(period) => Some(*period),
+            _ => None,
+        }
     }
 
     /// Rejects a value that no record can have, because filtering by it would look like an empty window.
@@ -95,8 +106,10 @@ impl Dimension {
             return Ok(());
         }
         let accepted: Vec<_> = match self {
-            Self::Day if start_of_date(value).is_none() => vec!["a date such as 2026-03-01"],
-            Self::Month if start_of_date(&format!("{value}-01")).is_none() => vec!["a month such as 2026-03"],
+            Self::Time(period) if is_period_name(*period, value) => return Ok(()),
+            Self::Time(Period::Hour) => vec!["an hour such as 2026-03-01T09"],
+            Self::Time(Period::Day) => vec!["a date such as 2026-03-01"],
+            Self::Time(Period::Month) => vec!["a month such as 2026-03"],
             Self::Column(Column::Api) => Api::ALL.iter().map(|api| api.as_str()).collect(),
             Self::Column(Column::TaskSource) => TaskSource::ALL.iter().map(|source| source.as_str()).collect(),
             Self::Column(Column::Outcome) => Outcome::ALL.iter().map(|outcome| outcome.as_str()).collect(),
@@ -115,6 +128,23 @@ impl Dimension {
         let bands = if let Self::Column(column) = self { column.bands() } else { &[] };
         (value.starts_with('('), bands.iter().position(|&(_, band)| band == value), value)
     }
+}
+
+/// Names the period that holds `at`, such as `2026-03-01T09`, `2026-03-01` or `2026-03`.
+pub(super) fn period_name(period: Period, at: Timestamp, zone: &TimeZone) -> String {
+    zone.to_datetime(at).strftime(format_of(period)).to_string()
+}
+
+fn format_of(period: Period) -> &'static str {
+    match period {
+        Period::Hour => "%Y-%m-%dT%H",
+        Period::Day => "%Y-%m-%d",
+        Period::Month => "%Y-%m",
+    }
+}
+
+fn is_period_name(period: Period, text: &str) -> bool {
+    local_time(text).is_some_and(|time| time.strftime(format_of(period)).to_string() == text)
 }
 
 pub(super) fn text_of(value: Value<'_>) -> &str {

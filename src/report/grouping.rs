@@ -4,11 +4,14 @@ use std::{collections::HashMap, ops::Range};
 
 use super::{
     Dimension, Filter, NONE, Query,
-    dimension::text_of,
+    dimension::{period_name, text_of},
     row::Row,
-    window::{MICROS_PER_DAY, time_at},
+    window::time_at,
 };
-use crate::ledger::summary::{Column, Memo, Name, Names, TaskSummary};
+use crate::{
+    calendar::Calendar,
+    ledger::summary::{Column, Memo, Name, Names, TaskSummary},
+};
 
 /// Rows that would create more groups than this are counted under `OTHER`.
 pub(super) const MAX_GROUPS: usize = 10_000;
@@ -32,8 +35,8 @@ struct Axis {
 #[derive(Default)]
 struct AxisCache {
     names: Memo<Option<ValueId>>,
-    day: Range<i64>,
-    day_value: Option<ValueId>,
+    period: Range<i64>,
+    period_value: Option<ValueId>,
 }
 
 /// Owns the groups of one query. It numbers them from 0 in order of first appearance, so callers can keep their totals
@@ -86,12 +89,12 @@ impl Grouping {
 
     #[inline]
     pub fn of_row(&mut self, names: &Names, row: &Row<'_>) -> Option<usize> {
-        self.find(names, row.request.arrived_at, row.request.labels, |column| row.name(column))
+        self.find(names, row.request.arrived_at, row.request.labels, row.request.task_id, |column| row.name(column))
     }
 
     #[inline]
     pub fn of_task(&mut self, names: &Names, task: &TaskSummary) -> Option<usize> {
-        self.find(names, task.ended_at, task.labels, |column| task.name(column))
+        self.find(names, task.ended_at, task.labels, task.id, |column| task.name(column))
     }
 
     /// Finds the group for the idle cost of a backend that had no traffic. Only the backend's name and the time are
@@ -104,8 +107,8 @@ impl Grouping {
     pub fn of_values<'a>(&mut self, at: i64, value_in: impl Fn(&Dimension) -> &'a str) -> Option<usize> {
         self.key.clear();
         for (axis, _) in &mut self.axes {
-            let id = if axis.dimension.is_time() {
-                axis.id(&axis.dimension.of_time(time_at(at)), &self.filter)?
+            let id = if let Some(period) = axis.dimension.period() {
+                axis.id(&period_name(period, time_at(at), &self.filter.zone), &self.filter)?
             } else {
                 axis.id(value_in(&axis.dimension), &self.filter)?
             };
@@ -117,7 +120,14 @@ impl Grouping {
     }
 
     #[inline]
-    fn find(&mut self, names: &Names, at: i64, labels: Name, name_in: impl Fn(Column) -> Name) -> Option<usize> {
+    fn find(
+        &mut self,
+        names: &Names,
+        at: i64,
+        labels: Name,
+        task_id: Name,
+        name_in: impl Fn(Column) -> Name,
+    ) -> Option<usize> {
         self.key.clear();
         let filter = &self.filter;
         for (axis, cache) in &mut self.axes {
@@ -130,13 +140,13 @@ impl Grouping {
                     let Dimension::Label(label) = &axis.dimension else { return None };
                     axis.id(text_of(names.label(labels, label)), filter)
                 }),
-                Dimension::Day | Dimension::Month => {
-                    if !cache.day.contains(&at) {
-                        let midnight = at - at.rem_euclid(MICROS_PER_DAY);
-                        cache.day = midnight..midnight + MICROS_PER_DAY;
-                        cache.day_value = axis.id(&axis.dimension.of_time(time_at(at)), filter);
+                Dimension::TaskId => axis.id(text_of(names.value(task_id)), filter),
+                &Dimension::Time(period) => {
+                    if !cache.period.contains(&at) {
+                        cache.period = Calendar::new(period, &filter.zone).period_holding(at);
+                        cache.period_value = axis.id(&period_name(period, time_at(at), &filter.zone), filter);
                     }
-                    cache.day_value
+                    cache.period_value
                 }
             }?;
             if axis.is_grouped {

@@ -2,22 +2,20 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use jiff::tz::TimeZone;
-
 use super::{
-    Dimension, Query,
+    Query,
     grouping::{Grouping, Interner},
     row::Row,
     spend::{GroupIdle, IdleShare, in_proportion},
     task_outcomes::TaskOutcome,
-    window::{MICROS_PER_DAY, time_at},
 };
 use crate::{
+    calendar::Calendar,
     ledger::summary::{Name, Names},
     record::Usd,
 };
 
-/// What a backend cost while it had nothing in flight, during an interval that lies within one day.
+/// What a backend cost while it had nothing in flight, during an interval that lies within one hour of any zone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct IdleInterval {
     pub backend: String,
@@ -57,12 +55,8 @@ pub(super) fn weigh(cost: Usd, group: Option<usize>, task_outcome: TaskOutcome) 
 /// Owns the weights by which idle cost is split. Call `add` or `count_as_idle` for every row of the window, even one
 /// that the filter excludes, and then `allocate` and `matching_cost`.
 pub(super) struct IdleAllocator {
-    /// `Day` or `Month` if the query uses one, so that each keeps its own idle cost. Otherwise the window is one
-    /// period.
-    period: Option<Dimension>,
-    /// These two cache the last result of `period_of`.
-    cached_day: i64,
-    cached_period: i64,
+    /// If the query uses hours, days or months, each keeps its own idle cost. Otherwise the window is one period.
+    calendar: Option<Calendar>,
     backends: Interner,
     weights: BTreeMap<BackendPeriod, Weights>,
     /// The cost of the attempts that were passed to `count_as_idle`.
@@ -71,11 +65,8 @@ pub(super) struct IdleAllocator {
 
 impl IdleAllocator {
     pub fn new(query: &Query) -> Self {
-        let is_used = |wanted: &Dimension| query.dimensions().any(|dimension| dimension == wanted);
         Self {
-            period: [Dimension::Day, Dimension::Month].into_iter().find(is_used),
-            cached_day: i64::MIN,
-            cached_period: 0,
+            calendar: query.calendar(),
             backends: Interner::default(),
             weights: BTreeMap::new(),
             extra_idle: BTreeMap::new(),
@@ -159,15 +150,7 @@ impl IdleAllocator {
 
     /// Returns the start of the period that contains `at`.
     fn period_of(&mut self, at: i64) -> i64 {
-        let Some(period) = &self.period else { return 0 };
-        let day = at.div_euclid(MICROS_PER_DAY);
-        if self.cached_day != day {
-            let days_into_period =
-                if *period == Dimension::Month { TimeZone::UTC.to_datetime(time_at(at)).day() - 1 } else { 0 };
-            self.cached_day = day;
-            self.cached_period = (day - i64::from(days_into_period)) * MICROS_PER_DAY;
-        }
-        self.cached_period
+        self.calendar.as_mut().map_or(0, |calendar| calendar.period_holding(at).start)
     }
 
     fn weights_of(&self, backend: &str, period: i64) -> Option<&Weights> {

@@ -3,15 +3,20 @@
 //! For example, a task that called two models is in the group `(mixed)` of `--by model`, while each of its requests is
 //! in its own model's group.
 
-use super::{Dimension, MIXED, Note, task_outcomes::TagMap, text, window::MICROS_PER_DAY};
-use crate::ledger::summary::{Column, Memo, Name, Names, TaskSummary, Value};
+use jiff::tz::TimeZone;
+
+use super::{Dimension, MIXED, Note, query::calendar_of, task_outcomes::TagMap, text};
+use crate::{
+    calendar::Calendar,
+    ledger::summary::{Column, Memo, Name, Names, TaskSummary, Value},
+};
 
 /// Tells whether a task is mixed in any of a fixed set of dimensions.
 #[derive(Default)]
 pub(super) struct MixedDetector {
     columns: Vec<Column>,
     labels: Vec<String>,
-    has_time: bool,
+    calendar: Option<Calendar>,
     /// True if a column's value for a task comes only from the last attempt of each request, and only where that
     /// attempt has one. Other attempts may then have another value without making the task mixed.
     ignores_some_attempts: bool,
@@ -19,8 +24,9 @@ pub(super) struct MixedDetector {
 }
 
 impl MixedDetector {
-    pub fn new<'a>(dimensions: impl IntoIterator<Item = &'a Dimension>) -> Self {
-        let mut detector = Self::default();
+    pub fn new<'a>(dimensions: impl IntoIterator<Item = &'a Dimension>, zone: &TimeZone) -> Self {
+        let dimensions: Vec<_> = dimensions.into_iter().collect();
+        let mut detector = Self { calendar: calendar_of(dimensions.iter().copied(), zone), ..Self::default() };
         for dimension in dimensions {
             match dimension {
                 Dimension::Column(column) => {
@@ -29,7 +35,7 @@ impl MixedDetector {
                         column.of_attempt().among_attempts().is_some() && *column != Column::Backend;
                 }
                 Dimension::Label(name) => detector.labels.push(name.clone()),
-                Dimension::Day | Dimension::Month => detector.has_time = true,
+                Dimension::Time(_) | Dimension::TaskId => {}
             }
         }
         detector
@@ -44,10 +50,9 @@ impl MixedDetector {
 
     /// True if a task that is not mixed may still have an attempt in another group, as when it runs past midnight.
     #[inline]
-    pub fn may_span_groups(&self, task: &TaskSummary) -> bool {
-        self.ignores_some_attempts
-            || (self.has_time
-                && task.started_at().div_euclid(MICROS_PER_DAY) != task.ended_at.div_euclid(MICROS_PER_DAY))
+    pub fn may_span_groups(&mut self, task: &TaskSummary) -> bool {
+        let began_earlier = |calendar: &mut Calendar| task.started_at() < calendar.period_holding(task.ended_at).start;
+        self.ignores_some_attempts || self.calendar.as_mut().is_some_and(began_earlier)
     }
 }
 
@@ -87,11 +92,11 @@ impl MixedTasks {
         format!("{} ({} failed)", text::counted(self.count(), "task"), text::count(failed))
     }
 
-    pub fn note(&self, is_filtered: bool) -> Option<Note> {
+    pub fn note(&self, are_left_out: bool) -> Option<Note> {
         if self.count() == 0 {
             return None;
         }
-        let hidden = if is_filtered { ", which a filter on that dimension leaves out" } else { "" };
+        let hidden = if are_left_out { ", which a filter on that dimension leaves out" } else { "" };
         let message = format!(
             "{} had requests with different values in a dimension that this report groups or filters by. Such a task, \
              its cost and its share of idle cost are counted only under {MIXED}{hidden}. The other groups' pass rate, \

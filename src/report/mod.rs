@@ -37,6 +37,7 @@ mod task_outcomes;
 #[cfg(test)]
 mod tests;
 pub mod text;
+mod time_text;
 mod top;
 mod unparsed;
 mod window;
@@ -54,7 +55,7 @@ pub use self::{
     filter::Filter,
     histogram::{Distribution, Histogram},
     load::{LoadCurve, LoadLevel},
-    query::{Profile, Query, Selection},
+    query::{Profile, Query, Selection, ZoneFlag},
     render::{Format, print, render},
     rollup::{RollupBuilder, TOP_LENGTH},
     scorecard::{Group, HourlyBackend, LoopingTask, Note, Scorecard, SlowRequest, TaskCounts},
@@ -128,6 +129,7 @@ fn compute_scorecard(
         Ok(Scorecard {
             since: window.since,
             until: window.until,
+            timezone: query.zone().clone(),
             by: query.by.clone(),
             conditions: query.filter.texts(),
             profile: query.profile,

@@ -69,6 +69,6 @@ pub(super) fn on_aggregates(query: &Query, aggregates: &Aggregates) -> Vec<Note>
     }
     notes.extend(aggregates.note_totals.prices.notes());
     notes.extend(aggregates.note_totals.unparsed.notes(total, query.counts_attempts()));
-    notes.extend(aggregates.mixed.note(is_filtered));
+    notes.extend(aggregates.mixed.note(query.filter.leaves_out_mixed_tasks()));
     notes
 }

@@ -2,10 +2,14 @@
 
 use anyhow::{Result, anyhow, bail};
 use clap::ValueEnum;
-use jiff::Timestamp;
+use jiff::{Timestamp, tz::TimeZone};
 use serde::Serialize;
 
 use super::{Dimension, Filter, Window};
+use crate::{
+    calendar::Calendar,
+    config::{Config, parse_timezone},
+};
 
 /// Says which records a scorecard covers, and how it groups them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,21 +35,49 @@ pub enum Profile {
 /// The command-line flags that select records.
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct Selection {
-    /// Start of the window: 15m, 7d, a date in UTC or an RFC 3339 time [default: 24h]
+    /// Start of the window: 15m, 7d, today, last-month, a month, a date or a time [default: 24h]
     #[arg(long, value_name = "T")]
     pub since: Option<String>,
     /// End of the window, exclusive [default: now]
     #[arg(long, value_name = "T")]
     pub until: Option<String>,
-    /// Keep only records with this value; repeat it for one dimension to accept any of several values
+    /// Keep only records with this value, or with DIM!=VALUE without it; repeat it for one dimension to accept any of
+    /// several values
     #[arg(long = "where", value_name = "DIM=VALUE")]
     pub conditions: Vec<String>,
+    #[command(flatten)]
+    pub zone: ZoneFlag,
+}
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct ZoneFlag {
+    /// Time zone of dates, hours, days and months, such as Europe/Berlin [default: the configuration's, or UTC]
+    #[arg(long, value_name = "ZONE")]
+    pub tz: Option<String>,
+}
+
+impl ZoneFlag {
+    pub fn or_configured(&self, config: &Config) -> Result<TimeZone> {
+        match &self.tz {
+            Some(name) => parse_timezone(name).map_err(|message| anyhow!("tz: {message}")),
+            None => Ok(config.timezone.clone()),
+        }
+    }
 }
 
 impl Selection {
-    pub fn parse(&self, now: Timestamp) -> Result<(Window, Filter)> {
-        let window = Window::parse(self.since.as_deref(), self.until.as_deref(), now)?;
-        let filter = Filter::parse(&self.conditions)?;
+    /// Without `since`, a filter such as `month=2026-03` sets the window, because the default one would hide its records.
+    pub fn parse(&self, config: &Config, now: Timestamp) -> Result<(Window, Filter)> {
+        let filter = Filter::parse(&self.conditions, self.zone.or_configured(config)?)?;
+        let mut since = self.since.clone();
+        let mut until = self.until.clone();
+        if since.is_none()
+            && let Some(span) = filter.time_span()
+        {
+            since = Some(span.start.to_string());
+            until = until.or_else(|| (!span.contains(&now)).then(|| span.end.to_string()));
+        }
+        let window = Window::parse(since.as_deref(), until.as_deref(), &filter.zone, now)?;
         Ok((window, filter))
     }
 }
@@ -56,9 +88,10 @@ impl Query {
         Self { window, by: Vec::new(), filter: Filter::default(), profile: None }
     }
 
-    /// Parses the URL parameters `since`, `until`, `by`, `where` and `profile`. An empty one counts as absent.
+    /// Parses the URL parameters `since`, `until`, `by`, `where`, `tz` and `profile`. An empty one counts as absent.
     pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(
         pairs: impl IntoIterator<Item = (K, V)>,
+        config: &Config,
         now: Timestamp,
     ) -> Result<Self> {
         let mut selection = Selection::default();
@@ -70,18 +103,28 @@ impl Query {
                 "since" => selection.since = Some(value),
                 "until" => selection.until = Some(value),
                 "where" => selection.conditions.push(value),
+                "tz" => selection.zone.tz = Some(value),
                 "by" => by.push(value),
                 "profile" => profile = Some(parse_choice("profile", &value)?),
-                other => bail!("{other:?} is not a parameter; use since, until, by, where or profile"),
+                other => bail!("{other:?} is not a parameter; use since, until, by, where, tz or profile"),
             }
         }
-        let (window, filter) = selection.parse(now)?;
+        let (window, filter) = selection.parse(config, now)?;
         Ok(Self { window, by: Dimension::parse_list(&by)?, filter, profile })
+    }
+
+    pub fn zone(&self) -> &TimeZone {
+        &self.filter.zone
+    }
+
+    /// Returns the calendar of the shortest period that the query groups or filters by, if there is one.
+    pub(super) fn calendar(&self) -> Option<Calendar> {
+        calendar_of(self.dimensions(), self.zone())
     }
 
     /// Returns the dimensions of `by`, followed by any others that the filter names.
     pub(super) fn dimensions(&self) -> impl Iterator<Item = &Dimension> {
-        let filtered = self.filter.conditions.iter().map(|(dimension, _)| dimension);
+        let filtered = self.filter.dimensions();
         self.by.iter().chain(filtered.filter(|dimension| !self.by.contains(dimension)))
     }
 
@@ -90,6 +133,11 @@ impl Query {
     pub fn counts_attempts(&self) -> bool {
         self.dimensions().any(|dimension| *dimension == Dimension::BACKEND)
     }
+}
+
+pub(super) fn calendar_of<'a>(dimensions: impl Iterator<Item = &'a Dimension>, zone: &TimeZone) -> Option<Calendar> {
+    let shortest = dimensions.filter_map(Dimension::period).min()?;
+    Some(Calendar::new(shortest, zone))
 }
 
 fn parse_choice<T: ValueEnum>(kind: &str, text: &str) -> Result<T> {

@@ -1,6 +1,6 @@
 //! The finished scorecard. Its field names are those of the JSON and CSV output, so they are a public interface.
 
-use jiff::Timestamp;
+use jiff::{Timestamp, tz::TimeZone};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{CacheUse, Dimension, Distribution, LoadCurve, Profile, Series, Steps, Top};
@@ -15,6 +15,8 @@ use crate::{
 pub struct Scorecard {
     pub since: Timestamp,
     pub until: Timestamp,
+    #[serde(with = "jiff::fmt::serde::tz::required")]
+    pub timezone: TimeZone,
     pub by: Vec<Dimension>,
     #[serde(rename = "where")]
     pub conditions: Vec<String>,

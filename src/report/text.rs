@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use jiff::{Timestamp, tz::TimeZone};
 use textwrap::{Options, WordSplitter};
 
 use crate::record::{Elapsed, Usd};
@@ -55,6 +56,16 @@ pub fn wrap(marker: &str, text: &str, width: usize) -> String {
     // Breaking at hyphens would split flags and the names of models.
     let options = Options::new(width).word_splitter(WordSplitter::NoHyphenation);
     textwrap::fill(text, options.initial_indent(marker).subsequent_indent(&indent))
+}
+
+/// Returns a time such as `2026-03-01 09:30:00 CET`.
+pub fn zoned(at: Timestamp, zone: &TimeZone) -> String {
+    at.to_zoned_datetime(zone.clone()).strftime("%F %T %Z").to_string()
+}
+
+/// Returns the IANA name of a zone.
+pub fn zone_name(zone: &TimeZone) -> &str {
+    zone.iana_name().unwrap_or("UTC")
 }
 
 /// Adds thousands separators, as in `1,234,567`.

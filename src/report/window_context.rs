@@ -13,9 +13,10 @@ use crate::{
 };
 
 const MINUTE: i64 = 60_000_000;
-const HOUR: i64 = 60 * MINUTE;
-/// Idle cost is kept by the minute for this long before the window's end, and by the hour before that. A series that
-/// reaches further back has steps of at least an hour.
+/// Every zone's hours begin at a multiple of this.
+const QUARTER_HOUR: i64 = 15 * MINUTE;
+/// Idle cost is kept by the minute for this long before the window's end, and by the quarter hour before that. A
+/// series that reaches further back has steps of at least an hour.
 const BY_THE_MINUTE: i64 = 2 * MICROS_PER_DAY;
 
 /// The inputs of a report that do not depend on its filter or grouping. Read it before the summaries, because the
@@ -92,7 +93,7 @@ impl HourlyAggregate {
         self.pending += used.unshared;
 
         let minute = used.minute.as_microsecond();
-        let length = if minute < by_the_minute_from { HOUR } else { MINUTE };
+        let length = if minute < by_the_minute_from { QUARTER_HOUR } else { MINUTE };
         let at = minute - minute.rem_euclid(length);
         match self.idle.last_mut().filter(|last| last.during.start == at) {
             Some(last) => last.cost += used.idle,

@@ -57,7 +57,8 @@ impl Context {
     fn new(state: &Arc<AdminState>, view: &View, own: &[&str]) -> Result<Self, AdminError> {
         view.parameters.allow(&[&FILTERS, own].concat())?;
         let filters = view.parameters.pairs().filter(|(name, _)| FILTERS.contains(name));
-        let mut query = Query::from_pairs(filters, Timestamp::now()).map_err(AdminError::bad_parameter)?;
+        let mut query =
+            Query::from_pairs(filters, &state.config.load(), Timestamp::now()).map_err(AdminError::bad_parameter)?;
         query.by = match view.section {
             BACKENDS => vec![Dimension::BACKEND],
             Section { is_grouped: false, .. } => vec![],

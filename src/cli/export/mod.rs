@@ -54,8 +54,8 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (window, filter) = args.selection.parse(Timestamp::now())?;
     let config = args.common.load()?;
+    let (window, filter) = args.selection.parse(&config, Timestamp::now())?;
     let mut ledger = maintenance::open_ledger(&config)?;
     let range = window.since..window.until;
     let has_gaps = matches!(args.kind, Kind::Requests) && args.format == Format::Jsonl;
@@ -78,9 +78,7 @@ pub fn run(args: Args) -> Result<()> {
             }
             Ok(())
         }),
-        Kind::Tasks => {
-            ledger.scan_tasks(range, |task| out.write_if(filter.matches_task(&task.dimensions, task.ended_at), &task))
-        }
+        Kind::Tasks => ledger.scan_tasks(range, |task| out.write_if(filter.matches_task(&task), &task)),
     });
     drop(ledger);
     let rows = out.rows;

@@ -20,7 +20,7 @@ impl Layout for RequestSummary {
         let Timings { first_token, first_answer, last_token, total, tpot, max_gap } = self.timings;
         out.run([self.arrived_at as u64, self.task_tag]);
         out.run(self.columns.map(Name::number));
-        out.run([self.labels, self.sampling].map(Name::number));
+        out.run([self.labels, self.sampling, self.task_id].map(Name::number));
         out.run([
             self.streamed.into(),
             self.answered.into(),
@@ -46,7 +46,8 @@ impl Layout for RequestSummary {
         self.arrived_at = arrived_at as i64;
         self.task_tag = task_tag;
         self.columns = from.run()?.map(Name::numbered);
-        let [labels, sampling] = from.run()?;
+        let [labels, sampling, task_id] = from.run()?;
+        self.task_id = Name::numbered(task_id);
         self.labels = Name::numbered(labels);
         self.sampling = Name::numbered(sampling);
         let [streamed, answered, outcome, attempts, miss_cause] = from.run()?;
@@ -151,7 +152,7 @@ impl Layout for TaskSummary {
         let [is_priced, cost_high, cost_low] = from_cost(self.cost);
         let verdict = from_optional(self.verdict.map(|verdict| verdict.code().into()));
         out.run([self.ended_at as u64, self.tag, cost_low]);
-        out.run([self.duration, self.slowest]);
+        out.run([self.duration, self.slowest, self.id.number()]);
         out.run(self.of_requests.map(Name::number));
         out.run(self.of_attempts.map(Name::number));
         out.run([
@@ -176,7 +177,8 @@ impl Layout for TaskSummary {
         let [ended_at, tag, cost_low] = from.run()?;
         self.ended_at = ended_at as i64;
         self.tag = tag;
-        let [duration, slowest] = from.run()?;
+        let [duration, slowest, id] = from.run()?;
+        self.id = Name::numbered(id);
         self.duration = duration;
         self.slowest = slowest;
         self.of_requests = from.run()?.map(Name::numbered);

@@ -37,6 +37,7 @@ impl Name {
 pub struct Names {
     /// The offset in `bytes` at which each name ends.
     ends: Vec<usize>,
+    #[serde(deserialize_with = "copy_bytes")]
     bytes: Vec<u8>,
     #[serde(skip)]
     known: HashMap<Box<[u8]>, Name>,
@@ -46,6 +47,11 @@ pub struct Names {
     /// Identifies this table, so that a [`Memo`] notices when it is given another.
     #[serde(skip, default = "next_serial")]
     serial: u64,
+}
+
+/// serde would read a `Vec` one byte at a time, which is slow for a block's many task ids.
+fn copy_bytes<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    <&[u8]>::deserialize(deserializer).map(<[u8]>::to_vec)
 }
 
 fn next_serial() -> u64 {

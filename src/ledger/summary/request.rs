@@ -21,6 +21,7 @@ pub struct RequestSummary {
     /// Tells this request from others that arrived in the same microsecond.
     pub tag: u32,
     pub task_tag: u64,
+    pub task_id: Name,
     pub columns: [Name; Column::OF_REQUESTS.len()],
     pub labels: Name,
     /// The sampling settings other than `max_tokens`, as a line of text.
@@ -89,6 +90,7 @@ impl RequestSummary {
             arrived_at: record.arrived_at.as_microsecond(),
             tag: request_tag(record),
             task_tag: task_tag(record.tenant.as_deref(), &record.task_id),
+            task_id: names.add(Value::One(&record.task_id)),
             columns: Column::OF_REQUESTS.map(|column| names.add(column.value(record, None).into())),
             labels: names.add_labels(&labels_of(record)),
             sampling: describe(&record.sampling).map_or(Name::MISSING, |text| names.add(Value::One(&text))),
@@ -155,7 +157,7 @@ impl Summary for RequestSummary {
         let of_attempts = self.attempts.iter_mut().flat_map(|attempt| {
             attempt.columns.iter_mut().chain([&mut attempt.instance, &mut attempt.unknown_finish_reason])
         });
-        self.columns.iter_mut().chain([&mut self.labels, &mut self.sampling]).chain(of_attempts)
+        self.columns.iter_mut().chain([&mut self.labels, &mut self.sampling, &mut self.task_id]).chain(of_attempts)
     }
 }
 

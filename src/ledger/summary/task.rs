@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{
-    Changes, Column, Name, Names, TaskDimensions,
+    Changes, Column, Name, Names, TaskDimensions, Value,
     block::{Rows, Summary},
 };
 use crate::{
@@ -16,6 +16,7 @@ use crate::{
 pub struct TaskSummary {
     pub ended_at: i64,
     pub tag: u64,
+    pub id: Name,
     pub duration: u64,
     /// The duration of its longest request.
     pub slowest: u64,
@@ -71,6 +72,7 @@ impl TaskSummary {
         Self {
             ended_at: task.ended_at.as_microsecond(),
             tag: task_tag(task.key.tenant.as_deref(), &task.key.id),
+            id: names.add(Value::One(&task.key.id)),
             duration: task.duration().micros(),
             slowest: dimensions.slowest,
             of_requests: dimensions.of_requests.map(|value| names.add(value)),
@@ -133,6 +135,6 @@ impl Summary for TaskSummary {
     }
 
     fn names_mut(&mut self) -> impl Iterator<Item = &mut Name> {
-        self.of_requests.iter_mut().chain(&mut self.of_attempts).chain([&mut self.labels])
+        self.of_requests.iter_mut().chain(&mut self.of_attempts).chain([&mut self.labels, &mut self.id])
     }
 }

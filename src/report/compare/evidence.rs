@@ -111,7 +111,10 @@ fn save_records(dir: &Path, ledger: &mut Ledger, spec: &ComparisonSpec, comparis
             let has_attempt =
                 counts_attempts && record.attempts.iter().any(|attempt| filter.matches_attempt(record, attempt));
             if has_attempt || filter.matches_request(record) {
-                write_line(&mut file, Line { side, warmup: is_warmup(&label.of_record(record, None)), item: record })?;
+                write_line(
+                    &mut file,
+                    Line { side, warmup: is_warmup(&label.of_record(record, None, &spec.filter.zone)), item: record },
+                )?;
             }
         }
         Ok(())
@@ -120,13 +123,15 @@ fn save_records(dir: &Path, ledger: &mut Ledger, spec: &ComparisonSpec, comparis
 
     let mut file = BufWriter::new(File::create_new(dir.join("tasks.jsonl"))?);
     ledger.scan_tasks(window, |task| {
-        let Some((side, _)) = sides.iter().find(|(_, filter)| filter.matches_task(&task.dimensions, task.ended_at))
-        else {
+        let Some((side, _)) = sides.iter().find(|(_, filter)| filter.matches_task(&task)) else {
             return Ok(());
         };
-        let warmup =
-            is_warmup(&label.of_task(&TaskDimensions::read(&task.dimensions).unwrap_or_default(), task.ended_at))
-                || comparison.has_warmup.get(&task_tag(task.key.tenant.as_deref(), &task.key.id)) == Some(&true);
+        let warmup = is_warmup(&label.of_task(
+            &task,
+            &TaskDimensions::read(&task.dimensions).unwrap_or_default(),
+            &spec.filter.zone,
+        )) || comparison.has_warmup.get(&task_tag(task.key.tenant.as_deref(), &task.key.id))
+            == Some(&true);
         write_line(&mut file, Line { side, warmup, item: &task })
     })?;
     Ok(file.flush()?)
@@ -146,6 +151,7 @@ fn command(ledger: &str, spec: &ComparisonSpec) -> String {
         flag("since", &window.since.to_string()),
         flag("until", &window.until.to_string()),
     ];
+    words.push(flag("tz", crate::report::text::zone_name(&filter.zone)));
     for condition in filter.texts() {
         words.push(flag("where", &condition));
     }

@@ -16,7 +16,7 @@ mod tests;
 mod workload;
 
 use anyhow::{Result, bail, ensure};
-use jiff::Timestamp;
+use jiff::{Timestamp, tz::TimeZone};
 use serde::Serialize;
 
 pub use self::{
@@ -54,6 +54,8 @@ pub struct ComparisonSpec {
 pub struct Comparison {
     pub since: Timestamp,
     pub until: Timestamp,
+    #[serde(with = "jiff::fmt::serde::tz::required")]
+    pub timezone: TimeZone,
     pub by: Dimension,
     #[serde(rename = "where")]
     pub conditions: Vec<String>,
@@ -117,7 +119,7 @@ impl ComparisonSpec {
     fn check(&self) -> Result<()> {
         let [a, b] = &self.values;
         ensure!(a != b, "A and B are both {a:?}; give two different values of {}", self.by);
-        let is_filtered = self.filter.conditions.iter().any(|(dimension, _)| *dimension == self.by);
+        let is_filtered = self.filter.dimensions().any(|dimension| *dimension == self.by);
         ensure!(!is_filtered, "{} is the dimension being compared, so --where cannot name it too", self.by);
         self.by.check(a)?;
         self.by.check(b)
@@ -126,7 +128,7 @@ impl ComparisonSpec {
     /// Returns the filter, narrowed to `values` of the compared dimension.
     fn filter_for(&self, values: &[String]) -> Filter {
         let mut filter = self.filter.clone();
-        filter.conditions.push((self.by.clone(), values.to_vec()));
+        filter.condition_on(&self.by).allowed = values.to_vec();
         filter
     }
 
@@ -188,6 +190,7 @@ impl Comparison {
         Self {
             since: spec.window.since,
             until: spec.window.until,
+            timezone: spec.filter.zone.clone(),
             by: spec.by.clone(),
             conditions: spec.filter.texts(),
             counts_attempts: spec.query().counts_attempts(),

@@ -58,21 +58,21 @@ impl<'a> Sampler<'a> {
         let mut query = spec.query();
         let mut classifier = Classifier::new(config, &query, has_idle_cost);
         // A mixed warm-up label must not make a task `(mixed)`, so only the filter's dimensions count here.
-        classifier.mixed_detector = MixedDetector::new(query.filter.conditions.iter().map(|(dimension, _)| dimension));
+        classifier.mixed_detector = MixedDetector::new(query.filter.dimensions(), query.zone());
         let mut attempt_columns = Vec::new();
-        for (dimension, values) in &mut query.filter.conditions {
-            if let Dimension::Column(column) = dimension
+        for condition in &mut query.filter.conditions {
+            if let Dimension::Column(column) = condition.dimension
                 && column.among_attempts().is_some()
             {
-                attempt_columns.push(*column);
-                values.push(NONE.to_owned());
+                attempt_columns.push(column);
+                condition.also_allow(NONE);
             }
         }
         Self {
             spec,
             classifier,
             samples: Vec::new(),
-            mixed_warmup_detector: MixedDetector::new([&Dimension::Label(WARMUP_LABEL.to_owned())]),
+            mixed_warmup_detector: MixedDetector::new([&Dimension::Label(WARMUP_LABEL.to_owned())], query.zone()),
             warmup_labels: Memo::default(),
             deferred_tasks: Vec::new(),
             has_warmup: TagMap::default(),

@@ -17,7 +17,8 @@ use crate::report::{
 impl Printable for Comparison {
     fn document(&self) -> Document {
         let mut document = Document::default();
-        let title = format!("Comparison by {}{}", self.by, scope(&self.conditions, self.since, self.until));
+        let title =
+            format!("Comparison by {}{}", self.by, scope(&self.conditions, self.since, self.until, &self.timezone));
         document.push(Part::Title(title));
         for note in &self.conclusions {
             document.push(Part::Text(note.message.clone()));

@@ -1,7 +1,7 @@
 //! Lays out a scorecard: which tables it shows, and in which order.
 
 use anyhow::Result;
-use jiff::Timestamp;
+use jiff::{Timestamp, tz::TimeZone};
 
 use super::{
     Printable, agent_tables, backend_tables, csv,
@@ -19,7 +19,7 @@ impl Printable for Scorecard {
         let mut document = Document::default();
         let by = self.by.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         let title = if by.is_empty() { "Scorecard".to_owned() } else { format!("Scorecard by {by}") };
-        document.push(Part::Title(title + &scope(&self.conditions, self.since, self.until)));
+        document.push(Part::Title(title + &scope(&self.conditions, self.since, self.until, &self.timezone)));
         if !self.total.is_empty() {
             document.push(Part::Text(self.headline()));
         }
@@ -55,11 +55,12 @@ impl Printable for Scorecard {
 }
 
 /// Returns the end of a title, such as ` where api=chat, 2026-03-01 09:30 to 2026-03-02 09:30 UTC`.
-pub fn scope(conditions: &[String], since: Timestamp, until: Timestamp) -> String {
+pub fn scope(conditions: &[String], since: Timestamp, until: Timestamp, zone: &TimeZone) -> String {
     let is_short = Elapsed::between(since, until).seconds() < 600.0;
     let format = if is_short { "%Y-%m-%d %H:%M:%S" } else { "%Y-%m-%d %H:%M" };
     let filter = if conditions.is_empty() { String::new() } else { format!(" where {}", conditions.join(", ")) };
-    format!("{filter}, {} to {} UTC", since.strftime(format), until.strftime(format))
+    let local = |time| zone.to_datetime(time).strftime(format);
+    format!("{filter}, {} to {} {}", local(since), local(until), text::zone_name(zone))
 }
 
 impl Scorecard {

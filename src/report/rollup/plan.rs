@@ -57,7 +57,7 @@ pub fn aggregate_window(
     let reader = SummaryReader::new(ledger)?;
     let directories =
         if uses_rollups { usable_directories(ledger, &reader, window.clone())? } else { Directories::new() };
-    let dimensions = query.dimensions().filter(|dimension| !dimension.is_time()).cloned().collect();
+    let dimensions = query.dimensions().filter(|dimension| dimension.period().is_none()).cloned().collect();
     let needs = Needs { load_window: window.clone(), window, dimensions, extras, slo: slo_key(config) };
 
     let series = match aggregator.series_until {
@@ -66,9 +66,12 @@ pub fn aggregate_window(
         }
         None => None,
     };
-    // A rollup cannot be split between two steps. Nor between two days, but no period crosses a midnight of UTC. In
-    // another zone this test must also refuse the periods that do, which leaves at most an hour a day to scan.
-    let is_undivided = |period: Period| series.is_none_or(|(_, _, step)| step % period.length == 0);
+    // A rollup cannot be split between two steps, nor between two of the hours, days or months that the query uses.
+    let mut calendar = query.calendar();
+    let is_undivided = |period: Period| {
+        series.is_none_or(|(_, _, step)| step % period.length == 0)
+            && calendar.as_mut().is_none_or(|calendar| period.end() <= calendar.period_holding(period.start).end)
+    };
     let plan = Plan::new(&needs, &directories, is_undivided);
     if let Some((first, until, step)) = series.filter(|_| !plan.rollups.is_empty()) {
         aggregator.series = Some(SeriesAggregate::new(first, until, step));
@@ -112,7 +115,7 @@ impl Needs {
 
 impl<'a> Plan<'a> {
     /// Takes the longest periods that have a suitable rollup, and that `is_undivided` accepts.
-    pub fn new(needs: &'a Needs, directories: &'a Directories, is_undivided: impl Fn(Period) -> bool) -> Self {
+    pub fn new(needs: &'a Needs, directories: &'a Directories, mut is_undivided: impl FnMut(Period) -> bool) -> Self {
         let parts = needs.parts();
         let mut plan = Self { needs, directories, rollups: Vec::new(), scans: Vec::new() };
         let mut uncovered_until = needs.window.end;

@@ -103,7 +103,7 @@ fn conditions_on_one_dimension_are_alternatives_and_on_two_must_both_hold() {
     for (parameters, count) in cases {
         let (group, filter) = (books.group(parameters), query(parameters).filter);
         let requests = books.records.iter().filter(|record| filter.matches_request(record)).count();
-        let tasks = books.tasks().iter().filter(|task| filter.matches_task(&task.dimensions, task.ended_at)).count();
+        let tasks = books.tasks().iter().filter(|task| filter.matches_task(task)).count();
         assert_eq!([group.requests, group.tasks.success, requests as u64, tasks as u64], [count; 4], "{parameters}");
     }
 }
@@ -147,4 +147,27 @@ fn an_attempt_is_grouped_by_its_own_outcome() {
     let books = Books::of([served(0).after_failure_of("down", 50), served(0).ending(Outcome::Cancelled, 150)]);
     assert_eq!(books.each("by=outcome", |group| group.requests), ["cancelled: 1", "ok: 1"]);
     assert_eq!(books.each("by=backend&where=outcome=timeout", |group| group.requests), ["down: 1"]);
+}
+
+#[test]
+fn hours_and_days_follow_the_zone_through_a_change_of_the_clocks() {
+    // New York's clocks go forward at 07:00 UTC on 8 March.
+    let books = Books::of([4, 5, 6, 7, 27, 28].map(|hour| served(7 * DAY + hour * HOUR)));
+    let days = books.each("by=day&tz=America/New_York", |group| group.requests);
+    assert_eq!(days, ["2026-03-07: 1", "2026-03-08: 4", "2026-03-09: 1"]);
+    let hours = books.each("by=hour&tz=America/New_York&where=day=2026-03-08", |group| group.requests);
+    assert_eq!(hours, ["2026-03-08T00: 1", "2026-03-08T01: 1", "2026-03-08T03: 1", "2026-03-08T23: 1"]);
+}
+
+#[test]
+fn an_exclusion_keeps_what_the_same_condition_would_leave_out() {
+    let books = Books::of([
+        served(0).in_task("both"),
+        served(1).in_task("both").of_model("z"),
+        served(2).in_task("one"),
+        served(3).in_task("other").of_model("z"),
+    ]);
+    assert_eq!(books.each("by=task_id&where=model = m", requests_and_tasks), ["both: 1 0", "one: 1 1"]);
+    assert_eq!(books.each("by=task_id&where=model != m", requests_and_tasks), ["both: 1 1", "other: 1 1"]);
+    assert_eq!(books.each("by=model&where=task_id!=both&where=task_id!=one", requests_and_tasks), ["z: 1 1"]);
 }

@@ -151,9 +151,18 @@ pub struct Books {
     pub config: Config,
 }
 
+pub fn config(text: &str) -> Config {
+    Config::parse(text, Path::new("test.toml")).unwrap()
+}
+
 pub fn query(parameters: &str) -> Query {
     let pairs = form_urlencoded::parse(parameters.as_bytes());
-    Query::from_pairs([("since".into(), "2026-03-01".into())].into_iter().chain(pairs), at(60 * DAY)).unwrap()
+    Query::from_pairs(
+        [("since".into(), "2026-03-01".into())].into_iter().chain(pairs),
+        &Config::default(),
+        at(60 * DAY),
+    )
+    .unwrap()
 }
 
 impl Books {
@@ -162,7 +171,7 @@ impl Books {
     }
 
     pub fn configured(self, text: &str) -> Self {
-        Self { config: Config::parse(text, Path::new("test.toml")).unwrap(), ..self }
+        Self { config: config(text), ..self }
     }
 
     pub fn reporting(mut self, task: &str, verdict: Verdict) -> Self {

@@ -13,6 +13,7 @@ fn printed(books: &Books, parameters: &str, format: Format) -> String {
     let scorecard = Scorecard {
         since: query.window.since,
         until: query.window.until,
+        timezone: query.zone().clone(),
         conditions: query.filter.texts(),
         counts_attempts: query.counts_attempts(),
         notes,

@@ -20,10 +20,6 @@ use crate::{
 const SLO: &str = "[slo]\nttft = '400ms'\n";
 const SPAN: u64 = 30 * HOUR;
 
-fn config(text: &str) -> Config {
-    Config::parse(text, Path::new("test.toml")).unwrap()
-}
-
 impl Writer {
     fn build_rollups(&mut self, config: &Config) {
         let mut packer = Packer::with_block_entries(32);
@@ -161,9 +157,22 @@ fn any_query(random: &mut Rng) -> (Query, Extras) {
         "outcome",
         "backend,outcome",
         "client",
+        "hour",
+        "day&tz=America/New_York",
+        "model,day&tz=Asia/Kathmandu",
+        "task_id",
     ];
-    let filters =
-        ["", "", "tenant=t0", "model=small-1", "backend=gpu-a", "label.team=(none)", "day=2026-03-02", "model=(mixed)"];
+    let filters = [
+        "",
+        "",
+        "tenant=t0",
+        "model=small-1",
+        "backend=gpu-a",
+        "label.team=(none)",
+        "day=2026-03-02",
+        "model=(mixed)",
+        "tenant!=t0",
+    ];
     let mut query = query(&format!("by={}&where={}", random.choice(by).unwrap(), random.choice(filters).unwrap()));
     let since = [0, 0, HOUR, 2 * HOUR - 1000, 6 * HOUR + 500][random.usize(..5)];
     let until = [7 * HOUR, 24 * HOUR, 25 * HOUR - 700, 40 * HOUR, 20 * DAY, 60 * DAY][random.usize(..6)];

@@ -1,4 +1,4 @@
-//! The calendar periods that budgets run for.
+//! The hours, days and months of a time zone, which budgets run for and reports group by.
 
 use std::ops::Range;
 
@@ -26,4 +26,28 @@ fn bounds(period: Period, zone: &TimeZone, time: Timestamp) -> Result<Range<Time
     };
     // Where the clocks skip midnight, this gives the first moment of the day.
     Ok(zone.to_timestamp(first_day.into())?..zone.to_timestamp(first_day.checked_add(length)?.into())?)
+}
+
+/// Finds the periods of many times, and is quick when each is near the one before. Times are microseconds since 1970.
+#[derive(Clone, Debug)]
+pub struct Calendar {
+    period: Period,
+    zone: TimeZone,
+    latest: Range<i64>,
+}
+
+impl Calendar {
+    pub fn new(period: Period, zone: &TimeZone) -> Self {
+        Self { period, zone: zone.clone(), latest: 0..0 }
+    }
+
+    #[inline]
+    pub fn period_holding(&mut self, at: i64) -> Range<i64> {
+        if !self.latest.contains(&at) {
+            let time = Timestamp::from_microsecond(at).unwrap_or_default();
+            let found = period_holding(self.period, &self.zone, time);
+            self.latest = found.start.as_microsecond()..found.end.as_microsecond();
+        }
+        self.latest.clone()
+    }
 }
