@@ -251,6 +251,11 @@ pub struct Stall {
 }
 
 impl Stall {
+    /// A silence this long is a stall.
+    pub const SHORTEST: Elapsed = Elapsed::from_millis(250);
+    /// A record keeps this many, the longest ones.
+    pub const MAX_KEPT: usize = 32;
+
     pub fn backend(&self) -> Elapsed {
         self.gap - self.proxy - self.client
     }

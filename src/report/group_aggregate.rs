@@ -140,7 +140,7 @@ impl GroupAggregate {
         self.observe(Timing::FirstAnswer, timings.first_answer);
         self.observe(Timing::Tpot, timings.tpot);
         self.observe(Timing::MaxGap, timings.max_gap);
-        self.observe(Timing::LongestSilence, timings.longest_silence(row.outcome.is_served(request.answered)));
+        self.observe(Timing::LongestSilence, row.longest_silence());
         self.observe(Timing::Total, Some(timings.total));
         if let Some(gaps) = row.gaps {
             self.histograms[Timing::Itl as usize].add_gaps(gaps, timings.max_gap);

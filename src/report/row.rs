@@ -127,6 +127,12 @@ impl<'a> Row<'a> {
         self.outcome.is_error(self.request.answered)
     }
 
+    /// In microseconds. It equals `Record::longest_silence` for a whole request.
+    #[inline]
+    pub fn longest_silence(&self) -> Option<u64> {
+        self.timings.longest_silence(self.outcome.is_served(self.request.answered))
+    }
+
     pub fn ended_at(&self) -> i64 {
         self.began_at.saturating_add_unsigned(self.timings.total)
     }

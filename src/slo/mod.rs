@@ -39,7 +39,7 @@ pub fn is_met(
     let was_late = exceeds(timings.first_token.or(Some(timings.total)), slo.ttft)
         || exceeds(timings.first_answer.or(Some(timings.total)), slo.first_answer)
         || exceeds(timings.tpot, slo.tpot)
-        || exceeds(timings.longest_silence(is_served), slo.max_gap)
+        || exceeds(timings.longest_wait_for_token(is_served), slo.max_gap)
         || slo.itl.zip(gaps).is_some_and(|(limit, gaps)| percentile_exceeds(gaps, slo.percentile, limit));
     if was_late {
         return Some(false);

@@ -1,6 +1,6 @@
 //! The times that a request is judged by.
 
-use crate::record::{Elapsed, Record, UsageSource};
+use crate::record::{Elapsed, Record, Stall, UsageSource};
 
 /// A request's times in microseconds, from a record or from a stored summary.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,14 +25,23 @@ impl Timings {
         }
     }
 
-    /// Returns the longest gap. If the request was not served, the wait after its last token counts as a gap too.
+    /// Returns the longest gap, or the silence after the last token if that is longer. Every served stream takes a moment
+    /// to end, so its last silence counts only if it is a stall.
     #[inline]
     pub fn longest_silence(&self, is_served: bool) -> Option<u64> {
-        if is_served {
-            return self.max_gap;
-        }
-        let final_wait = self.last_token.map(|last| self.total.saturating_sub(last));
-        self.max_gap.max(final_wait)
+        let counts = |silence: &u64| !is_served || *silence >= Stall::SHORTEST.micros();
+        self.max_gap.max(self.last_silence().filter(counts))
+    }
+
+    /// Like `longest_silence`, but a served stream owes no token after its last one. The SLO's `max_gap` limits this.
+    #[inline]
+    pub fn longest_wait_for_token(&self, is_served: bool) -> Option<u64> {
+        if is_served { self.max_gap } else { self.max_gap.max(self.last_silence()) }
+    }
+
+    #[inline]
+    fn last_silence(&self) -> Option<u64> {
+        self.last_token.map(|last| self.total.saturating_sub(last))
     }
 
     /// Returns TPOT, or else the mean time per token over `tokens`, which may be an estimate. The fallback matters
@@ -45,6 +54,13 @@ impl Timings {
         let streaming_time = self.last_token?.saturating_sub(self.first_token?);
         let tokens = tokens()?.max(token_events.into());
         Some(streaming_time / (tokens - 1))
+    }
+}
+
+impl Record {
+    /// The longest gap, or the silence at the end of the stream if that is longer.
+    pub fn longest_silence(&self) -> Option<Elapsed> {
+        Timings::of(self).longest_silence(self.is_served()).map(Elapsed::from_micros)
     }
 }
 

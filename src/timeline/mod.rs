@@ -12,9 +12,6 @@ use crate::{
     wire::Token,
 };
 
-/// A gap this long is put down to its causes.
-const STALL: Elapsed = Elapsed::from_millis(250);
-const MAX_STALLS: usize = 32;
 /// Past these, gaps are no longer kept and the record is partial.
 const MAX_GAPS: usize = 1_000_000;
 const MAX_CHOICES: usize = 256;
@@ -92,22 +89,22 @@ impl Timeline {
 
     fn note_stall(&mut self, before: Delivery, after: Delivery) {
         let gap = after.at - before.at;
-        if gap < STALL {
+        if gap < Stall::SHORTEST {
             return;
         }
         let client = gap.min(after.blocked - before.blocked);
         self.stalls.push(Stall { at: after.at, gap, client, proxy: after.held.min(gap - client) });
-        if self.stalls.len() > MAX_STALLS
+        if self.stalls.len() > Stall::MAX_KEPT
             && let Some(shortest) = (0..self.stalls.len()).min_by_key(|index| self.stalls[*index].gap)
         {
             self.stalls.remove(shortest);
         }
     }
 
-    /// A stream that freezes for good has no token to end its longest wait. The proxy could not run during `lag`.
+    /// No token ends the silence at the end of a stream. The proxy could not run during `lag`.
     pub fn note_last_silence(&mut self, record: &Record, lag: Range<Elapsed>) {
         let latest = self.latest_of_choice.iter().map(|&(_, delivery)| delivery).max_by_key(|delivery| delivery.at);
-        if let Some(latest) = latest.filter(|_| !record.is_served()) {
+        if let Some(latest) = latest {
             let held = lag.end.min(record.total) - lag.start.max(latest.at);
             self.note_stall(latest, Delivery { at: record.total, held, blocked: record.client_blocked });
         }

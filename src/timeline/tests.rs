@@ -65,13 +65,13 @@ fn a_stall_is_split_among_its_causes_and_the_longest_are_kept() {
     for step in 1..100 {
         timeline.deliver(ANSWER, Delivery { at: ms(1000 + 300 * step), held: ms(0), blocked: ms(650) });
     }
-    assert_eq!(timeline.stalls.len(), MAX_STALLS);
+    assert_eq!(timeline.stalls.len(), Stall::MAX_KEPT);
     assert_eq!(timeline.stalls[0], Stall { at: ms(1000), gap: ms(1000), proxy: ms(100), client: ms(600) });
     assert_eq!(timeline.stalls[0].backend(), ms(300));
 }
 
 #[test]
-fn the_silence_that_ends_an_unserved_stream_is_a_stall_but_no_gap() {
+fn the_silence_that_ends_a_stream_is_a_stall_but_no_gap() {
     let ended = |outcome, total, client_blocked, lapse_until| {
         let mut timeline = Timeline::default();
         timeline.deliver(ANSWER, Delivery { at: ms(100), ..Delivery::default() });
@@ -79,6 +79,8 @@ fn the_silence_that_ends_an_unserved_stream_is_a_stall_but_no_gap() {
         let mut record = Record { outcome, total: ms(total), client_blocked: ms(client_blocked), ..Record::default() };
         timeline.note_last_silence(&record, ms(0)..ms(lapse_until));
         timeline.write_to(&mut record, Output::default());
+        let is_counted = total >= 450 || outcome != Outcome::Ok;
+        assert_eq!(record.longest_silence(), is_counted.then_some(ms(total - 200)));
         assert_eq!((record.gaps, record.max_gap), (vec![], None));
         record.stalls
     };
@@ -86,5 +88,6 @@ fn the_silence_that_ends_an_unserved_stream_is_a_stall_but_no_gap() {
     assert_eq!(ended(Outcome::Timeout, 5200, 50, 0), [frozen]);
     assert_eq!(ended(Outcome::Cancelled, 5200, 4050, 0), [Stall { client: ms(4000), ..frozen }]);
     assert_eq!(ended(Outcome::Cancelled, 5200, 50, 3200), [Stall { proxy: ms(3000), ..frozen }]);
-    assert_eq!([ended(Outcome::Ok, 5200, 50, 0), ended(Outcome::Truncated, 440, 50, 0)], [[]; 2]);
+    assert_eq!(ended(Outcome::Ok, 5200, 50, 0), [frozen]);
+    assert_eq!([ended(Outcome::Ok, 440, 50, 0), ended(Outcome::Truncated, 440, 50, 0)], [[]; 2]);
 }

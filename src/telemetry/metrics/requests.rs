@@ -17,10 +17,7 @@ use super::{
     labels::{LabelId, Labels},
     page::{Page, Section},
 };
-use crate::{
-    record::{Attempt, CacheMissCause, CodedEnum, Elapsed, Outcome, Record, Usd},
-    slo::Timings,
-};
+use crate::record::{Attempt, CacheMissCause, CodedEnum, Outcome, Record, Usd};
 
 const OUTCOMES: usize = Outcome::ALL.len();
 const TOKEN_KINDS: [&str; 5] = ["input", "cached_input", "cache_write", "output", "reasoning"];
@@ -243,7 +240,7 @@ impl Histograms {
         }
         self.gap.observe_all(&record.gaps);
         self.max_gap.observe(record.max_gap);
-        self.silence.observe(Timings::of(record).longest_silence(record.is_served()).map(Elapsed::from_micros));
+        self.silence.observe(record.longest_silence());
         self.tpot.observe(record.tpot);
         self.proxy_delay.observe(record.proxy_delay);
     }
