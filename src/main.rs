@@ -11,6 +11,7 @@ mod descriptors;
 mod engines;
 mod http_client;
 mod ledger;
+mod live;
 mod logging;
 mod maintenance;
 mod net;

@@ -1,6 +1,6 @@
 //! The traits between the data path and the parts that consume its records, so that neither imports the other.
 //!
-//! No method here may block or do I/O on the calling thread.
+//! No method here may block or do I/O on the calling thread, unless it says so.
 
 use std::{net::SocketAddr, pin::Pin, sync::Arc};
 
@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use crate::{
     config::Backend,
+    live::{History, InFlight},
     record::{Attempt, Elapsed, Endpoint, Record, RequestId, TaskKey, Trace, TraceParent, Usd, VerdictReport},
     task::{Judgement, Task, WasteCause},
 };
@@ -89,6 +90,9 @@ pub trait Fleet: Send + Sync {
 
     /// Requests that wait for a backend with room.
     fn requests_queued(&self) -> usize;
+
+    /// Asks the relay threads for their requests, and blocks until they have answered, for a second at most.
+    fn list_requests(&self) -> InFlight;
 }
 
 #[derive(Clone, Debug)]
@@ -97,8 +101,10 @@ pub struct InstanceStatus {
     pub backend: Arc<Backend>,
     /// Set where the instance was discovered; `endpoint.instance` is its text.
     pub address: Option<SocketAddr>,
+    /// False while it is ejected.
     pub healthy: bool,
     pub in_flight: usize,
+    pub history: History,
 }
 
 /// What the pipeline tells metrics and spans.

@@ -61,6 +61,7 @@ pub fn routes() -> Router<Arc<AdminState>> {
         .route("/api/v1/tasks", get(tasks))
         .route("/api/v1/tasks/{*id}", get(task))
         .route("/api/v1/scorecard", get(scorecard))
+        .route("/api/v1/in-flight", get(in_flight))
         .route("/api/v1/budgets", get(budgets))
 }
 
@@ -126,6 +127,12 @@ async fn scorecard(State(state): State<Arc<AdminState>>, parameters: Parameters)
     let config = state.config.load_full();
     let text = state.readers.report(move |ledger| report::render(&report::scorecard(ledger, &config, &query)?, format));
     Ok(([(CONTENT_TYPE, content_type)], text.await?).into_response())
+}
+
+async fn in_flight(State(state): State<Arc<AdminState>>, parameters: Parameters) -> Result<JsonBody, AdminError> {
+    parameters.allow(&[])?;
+    let body = tokio::task::spawn_blocking(move || JsonBody::of(&state.fleet.list_requests()));
+    body.await?.map_err(AdminError::ledger_unavailable)
 }
 
 async fn budgets(State(state): State<Arc<AdminState>>, parameters: Parameters) -> Result<JsonBody, AdminError> {

@@ -116,6 +116,7 @@ fn read_storage(table: &Table, config: &mut Config) {
         "-" => Some(PathBuf::from("-")),
         _ => value.path(),
     });
+    table.set("record_error_messages", &mut config.record_error_messages, Value::boolean);
     table.section("retention", |table| {
         table.set("gaps", &mut config.retention.gaps, Value::retention);
         table.set("records", &mut config.retention.records, Value::retention);

@@ -30,6 +30,8 @@ pub struct Config {
     pub cors_origins: Vec<String>,
     /// A file that gets one line of JSON for each request, or `-` for standard output.
     pub access_log: Option<PathBuf>,
+    /// Lets records hold the messages of errors, which may quote a prompt.
+    pub record_error_messages: bool,
     /// How long streams may go on after SIGTERM.
     pub drain_timeout: Duration,
     pub limits: Limits,
@@ -412,6 +414,7 @@ impl Default for Config {
             tls: None,
             admin_token: None,
             allow_anonymous: false,
+            record_error_messages: false,
             cors_origins: vec![],
             access_log: None,
             drain_timeout: Duration::from_secs(25),

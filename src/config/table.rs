@@ -18,7 +18,7 @@ use crate::record::Usd;
 
 /// TOML puts a key that is added at the end of a file into the last table. That surprises people, so these keys get
 /// their own advice when they turn up inside a table.
-const TOP_LEVEL_KEYS: [&str; 12] = [
+const TOP_LEVEL_KEYS: [&str; 13] = [
     "listen",
     "admin_listen",
     "ledger",
@@ -26,6 +26,7 @@ const TOP_LEVEL_KEYS: [&str; 12] = [
     "admin_token_env",
     "admin_token_file",
     "allow_anonymous",
+    "record_error_messages",
     "cors_origins",
     "access_log",
     "drain_timeout",

@@ -258,7 +258,7 @@ fn backend(url: &str, metrics_url: &str) -> Backend {
 
 async fn fetch_from(backend: Backend, address: Option<SocketAddr>) -> Result<bytes::Bytes, Stale> {
     let endpoint = Endpoint { backend: "b".into(), instance: None };
-    let instance = InstanceStatus { endpoint, backend: Arc::new(backend), address, healthy: true, in_flight: 0 };
+    let instance = InstanceStatus { endpoint, backend: Arc::new(backend), address, ..InstanceStatus::named("") };
     Target::of(&instance).unwrap().fetch().await
 }
 

@@ -21,7 +21,7 @@ use tokio::{
 use tokio_rustls::TlsConnector;
 
 use super::{Http1, Socket, Transport, os};
-use crate::{config::Backend, descriptors, tls, uri};
+use crate::{config::Backend, descriptors, record::ErrorCause, tls, uri};
 
 /// How long a connection attempt runs alone before the host's next address is tried too, as in Happy Eyeballs.
 const NEXT_ADDRESS_DELAY: Duration = Duration::from_millis(250);
@@ -38,6 +38,13 @@ pub struct Dialer {
     timeout: Duration,
     tls: Option<(TlsConnector, ServerName<'static>)>,
     forward_proxy: Option<Intercept>,
+}
+
+/// Why there is no connection. Its cause is `Dns`, `Connect` or `Tls`.
+#[derive(Debug)]
+pub struct DialError {
+    pub cause: ErrorCause,
+    pub error: io::Error,
 }
 
 impl Dialer {
@@ -58,35 +65,50 @@ impl Dialer {
     }
 
     /// Connects to the discovered instance at `address`, or to the URL's host if there is none.
-    pub async fn dial(&self, address: Option<SocketAddr>) -> io::Result<Http1> {
-        match timeout(self.timeout, self.connect(address)).await {
-            Ok(result) => result,
-            Err(_) => Err(io::Error::new(io::ErrorKind::TimedOut, format!("no connection within {:?}", self.timeout))),
-        }
+    pub async fn dial(&self, address: Option<SocketAddr>) -> Result<Http1, DialError> {
+        let mut stage = ErrorCause::Connect;
+        let error = match timeout(self.timeout, self.connect(address, &mut stage)).await {
+            Ok(Ok(connection)) => return Ok(connection),
+            Ok(Err(error)) => error,
+            Err(_) => io::Error::new(io::ErrorKind::TimedOut, format!("no connection within {:?}", self.timeout)),
+        };
+        Err(DialError { cause: stage, error })
     }
 
-    async fn connect(&self, address: Option<SocketAddr>) -> io::Result<Http1> {
-        let stream = self.connect_tcp(address).await?;
+    /// Keeps `stage` at the cause that a failure, or a time-out, would have at each moment.
+    async fn connect(&self, address: Option<SocketAddr>, stage: &mut ErrorCause) -> io::Result<Http1> {
+        let stream = self.connect_tcp(address, stage).await?;
         os::ask_for_stamps(&SockRef::from(&stream));
         let _ = SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE);
         let socket = Socket::new(stream);
         let clock = socket.clock();
         let Some((connector, name)) = &self.tls else { return Ok(Http1::new(Transport::Plain(socket), clock)) };
+        *stage = ErrorCause::Tls;
         let stream = connector.connect(name.clone(), socket).await.map_err(tls::explain)?;
         Ok(Http1::new(Transport::Tls(Box::new(stream.into())), clock))
     }
 
-    async fn connect_tcp(&self, address: Option<SocketAddr>) -> io::Result<TcpStream> {
+    async fn connect_tcp(&self, address: Option<SocketAddr>, stage: &mut ErrorCause) -> io::Result<TcpStream> {
         match (&self.forward_proxy, address) {
             (None, Some(address)) => TcpStream::connect(address).await,
-            (None, None) => connect_to_any(&self.url).await,
-            (Some(proxy), Some(address)) => open_tunnel(proxy, &address.to_string()).await,
+            (None, None) => connect_to_any(&self.url, stage).await,
+            (Some(proxy), Some(address)) => open_tunnel(proxy, &address.to_string(), stage).await,
             (Some(proxy), None) => {
                 let target = format!("{}:{}", self.url.host().unwrap_or_default(), uri::port(&self.url));
-                open_tunnel(proxy, &target).await
+                open_tunnel(proxy, &target, stage).await
             }
         }
     }
+}
+
+/// Tells why a connection that was made brought no response.
+pub fn cause_of_failed_exchange(error: &io::Error) -> ErrorCause {
+    // In TLS 1.3 a server's refusal of the client comes only after the handshake.
+    if error.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()) {
+        return ErrorCause::Tls;
+    }
+    // An answer that is not HTTP has this kind.
+    if error.kind() == io::ErrorKind::Other { ErrorCause::Other } else { ErrorCause::Reset }
 }
 
 /// Looks up every address of the URL's host. It blocks the calling thread.
@@ -95,8 +117,12 @@ pub fn resolve(url: &Uri) -> io::Result<Vec<SocketAddr>> {
 }
 
 /// Races the addresses of the URL's host, with staggered starts, and returns the first connection that succeeds.
-async fn connect_to_any(url: &Uri) -> io::Result<TcpStream> {
+async fn connect_to_any(url: &Uri, stage: &mut ErrorCause) -> io::Result<TcpStream> {
+    *stage = ErrorCause::Dns;
     let addresses: Vec<_> = tokio::net::lookup_host((uri::host(url), uri::port(url))).await?.collect();
+    if !addresses.is_empty() {
+        *stage = ErrorCause::Connect;
+    }
     let mut untried = addresses.into_iter();
     let mut connecting = FuturesUnordered::new();
     let mut last_error = io::Error::other("the name has no address");
@@ -131,8 +157,8 @@ fn variable(name: &str) -> String {
 }
 
 /// Asks the forward proxy for a tunnel to `target`, which is a host and port.
-async fn open_tunnel(proxy: &Intercept, target: &str) -> io::Result<TcpStream> {
-    let mut stream = connect_to_any(proxy.uri()).await.map_err(blame_proxy)?;
+async fn open_tunnel(proxy: &Intercept, target: &str, stage: &mut ErrorCause) -> io::Result<TcpStream> {
+    let mut stream = connect_to_any(proxy.uri(), stage).await.map_err(blame_proxy)?;
     let credentials = proxy.basic_auth().and_then(|value| value.to_str().ok());
     let credentials = credentials.map(|value| format!("proxy-authorization: {value}\r\n")).unwrap_or_default();
     stream.write_all(format!("CONNECT {target} HTTP/1.1\r\nhost: {target}\r\n{credentials}\r\n").as_bytes()).await?;

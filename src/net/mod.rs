@@ -8,7 +8,7 @@ mod socket;
 mod transport;
 
 pub use self::{
-    dial::{Dialer, resolve},
+    dial::{DialError, Dialer, cause_of_failed_exchange, resolve},
     http1::{Http1, WireRequest},
     listener::bind,
     socket::{Socket, SocketClock, Stamp, send_together},

@@ -8,11 +8,14 @@
 //! | `upstream` | The backends: leases, idle connections, discovery and health checks |
 //! | `downstream` | The client's connection, and the writer that times what it delivers |
 //! | `local` | What the proxy answers itself |
+//! | `in_flight` | Lists the requests that have not ended |
 //! | `recorder` | The only writer of a `Record` |
 
 mod downstream;
+mod error_secrets;
 mod handler;
 mod headers;
+mod in_flight;
 mod lag_monitor;
 mod local;
 mod offload;

@@ -3,7 +3,7 @@
 use std::{
     cell::LazyCell,
     rc::Rc,
-    sync::atomic::Ordering::Relaxed,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -11,8 +11,10 @@ use http::{HeaderMap, HeaderValue, StatusCode, request, response};
 use jiff::Timestamp;
 
 use super::{
-    downstream::Delivered,
+    downstream::{Delivered, ResponseProgress},
+    error_secrets,
     headers::{BACKEND_ID_HEADERS, REQUEST_ID, TASK_ID, TRACESTATE},
+    in_flight::InFlightKey,
     request::{
         BackendCall, RequestBody,
         client::Client,
@@ -26,13 +28,17 @@ use crate::{
     background::survive,
     budget::Claim,
     config::{Backend, Config},
+    live::{CurrentAttempt, InFlightRequest},
     net::Stamp,
-    record::{Api, Attempt, Elapsed, Outcome, Record, RequestId, TaskKey, TaskSource, Trace, Usage, UsageSource, text},
+    record::{
+        Api, Attempt, Elapsed, ErrorDetail, Outcome, Record, RequestId, TaskKey, TaskSource, Trace, Usage, UsageSource,
+        text,
+    },
     route::{self, Grant, RequestEnd},
     task::{cache, conversation},
     timeline::Output,
     wire::{
-        End, Expect, Reader, Reading, cost_in_headers,
+        End, Expect, Reader, Reading, ReportedError, cost_in_headers,
         dialect::Dialect,
         outline::{MadeCalls, Needs},
     },
@@ -47,6 +53,7 @@ pub enum Answer {
     /// There was no response. A request that was sent may have been worked on all the same.
     Missing {
         outcome: Outcome,
+        error: Option<Box<ErrorDetail>>,
         was_sent: bool,
     },
     /// Reading a whole body is left until the client has it.
@@ -75,7 +82,7 @@ impl Answer {
 ///
 /// It is called in this order: `begin`; `admitted` or `not_admitted`; `body_read` and `label_from_body`;
 /// `budgets_claimed`; `routed`; for each attempt `attempt_began`, `request_sent`, `response_began` and `attempt_ended`;
-/// and `finish`. `head_sent` and `first_token_delivered` come when those happen. A request may leave out any step after
+/// and `finish`. `backs_off`, `refused`, `head_sent` and `first_token_delivered` come when those happen. A request may leave out any step after
 /// the first.
 pub struct Recorder {
     record: Record,
@@ -98,6 +105,10 @@ pub struct Recorder {
     is_hourly_attempt: bool,
     /// The request's reservations, which become its cost when the record is submitted.
     claim: Option<Box<Claim>>,
+    /// Its place among the worker's requests in flight, once it has been admitted.
+    in_flight: Option<InFlightKey>,
+    /// The keys to remove from the messages of errors. It is `None` unless those are recorded.
+    secrets: Option<Vec<String>>,
 }
 
 impl Recorder {
@@ -162,6 +173,8 @@ impl Recorder {
             replying_attempt: None,
             is_hourly_attempt: false,
             claim: None,
+            in_flight: None,
+            secrets: None,
         })
     }
 
@@ -173,14 +186,33 @@ impl Recorder {
         at.saturating_duration_since(self.arrival).into()
     }
 
-    pub fn admitted(&mut self, tenant: Option<String>, config: &Config) {
+    /// `secrets` are the client's keys.
+    pub fn keep_error_messages(&mut self, secrets: Vec<String>) {
+        self.secrets = Some(secrets);
+    }
+
+    pub fn secrets(&self) -> Option<&[String]> {
+        self.secrets.as_deref()
+    }
+
+    fn update_in_flight(&self, change: impl FnOnce(&mut InFlightRequest)) {
+        if let Some(key) = self.in_flight {
+            self.worker.in_flight.update(key, change);
+        }
+    }
+
+    pub fn admitted(&mut self, tenant: Option<String>, config: &Config, response: ResponseProgress) {
         self.record.tenant = tenant;
         self.join_run();
         self.fix_labels(config);
+        let tenant = self.record.tenant.as_deref().map(Arc::from);
+        let mut request = InFlightRequest { id: self.record.id, tenant, ..InFlightRequest::default() };
         if self.record.task_source != TaskSource::Own {
+            request.named_task = Some(self.record.task_id.as_str().into());
             let task = TaskKey { tenant: self.record.tenant.clone(), id: self.record.task_id.clone() };
             self.worker.shared.consumers.intake.task_request_began(self.record.id, task);
         }
+        self.in_flight = Some(self.worker.in_flight.insert(request, response));
     }
 
     fn join_run(&mut self) {
@@ -230,6 +262,10 @@ impl Recorder {
             self.is_prewarm = fields.is_prewarm;
             self.record.sampling = fields.sampling.clone();
         }
+        self.update_in_flight(|request| {
+            request.model = self.record.model.as_deref().map(Arc::from);
+            request.streamed = self.record.streamed;
+        });
     }
 
     /// The body may show another dialect than the path did. A task that is named after its API follows.
@@ -289,6 +325,13 @@ impl Recorder {
             outcome: Outcome::Interrupted,
             ..Attempt::default()
         });
+        self.update_in_flight(|request| {
+            request.attempts += 1;
+            request.attempt = Some(CurrentAttempt { backend: grant.backend.clone(), address: grant.address, started });
+        });
+        if let Some(secrets) = &mut self.secrets {
+            secrets.extend(error_secrets::of_backend(&grant.backend));
+        }
     }
 
     pub fn request_sent(&mut self) {
@@ -331,6 +374,19 @@ impl Recorder {
         self.answers.push(answer);
     }
 
+    /// Says that another attempt is to follow the one that has ended, after this pause.
+    pub fn backs_off(&mut self, pause: Duration) {
+        if let Some(attempt) = self.record.attempts.last_mut() {
+            attempt.backoff = Some(pause.into());
+        }
+        self.update_in_flight(|request| request.attempt = None);
+    }
+
+    /// Says that the client gets an error of the proxy's own.
+    pub fn refused(&mut self, error: &ReportedError) {
+        self.record.error = Some(Box::new(error.detail(self.secrets())));
+    }
+
     /// Says that the client gets the failure of this attempt, although later ones were made.
     pub fn reply_is_from(&mut self, attempt: usize) {
         self.replying_attempt = Some(attempt);
@@ -370,7 +426,7 @@ impl Recorder {
         let lag = lag.map(|(from, until)| self.since_arrival(from)..self.since_arrival(until)).unwrap_or_default();
         self.digest.finish(&self.worker.shared.digester).await;
         let mut output = self.settle_attempts();
-        output.undelivered = delivered.left_tokens_behind;
+        output.undelivered = delivered.undelivered_token_events > 0;
 
         let record = &mut self.record;
         if let DigestJob::Done(digested) = &self.digest {
@@ -380,6 +436,10 @@ impl Recorder {
         record.partial |= self.has_unreadable_request || matches!(self.digest, DigestJob::Panicked);
         let replying = self.replying_attempt.and_then(|index| record.attempts.get(index)).or(record.attempts.last());
         record.outcome = route::final_outcome(replying.map(|attempt| attempt.outcome), end);
+        if let Some(attempt) = replying.filter(|attempt| end.refusal.is_none() && attempt.outcome == record.outcome) {
+            record.error = attempt.error.clone();
+        }
+        record.undelivered_token_events = delivered.undelivered_token_events;
         record.first_byte = delivered.first_byte;
         record.total = delivered.total;
         if record.first_byte.is_none() {
@@ -426,8 +486,9 @@ impl Recorder {
         for (attempt, answer) in record.attempts.iter_mut().zip(self.answers.drain(..)) {
             self.made_calls = None;
             let (is_stream, mut reading) = match answer {
-                Answer::Missing { outcome, was_sent } => {
+                Answer::Missing { outcome, error, was_sent } => {
                     attempt.outcome = outcome;
+                    attempt.error = error;
                     let may_be_billed = was_sent && outcome != Outcome::Unreachable;
                     if may_be_billed && record.api == Api::Other {
                         attempt.has_unknown_usage = true;
@@ -452,7 +513,7 @@ impl Recorder {
             output.several_choices = reading.choices > 1;
             let estimate = if reading.wants_estimate() { *estimated_input } else { 0 };
             self.made_calls = reading.made_calls.take();
-            reading.fill(attempt, estimate);
+            reading.fill(attempt, estimate, self.secrets.as_deref());
             if attempt.backend_request_id.is_none() {
                 attempt.backend_request_id.clone_from(&attempt.response_id);
             }
@@ -467,6 +528,9 @@ impl Drop for Recorder {
             self.record.total = self.arrival.elapsed().into();
         }
         self.worker.shared.backends.requests_in_flight.fetch_sub(1, Relaxed);
+        if let Some(key) = self.in_flight {
+            self.worker.in_flight.remove(key);
+        }
         let cost = self.claim.as_mut().and_then(|claim| survive(|| claim.ended(&self.record)));
         let batch = self.worker.shared.consumers.intake.submit(std::mem::take(&mut self.record));
         if let Some(claim) = self.claim.take() {

@@ -10,6 +10,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use super::{
+    in_flight::InFlightTable,
     lag_monitor::LagMonitor,
     offload::Offload,
     permits::Descriptors,
@@ -85,6 +86,7 @@ pub struct Worker {
     pub shared: Arc<Shared>,
     pub pool: Pool,
     pub lag_monitor: LagMonitor,
+    pub in_flight: InFlightTable,
     pub phase: Cell<Phase>,
     /// Every request under way holds a clone, so the count of references tells whether there is any.
     requests: Rc<()>,
@@ -96,6 +98,7 @@ impl Worker {
             shared,
             pool: Pool::default(),
             lag_monitor: LagMonitor::default(),
+            in_flight: InFlightTable::default(),
             phase: Cell::new(Phase::Serving),
             requests: Rc::default(),
         })

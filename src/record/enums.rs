@@ -141,6 +141,24 @@ coded_enum!(
         Unknown = "unknown",
     }
 );
+coded_enum!(
+    /// Why a request or an attempt failed.
+    ErrorCause {
+        Other = "other",
+        Auth = "auth",
+        Quota = "quota",
+        RateLimit = "rate_limit",
+        ContextLength = "context_length",
+        OutOfMemory = "out_of_memory",
+        Overloaded = "overloaded",
+        ModelNotFound = "model_not_found",
+        Connect = "connect",
+        Dns = "dns",
+        Tls = "tls",
+        Reset = "reset",
+        Timeout = "timeout",
+    }
+);
 coded_enum!(Verdict { Unknown = "unknown", Success = "success", Failure = "failure", Abandoned = "abandoned" });
 coded_enum!(VerdictSource { Inferred = "inferred", Reported = "reported" });
 coded_enum!(

@@ -54,6 +54,9 @@ impl Serialize for Record {
             cache_miss,
             trace,
             attempts,
+            undelivered_token_events,
+            // The JSON has its parts.
+            error: _,
             // The JSON has `served`, which is derived from this and the outcome.
             answered: _,
             // This is an input to `tpot_ms`, and to a report's tokens per event.
@@ -136,6 +139,11 @@ impl Serialize for Record {
         map.serialize_entry("prompt_hash", prompt_hash)?;
         map.serialize_entry("trace_id", &trace.as_ref().map(|trace| format!("{:032x}", trace.trace_id)))?;
         map.serialize_entry("attempts", attempts)?;
+        map.serialize_entry("error_cause", &self.error_cause())?;
+        map.serialize_entry("error_code", &self.error_code())?;
+        map.serialize_entry("error_message", &self.error_message())?;
+        map.serialize_entry("undelivered_token_events", undelivered_token_events)?;
+        map.serialize_entry("longest_silence_ms", &self.longest_silence())?;
         map.end()
     }
 }
@@ -165,6 +173,9 @@ impl Serialize for Attempt {
             unknown_usage_field,
             backend_cost,
             cost,
+            backoff,
+            // The JSON has its parts.
+            error: _,
             // The JSON shows this as the outcome `unmeasured`, beside the `finish_reason` itself.
             has_unknown_finish_reason: _,
             // This is an input to pricing. The JSON has its results, `cost_usd` and `cost_source`.
@@ -211,6 +222,10 @@ impl Serialize for Attempt {
         map.serialize_entry("extra_rates_usd", extra_rates)?;
         map.serialize_entry("other_models_cost_usd", other_models_usd)?;
         map.serialize_entry("catalog_date", catalog_date)?;
+        map.serialize_entry("error_cause", &self.error_cause())?;
+        map.serialize_entry("error_code", &self.error_code())?;
+        map.serialize_entry("error_message", &self.error_message())?;
+        map.serialize_entry("backoff_ms", backoff)?;
         map.end()
     }
 }

@@ -4,11 +4,13 @@ mod cache_miss;
 mod catalog_date;
 mod elapsed;
 mod enums;
+mod error;
 mod extras;
 mod id;
 mod json;
 mod money;
 mod outline;
+pub mod redact;
 pub mod text;
 
 use std::collections::BTreeMap;
@@ -21,9 +23,10 @@ pub use self::{
     catalog_date::CatalogDate,
     elapsed::Elapsed,
     enums::{
-        Api, ArrivalClock, CacheMissCause, CodedEnum, CostSource, Extra, Family, Outcome, TaskSource, UsageSource,
-        Verdict, VerdictSource,
+        Api, ArrivalClock, CacheMissCause, CodedEnum, CostSource, ErrorCause, Extra, Family, Outcome, TaskSource,
+        UsageSource, Verdict, VerdictSource,
     },
+    error::ErrorDetail,
     extras::{Extras, OtherModel},
     id::{Digest, Endpoint, RequestId, TaskKey, Trace, TraceParent},
     money::Usd,
@@ -70,6 +73,8 @@ pub struct Record {
     /// The HTTP status that was sent to the client.
     pub status: Option<u16>,
     pub outcome: Outcome,
+    /// The error that the client got. Read it with `error_cause`, which knows the errors that have none.
+    pub error: Option<Box<ErrorDetail>>,
     /// True if the response held output other than reasoning.
     pub answered: bool,
     /// True if reasoning was billed, but was not streamed in full.
@@ -87,6 +92,8 @@ pub struct Record {
     pub last_token: Option<Elapsed>,
     pub total: Elapsed,
     pub token_events: u32,
+    /// The token events that came from the backend, but that the client's connection never took.
+    pub undelivered_token_events: u32,
     /// The gaps between token events, in order of delivery. The list is empty once retention has removed them.
     pub gaps: Vec<Elapsed>,
     pub max_gap: Option<Elapsed>,
@@ -149,6 +156,9 @@ pub struct Attempt {
     pub ended: Elapsed,
     pub status: Option<u16>,
     pub outcome: Outcome,
+    pub error: Option<Box<ErrorDetail>>,
+    /// How long the proxy paused after this attempt, if it meant to make another. Any further wait was in a queue.
+    pub backoff: Option<Elapsed>,
     pub engine: EngineTimings,
 
     pub usage: Usage,
@@ -256,6 +266,12 @@ impl Stall {
     /// A record keeps this many, the longest ones.
     pub const MAX_KEPT: usize = 32;
 
+    /// True if the silence after a stream's last token counts toward its longest. Every served stream takes a moment to
+    /// end, so there it counts only if it is a stall.
+    pub fn counts_at_end(silence: Elapsed, is_served: bool) -> bool {
+        !is_served || silence >= Self::SHORTEST
+    }
+
     pub fn backend(&self) -> Elapsed {
         self.gap - self.proxy - self.client
     }
@@ -281,6 +297,12 @@ impl Record {
     /// True for a stream whose client waited for tokens, so that it counts in latency figures and against the SLO.
     pub fn awaited_tokens(&self) -> bool {
         self.streamed && !self.outcome.needed_no_token(self.answered, self.first_token.is_some())
+    }
+
+    /// The longest gap, or the silence at the end of the stream if that is longer.
+    pub fn longest_silence(&self) -> Option<Elapsed> {
+        let at_end = self.last_token.map(|last| self.total - last);
+        self.max_gap.max(at_end.filter(|&silence| Stall::counts_at_end(silence, self.is_served())))
     }
 
     /// The token counts of the last attempt.

@@ -9,7 +9,7 @@ use super::window::start_of_date;
 pub use crate::ledger::summary::MIXED;
 use crate::{
     ledger::summary::{Column, TaskDimensions, Value},
-    record::{Api, Attempt, CacheMissCause, CodedEnum, Outcome, Record, TaskSource},
+    record::{Api, Attempt, CacheMissCause, CodedEnum, ErrorCause, Outcome, Record, TaskSource},
 };
 
 /// The value shown for a request or task that has no value in a dimension.
@@ -27,7 +27,7 @@ impl Dimension {
     pub const BACKEND: Self = Self::Column(Column::Backend);
 
     /// Every dimension except `label.NAME`, with its name on the command line.
-    pub const NAMED: [(&str, Self); 16] = [
+    pub const NAMED: [(&str, Self); 17] = [
         ("model", Self::Column(Column::Model)),
         ("served_model", Self::Column(Column::ServedModel)),
         ("backend", Self::BACKEND),
@@ -36,6 +36,7 @@ impl Dimension {
         ("task_source", Self::Column(Column::TaskSource)),
         ("api", Self::Column(Column::Api)),
         ("outcome", Self::Column(Column::Outcome)),
+        ("error_cause", Self::Column(Column::ErrorCause)),
         ("client", Self::Column(Column::Client)),
         ("subagent", Self::Column(Column::Subagent)),
         ("cache_miss_cause", Self::Column(Column::CacheMissCause)),
@@ -101,6 +102,7 @@ impl Dimension {
             Self::Column(Column::TaskSource) => TaskSource::ALL.iter().map(|source| source.as_str()).collect(),
             Self::Column(Column::Outcome) => Outcome::ALL.iter().map(|outcome| outcome.as_str()).collect(),
             Self::Column(Column::CacheMissCause) => CacheMissCause::ALL.iter().map(|cause| cause.as_str()).collect(),
+            Self::Column(Column::ErrorCause) => ErrorCause::ALL.iter().map(|cause| cause.as_str()).collect(),
             Self::Column(column) => column.bands().iter().map(|&(_, band)| band).collect(),
             _ => return Ok(()),
         };

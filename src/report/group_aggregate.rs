@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Dimension, Distribution, Group, Histogram,
+    Dimension, Distribution, ErrorCauses, Group, Histogram,
     attainment::Attainment,
     cache_use::CacheAggregate,
+    first_token::FirstTokenAggregate,
     ratio,
     row::Row,
     spend::{GroupIdle, Spend, TaskAggregate},
@@ -92,6 +93,8 @@ pub(super) struct GroupAggregate {
     histograms: [Histogram; Timing::OutsideEngine as usize + 1],
     counters: [u64; Counter::SlowStreams as usize + 1],
     outcomes: [u64; Outcome::ALL.len()],
+    pub error_causes: ErrorCauses,
+    first_token: FirstTokenAggregate,
     span: TimeSpan,
     pub attainment: Attainment,
     pub spend: Spend,
@@ -134,6 +137,8 @@ impl GroupAggregate {
         self.span.cover(row.began_at, row.ended_at());
         self.spend.add(row, task_failed);
         self.cache.add(row);
+        self.error_causes.add(row);
+        self.first_token.add(row);
 
         self.observe(Timing::Ttft, timings.first_token);
         self.observe(Timing::NoFirstToken, row.time_without_token());
@@ -206,6 +211,8 @@ impl GroupAggregate {
         self.attainment.merge(&other.attainment);
         self.spend.merge(&other.spend);
         self.cache.merge(&other.cache);
+        self.error_causes.merge(&other.error_causes);
+        self.first_token.merge(&other.first_token);
         self.tasks.merge(&other.tasks);
         self.idle.merge(&other.idle);
     }
@@ -310,6 +317,8 @@ impl GroupAggregate {
             cost_per_reported_success_usd: tasks.reported_cost.per_success(reported_idle, tasks.reported_successes),
             cache: self.cache.finish(),
             steps: tasks.steps.finish(),
+            error_causes: self.error_causes,
+            before_first_token: self.first_token.finish(),
         };
         group.few_samples = percentiles_with_few_samples(&group);
         group

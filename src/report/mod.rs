@@ -16,7 +16,9 @@ mod cache_use;
 mod classifier;
 mod compare;
 mod dimension;
+mod error_causes;
 mod filter;
+mod first_token;
 mod group_aggregate;
 mod grouping;
 mod histogram;
@@ -51,7 +53,9 @@ pub use self::{
     cache_use::{CacheUse, Misses},
     compare::{ComparisonSpec, Evidence, compare},
     dimension::{Dimension, MIXED, NONE},
+    error_causes::ErrorCauses,
     filter::Filter,
+    first_token::FirstTokenParts,
     histogram::{Distribution, Histogram},
     load::{LoadCurve, LoadLevel},
     query::{Profile, Query, Selection},

@@ -3,7 +3,7 @@
 use crate::{
     config::Slo,
     ledger::summary::{AttemptSummary, Column, Name, RequestSummary},
-    record::{Outcome, Usd},
+    record::{ErrorCause, Outcome, Usd},
     slo,
     slo::{GapCounts, Timings},
 };
@@ -125,6 +125,16 @@ impl<'a> Row<'a> {
 
     pub fn is_error(&self) -> bool {
         self.outcome.is_error(self.request.answered)
+    }
+
+    /// It is `Some` exactly if the row is an error.
+    #[inline]
+    pub fn error_cause(&self) -> Option<ErrorCause> {
+        if !self.is_error() {
+            return None;
+        }
+        let cause = if self.is_whole { self.request.error_cause } else { self.attempts[0].error_cause };
+        Some(cause.unwrap_or(ErrorCause::Other))
     }
 
     /// In microseconds. It equals `Record::longest_silence` for a whole request.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{CacheUse, Dimension, Distribution, LoadCurve, Profile, Series, Steps, Top};
+use super::{CacheUse, Dimension, Distribution, ErrorCauses, FirstTokenParts, LoadCurve, Profile, Series, Steps, Top};
 use crate::{
     ledger::engine_samples::EngineSummary,
     record::{Elapsed, Outcome, Record, Usd},
@@ -121,6 +121,9 @@ pub struct Group {
 
     pub cache: CacheUse,
     pub steps: Steps,
+    #[serde(serialize_with = "ErrorCauses::by_name")]
+    pub error_causes: ErrorCauses,
+    pub before_first_token: FirstTokenParts,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -17,7 +17,7 @@ use super::{
     plan::Plan,
     queue::{FairQueue, QueueTicket},
 };
-use crate::{config::Backend, ports::InstanceStatus, record::Endpoint};
+use crate::{config::Backend, live::History, ports::InstanceStatus, record::Endpoint};
 
 /// Where in its response an attempt failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +57,8 @@ struct Instance {
     is_ejected: bool,
     /// Its turn among equally loaded instances, as in smooth weighted round robin.
     credit: i64,
+    /// It is for people to read, and decides nothing here.
+    history: History,
 }
 
 /// Owns the instances of all backends, with their load and health, and the queue of requests that found no room.
@@ -121,6 +123,7 @@ impl<W> Balancer<W> {
             last_attempt_ok: true,
             is_ejected: false,
             credit: 0,
+            history: History::default(),
         });
     }
 
@@ -236,6 +239,7 @@ impl<W> Balancer<W> {
             return false;
         }
         self.instances[index].is_ejected = true;
+        self.instances[index].history.was_ejected = true;
         self.send_waiters_to_fallbacks();
         true
     }
@@ -275,8 +279,13 @@ impl<W> Balancer<W> {
             address: instance.address,
             healthy: !instance.is_ejected,
             in_flight: instance.in_flight,
+            history: instance.history.clone(),
         };
         self.instances.iter().map(status).collect()
+    }
+
+    pub fn history(&mut self, id: InstanceId) -> Option<&mut History> {
+        self.instance(id).map(|instance| &mut instance.history)
     }
 
     fn instance(&mut self, id: InstanceId) -> Option<&mut Instance> {

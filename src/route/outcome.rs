@@ -11,6 +11,8 @@ pub struct RequestEnd {
     pub left_between_attempts: bool,
     /// True if some of the response was never sent.
     pub left_bytes_behind: bool,
+    /// True if that includes a token event, or part of an answer that is not streamed.
+    pub left_answer_behind: bool,
     /// True if the proxy dropped the client for not reading.
     pub was_too_slow: bool,
     /// True if the proxy is shutting down and has cut its connections.
@@ -27,9 +29,10 @@ pub fn final_outcome(of_reply: Option<Outcome>, end: RequestEnd) -> Outcome {
         return of_leaving;
     }
     let of_reply = of_reply.unwrap_or(Outcome::Interrupted);
-    // An answer that the proxy cut short was not served, even if the backend had finished it.
+    // An answer that was cut short on its way to the client was not served, even if the backend had finished it.
     let was_cut_by_proxy = end.left_bytes_behind && (end.was_too_slow || end.is_shutdown);
-    if was_cut_by_proxy && !of_reply.outranks_disconnect() { of_leaving } else { of_reply }
+    let was_cut = was_cut_by_proxy || end.left_answer_behind;
+    if was_cut && !of_reply.outranks_disconnect() { of_leaving } else { of_reply }
 }
 
 #[cfg(test)]
@@ -48,6 +51,7 @@ mod tests {
             (Some(RateLimited), RequestEnd { left_between_attempts: true, ..plain }, Cancelled),
             (None, RequestEnd { left_between_attempts: true, is_shutdown: true, ..plain }, Interrupted),
             (Some(Ok), unsent, Ok),
+            (Some(Ok), RequestEnd { left_answer_behind: true, ..unsent }, Cancelled),
             (Some(Ok), RequestEnd { is_shutdown: true, ..plain }, Ok),
             (Some(Ok), RequestEnd { was_too_slow: true, ..unsent }, Cancelled),
             (Some(Ok), RequestEnd { is_shutdown: true, ..unsent }, Interrupted),

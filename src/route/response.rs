@@ -119,6 +119,10 @@ impl ResponsePolicy {
         self.params.may_retry && is_retryable_status(self.head.status) && !self.head.forbids_retry
     }
 
+    pub fn status(&self) -> u16 {
+        self.head.status
+    }
+
     pub fn is_holding(&self) -> bool {
         self.hold.is_some()
     }

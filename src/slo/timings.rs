@@ -25,11 +25,10 @@ impl Timings {
         }
     }
 
-    /// Returns the longest gap, or the silence after the last token if that is longer. Every served stream takes a moment
-    /// to end, so its last silence counts only if it is a stall.
+    /// As `Record::longest_silence`.
     #[inline]
     pub fn longest_silence(&self, is_served: bool) -> Option<u64> {
-        let counts = |silence: &u64| !is_served || *silence >= Stall::SHORTEST.micros();
+        let counts = |&silence: &u64| Stall::counts_at_end(Elapsed::from_micros(silence), is_served);
         self.max_gap.max(self.last_silence().filter(counts))
     }
 
@@ -54,13 +53,6 @@ impl Timings {
         let streaming_time = self.last_token?.saturating_sub(self.first_token?);
         let tokens = tokens()?.max(token_events.into());
         Some(streaming_time / (tokens - 1))
-    }
-}
-
-impl Record {
-    /// The longest gap, or the silence at the end of the stream if that is longer.
-    pub fn longest_silence(&self) -> Option<Elapsed> {
-        Timings::of(self).longest_silence(self.is_served()).map(Elapsed::from_micros)
     }
 }
 

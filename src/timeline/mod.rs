@@ -56,6 +56,14 @@ impl Timeline {
         self.first_token
     }
 
+    pub fn last_token(&self) -> Option<Elapsed> {
+        self.last_token
+    }
+
+    pub fn events(&self) -> u32 {
+        self.events
+    }
+
     pub fn deliver(&mut self, token: Token, delivery: Delivery) {
         self.events = self.events.saturating_add((!token.same_event).into());
         self.first_token.get_or_insert(delivery.at);

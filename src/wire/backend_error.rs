@@ -7,12 +7,11 @@ use memchr::memmem;
 
 use super::json::Json;
 
-/// Codes and types of errors that say that the key is bad or the account has nothing left.
-const ACCOUNT_CODES: [&str; 12] = [
-    "invalid_api_key",
-    "api_key_invalid",
-    "authentication_error",
-    "account_deactivated",
+/// Codes and types of errors that say that the key is bad.
+const KEY_CODES: [&str; 4] = ["invalid_api_key", "api_key_invalid", "authentication_error", "account_deactivated"];
+
+/// Those that say that the account has nothing left.
+const QUOTA_CODES: [&str; 8] = [
     "billing_error",
     "billing_not_active",
     "billing_hard_limit_reached",
@@ -24,24 +23,27 @@ const ACCOUNT_CODES: [&str; 12] = [
 ];
 
 /// How messages that say the same begin, at providers that give no code for it.
-const ACCOUNT_MESSAGES: [&str; 11] = [
-    "your credit balance is too low",
-    "you have reached your specified",
+const KEY_MESSAGES: [&str; 6] = [
     "incorrect api key",
     "invalid api key",
     "api key not valid",
     "api key expired",
     "the security token included in the request is",
     "authentication failed: please make sure your api key",
+];
+
+const QUOTA_MESSAGES: [&str; 5] = [
+    "your credit balance is too low",
+    "you have reached your specified",
     "key limit exceeded",
     "insufficient credits",
     "insufficient balance",
 ];
 
 /// The parts of an error's body, in lower case.
-struct ErrorBody {
-    codes: Vec<String>,
-    message: String,
+pub(super) struct ErrorBody {
+    pub codes: Vec<String>,
+    pub message: String,
 }
 
 impl ErrorBody {
@@ -51,16 +53,32 @@ impl ErrorBody {
         let whole = whole.elements().next().unwrap_or(whole);
         let nested = whole.get("error");
         let error = if nested.is_object() { nested } else { whole };
-        let [code, kind, message, aws_message, details] = error.pick(["code", "type", "message", "Message", "details"]);
-        let reasons = details.elements().map(|detail| detail.get("reason"));
-        let codes = [code, kind, details.get("error_code")].into_iter().chain(reasons);
-        let lower_case = |text: Json| text.label().map(|text| text.to_ascii_lowercase());
-        Self {
-            codes: codes.filter_map(lower_case).collect(),
-            // xAI's `error` is the message itself.
-            message: lower_case(message.or(aws_message).or(nested)).unwrap_or_default(),
-        }
+        let [message, aws_message] = error.pick(["message", "Message"]);
+        // xAI's `error` is the message itself.
+        Self::new(codes_in(error), &message.or(aws_message).or(nested).label().unwrap_or_default())
     }
+
+    pub fn new(codes: impl Iterator<Item = String>, message: &str) -> Self {
+        Self { codes: codes.map(|code| code.to_ascii_lowercase()).collect(), message: message.to_ascii_lowercase() }
+    }
+
+    pub fn says_key_is_bad(&self) -> bool {
+        self.codes.iter().any(|code| KEY_CODES.contains(&code.as_str()))
+            || KEY_MESSAGES.iter().any(|start| self.message.starts_with(start))
+    }
+
+    pub fn says_quota_is_spent(&self) -> bool {
+        self.codes.iter().any(|code| QUOTA_CODES.contains(&code.as_str()) || code.ends_with("_spend_limit_exceeded"))
+            || QUOTA_MESSAGES.iter().any(|start| self.message.starts_with(start))
+    }
+}
+
+/// Returns the names that an error's object gives its kind, the most specific first.
+pub(super) fn codes_in(error: Json<'_>) -> impl Iterator<Item = String> {
+    let [code, kind, status, tgi_kind, details] = error.pick(["code", "type", "status", "error_type", "details"]);
+    let reasons = details.elements().map(|detail| detail.get("reason"));
+    let codes = [code, details.get("error_code")].into_iter().chain(reasons).chain([kind, status, tgi_kind]);
+    codes.filter_map(Json::label)
 }
 
 /// True if every request with this key would fail alike: the key is bad, or its account is exhausted. A refusal of one
@@ -73,10 +91,7 @@ pub fn is_account_failure(status: u16, body: &[u8]) -> bool {
         402 => !ErrorBody::read(body).message.contains("fewer max_tokens"),
         400 | 403 | 429 => {
             let error = ErrorBody::read(body);
-            let is_account_code =
-                |code: &String| ACCOUNT_CODES.contains(&code.as_str()) || code.ends_with("_spend_limit_exceeded");
-            error.codes.iter().any(is_account_code)
-                || ACCOUNT_MESSAGES.iter().any(|start| error.message.starts_with(start))
+            error.says_key_is_bad() || error.says_quota_is_spent()
         }
         _ => false,
     }

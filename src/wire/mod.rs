@@ -21,6 +21,7 @@ pub mod outline;
 pub mod prompt;
 mod reader;
 mod reading;
+mod reported_error;
 pub mod request;
 mod state;
 mod template;
@@ -33,6 +34,7 @@ mod usage;
 pub use self::{
     reader::Reader,
     reading::Reading,
+    reported_error::ReportedError,
     state::{End, Expect, Progress, Token},
     usage::cost_in_headers,
 };

@@ -3,10 +3,11 @@
 use super::{
     dialect::{Dialect, Ending},
     outline::MadeCalls,
+    reported_error::ReportedError,
     state::{End, Expect, StreamState},
     usage::with_parts_in_bounds,
 };
-use crate::record::{Attempt, Outcome, Usage, UsageSource};
+use crate::record::{Attempt, ErrorCause, Outcome, Usage, UsageSource};
 
 /// Reasoning counts as summarised where the bill is over twice what was shown, plus this many tokens.
 const SUMMARY_SLACK: u64 = 32;
@@ -37,14 +38,27 @@ pub struct Reading {
     pub reasoning_hidden: bool,
     /// The calls of the client's own tools, if there were any.
     pub made_calls: Option<Box<MadeCalls>>,
+    /// It is `Some` exactly if the outcome is an error.
+    error: Option<Box<ReportedError>>,
     /// The fields that `fill` sets.
     attempt: Attempt,
 }
 
 impl Reading {
     /// An HTTP error, which uses no tokens.
-    pub(super) fn of_error(outcome: Outcome, end: End) -> Self {
-        Self { outcome: if end == End::TimedOut { Outcome::Timeout } else { outcome }, ..Self::default() }
+    pub(super) fn of_error(outcome: Outcome, error: ReportedError, end: End) -> Self {
+        let outcome = if end == End::TimedOut { Outcome::Timeout } else { outcome };
+        Self { outcome, error: Some(Box::new(error)), ..Self::default() }
+    }
+
+    /// Gives a failed response the error that its backend described, or else the one that its ending shows.
+    pub(super) fn with_error(mut self, reported: Option<Box<ReportedError>>, end: End) -> Self {
+        if self.outcome.is_error(self.answered) {
+            let was_cut = matches!(self.outcome, Outcome::Truncated | Outcome::Timeout);
+            let cause = if was_cut { end.error_cause() } else { ErrorCause::Other };
+            self.error = Some(reported.unwrap_or_else(|| Box::new(cause.into())));
+        }
+        self
     }
 
     pub(super) fn new(state: StreamState, dialect: &Dialect, expect: &Expect, extent: Extent, end: End) -> Self {
@@ -78,6 +92,7 @@ impl Reading {
             choices: state.seen_choices,
             reasoning_hidden,
             made_calls: state.tool_calls.into_made(),
+            error: None,
             attempt,
         }
     }
@@ -125,7 +140,8 @@ impl Reading {
         self.attempt.usage_source == UsageSource::Estimated && self.attempt.usage.input.is_none()
     }
 
-    pub fn fill(self, attempt: &mut Attempt, estimated_input: u64) {
+    /// The attempt gets its error's message only if the `secrets` to remove from it are given.
+    pub fn fill(self, attempt: &mut Attempt, estimated_input: u64, secrets: Option<&[String]>) {
         let input = if self.wants_estimate() { Some(estimated_input) } else { self.attempt.usage.input };
         // Every field is named, so that a new one cannot be forgotten here. The proxy sets those that are ignored.
         let Attempt {
@@ -143,6 +159,8 @@ impl Reading {
             backend_cost,
             engine,
             outcome: _,
+            error: _,
+            backoff: _,
             backend: _,
             instance: _,
             model: _,
@@ -155,6 +173,7 @@ impl Reading {
             cost: _,
         } = self.attempt;
         attempt.outcome = self.outcome;
+        attempt.error = self.error.map(|error| Box::new(error.detail(secrets)));
         attempt.usage = with_parts_in_bounds(Usage { input, ..usage });
         attempt.usage_source = usage_source;
         attempt.has_unknown_usage = has_unknown_usage;

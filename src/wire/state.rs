@@ -9,11 +9,12 @@ use super::{
     estimate::SeenOutput,
     finish_reason::{self, FinishReasons},
     json::{Json, Text},
+    reported_error::ReportedError,
     think::Think,
     tool_calls::{CallKey, ToolCalls},
     usage::UsageReport,
 };
-use crate::record::Outcome;
+use crate::record::{ErrorCause, Outcome};
 
 /// A choice with a higher index cannot be read.
 const MAX_CHOICES: u32 = 2048;
@@ -40,6 +41,17 @@ pub enum End {
     ClientLeft,
     Interrupted,
     TimedOut,
+}
+
+impl End {
+    /// The cause of a failure that the backend did not describe.
+    pub fn error_cause(self) -> ErrorCause {
+        match self {
+            Self::Broken => ErrorCause::Reset,
+            Self::TimedOut => ErrorCause::Timeout,
+            Self::Clean | Self::ClientLeft | Self::Interrupted => ErrorCause::Other,
+        }
+    }
 }
 
 /// One choice's part of a token event.
@@ -116,6 +128,8 @@ pub struct StreamState {
     pub configured_reasons: Option<Arc<FinishReasons>>,
     pub terminal: bool,
     pub failed: bool,
+    /// The first error that the backend described.
+    pub error: Option<Box<ReportedError>>,
     /// The failure is the request's fault, like a 400.
     pub blames_request: bool,
     /// The work goes on in the background, where the proxy cannot see it.
@@ -242,6 +256,13 @@ impl StreamState {
     pub fn counted(&mut self, is_closing: bool) {
         self.counts_are_current = true;
         self.counts_are_closing = is_closing;
+    }
+
+    /// Looks for the description of the failure, if there is one, in an event or a body that has just been read.
+    pub fn find_error_in(&mut self, data: &[u8]) {
+        if self.failed && self.error.is_none() {
+            self.error = ReportedError::in_success(data).map(Box::new);
+        }
     }
 
     pub fn step(&mut self) {

@@ -13,9 +13,9 @@ use crate::{
     },
     record::{
         Api, AppliedPrice, ArrivalClock, Attempt, CacheMiss, CacheMissCause, CallKeys, CatalogDate, CodedEnum, Cost,
-        CostSource, Elapsed, Endpoint, EngineTimings, Extra, Extras, OtherModel, Outcome, Outline, PromptShape, Rates,
-        Record, RequestId, Sampling, Stall, TaskKey, TaskSource, Trace, Usage, UsageSource, Usd, Verdict,
-        VerdictSource,
+        CostSource, Elapsed, Endpoint, EngineTimings, ErrorCause, ErrorDetail, Extra, Extras, OtherModel, Outcome,
+        Outline, PromptShape, Rates, Record, RequestId, Sampling, Stall, TaskKey, TaskSource, Trace, Usage,
+        UsageSource, Usd, Verdict, VerdictSource,
     },
     task::{AnsweredPrompt, CountedTotals, Judgement, Pause, Pauses, Prompts, Task, Waste, cache::CachedPrompt},
 };
@@ -87,7 +87,19 @@ macro_rules! enums {
     ($($name:ty),*) => {$(stored_as!($name, u8, |word| word.code(), CodedEnum::from_code);)*};
 }
 
-enums!(Api, ArrivalClock, CacheMissCause, CostSource, Extra, Outcome, TaskSource, UsageSource, Verdict, VerdictSource);
+enums!(
+    Api,
+    ArrivalClock,
+    CacheMissCause,
+    CostSource,
+    ErrorCause,
+    Extra,
+    Outcome,
+    TaskSource,
+    UsageSource,
+    Verdict,
+    VerdictSource
+);
 
 layout!(Record {
     task_source, tenant, task_type, labels, session_id, api, model, route, streamed, sampling, status, outcome,
@@ -96,6 +108,7 @@ layout!(Record {
     prompt_hash, client_retry, caller_wait, trace, attempts, reasoning_hidden,
     client, client_version, subagent, subagent_id,
     awaits_tool_result, continues_stored, cache_miss,
+    error, undelivered_token_events,
 } columns RecordColumns {
     id: RequestId, call_id: RequestId, arrived_at: Timestamp, task_id: String, gaps: Vec<Elapsed>,
     outline: Option<Box<Outline>>,
@@ -126,6 +139,8 @@ layout!(Attempt {
     region,
     other_models,
     unknown_usage_field,
+    error,
+    backoff,
 });
 
 layout!(Usage { input, output, cached_input, cache_write, cache_write_1h, reasoning, extras });
@@ -134,6 +149,7 @@ layout!(Cost { usd, source, pending, price, extra_rates, other_models_usd, missi
 layout!(Rates { input, cached_input, cache_write, cache_write_1h, output });
 layout!(Sampling { max_tokens, temperature, top_p, choices, reasoning_effort });
 layout!(EngineTimings { queue, prefill, decode });
+layout!(ErrorDetail { cause, code, message });
 layout!(Stall { at, gap, proxy, client });
 layout!(Trace { trace_id, span_id, parent_span_id, sampled, state, path, is_https });
 layout!(Endpoint { backend, instance });

@@ -13,6 +13,7 @@ pub enum Column {
     Client,
     Subagent,
     CacheMissCause,
+    ErrorCause,
     Backend,
     ServedModel,
     PromptSize,
@@ -20,6 +21,8 @@ pub enum Column {
     Concurrency,
     /// It stands for `Outcome` in a row that is one attempt.
     AttemptOutcome,
+    /// It stands for `ErrorCause` in the same way.
+    AttemptErrorCause,
 }
 
 /// The ranges of a numeric column, each with the lowest number that it holds.
@@ -51,7 +54,7 @@ const CONCURRENCIES: Bands = &[
 ];
 
 impl Column {
-    pub const OF_REQUESTS: [Self; 9] = [
+    pub const OF_REQUESTS: [Self; 10] = [
         Self::Model,
         Self::Tenant,
         Self::TaskType,
@@ -61,20 +64,26 @@ impl Column {
         Self::Client,
         Self::Subagent,
         Self::CacheMissCause,
+        Self::ErrorCause,
     ];
-    pub const OF_ATTEMPTS: [Self; 6] = [
+    pub const OF_ATTEMPTS: [Self; 7] = [
         Self::Backend,
         Self::ServedModel,
         Self::PromptSize,
         Self::UncachedPromptSize,
         Self::Concurrency,
         Self::AttemptOutcome,
+        Self::AttemptErrorCause,
     ];
 
     /// Returns the column that has this one's value for a single attempt.
     #[inline]
     pub fn of_attempt(self) -> Self {
-        if self == Self::Outcome { Self::AttemptOutcome } else { self }
+        match self {
+            Self::Outcome => Self::AttemptOutcome,
+            Self::ErrorCause => Self::AttemptErrorCause,
+            _ => self,
+        }
     }
 
     /// Returns the column's index in `OF_ATTEMPTS`. For any other column, its discriminant is its index in
@@ -96,6 +105,8 @@ impl Column {
             Self::Subagent => record.subagent.as_deref(),
             Self::CacheMissCause => record.cache_miss.map(|miss| miss.cause.as_str()),
             Self::AttemptOutcome => Some(attempt?.outcome.as_str()),
+            Self::ErrorCause => record.error_cause().map(|cause| cause.as_str()),
+            Self::AttemptErrorCause => attempt?.error_cause().map(|cause| cause.as_str()),
             Self::Backend => Some(&attempt?.backend),
             Self::ServedModel => attempt?.served_model.as_deref(),
             Self::PromptSize => self.band(attempt?.usage.input?),

@@ -68,7 +68,8 @@ const STORED_FIRST: [Column; 10] = [
 ];
 
 /// The columns whose values end them. This list may only grow at its end, and older tasks lack the newer values.
-const STORED_LAST: &[Column] = &[Column::Outcome, Column::Client, Column::Subagent, Column::CacheMissCause];
+const STORED_LAST: &[Column] =
+    &[Column::Outcome, Column::Client, Column::Subagent, Column::CacheMissCause, Column::ErrorCause];
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct TaskDimensions<'a> {
@@ -148,8 +149,8 @@ impl<'a> TaskDimensions<'a> {
             of_requests: Column::OF_REQUESTS.map(|column| match column {
                 // Every request has an outcome, so only a task from before it was stored lacks one.
                 Column::Outcome => self.value(column).merge_known(other.value(column)),
-                // Most requests of a task that misses the cache have no miss themselves.
-                Column::CacheMissCause => self.value(column).merge_known(other.value(column)),
+                // Most requests of a task that misses the cache have no miss themselves, and so it is with errors.
+                Column::CacheMissCause | Column::ErrorCause => self.value(column).merge_known(other.value(column)),
                 _ => self.value(column).merge(other.value(column)),
             }),
             of_attempts: std::array::from_fn(|index| self.of_attempts[index].merge_known(other.of_attempts[index])),

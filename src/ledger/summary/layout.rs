@@ -6,7 +6,7 @@ use super::{
     numbers::{Reader, Writer, from_cost, from_optional, to_cost, to_optional},
 };
 use crate::{
-    record::{CatalogDate, CodedEnum},
+    record::{CatalogDate, CodedEnum, ErrorCause},
     slo::Timings,
 };
 
@@ -14,6 +14,15 @@ use crate::{
 const HAS_ENGINE: u64 = 1;
 const HAS_UNKNOWN_FINISH_REASON: u64 = 2;
 const HAS_CATALOG_DATE: u64 = 4;
+
+fn from_cause(cause: Option<ErrorCause>) -> u64 {
+    from_optional(cause.map(|cause| cause.code().into()))
+}
+
+#[inline]
+fn to_cause(number: u64) -> Option<ErrorCause> {
+    ErrorCause::from_code(to_optional(number)? as u8)
+}
 
 impl Layout for RequestSummary {
     fn write(&self, out: &mut Writer<'_>) {
@@ -27,6 +36,7 @@ impl Layout for RequestSummary {
             self.outcome.code().into(),
             self.attempts.len() as u64,
             from_optional(self.cache_miss.map(|miss| miss.cause.code().into())),
+            from_cause(self.error_cause),
         ]);
         out.run([first_token, first_answer, last_token, tpot, max_gap, self.caller_wait].map(from_optional));
         out.run([total, self.tag.into()]);
@@ -49,7 +59,8 @@ impl Layout for RequestSummary {
         let [labels, sampling] = from.run()?;
         self.labels = Name::numbered(labels);
         self.sampling = Name::numbered(sampling);
-        let [streamed, answered, outcome, attempts, miss_cause] = from.run()?;
+        let [streamed, answered, outcome, attempts, miss_cause, error_cause] = from.run()?;
+        self.error_cause = to_cause(error_cause);
         self.streamed = streamed != 0;
         self.answered = answered != 0;
         self.outcome = CodedEnum::from_code(outcome as u8)?;
@@ -98,6 +109,7 @@ impl Layout for AttemptSummary {
             optional_parts,
             is_priced,
             cost_high,
+            from_cause(self.error_cause),
         ]);
         out.run([self.started, from_optional(self.first_token), self.ended]);
         out.run([self.concurrency.into(), from_optional(self.input), from_optional(self.cached_input), self.output]);
@@ -116,7 +128,8 @@ impl Layout for AttemptSummary {
     #[inline]
     fn read(&mut self, from: &mut Reader<'_>) -> Option<()> {
         self.columns = from.run()?.map(Name::numbered);
-        let [instance, outcome, flags, optional_parts, is_priced, cost_high] = from.run()?;
+        let [instance, outcome, flags, optional_parts, is_priced, cost_high, error_cause] = from.run()?;
+        self.error_cause = to_cause(error_cause);
         self.instance = Name::numbered(instance);
         self.outcome = CodedEnum::from_code(outcome as u8)?;
         self.flags = flags as u8;

@@ -10,7 +10,10 @@ use super::{
 };
 use crate::{
     ledger::{Entry, Gaps, Ledger, timestamps},
-    record::{Attempt, CacheMissCause, CatalogDate, CostSource, Elapsed, Outcome, Record, Sampling, UsageSource, Usd},
+    record::{
+        Attempt, CacheMissCause, CatalogDate, CostSource, Elapsed, ErrorCause, Outcome, Record, Sampling, UsageSource,
+        Usd,
+    },
     slo::{Timings, streamed_tokens},
     task::WasteCause,
 };
@@ -29,6 +32,7 @@ pub struct RequestSummary {
     pub streamed: bool,
     pub answered: bool,
     pub outcome: Outcome,
+    pub error_cause: Option<ErrorCause>,
     pub timings: Timings,
     pub caller_wait: Option<u64>,
     pub token_events: u32,
@@ -54,6 +58,7 @@ pub struct AttemptSummary {
     pub first_token: Option<u64>,
     pub ended: u64,
     pub outcome: Outcome,
+    pub error_cause: Option<ErrorCause>,
     pub input: Option<u64>,
     pub cached_input: Option<u64>,
     pub output: u64,
@@ -96,6 +101,7 @@ impl RequestSummary {
             streamed: record.streamed,
             answered: record.answered,
             outcome: record.outcome,
+            error_cause: record.error_cause(),
             timings: Timings::of(record),
             caller_wait: record.caller_wait.map(Elapsed::micros),
             token_events: record.token_events,
@@ -183,6 +189,7 @@ impl AttemptSummary {
             first_token: attempt.first_token.map(Elapsed::micros),
             ended: attempt.ended.micros(),
             outcome: attempt.outcome,
+            error_cause: attempt.error_cause(),
             input: attempt.usage.input,
             cached_input: attempt.usage.cached_input,
             output: attempt.usage.output.unwrap_or(0),

@@ -86,6 +86,11 @@ pub const OF_REQUESTS: &[Column<Record>] = &[
     Column("cache_changed_message", Integer, |request| {
         request.cache_miss.and_then(|miss| miss.changed_message).map(i64::from).into()
     }),
+    Column("error_cause", Text, |request| request.error_cause().map(|cause| cause.as_str()).into()),
+    Column("error_code", Text, |request| request.error_code().into()),
+    Column("error_message", Text, |request| request.error_message().into()),
+    Column("undelivered_token_events", Integer, |request| i64::from(request.undelivered_token_events).into()),
+    Column("longest_silence_ms", Millis, |request| request.longest_silence().into()),
 ];
 
 pub const OF_ATTEMPTS: &[Column<Attempt>] = &[
@@ -128,6 +133,10 @@ pub const OF_ATTEMPTS: &[Column<Attempt>] = &[
         Some(AppliedPrice::Hourly(price)) => price.into(),
         _ => Value::Null,
     }),
+    Column("error_cause", Text, |attempt| attempt.error_cause().map(|cause| cause.as_str()).into()),
+    Column("error_code", Text, |attempt| attempt.error_code().into()),
+    Column("error_message", Text, |attempt| attempt.error_message().into()),
+    Column("backoff_ms", Millis, |attempt| attempt.backoff.into()),
 ];
 
 pub const OF_TASKS: &[Column<Task>] = &[

@@ -100,7 +100,7 @@ impl Http1 {
                 self.unread.extend_from_slice(bytes);
                 bytes.is_empty()
             }))? {
-                return Poll::Ready(Err(io::Error::other("the connection was closed")));
+                return Poll::Ready(Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed")));
             }
             if let Some(head) = head::take(&mut self.unread, wants_head_only).map_err(io::Error::other)? {
                 return Poll::Ready(Ok(head));

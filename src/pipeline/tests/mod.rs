@@ -66,6 +66,9 @@ impl Fleet for Counter {
     fn requests_queued(&self) -> usize {
         0
     }
+    fn list_requests(&self) -> crate::live::InFlight {
+        Default::default()
+    }
 }
 
 struct Rig {

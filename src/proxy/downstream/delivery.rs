@@ -13,7 +13,7 @@ use http::Response;
 
 use super::conn::{AwaitsFlush, DownstreamConn};
 use crate::{
-    record::Elapsed,
+    record::{Elapsed, Stall},
     timeline::{Delivery, Timeline},
     wire::Token,
 };
@@ -156,6 +156,11 @@ impl DeliveryState {
 
     pub fn is_delivered(&self) -> bool {
         self.written == self.queued && !self.awaits_flush
+    }
+
+    /// True if output has been waiting for the client for as long as a stall lasts.
+    pub fn awaits_client(&self, now: Instant) -> bool {
+        self.unflushed.is_some_and(|unflushed| now >= unflushed.since + Duration::from(Stall::SHORTEST))
     }
 
     /// Counts `length` more bytes of the body as queued, which complete `tokens`.

@@ -15,5 +15,5 @@ pub use self::{
     conn::DownstreamConn,
     delivery::BodyEnd,
     hyper_body::{Body, PendingResponse},
-    writer::{ClientGone, Delivered, ResponseWriter},
+    writer::{ClientGone, Delivered, ResponseProgress, ResponseWriter},
 };

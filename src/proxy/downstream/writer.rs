@@ -17,7 +17,7 @@ use super::{
     delivery::{BodyEnd, DeliveryState, SharedResponse},
     hyper_body::PendingResponse,
 };
-use crate::{record::Elapsed, timeline::Timeline, wire::Token};
+use crate::{live::InFlightRequest, record::Elapsed, timeline::Timeline, wire::Token};
 
 /// How far the backend is read ahead of a slow client, so that its own timing stays visible.
 const READ_AHEAD: u64 = 256 << 10;
@@ -38,7 +38,7 @@ pub struct Delivered {
     pub wait_before_stamp: Elapsed,
     pub client_blocked: Elapsed,
     pub client_rtt: Option<Elapsed>,
-    pub left_tokens_behind: bool,
+    pub undelivered_token_events: u32,
     /// True if some of the response was never sent.
     pub left_bytes_behind: bool,
     /// True if the client was dropped for reading nothing.
@@ -51,11 +51,31 @@ pub struct Delivered {
 /// waits for the delivery. Nothing but `close` and `room` ever waits. Dropping it ends the response.
 pub struct ResponseWriter(Rc<SharedResponse>);
 
+/// Lets the list of requests in flight read how far a response has come.
+pub struct ResponseProgress(Rc<SharedResponse>);
+
+impl ResponseProgress {
+    pub fn add_to(&self, request: InFlightRequest, now: Instant) -> InFlightRequest {
+        let state = self.0.state.borrow();
+        InFlightRequest {
+            age: state.since_arrival(now),
+            token_events: state.timeline.events(),
+            last_token: state.timeline.last_token(),
+            awaits_client: state.awaits_client(now),
+            ..request
+        }
+    }
+}
+
 impl ResponseWriter {
     pub fn new(conn: Rc<DownstreamConn>, arrival: Instant) -> (Self, PendingResponse) {
         conn.request_began();
         let shared = Rc::new(SharedResponse { conn, state: RefCell::new(DeliveryState::new(arrival)) });
         (Self(shared.clone()), PendingResponse::new(shared))
+    }
+
+    pub fn progress(&self) -> ResponseProgress {
+        ResponseProgress(self.0.clone())
     }
 
     pub fn request_was_read(&self) {
@@ -165,14 +185,16 @@ impl ResponseWriter {
         self.wait_for_client(send_timeout, || false).await;
         let mut state = self.0.state.borrow_mut();
         let closed_at = state.closed_at.unwrap_or_else(Instant::now);
+        let timeline = std::mem::take(&mut state.timeline);
+        let undelivered = state.pending_tokens.iter().filter(|pending| !pending.token.same_event);
         Delivered {
-            timeline: std::mem::take(&mut state.timeline),
+            timeline,
             first_byte: state.first_byte,
             total: state.since_arrival(closed_at),
             wait_before_stamp: self.0.conn.had_sent_all_by().map_or(Elapsed::ZERO, |at| state.before_arrival(at)),
             client_blocked: state.blocked.into(),
             client_rtt: self.0.conn.round_trip(closed_at).map(Into::into),
-            left_tokens_behind: !state.pending_tokens.is_empty(),
+            undelivered_token_events: undelivered.count().try_into().unwrap_or(u32::MAX),
             left_bytes_behind: state.written < state.queued || self.0.conn.unsent_of_chunk() > 0,
             was_too_slow: state.was_too_slow,
         }

@@ -56,9 +56,7 @@ pub async fn admit(context: &mut RequestContext, arrived: Box<Arrived>) -> Resul
     let tenant = access::authenticate(&mut head, &settings.config.tenants);
     let tenant = tenant.inspect_err(|_| not_admitted(context))?;
     context.tenant = TenantId::of(tenant.as_deref());
-    if let Some(recorder) = &mut context.recorder {
-        recorder.admitted(tenant.clone(), &settings.config);
-    }
+    context.admitted(tenant.clone());
     if let Some(refusal) = refusal {
         Box::pin(record_shed_request(context, &head, target, body)).await;
         return Err(refusal.into());
@@ -106,10 +104,8 @@ pub async fn admit(context: &mut RequestContext, arrived: Box<Arrived>) -> Resul
     };
     if call.charge == Charge::IfItNamesAModel && (body.is_unreadable || body.model().is_some()) {
         call.charge = Charge::Paid;
-        context.begin_record(call.dialect, arrival, head.uri.path(), &head.headers);
-        if let Some(recorder) = &mut context.recorder {
-            recorder.admitted(tenant, &settings.config);
-        }
+        context.begin_record(call.dialect, arrival, &head.uri, &head.headers);
+        context.admitted(tenant);
     }
     match &mut context.recorder {
         Some(recorder) => {

@@ -10,13 +10,13 @@ use super::{
     relay::{AttemptTarget, Relay},
 };
 use crate::{
-    descriptors,
-    net::Http1,
+    descriptors, live,
+    net::{DialError, Http1, cause_of_failed_exchange},
     proxy::{
         downstream::ResponseWriter, local::refusal::Refusal, recorder::Answer, request::BufferedRequest,
         timer::GraceTimer,
     },
-    record::{Endpoint, Outcome},
+    record::{Endpoint, ErrorCause, ErrorDetail, Outcome},
     route::{FailureCause, Health},
 };
 
@@ -24,7 +24,7 @@ use crate::{
 enum AttemptError {
     ClientGone,
     Late,
-    Connect(io::Error),
+    Connect(DialError),
     Exchange(io::Error),
     BodyReleased,
 }
@@ -118,34 +118,42 @@ fn without_response(
     let (cause, refusal) = match error {
         AttemptError::ClientGone => {
             let outcome = if context.worker.is_interrupting() { Outcome::Interrupted } else { Outcome::Cancelled };
-            record_missing(context, outcome, was_sent);
+            record_missing(context, outcome, None, was_sent);
             return None;
         }
         AttemptError::Late => (FailureCause::NoToken, late_first_token(target.lease, target.plan)),
-        AttemptError::Connect(error) if descriptors::are_exhausted(&error) => {
+        AttemptError::Connect(DialError { error, .. }) if descriptors::are_exhausted(&error) => {
             context.worker.pool.close_all();
             (FailureCause::Local, Refusal::out_of_descriptors())
         }
-        AttemptError::Connect(error) => (FailureCause::NotSent, unreachable(target, &error)),
-        AttemptError::Exchange(error) => (FailureCause::ConnectionLost, unreachable(target, &error)),
-        AttemptError::BodyReleased => (FailureCause::Local, Refusal::unreachable("the request cannot be sent again")),
+        AttemptError::Connect(DialError { cause, error }) => {
+            (FailureCause::NotSent, unreachable(target, cause, &error))
+        }
+        AttemptError::Exchange(error) => {
+            (FailureCause::ConnectionLost, unreachable(target, cause_of_failed_exchange(&error), &error))
+        }
+        AttemptError::BodyReleased => {
+            (FailureCause::Local, Refusal::unreachable(ErrorCause::Other, "the request cannot be sent again"))
+        }
     };
-    context.report_health(target.lease, Health::without_response(cause));
-    record_missing(context, refusal.outcome, was_sent);
+    let error = context.detail_of(&refusal.error());
+    let failure = live::Failure { at: Instant::now(), status: None, error: error.clone(), is_mid_stream: false };
+    context.report_failure(target.lease, Health::without_response(cause), failure);
+    record_missing(context, refusal.outcome, Some(Box::new(error)), was_sent);
     Some(Box::new(Failure { cause, reply: Reply::Own(refusal) }))
 }
 
-fn record_missing(context: &mut RequestContext, outcome: Outcome, was_sent: bool) {
+fn record_missing(context: &mut RequestContext, outcome: Outcome, error: Option<Box<ErrorDetail>>, was_sent: bool) {
     if let Some(recorder) = &mut context.recorder {
-        recorder.attempt_ended(Answer::Missing { outcome, was_sent }, None, Instant::now());
+        recorder.attempt_ended(Answer::Missing { outcome, error, was_sent }, None, Instant::now());
     }
 }
 
-fn unreachable(target: &AttemptTarget<'_>, error: &io::Error) -> Refusal {
+fn unreachable(target: &AttemptTarget<'_>, cause: ErrorCause, error: &io::Error) -> Refusal {
     let backend = &target.lease.grant.backend.name;
     let reason = error.to_string();
     if target.lease.upstream.log_limiter.allows(Instant::now()) {
-        tracing::warn!(backend, reason, "no response");
+        tracing::warn!(backend, cause = cause.as_str(), reason, "no response");
     }
-    Refusal::unreachable(format!("no response from backend {backend}: {reason}"))
+    Refusal::unreachable(cause, format!("no response from backend {backend}: {reason}"))
 }

@@ -3,13 +3,15 @@
 use std::{rc::Rc, sync::Arc, time::Instant};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, Version};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri, Version};
 use jiff::Timestamp;
 
 use crate::{
+    live::Failure,
     net::Stamp,
     proxy::{
         downstream::{BodyEnd, DownstreamConn, PendingResponse, ResponseWriter},
+        error_secrets,
         local::refusal::Abort,
         recorder::Recorder,
         request::access,
@@ -18,9 +20,9 @@ use crate::{
         tenants::TenantPermit,
         upstream::Lease,
     },
-    record::Record,
+    record::{ErrorDetail, Record},
     route::{self, Health, RequestEnd, SHOULD_RETRY, TenantId},
-    wire::dialect::Dialect,
+    wire::{ReportedError, dialect::Dialect},
 };
 
 /// Owns the two things that a request produces: its response, and its record.
@@ -72,8 +74,12 @@ impl RequestContext {
         (context, response)
     }
 
-    pub fn begin_record(&mut self, dialect: &'static Dialect, arrival: Stamp, path: &str, headers: &HeaderMap) {
-        let recorder = Recorder::begin(self.worker.clone(), dialect, arrival, path, headers, &self.settings.config);
+    pub fn begin_record(&mut self, dialect: &'static Dialect, arrival: Stamp, uri: &Uri, headers: &HeaderMap) {
+        let config = &self.settings.config;
+        let mut recorder = Recorder::begin(self.worker.clone(), dialect, arrival, uri.path(), headers, config);
+        if config.record_error_messages {
+            recorder.keep_error_messages(error_secrets::of_request(headers, uri));
+        }
         if tracing::enabled!(tracing::Level::DEBUG) {
             tracing::Span::current().record("id", tracing::field::display(recorder.record().id));
         }
@@ -92,8 +98,20 @@ impl RequestContext {
         has_changed
     }
 
-    pub fn report_health(&self, lease: &Lease, health: Health) {
-        lease.report(health, self.settings.config.health.eject_after, self.settings.plans.all());
+    /// Notes who sent the request, which is listed as in flight from then on.
+    pub fn admitted(&mut self, tenant: Option<String>) {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.admitted(tenant, &self.settings.config, self.writer.progress());
+        }
+    }
+
+    /// Returns what may be kept of an error.
+    pub fn detail_of(&self, error: &ReportedError) -> ErrorDetail {
+        error.detail(self.recorder.as_deref().and_then(Recorder::secrets))
+    }
+
+    pub fn report_failure(&self, lease: &Lease, health: Health, failure: Failure) {
+        lease.failed(health, failure, self.settings.config.health.eject_after, self.settings.plans.all());
     }
 
     pub fn begin_response(&mut self, mut head: Response<()>) {
@@ -132,6 +150,9 @@ impl RequestContext {
                 tracing::debug!(code = refusal.code, "answered with an error of the proxy's own");
                 self.answer(refusal.response(self.error_dialect));
                 end.refusal = Some(refusal.outcome);
+                if let Some(recorder) = &mut self.recorder {
+                    recorder.refused(&refusal.error());
+                }
             }
             Err(Abort::ClientGone) => {
                 self.writer.abandon();
@@ -140,6 +161,10 @@ impl RequestContext {
         }
         let delivered = self.writer.close(self.settings.config.limits.send_timeout).await;
         end.left_bytes_behind = delivered.left_bytes_behind;
+        end.left_answer_behind = match self.record() {
+            Some(record) if record.streamed => delivered.undelivered_token_events > 0,
+            _ => delivered.left_bytes_behind,
+        };
         end.was_too_slow = delivered.was_too_slow;
         end.is_shutdown = self.worker.is_interrupting();
         if let Some(mut recorder) = self.recorder.take() {

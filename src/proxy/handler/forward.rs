@@ -1,6 +1,9 @@
 //! The attempt loop. It takes leases, sleeps and sends as a `RetryState` decides.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{
     attempt,
@@ -17,6 +20,7 @@ use crate::{
         request::BufferedRequest,
         upstream::Lease,
     },
+    record::ErrorCause,
     route::{Conditions, Decision, RetryState, Tier, TierOrder},
 };
 
@@ -86,7 +90,7 @@ async fn place_first(
         }
         let has_reloaded = context.refresh_settings();
         if !has_reloaded && tiers.is_empty() {
-            return Err(Refusal::unreachable("no backend for this model has an address").into());
+            return Err(Refusal::unreachable(ErrorCause::Dns, "no backend for this model has an address").into());
         }
         if !has_reloaded && new_tiers.is_empty() {
             return Err(Refusal::overloaded(NO_ROOM).into());
@@ -108,6 +112,21 @@ async fn lease_among(
         }
     }
     Ok(None)
+}
+
+async fn back_off(context: &mut RequestContext, pause: Duration) -> Result<(), ClientGone> {
+    let began = Instant::now();
+    note_backoff(context, pause);
+    let slept = context.writer.unless_gone(tokio::time::sleep(pause)).await;
+    // The client may have left sooner, and a timer that is late must not look like a wait in a queue.
+    note_backoff(context, began.elapsed());
+    slept
+}
+
+fn note_backoff(context: &mut RequestContext, pause: Duration) {
+    if let Some(recorder) = &mut context.recorder {
+        recorder.backs_off(pause);
+    }
 }
 
 impl Forwarding {
@@ -141,9 +160,12 @@ impl Forwarding {
         }
         let tiers = match decision {
             Decision::Resend | Decision::GiveUp(_) => return Ok(None),
-            Decision::Retry(tiers) => tiers,
+            Decision::Retry(tiers) => {
+                note_backoff(context, Duration::ZERO);
+                tiers
+            }
             Decision::Wait(pause) => {
-                context.writer.unless_gone(tokio::time::sleep(pause)).await?;
+                back_off(context, pause).await?;
                 self.follow_reload(context, request);
                 self.retry.tiers_after_wait(&*backends, Instant::now())
             }

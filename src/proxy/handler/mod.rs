@@ -52,7 +52,7 @@ pub fn start(
     // The span puts the request's id on each line of the debug log. At other levels it is not made.
     let span = tracing::debug_span!("request", id = tracing::field::Empty);
     if let Some(dialect) = target.as_ref().ok().and_then(Target::recorded_dialect) {
-        span.in_scope(|| context.begin_record(dialect, arrival, request.uri().path(), request.headers()));
+        span.in_scope(|| context.begin_record(dialect, arrival, request.uri(), request.headers()));
     }
     let arrived = Box::new(Arrived { request, arrival, target, refusal });
     let task = async move {

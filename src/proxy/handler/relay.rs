@@ -16,6 +16,7 @@ use super::{
     routing,
 };
 use crate::{
+    live,
     net::Http1,
     proxy::{
         downstream::BodyEnd,
@@ -25,7 +26,8 @@ use crate::{
         timer::GraceTimer,
         upstream::Lease,
     },
-    route::{self, AttemptParams, Plan, ResponseHead, ResponsePolicy, ResponseSoFar, Tier},
+    record::ErrorCause,
+    route::{self, AttemptParams, Health, Plan, ResponseHead, ResponsePolicy, ResponseSoFar, Tier},
     wire::{End, Progress, Reader, Token},
 };
 
@@ -247,7 +249,7 @@ impl<'a> Relay<'a> {
         let now = if self.target.params.stall_timeout.is_some() { Instant::now() } else { received };
         if !tokens.is_empty() && self.policy.on_token(now) {
             self.first_token = Some(received);
-            self.target.lease.first_token();
+            self.target.lease.first_token(received);
         }
         if let Some(held) = &mut self.held {
             if held.body.len() + bytes.len() > MAX_HELD {
@@ -301,6 +303,23 @@ impl<'a> Relay<'a> {
         routing::remember_holder(self.context, self.request, self.target.lease, response_id);
     }
 
+    fn report_health(&self, health: Health, end: End, now: Instant) {
+        let lease = self.target.lease;
+        let status = self.policy.status();
+        let error = match (health, &self.reader) {
+            (Health::Succeeded, _) => return lease.succeeded(now),
+            (Health::NoEvidence, None) => return,
+            (_, Some(reader)) => self.context.detail_of(&reader.error(end)),
+            (_, None) => ErrorCause::of_status(status).into(),
+        };
+        let is_mid_stream = self.first_token.is_some();
+        self.context.report_failure(
+            lease,
+            health,
+            live::Failure { at: now, status: Some(status), error, is_mid_stream },
+        );
+    }
+
     /// Ends the attempt. Gives its failure if the client has seen nothing of it and another attempt may do better.
     pub fn conclude(mut self, end: End) -> Option<Box<Failure>> {
         let now = Instant::now();
@@ -311,7 +330,7 @@ impl<'a> Relay<'a> {
         let so_far = so_far(self.reader.as_deref(), &error_body);
         let health = self.policy.health(end, so_far);
         tracing::debug!(?end, ?health, "the backend's response ended");
-        self.context.report_health(self.target.lease, health);
+        self.report_health(health, end, now);
 
         let mut answer = self.reader.take().map(|reader| Answer::Unread(reader, end));
         // The id of a whole answer must be known before the client can send a follow-up.

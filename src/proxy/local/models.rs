@@ -79,7 +79,7 @@ pub async fn merged(
         }
     }
     if !has_any_list && models.is_empty() {
-        return first_other.ok_or_else(|| Refusal::unreachable("no backend listed its models"));
+        return first_other.ok_or_else(|| Refusal::unreachable(ErrorCause::Other, "no backend listed its models"));
     }
     let list = (shape.page)(models);
     Ok(refusal::json(StatusCode::OK, list.to_string().into()))

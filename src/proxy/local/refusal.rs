@@ -5,8 +5,11 @@ use http::{HeaderName, HeaderValue, Response, StatusCode, header};
 
 use crate::{
     proxy::downstream::ClientGone,
-    record::Outcome,
-    wire::dialect::{Dialect, ErrorReply},
+    record::{ErrorCause, Outcome},
+    wire::{
+        ReportedError,
+        dialect::{Dialect, ErrorReply, INSUFFICIENT_QUOTA},
+    },
 };
 
 /// Why a request gets no answer from a backend.
@@ -32,6 +35,7 @@ impl From<ClientGone> for Abort {
 pub struct Refusal {
     pub status: StatusCode,
     pub outcome: Outcome,
+    pub cause: ErrorCause,
     pub code: &'static str,
     pub message: String,
     pub headers: Vec<(HeaderName, HeaderValue)>,
@@ -45,7 +49,13 @@ impl Refusal {
             StatusCode::GATEWAY_TIMEOUT => Outcome::Timeout,
             _ => Outcome::Refused,
         };
-        Self { status, outcome, code, message: message.into(), headers: Vec::new() }
+        let cause = match code {
+            INSUFFICIENT_QUOTA => ErrorCause::Quota,
+            "model_not_found" => ErrorCause::ModelNotFound,
+            "origin_not_allowed" => ErrorCause::Other,
+            _ => ErrorCause::of_status(status.as_u16()),
+        };
+        Self { status, outcome, cause, code, message: message.into(), headers: Vec::new() }
     }
 
     pub fn with_header(mut self, name: HeaderName, value: HeaderValue) -> Self {
@@ -61,8 +71,8 @@ impl Refusal {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "overloaded", message)
     }
 
-    pub fn unreachable(message: impl Into<String>) -> Self {
-        Self::new(StatusCode::BAD_GATEWAY, "backend_unreachable", message)
+    pub fn unreachable(cause: ErrorCause, message: impl Into<String>) -> Self {
+        Self { cause, ..Self::new(StatusCode::BAD_GATEWAY, "backend_unreachable", message) }
     }
 
     pub fn out_of_descriptors() -> Self {
@@ -75,6 +85,11 @@ impl Refusal {
             size(limit)
         );
         Self::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "head_too_large", message)
+    }
+
+    /// It has no code, since a record's `error_code` is always a backend's.
+    pub fn error(&self) -> ReportedError {
+        ReportedError { cause: self.cause, code: None, text: Some(self.message.clone()) }
     }
 
     pub fn response(&self, dialect: &Dialect) -> Response<Bytes> {

@@ -80,6 +80,7 @@ pub fn spawn<F: Future<Output = ()> + 'static>(
     duties: impl FnOnce(Rc<WorkerServer>) -> F + Send + 'static,
 ) -> anyhow::Result<Thread> {
     let (started, start) = std::sync::mpsc::channel();
+    let questions = shared.backends.in_flight.add_worker();
     let thread = background::spawn("relay", Priority::Normal, move || {
         let mut builder = Builder::new_current_thread();
         builder.enable_all().max_blocking_threads(MAX_BLOCKING_THREADS);
@@ -93,6 +94,8 @@ pub fn spawn<F: Future<Output = ()> + 'static>(
             spawn_vital("pool sweep", sweep_pool(server.worker.clone()));
             let worker = server.worker.clone();
             spawn_vital("lag monitor", async move { worker.lag_monitor.run(|| worker.is_busy()).await });
+            let worker = server.worker.clone();
+            spawn_vital("in-flight list", async move { worker.in_flight.answer(questions).await });
             let duties = spawn_vital("accept", duties(server.clone()));
             server.run(inbox, duties).await;
         });

@@ -16,8 +16,10 @@ use tokio::sync::oneshot;
 use super::endpoint::Upstream;
 use crate::{
     config::Backend,
+    live::{Failure, InFlight},
     ports::{Fleet, InstanceStatus},
-    record::Endpoint,
+    proxy::in_flight::InFlightTables,
+    record::{Endpoint, ErrorCause},
     route::{
         Balancer, Candidates, Choice, Eligibility, Grant, Health, InstanceId, PickCriteria, Plan, QueueTicket,
         RetryHint, UsageMemory,
@@ -41,6 +43,7 @@ pub struct Backends {
     state: Mutex<State>,
     usage_memory: RwLock<UsageMemory>,
     pub requests_in_flight: AtomicUsize,
+    pub in_flight: InFlightTables,
 }
 
 impl Backends {
@@ -160,6 +163,10 @@ impl Fleet for Backends {
     fn requests_queued(&self) -> usize {
         self.state.lock().balancer.queued()
     }
+
+    fn list_requests(&self) -> InFlight {
+        self.in_flight.list()
+    }
 }
 
 /// Leaves the queue when it is dropped.
@@ -179,24 +186,44 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn first_token(&self) {
-        self.backends.state.lock().balancer.first_token(self.grant.id);
+    pub fn first_token(&self, now: Instant) {
+        let balancer = &mut self.backends.state.lock().balancer;
+        balancer.first_token(self.grant.id);
+        if let Some(history) = balancer.history(self.grant.id) {
+            history.on_first_token(now);
+        }
     }
 
-    /// Tells the balancer what the attempt has shown about the instance, which may eject it.
-    pub fn report(&self, health: Health, eject_after: u32, plans: &[Arc<Plan>]) {
-        let balancer = || MutexGuard::map(self.backends.state.lock(), |state| &mut state.balancer);
-        match health {
-            Health::NoEvidence => {}
-            Health::Succeeded => balancer().succeeded(self.grant.id),
-            Health::RateLimited => balancer().rate_limited(self.grant.id),
-            Health::Failed(point) => {
-                let is_ejected = balancer().failed(self.grant.id, point, eject_after, plans);
-                if is_ejected {
-                    let Endpoint { backend, instance } = self.grant.endpoint();
-                    tracing::warn!(backend, instance, "ejected until it answers a probe");
-                }
-            }
+    pub fn succeeded(&self, now: Instant) {
+        let balancer = &mut self.backends.state.lock().balancer;
+        balancer.succeeded(self.grant.id);
+        if let Some(history) = balancer.history(self.grant.id) {
+            history.on_success(now);
+        }
+    }
+
+    /// Tells the balancer what a failed attempt has shown about the instance, which may eject it.
+    pub fn failed(&self, health: Health, failure: Failure, eject_after: u32, plans: &[Arc<Plan>]) {
+        // A refusal of a client's key ejects nothing, but a backend that refuses every key is failing all the same.
+        if health == Health::NoEvidence && !matches!(failure.error.cause, ErrorCause::Auth | ErrorCause::Quota) {
+            return;
+        }
+        let mut state = self.backends.state.lock();
+        let Some(history) = state.balancer.history(self.grant.id) else { return };
+        history.on_failure(failure.clone());
+        let failures = history.failures_in_a_row();
+        if health == Health::RateLimited {
+            state.balancer.rate_limited(self.grant.id);
+        }
+        let Health::Failed(point) = health else { return };
+        let is_ejected = state.balancer.failed(self.grant.id, point, eject_after, plans);
+        drop(state);
+        if is_ejected {
+            let Endpoint { backend, instance } = self.grant.endpoint();
+            let Failure { status, error, .. } = failure;
+            let cause = error.cause.as_str();
+            let code = error.code;
+            tracing::warn!(backend, instance, failures, cause, status, code, "ejected until it answers a probe");
         }
     }
 }

@@ -134,6 +134,9 @@ impl Scorecard {
                 vec![Column::text("outcomes", figures.groups, |group| outcomes(group))]
             });
         }
+        table("Errors by cause", |group| group.errors > 0, &|figures| {
+            vec![Column::text("causes", figures.groups, |group| error_causes(group))]
+        });
         if self.profile.is_none() {
             table("Tasks", has_tasks, &|figures| figures.tasks());
         }
@@ -171,6 +174,11 @@ impl Scorecard {
             ));
         }
     }
+}
+
+fn error_causes(group: &Group) -> String {
+    let causes = group.error_causes.ranked().into_iter();
+    causes.map(|(cause, count)| format!("{} {cause}", text::count(count))).collect::<Vec<_>>().join(", ")
 }
 
 /// An ungrouped scorecard has room to give each distribution a row of its own.

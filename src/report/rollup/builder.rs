@@ -31,6 +31,7 @@ const COLUMNS: &[Column] = &[
     Column::Outcome,
     Column::Client,
     Column::CacheMissCause,
+    Column::ErrorCause,
 ];
 
 /// A period rolls up this many labels, of those that have no more than this many values in it.
@@ -278,8 +279,8 @@ fn dimension_sets(labels: &Labels) -> Vec<Vec<Dimension>> {
     sets.extend(others.iter().map(|other| vec![other.clone()]));
     sets.extend(others.iter().map(|other| vec![model.clone(), other.clone()]));
     let mut all: Vec<_> = std::iter::once(model).chain(others).collect();
-    // Each outcome would add a small group beside most of the others.
-    all.retain(|dimension| *dimension != Dimension::Column(Column::Outcome));
+    // Each outcome and cause would add a small group beside most of the others.
+    all.retain(|dimension| !matches!(dimension, Dimension::Column(Column::Outcome | Column::ErrorCause)));
     sets.push(all.iter().filter(|dimension| **dimension != Dimension::BACKEND).cloned().collect());
     sets.push(all);
     sets

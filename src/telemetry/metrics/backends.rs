@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
+    time::Instant,
 };
 
 use parking_lot::Mutex;
@@ -14,6 +15,7 @@ use super::{
 };
 use crate::{
     engines::{Figures, Sample},
+    live::{InFlight, InstanceState},
     ports::{Fleet, InstanceStatus},
     record::{Endpoint, Usd},
 };
@@ -63,6 +65,7 @@ impl BackendMetrics {
         section.count(&catalog::IN_FLIGHT, &[], self.fleet.requests_in_flight() as u64);
         section.count(&catalog::QUEUED, &[], self.fleet.requests_queued() as u64);
 
+        let in_flight = self.fleet.list_requests();
         let totals = self.totals.lock().clone();
         let engines = self.engines.lock().clone();
         // A backend that a reload removed keeps its counters.
@@ -80,7 +83,7 @@ impl BackendMetrics {
                 section.number(&catalog::ENGINE_PREEMPTIONS, &[], preemptions);
             }
             if !instances.is_empty() {
-                collect_instances(&mut section, &instances);
+                collect_instances(&mut section, &instances, &in_flight);
                 let scraped = instances.iter().filter(|instance| instance.backend.metrics_url.is_some());
                 let samples: Vec<_> = scraped.filter_map(|instance| engines.get(&instance.endpoint).copied()).collect();
                 collect_engines(&mut section, &samples);
@@ -89,7 +92,13 @@ impl BackendMetrics {
     }
 }
 
-fn collect_instances(section: &mut Section, instances: &[InstanceStatus]) {
+fn collect_instances(section: &mut Section, instances: &[InstanceStatus], in_flight: &InFlight) {
+    let now = Instant::now();
+    let states: Vec<_> = instances.iter().map(|instance| InstanceState::of(instance, in_flight, now)).collect();
+    let failing = states.iter().filter(|state| **state == InstanceState::Failing);
+    let silent = states.iter().filter(|state| matches!(state, InstanceState::Silent(_)));
+    section.count(&catalog::BACKEND_FAILING, &[], failing.count() as u64);
+    section.count(&catalog::BACKEND_SILENT, &[], silent.count() as u64);
     section.count(&catalog::BACKEND_INSTANCES, &[], instances.len() as u64);
     section.count(&catalog::BACKEND_HEALTHY, &[], instances.iter().map(|instance| u64::from(instance.healthy)).sum());
     section.count(&catalog::BACKEND_IN_FLIGHT, &[], instances.iter().map(|instance| instance.in_flight as u64).sum());

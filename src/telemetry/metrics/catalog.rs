@@ -36,6 +36,8 @@ pub const REQUESTS: Series = series(COUNTER, "requests_total", "Requests that en
 pub const REQUEST_ERRORS: Series =
     series(COUNTER, "request_errors_total", "Requests that were not served, cancelled or unmeasured.");
 pub const ATTEMPTS: Series = series(COUNTER, "attempts_total", "Exchanges with a backend, by outcome.");
+pub const ATTEMPT_ERRORS: Series =
+    series(COUNTER, "attempt_errors_total", "Exchanges with a backend that failed, by cause.");
 pub const CLIENT_RETRIES: Series =
     series(COUNTER, "client_retries_total", "Requests that were a client's own retry of an earlier one.");
 pub const SLO_REQUESTS: Series = series(COUNTER, "slo_requests_total", "Streamed requests that met or missed the SLO.");
@@ -70,6 +72,9 @@ pub const IN_FLIGHT: Series = series(GAUGE, "requests_in_flight", "Measured requ
 pub const QUEUED: Series = series(GAUGE, "requests_queued", "Requests that wait for a backend with room.");
 pub const BACKEND_INSTANCES: Series = series(GAUGE, "backend_instances", "The instances of a backend.");
 pub const BACKEND_HEALTHY: Series = series(GAUGE, "backend_healthy", "The instances that are not ejected.");
+pub const BACKEND_FAILING: Series = series(GAUGE, "backend_failing", "The instances whose latest attempts all failed.");
+pub const BACKEND_SILENT: Series =
+    series(GAUGE, "backend_silent", "The instances that have overdue attempts, and send nothing to any other.");
 pub const BACKEND_IN_FLIGHT: Series = series(GAUGE, "backend_in_flight", "Attempts in flight on a backend.");
 pub const SLO_TARGET: Series =
     series(GAUGE, "slo_target_ratio", "The share of streams that are to meet the SLO; the lowest where routes differ.");

@@ -17,7 +17,7 @@ use super::{
     labels::{LabelId, Labels},
     page::{Page, Section},
 };
-use crate::record::{Attempt, CacheMissCause, CodedEnum, Outcome, Record, Usd};
+use crate::record::{Attempt, CacheMissCause, CodedEnum, ErrorCause, Outcome, Record, Usd};
 
 const OUTCOMES: usize = Outcome::ALL.len();
 const TOKEN_KINDS: [&str; 5] = ["input", "cached_input", "cache_write", "output", "reasoning"];
@@ -35,7 +35,7 @@ struct CounterKey {
     task_type: LabelId,
 }
 
-/// The latency histograms of one model on one backend, and its attempts by outcome.
+/// The latency histograms of one model on one backend, and its attempts by outcome and by cause of error.
 struct Histograms {
     first_token: Histogram,
     first_answer: Histogram,
@@ -48,6 +48,7 @@ struct Histograms {
     duration: Histogram,
     proxy_delay: Histogram,
     attempts: [AtomicU64; OUTCOMES],
+    attempt_errors: [AtomicU64; ErrorCause::ALL.len()],
 }
 
 /// The requests, tokens and cost of one combination of model, backend, tenant and task type.
@@ -224,6 +225,7 @@ impl Default for Histograms {
             duration: Histogram::new(DURATIONS),
             proxy_delay: Histogram::new(DELAYS),
             attempts: Default::default(),
+            attempt_errors: Default::default(),
         }
     }
 }
@@ -247,6 +249,9 @@ impl Histograms {
 
     fn count_attempt(&self, attempt: &Attempt) {
         self.attempts[usize::from(attempt.outcome.code())].fetch_add(1, Relaxed);
+        if let Some(cause) = attempt.error_cause() {
+            self.attempt_errors[usize::from(cause.code())].fetch_add(1, Relaxed);
+        }
     }
 
     fn collect(&self, mut section: Section) {
@@ -262,6 +267,9 @@ impl Histograms {
         section.histogram(&catalog::PROXY_DELAY, &self.proxy_delay);
         for (outcome, count) in Outcome::ALL.iter().zip(&self.attempts) {
             section.count(&catalog::ATTEMPTS, &[("outcome", outcome.as_str())], count.load(Relaxed));
+        }
+        for (cause, count) in ErrorCause::ALL.iter().zip(&self.attempt_errors) {
+            section.count(&catalog::ATTEMPT_ERRORS, &[("cause", cause.as_str())], count.load(Relaxed));
         }
     }
 }

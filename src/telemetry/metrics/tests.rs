@@ -36,6 +36,7 @@ impl Fleet for Pair {
             address: None,
             healthy: name == "a",
             in_flight: 2,
+            history: Default::default(),
         };
         vec![instance("a"), instance("b")]
     }
@@ -46,6 +47,10 @@ impl Fleet for Pair {
 
     fn requests_queued(&self) -> usize {
         1
+    }
+
+    fn list_requests(&self) -> crate::live::InFlight {
+        Default::default()
     }
 }
 

@@ -48,6 +48,8 @@ pub fn record_attributes(record: &Record) -> Attributes {
         client_retry: _,
         caller_wait: _,
         cache_miss: _,
+        error: _,
+        undelivered_token_events: _,
 
         // These become the span's context, its events and its child spans, in `build.rs`.
         trace: _,
@@ -93,6 +95,8 @@ pub fn attempt_attributes(attempt: &Attempt) -> Attributes {
         unknown_usage_field: _,
         backend_cost: _,
         cost: _,
+        error: _,
+        backoff: _,
 
         // This is left out because it is a list. Its cost is part of the attempt's.
         other_models: _,

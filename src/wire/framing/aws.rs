@@ -34,6 +34,8 @@ struct Decoder {
     known_kind: Option<Kind>,
     /// Holds the latest event, in a stream that wraps its events in base64.
     unwrapped: Option<Vec<u8>>,
+    /// The name of the first exception, which is in no payload.
+    exception: Option<Box<str>>,
 }
 
 impl Framer {
@@ -81,6 +83,10 @@ impl Framer {
         self.is_lost
     }
 
+    pub fn exception(&self) -> Option<&str> {
+        self.decoder.exception.as_deref()
+    }
+
     pub fn has_cut_event(&self) -> bool {
         !self.begun.is_empty() || self.to_skip > 0
     }
@@ -95,7 +101,7 @@ impl Decoder {
             return read(Frame::LOST);
         }
         if self.known_kind.is_none() || headers != self.known_headers {
-            self.known_kind = kind_of(message);
+            self.known_kind = kind_of(message, &mut self.exception);
             self.known_headers.clear();
             self.known_headers.shrink_to(IDLE_CAPACITY);
             self.known_headers.extend_from_slice(headers);
@@ -113,13 +119,16 @@ impl Decoder {
     }
 }
 
-/// `None` if the message's headers are malformed.
-fn kind_of(message: &[u8]) -> Option<Kind> {
+/// `None` if the message's headers are malformed. It notes the name of an exception, unless there has been one.
+fn kind_of(message: &[u8], exception: &mut Option<Box<str>>) -> Option<Kind> {
     let message = read_message_from(message).ok()?;
     let header = |name: &str| {
         let header = message.headers().iter().find(|header| header.name().as_str() == name)?;
         Some(header.value().as_string().ok()?.as_str())
     };
+    if exception.is_none() {
+        *exception = header(":exception-type").or(header(":error-code")).map(Box::from);
+    }
     Some(match (header(":message-type"), header(":exception-type")) {
         (Some("exception"), Some(name)) if name.eq_ignore_ascii_case("validationException") => Kind::Rejection,
         (Some("exception" | "error"), _) => Kind::Error,

@@ -121,6 +121,14 @@ impl Framer {
         }
     }
 
+    /// The name of the first exception in AWS's event stream.
+    pub fn exception(&self) -> Option<&str> {
+        match self {
+            Self::Aws(framer) => framer.exception(),
+            Self::Array(_) | Self::Sse(_) | Self::Lines(_) => None,
+        }
+    }
+
     /// At the end of the body: what is left over is more than an ordinary event that was cut short.
     pub fn has_loss(&self) -> bool {
         match self {

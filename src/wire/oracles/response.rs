@@ -88,7 +88,7 @@ pub fn any_split_gives_the_same_reading(setting: Setting, body: &[u8], lengths: 
     }
 
     let mut attempt = Attempt::default();
-    observed.reading.fill(&mut attempt, 7);
+    observed.reading.fill(&mut attempt, 7, Some(&[]));
     let usage = attempt.usage;
     assert!(usage.cached_input.unwrap_or(0) + usage.cache_write.unwrap_or(0) <= usage.input.unwrap_or(0));
     assert!(usage.reasoning <= usage.output && usage.input.max(usage.output) < Some(1 << 42));

@@ -22,12 +22,14 @@ use super::{
     framing::Framing,
     gzip::Gunzip,
     reading::Reading,
+    reported_error::ReportedError,
     state::{End, Expect, Progress, Token},
 };
 use crate::record::Outcome;
 
 /// A waiting stream keeps room for no more tokens than this.
 const IDLE_TOKENS: usize = 64;
+const AWS_ERROR_TYPE: &str = "x-amzn-errortype";
 
 /// Measures one response.
 ///
@@ -52,8 +54,16 @@ enum Decoding {
     Unreadable,
     /// The body is media, such as audio, and has nothing to read.
     Opaque,
-    /// The status alone decides the outcome.
-    Error(Outcome),
+    /// The status alone decides the outcome, and the body is read only for the cause.
+    Error(Box<HttpError>),
+}
+
+#[derive(Debug)]
+struct HttpError {
+    outcome: Outcome,
+    status: u16,
+    /// The name that AWS gives the error.
+    kind: Option<String>,
 }
 
 /// What to send to the client after one read.
@@ -68,7 +78,10 @@ impl Reader {
     pub fn new(expect: Expect, status: u16, headers: &HeaderMap) -> Self {
         let dialect = expect.dialect;
         if let Some(outcome) = Outcome::of_status(status) {
-            return Self { expect, decoding: Decoding::Error(outcome), parser: Parser::new(dialect, Format::Document) };
+            // AWS follows the name with a colon and a URL.
+            let kind = headers.get(AWS_ERROR_TYPE).and_then(|kind| kind.to_str().ok()?.split(':').next());
+            let decoding = Decoding::Error(Box::new(HttpError { outcome, status, kind: kind.map(str::to_owned) }));
+            return Self { expect, decoding, parser: Parser::new(dialect, Format::Document) };
         }
         let format = declared_format(headers, dialect.framing, expect.streamed);
         let names = headers.get_all(header::CONTENT_ENCODING).iter().map(|name| name.as_bytes().trim_ascii());
@@ -146,7 +159,7 @@ impl Reader {
     fn parse(&mut self, chunk: &[u8]) -> Forward {
         let parser = &mut self.parser;
         match &mut self.decoding {
-            Decoding::Direct => parser.push(chunk),
+            Decoding::Direct | Decoding::Error(_) => parser.push(chunk),
             Decoding::Stripped(stripper) => return stripper.feed(parser, chunk),
             Decoding::Gzip(gunzip) => {
                 if gunzip.push(chunk, |decoded| parser.push(decoded)).is_err() {
@@ -157,7 +170,7 @@ impl Reader {
                     token.end = u32::MAX;
                 }
             }
-            Decoding::Unreadable | Decoding::Opaque | Decoding::Error(_) => {}
+            Decoding::Unreadable | Decoding::Opaque => {}
         }
         Forward::Part(0..chunk.len())
     }
@@ -185,15 +198,28 @@ impl Reader {
         self.parser.state.id.as_deref()
     }
 
+    /// Describes the failure of a response that is known to have failed. An error inside a whole 200 answer is not
+    /// found until `finish`.
+    pub fn error(&self, end: End) -> ReportedError {
+        let read = || match &self.decoding {
+            Decoding::Error(error) => {
+                Some(ReportedError::of_response(error.status, error.kind.as_deref(), self.parser.body()))
+            }
+            _ => self.parser.stream_error(),
+        };
+        catch_unwind(AssertUnwindSafe(read)).ok().flatten().unwrap_or_else(|| end.error_cause().into())
+    }
+
     pub fn finish(self, end: End) -> Reading {
-        if let Decoding::Error(outcome) = self.decoding {
-            return Reading::of_error(outcome, end);
+        if let Decoding::Error(error) = &self.decoding {
+            return Reading::of_error(error.outcome, self.error(end), end);
         }
         let read = move || {
             let dialect = self.parser.dialect;
             let (mut state, extent) = self.parser.finish(end);
             state.has_loss |= matches!(self.decoding, Decoding::Unreadable);
-            Reading::new(state, dialect, &self.expect, extent, end)
+            let error = state.error.take();
+            Reading::new(state, dialect, &self.expect, extent, end).with_error(error, end)
         };
         catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Reading::unmeasured())
     }

@@ -7,6 +7,7 @@ use crate::wire::{
     framing::{BOM, Frame, Framer, Framing, Kind},
     json::{Document, Invalid, Json, has_valid_escapes},
     reading::Extent,
+    reported_error::ReportedError,
     state::{End, StreamState},
     template::Template,
 };
@@ -125,10 +126,25 @@ impl Parser {
         })
     }
 
+    /// What has been pushed of a body that is not a stream.
+    pub fn body(&self) -> &[u8] {
+        self.body.text().unwrap_or_default()
+    }
+
+    /// The error that a stream has described so far.
+    pub fn stream_error(&self) -> Option<ReportedError> {
+        let error = self.state.error.as_deref().cloned();
+        match self.framer.exception() {
+            Some(kind) => Some(error.unwrap_or_default().named(kind)),
+            None => error,
+        }
+    }
+
     pub fn finish(mut self, end: End) -> (StreamState, Extent) {
         let extent = if self.format.is_stream() {
             self.framer.last(|frame| read_frame(self.dialect, &frame, &mut self.state, &mut self.template));
             self.template.forget(&mut self.state);
+            self.state.error = self.stream_error().map(Box::new);
             self.state.has_loss |= self.framer.has_loss();
             Extent::Events { has_cut_event: self.framer.has_cut_event() }
         } else {
@@ -149,6 +165,7 @@ impl Parser {
         self.state.is_abridged = self.body.is_abridged();
         (self.dialect.read_body)(&mut members, &mut self.state);
         if members.closing().is_some() && has_valid_escapes(text) {
+            self.state.find_error_in(text);
             self.state.terminal = true;
             self.state.counts_are_closing = true;
             self.state.has_bad_encoding |= !text.is_ascii() && str::from_utf8(text).is_err();
@@ -157,7 +174,10 @@ impl Parser {
         self.state = StreamState::default();
         match Json::parse(text) {
             // Gemini wraps its errors in an array.
-            Ok(other) if other.elements().any(|first| first.get("error").is_truthy()) => self.state.failed = true,
+            Ok(other) if other.elements().any(|first| first.get("error").is_truthy()) => {
+                self.state.failed = true;
+                self.state.find_error_in(text);
+            }
             Err(Invalid::Cut) => self.state.has_loss = end == End::Clean && self.body.is_abridged(),
             _ => self.state.has_loss = true,
         }
@@ -178,6 +198,9 @@ fn read_frame(dialect: &Dialect, frame: &Frame, state: &mut StreamState, templat
     if data.is_empty() || frame.kind == Kind::Ping {
         return false;
     }
+    if is_error && state.error.is_none() {
+        state.error = Some(Box::new(ReportedError::of_error_event(data)));
+    }
     if let Some((choice, part, text)) = template.read(data) {
         state.output(choice, part, text);
         return false;
@@ -193,6 +216,7 @@ fn read_frame(dialect: &Dialect, frame: &Frame, state: &mut StreamState, templat
     };
     state.has_bad_encoding |= str::from_utf8(data).is_err();
     let event = (dialect.read_event)(event, state);
+    state.find_error_in(data);
     state.blames_request |=
         state.failed && BAD_REQUEST.iter().any(|name| memmem::find(data, name.as_bytes()).is_some());
     match event {

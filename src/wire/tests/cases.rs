@@ -50,10 +50,12 @@ fn play(case: &Case) -> Record {
         several_choices: reading.choices > 1,
         ..Output::default()
     };
-    let mut record = Record { outcome: reading.outcome, partial: reading.partial, ..Record::default() };
+    let mut record =
+        Record { outcome: reading.outcome, answered: reading.answered, partial: reading.partial, ..Record::default() };
     let attempt = record.attempts.push_mut(Attempt::default());
-    reading.fill(attempt, ESTIMATED_INPUT);
+    reading.fill(attempt, ESTIMATED_INPUT, None);
     (attempt.cost.usd, attempt.cost.source) = (attempt.backend_cost, CostSource::Backend);
+    record.error = attempt.error.clone();
     timeline.write_to(&mut record, output);
     record
 }

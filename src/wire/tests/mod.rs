@@ -43,7 +43,7 @@ fn read(setting: Setting, body: impl AsRef<[u8]>) -> Observed {
 
 fn attempt(observed: Observed) -> Attempt {
     let mut attempt = Attempt::default();
-    observed.reading.fill(&mut attempt, ESTIMATED_INPUT);
+    observed.reading.fill(&mut attempt, ESTIMATED_INPUT, None);
     attempt
 }
 
