@@ -12,6 +12,7 @@ mod descriptors;
 mod engines;
 mod http_client;
 mod ledger;
+mod live;
 mod logging;
 mod maintenance;
 mod net;

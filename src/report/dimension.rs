@@ -10,7 +10,7 @@ pub use crate::ledger::summary::MIXED;
 use crate::{
     config::Period,
     ledger::summary::{Column, TaskDimensions, Value},
-    record::{Api, Attempt, CacheMissCause, CodedEnum, Outcome, Record, TaskSource},
+    record::{Api, Attempt, CacheMissCause, CodedEnum, ErrorCause, Outcome, Record, TaskSource},
     task::Task,
 };
 
@@ -30,7 +30,7 @@ impl Dimension {
     pub const BACKEND: Self = Self::Column(Column::Backend);
 
     /// Every dimension except `label.NAME`, with its name on the command line.
-    pub const NAMED: [(&str, Self); 18] = [
+    pub const NAMED: [(&str, Self); 19] = [
         ("model", Self::Column(Column::Model)),
         ("served_model", Self::Column(Column::ServedModel)),
         ("backend", Self::BACKEND),
@@ -39,6 +39,7 @@ impl Dimension {
         ("task_source", Self::Column(Column::TaskSource)),
         ("api", Self::Column(Column::Api)),
         ("outcome", Self::Column(Column::Outcome)),
+        ("error_cause", Self::Column(Column::ErrorCause)),
         ("client", Self::Column(Column::Client)),
         ("subagent", Self::Column(Column::Subagent)),
         ("cache_miss_cause", Self::Column(Column::CacheMissCause)),
@@ -114,6 +115,7 @@ impl Dimension {
             Self::Column(Column::TaskSource) => TaskSource::ALL.iter().map(|source| source.as_str()).collect(),
             Self::Column(Column::Outcome) => Outcome::ALL.iter().map(|outcome| outcome.as_str()).collect(),
             Self::Column(Column::CacheMissCause) => CacheMissCause::ALL.iter().map(|cause| cause.as_str()).collect(),
+            Self::Column(Column::ErrorCause) => ErrorCause::ALL.iter().map(|cause| cause.as_str()).collect(),
             Self::Column(column) => column.bands().iter().map(|&(_, band)| band).collect(),
             _ => return Ok(()),
         };
