@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     config::{Config, Per},
-    ledger::{Gaps, Ledger},
+    ledger::Ledger,
     record::{Record, RequestId, TaskKey, text},
     report::{self, Format, Query},
     task::Task,
@@ -70,7 +70,7 @@ async fn requests(State(state): State<Arc<AdminState>>, parameters: Parameters) 
     state
         .readers
         .look_up(move |ledger| {
-            let Rows { rows, next } = listing.requests(ledger, Gaps::With)?;
+            let Rows { rows, next } = listing.requests(ledger)?;
             JsonBody::of(&Requests { requests: rows, next: next.map(|cursor| cursor.to_string()) })
         })
         .await

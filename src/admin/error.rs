@@ -13,8 +13,9 @@ use axum::{
 use serde_json::json;
 use tokio::task::JoinError;
 
-/// An error for the client. The API sends it as JSON, and the dashboard shows it as a page.
-#[derive(Debug, PartialEq, Eq)]
+/// An error for the client. The API sends it as JSON, and the dashboard shows it as a page. A response that is made
+/// from one has it among its extensions.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AdminError {
     pub status: StatusCode,
     /// The machine-readable code, which is part of the public interface.
@@ -68,6 +69,7 @@ impl IntoResponse for AdminError {
         } else if self.status == StatusCode::SERVICE_UNAVAILABLE {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("2"));
         }
+        response.extensions_mut().insert(self);
         response
     }
 }

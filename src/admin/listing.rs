@@ -1,4 +1,5 @@
-//! Paginated lists of requests and tasks, newest first.
+//! The API's lists of requests and tasks, newest first. They have their own rules for filters: a request has its last
+//! attempt's backend, and a task matches only as a whole.
 
 use anyhow::Result;
 
@@ -33,8 +34,8 @@ impl Listing {
         Ok(Self { first: Page { window: window.since..window.until, newest_first: true, after, limit }, filter })
     }
 
-    pub fn requests(&self, ledger: &mut Ledger, gaps: Gaps) -> Result<Rows<Record>> {
-        let read = |page: &Page| Ok(ledger.requests(page, gaps)?.into_iter().map(|entry| entry.record).collect());
+    pub fn requests(&self, ledger: &mut Ledger) -> Result<Rows<Record>> {
+        let read = |page: &Page| Ok(ledger.requests(page, Gaps::With)?.into_iter().map(|entry| entry.record).collect());
         self.collect(read, |record| self.filter.matches_request(record), |record| record.into())
     }
 

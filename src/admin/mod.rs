@@ -113,7 +113,8 @@ impl Admin {
     }
 }
 
-/// A layer applies only to the routes added before it, so the two probes need no token.
+/// A layer applies only to the routes added before it, so the two probes need no token. Nor do the dashboard's
+/// assets, which hold no data, and which the page that asks for the token uses.
 fn routes(state: &Arc<AdminState>) -> Router {
     Router::new()
         .route("/metrics", get(metrics))
@@ -125,6 +126,8 @@ fn routes(state: &Arc<AdminState>) -> Router {
         })
         .fallback(async || AdminError::not_found("there is no such route"))
         .layer(middleware::from_fn_with_state(state.clone(), guard::authorize))
+        .layer(middleware::from_fn_with_state(state.clone(), dashboard::show_errors_as_pages))
+        .merge(dashboard::assets())
         .route("/healthz", get(async || health(&background::dead())))
         .route("/readyz", get(readiness))
         .layer(guard::security_headers())

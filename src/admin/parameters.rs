@@ -2,7 +2,10 @@
 
 use std::convert::Infallible;
 
-use axum::{extract::FromRequestParts, http::request::Parts};
+use axum::{
+    extract::FromRequestParts,
+    http::{Uri, request::Parts},
+};
 
 use super::error::AdminError;
 
@@ -13,6 +16,15 @@ const REPEATABLE: [&str; 2] = ["where", "by"];
 pub struct Parameters(Vec<(String, String)>);
 
 impl Parameters {
+    pub fn of(uri: &Uri) -> Self {
+        let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned();
+        Self(pairs.filter(|(_, value)| !value.is_empty()).collect())
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(&str, &str) -> bool) {
+        self.0.retain(|(name, value)| keep(name, value));
+    }
+
     /// Fails if a parameter is not in `accepted`, or is repeated although it takes one value.
     pub fn allow(&self, accepted: &[&str]) -> Result<(), AdminError> {
         for (name, _) in self.pairs() {
@@ -44,7 +56,6 @@ impl<S: Sync> FromRequestParts<S> for Parameters {
     type Rejection = Infallible;
 
     async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Infallible> {
-        let pairs = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes()).into_owned();
-        Ok(Self(pairs.filter(|(_, value)| !value.is_empty()).collect()))
+        Ok(Self::of(&request.uri))
     }
 }

@@ -68,6 +68,16 @@ impl Ledger {
         })
     }
 
+    /// Finds the tasks that have this id or alias, in every tenant.
+    pub fn tasks_of_any_tenant(&mut self, id: &str) -> Result<Vec<Task>> {
+        let key = TaskKey { tenant: None, id: id.to_owned() };
+        let mut tasks = self.tasks_named([&key])?;
+        for own_key in self.aliases([&key])?.into_values() {
+            tasks.extend(self.task(&own_key)?);
+        }
+        Ok(tasks)
+    }
+
     /// Returns a page of tasks, open ones included, ordered by the end of their last request.
     pub fn tasks(&mut self, page: &Page) -> Result<Vec<Task>> {
         let Bounds { from, stop, beyond, within, order } = page.bounds();

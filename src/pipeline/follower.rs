@@ -21,7 +21,7 @@ use crate::{
         Ledger,
         minute::MINUTE,
         spend_log::{self, LogPosition, LoggedCall, SpendChanges},
-        summary::{SummaryReader, find_task},
+        summary::{SummaryReader, find_tasks},
         time_at,
     },
     logging::LogLimiter,
@@ -239,10 +239,8 @@ fn preload_tasks(
             latest.push_back((task.ended_at, task.tag));
         }
     })?;
-    for (ended_at, tag) in latest {
-        if let Some(task) = find_task(ledger, ended_at, tag)? {
-            rules.tasks.update(&AccountKey::Task(task.key), |account| account.used_at = Some(clock));
-        }
+    for task in find_tasks(ledger, latest.make_contiguous())? {
+        rules.tasks.update(&AccountKey::Task(task.key), |account| account.used_at = Some(clock));
     }
     Ok(())
 }

@@ -1,14 +1,19 @@
 //! Computes a scorecard's figures in one pass over the summaries of a window.
 
+use std::collections::BTreeSet;
+
 use super::{
     Extras, Group, LoadCurve, Series, classifier::Classifier, get_or_grow, group_aggregate::GroupAggregate,
-    idle::IdleInterval, load::LoadAggregate, mixed::MixedTasks, notes::NoteTotals, rollup::Unresolved, row::Row,
-    series::SeriesAggregate, task_outcomes::TaskOutcome, top::TopAggregate,
+    idle::IdleInterval, load::LoadAggregate, mixed::MixedTasks, notes::NoteTotals, ranking::TopAggregate,
+    rollup::Unresolved, row::Row, series::SeriesAggregate, task_outcomes::TaskOutcome,
 };
 use crate::{
     config::Slo,
-    ledger::summary::{Names, RequestSummary, TaskSummary},
+    ledger::summary::{Memo, Names, RequestSummary, TaskSummary},
+    record::Usd,
 };
+
+const MAX_LABEL_NAMES: usize = 100;
 
 /// Owns every running total of one scorecard, or of one rollup. It does no I/O: the caller reads the ledger and feeds it
 /// in this order:
@@ -28,6 +33,8 @@ pub(super) struct Aggregator<'a> {
     pub note_totals: Vec<NoteTotals>,
     /// When the time series ends, or `None` if no series was asked for.
     pub series_until: Option<i64>,
+    /// When the first idle cost arose. The series starts no later than this, so that it has all of that cost.
+    pub idle_since: Option<i64>,
     /// Unless it is set beforehand, the first matching request creates it, so that it starts at that arrival.
     pub series: Option<SeriesAggregate>,
     top_limit: usize,
@@ -36,6 +43,8 @@ pub(super) struct Aggregator<'a> {
     pub load: Option<LoadAggregate>,
     /// It is `None` for a scorecard.
     pub unresolved: Option<Unresolved>,
+    label_names: BTreeSet<String>,
+    seen_labels: Memo<()>,
 }
 
 /// The result of a finished `Aggregator`.
@@ -48,8 +57,8 @@ pub(super) struct Aggregates {
     pub note_totals: NoteTotals,
     pub load: Vec<LoadCurve>,
     pub series: Series,
-    /// It holds only ledger keys. `TopAggregate::fetch` reads the records.
     pub top: Option<TopAggregate>,
+    pub label_names: BTreeSet<String>,
 }
 
 impl<'a> Aggregator<'a> {
@@ -61,12 +70,25 @@ impl<'a> Aggregator<'a> {
             groups: Vec::new(),
             mixed: MixedTasks::default(),
             note_totals: Vec::new(),
+            idle_since: None,
             series: None,
             top_limit: extras.top,
             top: Vec::new(),
             load: if extras.load { Some(LoadAggregate::default()) } else { None },
             unresolved: None,
+            label_names: BTreeSet::new(),
+            seen_labels: Memo::default(),
         }
+    }
+
+    /// Call this before adding requests. `since` is the start of the window.
+    pub fn start_series_with_idle(&mut self, idle: &[IdleInterval], since: i64) {
+        let starts = idle.iter().filter(|interval| interval.cost > Usd::ZERO).map(|interval| interval.during.start);
+        self.idle_since = starts.min().map(|start| start.max(since));
+    }
+
+    pub fn note_label_names<'n>(&mut self, names: impl IntoIterator<Item = &'n str>) {
+        add_label_names(&mut self.label_names, names);
     }
 
     pub fn cell_of(&self, group: usize) -> usize {
@@ -90,6 +112,9 @@ impl<'a> Aggregator<'a> {
     }
 
     pub fn add_request(&mut self, names: &Names, request: &RequestSummary, gaps: &[u8]) {
+        self.seen_labels.get(names, request.labels, || {
+            add_label_names(&mut self.label_names, names.labels(request.labels).iter().map(|&(name, _)| name));
+        });
         let slo = self.classifier.slo_of(names, request);
         self.classifier.classify_request(names, request, gaps, true, |row, group, task_outcome| {
             let cell = if self.unresolved.is_some() { group } else { group.map(|_| 0) };
@@ -110,7 +135,7 @@ impl<'a> Aggregator<'a> {
                 unresolved.add_row(names, row, group);
             }
             if let Some(until) = self.series_until {
-                let first = request.arrived_at;
+                let first = request.arrived_at.min(self.idle_since.unwrap_or(i64::MAX));
                 let new = || SeriesAggregate::new(first, until, SeriesAggregate::step_for(first, until));
                 self.series.get_or_insert_with(new).add(row, task_outcome.is_failed);
             }
@@ -129,7 +154,10 @@ impl<'a> Aggregator<'a> {
     }
 
     pub fn finish(mut self, idle: &[IdleInterval]) -> Aggregates {
-        self.series = self.series.and_then(SeriesAggregate::trimmed);
+        if let Some((first, until)) = self.idle_since.zip(self.series_until) {
+            self.series
+                .get_or_insert_with(|| SeriesAggregate::new(first, until, SeriesAggregate::step_for(first, until)));
+        }
         self.allocate_idle_cost(idle);
 
         let grouping = &self.classifier.grouping;
@@ -154,6 +182,7 @@ impl<'a> Aggregator<'a> {
             load: self.load.map(LoadAggregate::finish).unwrap_or_default(),
             series: self.series.map(SeriesAggregate::finish).unwrap_or_default(),
             top: self.top.pop(),
+            label_names: self.label_names,
         }
     }
 
@@ -166,6 +195,14 @@ impl<'a> Aggregator<'a> {
             for interval in intervals {
                 series.add_idle(&interval.during, allocator.matching_cost(interval, grouping));
             }
+        }
+    }
+}
+
+fn add_label_names<'n>(known: &mut BTreeSet<String>, names: impl IntoIterator<Item = &'n str>) {
+    for name in names {
+        if known.len() < MAX_LABEL_NAMES && !known.contains(name) {
+            known.insert(name.to_owned());
         }
     }
 }

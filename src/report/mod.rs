@@ -23,15 +23,18 @@ mod group_aggregate;
 mod grouping;
 mod histogram;
 mod idle;
+mod list;
 mod load;
 mod mixed;
 mod notes;
 mod price_notes;
 mod query;
+mod ranking;
 mod render;
 mod rollup;
 mod row;
 mod scorecard;
+mod search;
 mod series;
 mod spend;
 mod steps;
@@ -40,7 +43,6 @@ mod task_outcomes;
 mod tests;
 pub mod text;
 mod time_text;
-mod top;
 mod unparsed;
 mod window;
 mod window_context;
@@ -58,14 +60,16 @@ pub use self::{
     filter::Filter,
     first_token::FirstTokenParts,
     histogram::{Distribution, Histogram},
+    list::{ListPage, Listed},
     load::{LoadCurve, LoadLevel},
     query::{Profile, Query, Selection, ZoneFlag},
+    ranking::{Ranking, SortKey, Subset},
     render::{Format, print, render},
-    rollup::{RollupBuilder, TOP_LENGTH},
+    rollup::RollupBuilder,
     scorecard::{Group, HourlyBackend, LoopingTask, Note, Scorecard, SlowRequest, TaskCounts},
+    search::{Found, MAX_FOUND_REQUESTS, search},
     series::{Point, Series},
     steps::Steps,
-    top::Top,
     window::Window,
     window_context::notes_on_missing,
 };
@@ -80,7 +84,7 @@ const SLOWEST_REQUESTS: usize = 5;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Extras {
     pub series: bool,
-    /// The length of each list in `Top`.
+    /// The length of each list in `Scorecard::top`.
     pub top: usize,
     pub load: bool,
 }
@@ -117,14 +121,17 @@ fn compute_scorecard(
         let mut context = WindowContext::read(ledger, window, now)?;
         let classifier = Classifier::new(config, query, context.has_idle_cost());
         let mut aggregator = Aggregator::new(classifier, extras, now.as_microsecond());
+        aggregator.start_series_with_idle(&context.idle, window.micros().start);
         rollup::aggregate_window(ledger, config, query, extras, uses_rollups, &mut aggregator)?;
         context.note_unreadable_rows(ledger, window)?;
         let aggregates = aggregator.finish(&context.idle);
         context.notes.extend(notes::on_aggregates(query, &aggregates));
-        let top = match aggregates.top {
-            Some(top) => top.fetch(ledger)?,
-            None => Top::default(),
+        let top_of = |subset, key| {
+            let top = aggregates.top.as_ref().filter(|_| query.profile == Some(Profile::Agent));
+            top.map(|top| top.of(Ranking::descending(subset, key))).unwrap_or_default()
         };
+        let slowest_requests = list::requests_at(ledger, &top_of(Subset::Requests, SortKey::Duration))?;
+        let looping_tasks = list::tasks_at(ledger, &top_of(Subset::LoopingTasks, SortKey::RepeatedCalls))?;
 
         let is_shown = |backend: &str| query.filter.allows(&Dimension::BACKEND, backend);
         context.hourly_backends.retain(|hourly| is_shown(&hourly.backend));
@@ -146,10 +153,11 @@ fn compute_scorecard(
             hourly_backends: context.hourly_backends,
             engines,
             load: aggregates.load,
-            slowest_requests: top.slowest_requests.iter().map(SlowRequest::from).collect(),
-            looping_tasks: top.looping_tasks.iter().map(LoopingTask::from).collect(),
+            slowest_requests: slowest_requests.iter().map(SlowRequest::from).collect(),
+            looping_tasks: looping_tasks.iter().map(LoopingTask::from).collect(),
             series: aggregates.series,
-            top,
+            top: aggregates.top,
+            label_names: aggregates.label_names,
         })
     })
 }

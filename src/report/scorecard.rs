@@ -1,9 +1,14 @@
 //! The finished scorecard. Its field names are those of the JSON and CSV output, so they are a public interface.
 
+use std::collections::BTreeSet;
+
 use jiff::{Timestamp, tz::TimeZone};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{CacheUse, Dimension, Distribution, ErrorCauses, FirstTokenParts, LoadCurve, Profile, Series, Steps, Top};
+use super::{
+    CacheUse, Dimension, Distribution, ErrorCauses, FirstTokenParts, LoadCurve, Profile, Series, Steps,
+    ranking::TopAggregate,
+};
 use crate::{
     ledger::engine_samples::EngineSummary,
     record::{Elapsed, Outcome, Record, Usd},
@@ -42,7 +47,10 @@ pub struct Scorecard {
     #[serde(skip)]
     pub series: Series,
     #[serde(skip)]
-    pub top: Top,
+    pub top: Option<TopAggregate>,
+    /// The names of the labels that the window's requests have, whether or not they match the filter.
+    #[serde(skip)]
+    pub label_names: BTreeSet<String>,
 }
 
 /// Something that the reader must know to trust the figures.

@@ -1,4 +1,4 @@
-//! Time series of the main figures, from the first request in the window to the window's end.
+//! Time series of the main figures, from the first request or idle cost in the window to the window's end.
 
 use std::ops::Range;
 
@@ -48,7 +48,7 @@ struct Step {
     idle: Usd,
 }
 
-/// Owns the running totals of each step. Add the rows, call `trimmed`, add the idle cost, and then call `finish`. Times are
+/// Owns the running totals of each step. Add the rows and the idle cost, and then call `finish`. Times are
 /// microseconds since 1970.
 pub(super) struct SeriesAggregate {
     start: i64,
@@ -106,14 +106,6 @@ impl SeriesAggregate {
         }
     }
 
-    /// Removes the steps before the first request. Returns `None` if there was no request.
-    pub fn trimmed(mut self) -> Option<Self> {
-        let unused = self.steps.iter().position(|step| step.requests > 0)?;
-        self.steps.drain(..unused);
-        self.start += unused as i64 * self.step;
-        Some(self)
-    }
-
     /// Spreads `cost` evenly over the steps that `during` overlaps.
     pub fn add_idle(&mut self, during: &Range<i64>, mut cost: Usd) {
         let index = |at: i64| (at - self.start).div_euclid(self.step);
@@ -126,7 +118,8 @@ impl SeriesAggregate {
     }
 
     pub fn finish(self) -> Series {
-        let points = self.steps.into_iter().zip(0..).map(|(step, index)| Point {
+        let is_unused = |(step, _): &(Step, i64)| step.requests == 0 && step.idle == Usd::ZERO;
+        let points = self.steps.into_iter().zip(0..).skip_while(is_unused).map(|(step, index)| Point {
             at: time_at(self.start + index * self.step),
             requests: step.requests,
             errors: step.errors,

@@ -1,7 +1,7 @@
 //! Formats values as HTML. A value that is unknown, partial or based on few samples looks different from a certain one.
 
-use jiff::Timestamp;
-use maud::{Markup, html};
+use jiff::{Timestamp, tz::TimeZone};
+use maud::{Markup, Render, html};
 
 use crate::{
     record::{Elapsed, Record, RequestId, UsageSource, Usd},
@@ -12,32 +12,42 @@ use crate::{
 pub fn or_dash<T>(value: impl Into<Option<T>>, format: impl FnOnce(T) -> String) -> Markup {
     match value.into() {
         Some(value) => html! { (format(value)) },
-        None => html! { span.soft title="Not measured" { "–" } },
+        None => dash(),
     }
 }
 
+fn dash() -> Markup {
+    html! { span.soft.dash title="Not measured" { "–" } }
+}
+
+/// Shows a rounded figure, and keeps its exact value for sorting and downloading.
+fn exact(value: impl Render, unit: Option<&str>, rounded: String) -> Markup {
+    html! { data value=(value) data-unit=[unit] { (rounded) } }
+}
+
 pub fn time(elapsed: impl Into<Option<Elapsed>>) -> Markup {
-    or_dash(elapsed, text::time)
+    elapsed.into().map_or_else(dash, |elapsed| exact(elapsed.millis(), Some("ms"), text::time(elapsed)))
 }
 
 pub fn count(number: impl Into<Option<u64>>) -> Markup {
-    or_dash(number, text::count)
+    number.into().map_or_else(dash, |number| exact(number, None, text::count(number)))
 }
 
 pub fn number(value: impl Into<Option<f64>>) -> Markup {
-    or_dash(value, text::number)
+    value.into().map_or_else(dash, |value| exact(value, None, text::number(value)))
 }
 
 pub fn percent(share: impl Into<Option<f64>>) -> Markup {
-    or_dash(share, text::percent)
+    share.into().map_or_else(dash, |share| exact(share, Some("share"), text::percent(share)))
 }
 
 pub fn usd(amount: impl Into<Option<Usd>>) -> Markup {
-    or_dash(amount, text::usd)
+    amount.into().map_or_else(dash, |amount| exact(amount.to_string(), Some("USD"), text::usd(amount)))
 }
 
-pub fn moment(at: Timestamp) -> Markup {
-    html! { time datetime=(at) { (at.strftime("%b %-d %T")) } }
+pub fn moment(at: Timestamp, zone: &TimeZone) -> Markup {
+    let local = at.to_zoned_datetime(zone.clone());
+    html! { time datetime=(local.strftime("%FT%T%.3f%:z")) { (local.strftime("%b %-d %T")) } }
 }
 
 /// Shows user-supplied text, escaped and isolated so that it cannot reorder or hide the text around it.
@@ -51,7 +61,7 @@ pub fn name<'a>(name: impl Into<Option<&'a str>>) -> Markup {
 pub fn percentile(distribution: &Distribution, percentile: u8) -> Markup {
     let figure = time(distribution.percentile(percentile));
     if distribution.has_too_few_for(percentile) {
-        html! { span.few title={ "Only " (text::counted(distribution.count, "sample")) } { (figure) "*" } }
+        html! { span.few title={ "Only " (text::counted(distribution.count, "sample")) } { (figure) span data-text="too few samples" { "*" } } }
     } else {
         figure
     }
@@ -91,13 +101,13 @@ pub fn task_cost(task: &Task) -> Markup {
 /// Shows the end of the id, because version 7 UUIDs begin with the time and so look alike at the start.
 pub fn short_id(id: RequestId) -> Markup {
     let id = id.to_string();
-    html! { code title=(id) { "…" (id[id.len() - 8..]) } }
+    html! { code title=(id) data-text=(id) { "…" (id[id.len() - 8..]) } }
 }
 
 pub fn tokens(tokens: Option<u64>, source: UsageSource) -> Markup {
     match tokens {
         Some(tokens) if source == UsageSource::Estimated => {
-            html! { span title="Estimated" { "≈ " (text::count(tokens)) } }
+            html! { span title="Estimated" { "≈ " (count(tokens)) } }
         }
         _ => count(tokens),
     }

@@ -1,12 +1,15 @@
-//! The dashboard: pages rendered on the server, with one stylesheet and one small script.
+//! The dashboard: pages rendered on the server, with one stylesheet and a few small scripts.
 //!
 //! Each handler parses the URL into a `View`, and then reads the ledger and renders the content on a reader's thread.
 //! `respond` puts that content, or an error, into the common layout.
 
+mod banners;
 mod chart;
 mod figure;
+mod filters;
 mod layout;
 mod page;
+mod table;
 mod view;
 mod widget;
 
@@ -14,35 +17,40 @@ use std::sync::Arc;
 
 use axum::{
     Router,
-    extract::State,
-    http::{StatusCode, header::CONTENT_TYPE},
-    response::{Html, IntoResponse, Response},
+    extract::{Request, State},
+    http::{
+        StatusCode, Uri,
+        header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE},
+    },
+    middleware::Next,
+    response::{Html, IntoResponse, Redirect, Response},
     routing::{MethodRouter, get},
 };
 use jiff::Timestamp;
 use maud::{Markup, html};
 
 use self::{
-    page::{backends, budgets, cost, empty, latency, list, overview, request, task},
-    view::{BACKENDS, COST, FILTERS, LATENCY, OVERVIEW, REQUESTS, Section, TASKS, View},
-    widget::{card, notice},
+    page::{backends, budgets, cost, empty, groups, latency, list, overview, request, search, task},
+    view::{BACKENDS, COST, ELSEWHERE, FILTERS, LATENCY, OVERVIEW, REQUESTS, Section, TASKS, View},
+    widget::{card, prose},
 };
-use super::{AdminState, api, error::AdminError, listing::Listing, parameters::Parameters};
+use super::{AdminState, api, error::AdminError};
 use crate::{
     config::{Config, Slo},
-    ledger::{Gaps, Ledger},
+    ledger::Ledger,
     report::{self, Dimension, Extras, Query, Scorecard},
 };
 
-const ASSETS: [(&str, &str, &str); 3] = [
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const ASSETS: [(&str, &str, &str); 7] = [
     ("/assets/style.css", "text/css; charset=utf-8", include_str!("assets/style.css")),
-    ("/assets/refresh.js", "text/javascript; charset=utf-8", include_str!("assets/refresh.js")),
     ("/assets/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
+    ("/assets/main.js", SCRIPT, include_str!("assets/main.js")),
+    ("/assets/live.js", SCRIPT, include_str!("assets/live.js")),
+    ("/assets/charts.js", SCRIPT, include_str!("assets/charts.js")),
+    ("/assets/tables.js", SCRIPT, include_str!("assets/tables.js")),
+    ("/assets/csv.js", SCRIPT, include_str!("assets/csv.js")),
 ];
-/// The kinds of note that need no banner. An empty page explains itself, and a pending cost is marked "at least".
-const SHOWN_IN_PLACE: [&str; 2] = ["empty", "cost_pending"];
-const LIST_ROWS: usize = report::TOP_LENGTH;
-const MAX_REQUESTS_OF_TASK: usize = 300;
 
 /// Everything that a page is rendered from, apart from the ledger.
 struct Context {
@@ -55,6 +63,9 @@ struct Context {
 impl Context {
     /// `own` lists the parameters that the page accepts in addition to the filters.
     fn new(state: &Arc<AdminState>, view: &View, own: &[&str]) -> Result<Self, AdminError> {
+        if let Some(rejected) = view.rejected.first() {
+            return Err(AdminError::bad_parameter(&rejected.reason));
+        }
         view.parameters.allow(&[&FILTERS, own].concat())?;
         let filters = view.parameters.pairs().filter(|(name, _)| FILTERS.contains(name));
         let mut query =
@@ -74,7 +85,7 @@ impl Context {
 }
 
 pub fn routes() -> Router<Arc<AdminState>> {
-    let mut router = Router::new()
+    Router::new()
         .route(OVERVIEW.path, scorecard_page(OVERVIEW, overview::render))
         .route(LATENCY.path, scorecard_page(LATENCY, latency::render))
         .route(COST.path, scorecard_page(COST, cost::render))
@@ -82,78 +93,88 @@ pub fn routes() -> Router<Arc<AdminState>> {
         .route(TASKS.path, list_page(TASKS))
         .route(REQUESTS.path, list_page(REQUESTS))
         .route("/task", get(task_page))
-        .route("/requests/{id}", get(request_page));
+        .route("/requests/{id}", get(request_page))
+        .route("/search", get(search_page))
+}
+
+pub fn assets() -> Router<Arc<AdminState>> {
+    let mut router = Router::new();
     for (path, content_type, text) in ASSETS {
         router = router.route(path, get(([(CONTENT_TYPE, content_type)], text)));
     }
     router
 }
 
+/// Middleware that gives a browser a page in place of an error's JSON, outside the API.
+pub async fn show_errors_as_pages(State(state): State<Arc<AdminState>>, request: Request, next: Next) -> Response {
+    let accepted = request.headers().get(ACCEPT).and_then(|types| types.to_str().ok()).unwrap_or_default();
+    let wants_page = accepted.contains("text/html") && !request.uri().path().starts_with("/api/");
+    let uri = request.uri().clone();
+    let mut response = next.run(request).await;
+    let Some(error) = response.extensions_mut().remove::<AdminError>().filter(|_| wants_page) else { return response };
+
+    // Someone who has no token must learn nothing about the configuration, not even its zone.
+    let config = if error.status == StatusCode::NOT_FOUND { state.config.load_full() } else { Arc::default() };
+    let title = error.status.canonical_reason().unwrap_or("Error");
+    let page = respond(&View::new(ELSEWHERE, &uri, &config), Some(title), Err(error));
+    let (mut head, _) = response.into_parts();
+    head.headers.remove(CONTENT_LENGTH);
+    head.headers.extend(page.headers().clone());
+    Response::from_parts(head, page.into_body())
+}
+
 fn scorecard_page(section: Section, render: fn(&Context, &Scorecard) -> Markup) -> MethodRouter<Arc<AdminState>> {
-    get(async move |State(state): State<Arc<AdminState>>, parameters| {
-        let view = View { section, parameters };
-        let extras = Extras { series: section == OVERVIEW || section == COST, top: 0, load: section == BACKENDS };
+    get(async move |State(state): State<Arc<AdminState>>, uri: Uri| {
+        let mut view = View::new(section, &uri, &state.config.load());
+        let content = scorecard_content(&state, &mut view, render).await;
+        respond(&view, None, content)
+    })
+}
+
+async fn scorecard_content(
+    state: &Arc<AdminState>,
+    view: &mut View,
+    render: fn(&Context, &Scorecard) -> Markup,
+) -> Result<Markup, AdminError> {
+    let section = view.section;
+    let context = Context::new(state, view, &["rows"])?;
+    view.rows(groups::DEFAULT_ROWS).map_err(AdminError::bad_parameter)?;
+    let extras = Extras { series: section == OVERVIEW || section == COST, top: 0, load: section == BACKENDS };
+    let read = move |ledger: &mut Ledger| {
+        let card = report::scorecard_with(ledger, &context.config, &context.query, extras)?;
+        if section == COST {
+            context.state.task_costs.refresh(ledger, &context.config.budgets)?;
+        }
+        let content = html! {
+            // All notices share one element, so that a live refresh finds the rest of the page where it was.
+            div.notices {
+                @if card.total.requests == 0 { (empty::render(&context)) }
+                (banners::render(section, &card.notes))
+            }
+            @if !card.total.is_empty() || section == BACKENDS { (render(&context, &card)) }
+            @else if section == COST { (budgets::render(&context)) }
+        };
+        Ok((content, card.label_names))
+    };
+    let (content, label_names) = state.readers.report(read).await?;
+    view.label_names = label_names;
+    Ok(content)
+}
+
+fn list_page(section: Section) -> MethodRouter<Arc<AdminState>> {
+    get(async move |State(state): State<Arc<AdminState>>, uri: Uri| {
+        let view = View::new(section, &uri, &state.config.load());
         let content = async {
-            let context = Context::new(&state, &view, &[])?;
-            let read = move |ledger: &mut Ledger| {
-                let card = report::scorecard_with(ledger, &context.config, &context.query, extras)?;
-                if section == COST {
-                    context.state.task_costs.refresh(ledger, &context.config.budgets)?;
-                }
-                let is_empty = card.total.requests == 0;
-                Ok(html! {
-                    // All notices share one element, so that a live refresh finds the rest of the page where it was.
-                    div.notices {
-                        @if is_empty { (empty::render(&context)) }
-                        @for note in card.notes.iter().filter(|note| needs_banner(note.kind, section)) {
-                            (notice(&note.message))
-                        }
-                    }
-                    @if !card.total.is_empty() || section == BACKENDS { (render(&context, &card)) }
-                    @else if section == COST { (budgets::render(&context)) }
-                })
-            };
-            state.readers.report(read).await
+            let context = Context::new(&state, &view, &list::PARAMETERS)?;
+            let choice = list::Choice::of(&view).map_err(AdminError::bad_parameter)?;
+            state.readers.report(move |ledger: &mut Ledger| list::read(ledger, &context, &choice)).await
         };
         respond(&view, None, content.await)
     })
 }
 
-/// The date of a catalog that is still fresh is no warning, so only the page about cost gives it.
-fn needs_banner(note_kind: &str, section: Section) -> bool {
-    !SHOWN_IN_PLACE.contains(&note_kind) && (note_kind != "catalog" || section == COST)
-}
-
-fn list_page(section: Section) -> MethodRouter<Arc<AdminState>> {
-    get(async move |State(state): State<Arc<AdminState>>, parameters| {
-        let view = View { section, parameters };
-        respond(&view, None, list_content(&state, &view).await)
-    })
-}
-
-async fn list_content(state: &Arc<AdminState>, view: &View) -> Result<Markup, AdminError> {
-    let context = Context::new(state, view, &["list", "cursor"])?;
-    if let Some(ranking) = list::ranking(view)? {
-        let extras = Extras { series: false, top: LIST_ROWS, load: false };
-        let read = move |ledger: &mut Ledger| {
-            let card = report::scorecard_with(ledger, &context.config, &context.query, extras)?;
-            Ok(list::ranked(&context, ranking, &card))
-        };
-        return state.readers.report(read).await;
-    }
-    let listing = Listing::new(context.query.window, context.query.filter.clone(), LIST_ROWS, &view.parameters)?;
-    let read = move |ledger: &mut Ledger| {
-        Ok(if context.view.section == TASKS {
-            list::newest_tasks(&context, &listing.tasks(ledger)?)
-        } else {
-            list::newest_requests(&context, &listing.requests(ledger, Gaps::Without)?)
-        })
-    };
-    state.readers.look_up(read).await
-}
-
-async fn request_page(State(state): State<Arc<AdminState>>, id: api::PathId, parameters: Parameters) -> Response {
-    let view = View { section: REQUESTS, parameters };
+async fn request_page(State(state): State<Arc<AdminState>>, id: api::PathId, uri: Uri) -> Response {
+    let view = View::new(REQUESTS, &uri, &state.config.load());
     let content = async {
         let id = api::request_id(id)?;
         let view = view.clone();
@@ -163,27 +184,39 @@ async fn request_page(State(state): State<Arc<AdminState>>, id: api::PathId, par
     respond(&view, Some("Request"), content.await)
 }
 
-async fn task_page(State(state): State<Arc<AdminState>>, parameters: Parameters) -> Response {
-    let view = View { section: TASKS, parameters };
+async fn task_page(State(state): State<Arc<AdminState>>, uri: Uri) -> Response {
+    let view = View::new(TASKS, &uri, &state.config.load());
     let id = view.parameters.get("id");
     let content = async {
         let id = id.ok_or_else(|| AdminError::bad_parameter("name the task with ?id=ID"))?;
         let key = api::task_key(id, &view.parameters)?;
+        let rows = task::rows_to_show(&view).map_err(AdminError::bad_parameter)?;
         let view = view.clone();
-        let read = move |ledger: &mut Ledger| {
-            let Some(task) = ledger.task(&key)? else { return Ok(None) };
-            let entries = ledger.requests_of_task(&task.key, Gaps::Without, MAX_REQUESTS_OF_TASK)?;
-            let requests: Vec<_> = entries.into_iter().map(|entry| entry.record).collect();
-            Ok(Some(task::render(&view, &task, &requests)))
-        };
-        state
-            .readers
-            .look_up(move |ledger: &mut Ledger| ledger.snapshot(&read))
-            .await?
-            .ok_or_else(AdminError::no_such_task)
+        let read = move |ledger: &mut Ledger| ledger.snapshot(|ledger| task::read(ledger, &view, &key, rows.clone()));
+        state.readers.look_up(read).await
+    };
+    let content = match content.await {
+        Ok(None) if view.parameters.get("tenant").is_none() => {
+            return Redirect::to(&view.link("/search").with("q", id.unwrap_or_default()).to_string()).into_response();
+        }
+        Ok(content) => content.ok_or_else(AdminError::no_such_task),
+        Err(error) => Err(error),
     };
     let title = format!("Task {}", report::text::for_terminal(id.unwrap_or_default()));
-    respond(&view, Some(&title), content.await)
+    respond(&view, Some(&title), content)
+}
+
+async fn search_page(State(state): State<Arc<AdminState>>, uri: Uri) -> Response {
+    let view = View::new(ELSEWHERE, &uri, &state.config.load());
+    let id = view.parameters.get("q").unwrap_or_default().to_owned();
+    let found = match state.readers.report(move |ledger: &mut Ledger| report::search(ledger, &id)).await {
+        Ok(found) => found,
+        Err(error) => return respond(&view, Some("Search"), Err(error)),
+    };
+    match search::only_result(&view, &found) {
+        Some(link) => Redirect::to(&link.to_string()).into_response(),
+        None => respond(&view, Some("Search"), search::render(&view, &found)),
+    }
 }
 
 fn respond(view: &View, subject: Option<&str>, content: Result<Markup, AdminError>) -> Response {
@@ -197,8 +230,15 @@ fn respond(view: &View, subject: Option<&str>, content: Result<Markup, AdminErro
 fn error_card(view: &View, error: &AdminError) -> Markup {
     let title = match error.status {
         StatusCode::BAD_REQUEST => "Invalid parameter",
-        StatusCode::NOT_FOUND => "Not found",
+        StatusCode::UNAUTHORIZED => "The dashboard needs the admin token",
+        StatusCode::FORBIDDEN | StatusCode::METHOD_NOT_ALLOWED => "Not allowed",
+        StatusCode::NOT_FOUND => "Nothing was found",
         _ => "The ledger cannot be read right now",
     };
-    card(title, "", html! { p role="alert" { (error.message) } p { a href=(view.section.path) { "Start again" } } })
+    let way_on = if view.rejected.is_empty() { "Start again" } else { "Go on without it" };
+    card(
+        title,
+        "",
+        html! { p role="alert" { (prose(&error.message)) } p { a href=(view.link(view.section.path)) { (way_on) } } },
+    )
 }

@@ -2,6 +2,7 @@
 
 use maud::{Markup, Render, html};
 
+pub use super::table::Table;
 use super::{chart::Color, figure, view::Link};
 use crate::{
     record::{Labels, Outcome, Verdict},
@@ -40,58 +41,6 @@ pub fn aside(text: impl Render) -> Markup {
     html! { p.aside { (text) } }
 }
 
-/// Builds a table one column at a time. Add columns with `text` and `figure`, and then call `draw`.
-pub struct Table<'a, Row> {
-    rows: &'a [Row],
-    columns: Vec<Column>,
-}
-
-struct Column {
-    heading: String,
-    is_text: bool,
-    cells: Vec<Markup>,
-}
-
-impl<'a, Row> Table<'a, Row> {
-    pub fn of(rows: &'a [Row]) -> Self {
-        Self { rows, columns: vec![] }
-    }
-
-    pub fn text(self, heading: &str, cell: impl Fn(&Row) -> Markup) -> Self {
-        self.column(heading, true, cell)
-    }
-
-    pub fn figure(self, heading: &str, cell: impl Fn(&Row) -> Markup) -> Self {
-        self.column(heading, false, cell)
-    }
-
-    fn column(mut self, heading: &str, is_text: bool, cell: impl Fn(&Row) -> Markup) -> Self {
-        self.columns.push(Column { heading: heading.into(), is_text, cells: self.rows.iter().map(cell).collect() });
-        self
-    }
-
-    pub fn draw(self) -> Markup {
-        html! {
-            div.scroll { table {
-                thead { tr {
-                    @for column in &self.columns { th scope="col" class=[column.class()] { (column.heading) } }
-                } }
-                tbody {
-                    @for row in 0..self.rows.len() {
-                        tr { @for column in &self.columns { td class=[column.class()] { (column.cells[row]) } } }
-                    }
-                }
-            } }
-        }
-    }
-}
-
-impl Column {
-    fn class(&self) -> Option<&'static str> {
-        if self.is_text { Some("text") } else { None }
-    }
-}
-
 /// Renders a word with a coloured dot. The word carries the meaning, so that nobody depends on the colour.
 pub fn state(color: Color, word: impl Render) -> Markup {
     html! { span.state.(color) { (word) } }
@@ -123,6 +72,27 @@ pub fn verdict(task: &Task) -> Markup {
     match task.verdict() {
         Some(verdict) => state(verdict_color(verdict), verdict.as_str()),
         None => state(Color::Pale, "open"),
+    }
+}
+
+/// Renders a message that was also written for a terminal, where backticks mark code.
+pub fn prose(message: &str) -> Markup {
+    html! {
+        @for (index, piece) in message.split('`').enumerate() {
+            @if index % 2 == 1 { code { (piece) } } @else { (piece) }
+        }
+    }
+}
+
+/// Renders the links to a table's other pages. `first` is `None` on the first page, and `next` on the last.
+pub fn pager(first: Option<Link>, next: Option<Link>) -> Markup {
+    html! {
+        @if first.is_some() || next.is_some() {
+            nav.tabs aria-label="More rows" {
+                @if let Some(first) = first { a href=(first) { "First page" } }
+                @if let Some(next) = next { a href=(next) rel="next" { "Next page" } }
+            }
+        }
     }
 }
 

@@ -39,7 +39,7 @@ impl Layout for RequestSummary {
             from_cause(self.error_cause),
         ]);
         out.run([first_token, first_answer, last_token, tpot, max_gap, self.caller_wait].map(from_optional));
-        out.run([total, self.tag.into()]);
+        out.run([total, self.tag.into(), self.trace_hash.into()]);
         out.run([self.token_events.into(), from_optional(self.streamed_tokens), from_optional(self.max_tokens)]);
         if let Some(miss) = self.cache_miss {
             let [is_priced, cost_high, cost_low] = from_cost(miss.cost);
@@ -66,7 +66,8 @@ impl Layout for RequestSummary {
         self.answered = answered != 0;
         self.outcome = CodedEnum::from_code(outcome as u8)?;
         let [first_token, first_answer, last_token, tpot, max_gap, caller_wait] = from.run()?;
-        let [total, tag] = from.run()?;
+        let [total, tag, trace_hash] = from.run()?;
+        self.trace_hash = trace_hash as u32;
         self.timings = Timings {
             first_token: to_optional(first_token),
             first_answer: to_optional(first_answer),
@@ -114,6 +115,7 @@ impl Layout for AttemptSummary {
         ]);
         out.run([self.started, from_optional(self.first_token), self.ended]);
         out.run([self.concurrency.into(), from_optional(self.input), from_optional(self.cached_input), self.output]);
+        out.run(self.id_hashes.map(u64::from));
         out.0.extend_from_slice(&cost_low.to_le_bytes());
         if let Some(engine) = self.engine {
             out.run(engine.map(from_optional));
@@ -143,6 +145,7 @@ impl Layout for AttemptSummary {
         self.input = to_optional(input);
         self.cached_input = to_optional(cached_input);
         self.output = output;
+        self.id_hashes = from.run()?.map(|hash| hash as u32);
         let cost_low = u64::from_le_bytes(from.0.split_off(..8)?.try_into().ok()?);
         self.cost = to_cost([is_priced, cost_high, cost_low]);
         self.engine = if optional_parts & HAS_ENGINE == 0 { None } else { Some(from.run()?.map(to_optional)) };

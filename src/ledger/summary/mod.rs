@@ -31,8 +31,8 @@ pub use self::{
     journal::{Changes, DirtyJournal, within},
     names::{Memo, Name, Names},
     pack::Packer,
-    read::{SummaryReader, find_request, find_task},
-    request::{AttemptSummary, MissSummary, RequestSummary},
+    read::{SummaryReader, find_requests, find_tasks},
+    request::{AttemptSummary, MissSummary, RequestSummary, id_hash, request_tag},
     task::{TaskSteps, TaskSummary, task_tag},
 };
 use super::sql::{Database, Sql};

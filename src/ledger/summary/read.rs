@@ -1,6 +1,6 @@
 //! Reads current summaries: from the blocks, but from the rows wherever there is no block or the journal lists a change.
 
-use std::ops::Range;
+use std::{collections::HashMap, ops::Range};
 
 use anyhow::Result;
 
@@ -11,7 +11,11 @@ use super::{
     request::request_tag,
     task::task_tag,
 };
-use crate::{ledger::Ledger, record::Record, task::Task};
+use crate::{
+    ledger::{Entry, Ledger},
+    record::Record,
+    task::Task,
+};
 
 /// While rows are read, their table of names is replaced once it has this many, so that memory stays bounded.
 const MAX_NAMES: usize = 4096;
@@ -134,25 +138,30 @@ pub(super) fn visit_rows<S: Summary>(
     })
 }
 
-/// Returns the request that a summary stands for, without its gaps.
-pub fn find_request(ledger: &mut Ledger, arrived_at: i64, tag: u32) -> Result<Option<Record>> {
-    let mut found = None;
-    ledger.requests_at(&[arrived_at], |entry| {
-        if found.is_none() && request_tag(&entry.record) == tag {
-            found = Some(entry.record);
-        }
+/// Returns the requests that summaries stand for, without their gaps and in the order of `keys`. A key is a summary's
+/// time and tag.
+pub fn find_requests(ledger: &mut Ledger, keys: &[(i64, u64)]) -> Result<Vec<Record>> {
+    let mut found = HashMap::new();
+    ledger.requests_at(&instants(keys), |Entry { record, .. }| {
+        found.insert((record.arrived_at.as_microsecond(), request_tag(&record).into()), record);
         Ok(())
     })?;
-    Ok(found)
+    Ok(keys.iter().filter_map(|key| found.remove(key)).collect())
 }
 
-pub fn find_task(ledger: &mut Ledger, ended_at: i64, tag: u64) -> Result<Option<Task>> {
-    let mut found = None;
-    ledger.tasks_at(&[ended_at], |task| {
-        if found.is_none() && task_tag(task.key.tenant.as_deref(), &task.key.id) == tag {
-            found = Some(task);
-        }
+/// Like `find_requests`, for tasks.
+pub fn find_tasks(ledger: &mut Ledger, keys: &[(i64, u64)]) -> Result<Vec<Task>> {
+    let mut found = HashMap::new();
+    ledger.tasks_at(&instants(keys), |task| {
+        found.insert((task.ended_at.as_microsecond(), task_tag(task.key.tenant.as_deref(), &task.key.id)), task);
         Ok(())
     })?;
-    Ok(found)
+    Ok(keys.iter().filter_map(|key| found.remove(key)).collect())
+}
+
+fn instants(keys: &[(i64, u64)]) -> Vec<i64> {
+    let mut instants: Vec<_> = keys.iter().map(|&(at, _)| at).collect();
+    instants.sort_unstable();
+    instants.dedup();
+    instants
 }

@@ -25,6 +25,8 @@ pub struct RequestSummary {
     pub tag: u32,
     pub task_tag: u64,
     pub task_id: Name,
+    /// The `id_hash` of its trace id, or 0.
+    pub trace_hash: u32,
     pub columns: [Name; Column::OF_REQUESTS.len()],
     pub labels: Name,
     /// The sampling settings other than `max_tokens`, as a line of text.
@@ -71,6 +73,8 @@ pub struct AttemptSummary {
     /// The finish reason, if it is not one that the proxy knows.
     pub unknown_finish_reason: Name,
     pub catalog_date: Option<CatalogDate>,
+    /// The `id_hash` of the backend's id for the request and of its id for the response, or 0.
+    pub id_hashes: [u32; 2],
 }
 
 const HOURLY: u8 = 1;
@@ -80,7 +84,13 @@ const ESTIMATED_COST: u8 = 1 << 3;
 const ESTIMATED_COUNTS: u8 = 1 << 4;
 const WASTE_SHIFT: u32 = 5;
 
-pub(super) fn request_tag(record: &Record) -> u32 {
+/// Shortens an id that people search for. Two ids may have the same hash.
+pub fn id_hash(id: &[u8]) -> u32 {
+    crc32fast::hash(id)
+}
+
+/// It is the end of the request's id, which is random.
+pub fn request_tag(record: &Record) -> u32 {
     u128::from_be_bytes(*record.id.as_bytes()) as u32
 }
 
@@ -96,6 +106,7 @@ impl RequestSummary {
             tag: request_tag(record),
             task_tag: task_tag(record.tenant.as_deref(), &record.task_id),
             task_id: names.add(Value::One(&record.task_id)),
+            trace_hash: record.trace.as_ref().map_or(0, |trace| id_hash(&trace.trace_id.to_be_bytes())),
             columns: Column::OF_REQUESTS.map(|column| names.add(column.value(record, None).into())),
             labels: names.add_labels(&labels_of(record)),
             sampling: describe(&record.sampling).map_or(Name::MISSING, |text| names.add(Value::One(&text))),
@@ -192,6 +203,8 @@ impl AttemptSummary {
             ended: attempt.ended.micros(),
             outcome: attempt.outcome,
             error_cause: attempt.error_cause(),
+            id_hashes: [&attempt.backend_request_id, &attempt.response_id]
+                .map(|id| id.as_ref().map_or(0, |id| id_hash(id.as_bytes()))),
             input: attempt.usage.input,
             cached_input: attempt.usage.cached_input,
             output: attempt.usage.output.unwrap_or(0),

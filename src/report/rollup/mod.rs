@@ -21,5 +21,5 @@ pub(super) use self::{plan::aggregate_window, unresolved::Unresolved};
 /// changed together with what a rollup holds.
 pub(super) const VERSION: u32 = 1_413_082_282;
 
-/// The length of the top lists that rollups hold.
-pub const TOP_LENGTH: usize = 50;
+/// The length of the top lists that rollups hold: a list's first page, and a row to show that there are more.
+pub const TOP_LENGTH: usize = 51;

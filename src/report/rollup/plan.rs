@@ -62,7 +62,8 @@ pub fn aggregate_window(
 
     let series = match aggregator.series_until {
         Some(until) => {
-            ledger.first_arrival_in(&needs.window)?.map(|first| (first, until, series_step(first, until, &directories)))
+            let first = ledger.first_arrival_in(&needs.window)?.into_iter().chain(aggregator.idle_since).min();
+            first.map(|first| (first, until, series_step(first, until, &directories)))
         }
         None => None,
     };
@@ -75,6 +76,9 @@ pub fn aggregate_window(
     let plan = Plan::new(&needs, &directories, is_undivided);
     if let Some((first, until, step)) = series.filter(|_| !plan.rollups.is_empty()) {
         aggregator.series = Some(SeriesAggregate::new(first, until, step));
+    }
+    for (period, _) in &plan.rollups {
+        aggregator.note_label_names(directories[period].labels.has_few_values.keys().map(String::as_str));
     }
     reader.tasks_across(ledger, needs.window.end, |names, task| aggregator.add_task(names, task))?;
     plan.feed(ledger, &reader, aggregator)

@@ -171,3 +171,13 @@ fn an_exclusion_keeps_what_the_same_condition_would_leave_out() {
     assert_eq!(books.each("by=task_id&where=model != m", requests_and_tasks), ["both: 1 1", "other: 1 1"]);
     assert_eq!(books.each("by=model&where=task_id!=both&where=task_id!=one", requests_and_tasks), ["z: 1 1"]);
 }
+
+#[test]
+fn a_series_has_all_the_idle_cost_even_from_before_the_first_request() {
+    let idle = |books: Books| books.idling("a", 0, "7.52").idling("a", 50 * 60_000, "4.37");
+    for books in [idle(Books::of([served(45 * 60_000).hourly("1")])), idle(Books::default())] {
+        let aggregates = books.aggregated("until=2026-03-01T01:00:00Z");
+        let drawn: Usd = aggregates.series.points.iter().map(|point| point.idle_cost_usd).sum();
+        assert_eq!([drawn, aggregates.total.idle_cost_usd], [usd("11.89"); 2]);
+    }
+}

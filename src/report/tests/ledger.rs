@@ -60,6 +60,7 @@ impl Writer {
         let context = WindowContext::read(&mut self.ledger, query.window, Timestamp::now()).unwrap();
         let classifier = Classifier::new(config, query, context.has_idle_cost());
         let mut aggregator = Aggregator::new(classifier, extras, i64::MAX);
+        aggregator.start_series_with_idle(&context.idle, since.as_microsecond());
         let tasks = self.ledger.scan_tasks(since..at(400 * DAY), |task| {
             let task = TaskSummary::of(&task, &mut names);
             aggregator.add_task(&names, &task);
@@ -181,24 +182,6 @@ fn hours_are_watched_for_each_instance_and_unwatched_where_none_was() {
     let hourly = &card.hourly_backends[0];
     assert_eq!((hourly.hours_watched, hourly.hours_unwatched, hourly.mean_concurrency), (0.5, 0.75, Some(0.0)));
     assert_eq!((card.groups[0].name(), card.groups[0].idle_cost_usd), ("(none)".into(), usd("1800")));
-}
-
-#[test]
-fn the_top_lists_find_their_own_among_those_of_one_instant() {
-    let records = vec![
-        stream(0, &[10, 900]).in_task("long"),
-        stream(0, &[800]).in_task("late").costing("5"),
-        stream(0, &[]).in_task("hung").ending(Outcome::Timeout, 850).costing("0"),
-    ];
-    let mut writer = Writer::new(None);
-    writer.store(at(HOUR), records);
-    let top = writer.card(&query("")).top;
-    let requests = [top.slowest_requests, top.slowest_starts, top.failed_requests, top.costliest_requests];
-    let names = requests.map(|records| records.into_iter().map(|record| record.task_id).collect::<Vec<_>>().join(" "));
-    assert_eq!(names, ["long hung", "hung late", "hung", "late long"]);
-    let tasks = [top.slowest_tasks, top.failed_tasks, top.costliest_tasks];
-    let names = tasks.map(|tasks| tasks.into_iter().map(|task| task.key.id).collect::<Vec<_>>().join(" "));
-    assert_eq!(names, ["long hung", "hung", "late long"]);
 }
 
 #[test]

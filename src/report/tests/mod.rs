@@ -4,6 +4,7 @@ mod groups;
 mod input;
 mod latency;
 mod ledger;
+mod lists;
 mod load;
 mod money;
 mod output;
@@ -224,6 +225,7 @@ impl Books {
         let extras = Extras { series: true, top: 0, load: true };
         let mut aggregator =
             Aggregator::new(Classifier::new(&self.config, &query, !self.idle.is_empty()), extras, i64::MAX);
+        aggregator.start_series_with_idle(&self.idle, query.window.micros().start);
         tasks.iter().for_each(|task| aggregator.add_task(&names, task));
         requests.iter().for_each(|(request, gaps)| aggregator.add_request(&names, request, gaps));
         aggregator.finish(&self.idle)

@@ -3,7 +3,7 @@
 use textwrap::core::display_width;
 
 use super::*;
-use crate::report::{Format, Scorecard, Top, render, text};
+use crate::report::{Format, Scorecard, render, text};
 
 fn printed(books: &Books, parameters: &str, format: Format) -> String {
     let query = query(parameters);
@@ -29,7 +29,8 @@ fn printed(books: &Books, parameters: &str, format: Format) -> String {
         slowest_requests: Vec::new(),
         looping_tasks: Vec::new(),
         series,
-        top: Top::default(),
+        top: None,
+        label_names: Default::default(),
     };
     render(&scorecard, format).unwrap()
 }

@@ -14,7 +14,7 @@ use crate::{
         summary::Packer,
     },
     record::{Api, AppliedPrice, CacheMiss, CacheMissCause, CodedEnum, Digest, Endpoint, Rates, VerdictReport},
-    report::{RollupBuilder, Series, Top, Window, notes, rollup, scorecard_with},
+    report::{RollupBuilder, Series, Window, notes, rollup, scorecard_with},
 };
 
 const SLO: &str = "[slo]\nttft = '400ms'\n";
@@ -38,10 +38,9 @@ impl Writer {
         let plain = self.plain_scan(config, query, extras);
         let plain_notes = notes::on_aggregates(query, &plain);
         assert!(card.notes.ends_with(&plain_notes), "{query:?}: {:?} {plain_notes:?}", card.notes);
-        let plain_top = plain.top.map(|top| top.fetch(&mut self.ledger).unwrap()).unwrap_or_default();
 
-        let found = json!([card.groups, card.total, card.mixed_tasks, card.load, ids(&card.top)]);
-        let expected = json!([plain.groups, plain.total, plain.mixed.count(), plain.load, ids(&plain_top)]);
+        let found = json!([card.groups, card.total, card.mixed_tasks, card.load, format!("{:?}", card.top)]);
+        let expected = json!([plain.groups, plain.total, plain.mixed.count(), plain.load, format!("{:?}", plain.top)]);
         assert_same(&found, &expected, &format!("{query:?} {extras:?} "));
         // A filter that matches only late traffic gives a scan shorter steps.
         if card.series.step == plain.series.step {
@@ -50,15 +49,6 @@ impl Writer {
         assert!(card.series.step == plain.series.step || !query.filter.conditions.is_empty());
         found
     }
-}
-
-fn ids(top: &Top) -> Value {
-    let requests = [&top.slowest_requests, &top.slowest_starts, &top.failed_requests, &top.costliest_requests];
-    let tasks = [&top.slowest_tasks, &top.failed_tasks, &top.costliest_tasks, &top.looping_tasks];
-    json!([
-        requests.map(|list| Vec::from_iter(list.iter().map(|record| record.id))),
-        tasks.map(|list| Vec::from_iter(list.iter().map(|task| &task.key.id))),
-    ])
 }
 
 fn points(series: &Series) -> Value {

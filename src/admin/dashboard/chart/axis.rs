@@ -1,6 +1,6 @@
 //! Chart axes, with ticks at round values.
 
-use jiff::Timestamp;
+use jiff::{Timestamp, tz::TimeZone};
 
 const MINUTE: i64 = 60;
 const HOUR: i64 = 60 * MINUTE;
@@ -71,8 +71,8 @@ impl Axis {
         Self { min, max, is_logarithmic: true, ticks, title: None }
     }
 
-    /// Makes a time axis. Its values are seconds since 1970, and its labels are in UTC.
-    pub fn clock(since: Timestamp, until: Timestamp) -> Self {
+    /// Makes a time axis. Its values are seconds since 1970, and its ticks are at round times of `zone`.
+    pub fn clock(since: Timestamp, until: Timestamp, zone: &TimeZone) -> Self {
         let min = seconds(since);
         let max = seconds(until).max(min + 1.0);
         let length = (max - min) as i64;
@@ -80,14 +80,18 @@ impl Axis {
         let step = (steps.into_iter().chain([1, 2, 3, 6, 12].map(|hours| hours * HOUR)))
             .find(|step| length <= step * MAX_CLOCK_TICKS)
             .unwrap_or((length / MAX_CLOCK_TICKS / DAY + 1) * DAY);
-        let ticks = ((min / step as f64).ceil() as i64..=(max / step as f64).floor() as i64).filter_map(|index| {
-            let second = index * step;
+        let local_second = |time: Timestamp| time.as_second() + i64::from(zone.to_offset(time).seconds());
+        let indexes = local_second(since).div_euclid(step)..=local_second(until).div_euclid(step) + 1;
+        let ticks = indexes.filter_map(|index| {
+            let local = TimeZone::UTC.to_datetime(Timestamp::from_second(index * step).ok()?);
+            // A time that the clocks skip gets no tick.
+            let time = zone.to_timestamp(local).ok().filter(|&time| zone.to_datetime(time) == local)?;
             let format = match step {
                 ..MINUTE => "%H:%M:%S",
-                _ if second % DAY == 0 => "%b %-d",
+                _ if index * step % DAY == 0 => "%b %-d",
                 _ => "%H:%M",
             };
-            Some((second as f64, Timestamp::from_second(second).ok()?.strftime(format).to_string()))
+            (min..=max).contains(&seconds(time)).then(|| (seconds(time), local.strftime(format).to_string()))
         });
         Self { min, max, is_logarithmic: false, ticks: ticks.collect(), title: None }
     }

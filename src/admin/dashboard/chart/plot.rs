@@ -1,6 +1,6 @@
 //! Line and column charts on two axes.
 
-use std::fmt::Write;
+use std::{fmt::Write, ops::Range};
 
 use maud::{Markup, html};
 
@@ -109,12 +109,24 @@ impl Plot {
         }
     }
 
-    /// Shows `text` while the pointer is over `slot`.
+    /// Shows `text` while the pointer is over `slot`, and after a tap on it.
     pub fn tooltip(&mut self, slot: Slot, text: &str) {
+        self.reading(slot, text, None);
+    }
+
+    /// Like `tooltip`, for a step in time. Dragging across such steps opens the page from the first one's
+    /// `window.start` to the last one's `window.end`.
+    pub fn zoomable_tooltip(&mut self, slot: Slot, text: &str, window: Range<String>) {
+        self.reading(slot, text, Some(window));
+    }
+
+    fn reading(&mut self, slot: Slot, text: &str, window: Option<Range<String>>) {
+        let (since, until) = window.map(|window| (window.start, window.end)).unzip();
         let left = self.x.position(slot.from);
         let right = self.x.position(slot.to);
         self.marks.push(html! {
-            rect.reading x=(percent(left)) width=(percent(right - left)) height="100%" { title { (text) } }
+            rect.reading x=(percent(left)) width=(percent(right - left)) height="100%"
+                data-since=[since] data-until=[until] { title { (text) } }
         });
     }
 

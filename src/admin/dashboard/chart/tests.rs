@@ -1,3 +1,5 @@
+use jiff::tz::TimeZone;
+
 use super::*;
 
 fn labels(axis: &Axis) -> Vec<&str> {
@@ -24,11 +26,19 @@ fn a_logarithmic_axis_gives_each_power_of_ten_the_same_room() {
 
 #[test]
 fn a_clock_axis_ticks_at_round_times() {
-    let clock = |since: &str, until: &str| Axis::clock(since.parse().unwrap(), until.parse().unwrap());
+    let clock = |since: &str, until: &str| Axis::clock(since.parse().unwrap(), until.parse().unwrap(), &TimeZone::UTC);
     let day = clock("2026-03-01T13:20:00Z", "2026-03-02T13:20:00Z");
     assert_eq!(labels(&day), ["18:00", "Mar 2", "06:00", "12:00"]);
     assert_eq!(labels(&clock("2026-03-01T13:20:01Z", "2026-03-01T13:20:14Z")), ["13:20:05", "13:20:10"]);
     assert!(clock("1970-01-01T00:00:00Z", "9000-01-01T00:00:00Z").ticks.len() <= 5);
+}
+
+#[test]
+fn a_clock_axis_follows_its_zone_through_a_change_of_the_clocks() {
+    let berlin = crate::config::parse_timezone("Europe/Berlin").unwrap();
+    let axis = Axis::clock("2026-03-28T20:00Z".parse().unwrap(), "2026-03-29T12:00Z".parse().unwrap(), &berlin);
+    assert_eq!(labels(&axis), ["Mar 29", "06:00", "12:00"]);
+    assert_eq!(axis.ticks.iter().map(|(at, _)| axis.position(*at)).collect::<Vec<_>>(), [18.75, 50.0, 87.5]);
 }
 
 #[test]

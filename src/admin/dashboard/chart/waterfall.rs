@@ -34,7 +34,7 @@ pub fn waterfall(lanes: &[Lane]) -> Markup {
     let axis = Axis::duration(ends.max().unwrap_or_default().millis());
     let place = |time: Elapsed| axis.position(time.millis());
     html! {
-        div.scroll { div.lanes {
+        div.lanes {
             @for lane in lanes {
                 div.lane {
                     div class={ "depth-" (lane.depth) } { (lane.name) }
@@ -61,11 +61,12 @@ pub fn waterfall(lanes: &[Lane]) -> Markup {
             div.lane {
                 div {}
                 svg aria-hidden="true" {
-                    @for (value, label) in &axis.ticks {
-                        text x=(percent(axis.position(*value))) y="17" text-anchor="middle" { (label) }
+                    @for (index, (value, label)) in axis.ticks.iter().enumerate() {
+                        @let x = percent(axis.position(*value));
+                        text.minor[index % 2 == 1] x=(x) y="17" text-anchor="middle" { (label) }
                     }
                 }
             }
-        } }
+        }
     }
 }

@@ -25,7 +25,7 @@ pub fn render(context: &Context, card: &Scorecard) -> Markup {
 }
 
 fn attempts(view: &View, card: &Scorecard) -> Markup {
-    let mut backends = groups::shown(card);
+    let mut backends = groups::shown(view, card);
     // The `(mixed)` group holds tasks that used several backends, and has no attempts.
     backends.retain(|group| group.name() != MIXED);
     let table = groups::table(view, card, &backends)
@@ -40,7 +40,7 @@ fn attempts(view: &View, card: &Scorecard) -> Markup {
         .draw();
     let explanation =
         "Each attempt is timed from its own start, so a fallback is not blamed for the backend before it.";
-    widget::card("Attempts", explanation, html! { (table) (groups::footnotes(card, &table)) })
+    widget::card("Attempts", explanation, html! { (table) (groups::footnotes(view, card, &table)) })
 }
 
 fn right_now(fleet: &dyn Fleet) -> Markup {

@@ -32,7 +32,9 @@ pub fn render(context: &Context) -> Markup {
         .text("state", |row| widget::state(color(row), state(row)))
         .figure("Spent", |row| figure::running_cost(Some(row.spent_usd), row.unpriced_requests > 0, true))
         .figure("Limit", |row| figure::usd(row.limit_usd))
-        .figure("Period ends", |row| row.until.map_or_else(|| figure::usd(None), figure::moment))
+        .text("Period ends", |row| {
+            row.until.map_or_else(|| figure::usd(None), |at| figure::moment(at, &context.view.zone))
+        })
         .draw();
     let first_rows = report.budgets.chunk_by(|one, next| one.name == next.name).map(|rows| &rows[0]);
     let body = html! {
@@ -45,7 +47,7 @@ pub fn render(context: &Context) -> Markup {
                 }))
             }
         }
-        @for note in &report.notes { (aside(&note.message)) }
+        @for note in &report.notes { (aside(widget::prose(&note.message))) }
     };
     widget::card("Budgets", "Each is for its own period, whatever the window and the filters above.", body)
 }

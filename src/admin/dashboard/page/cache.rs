@@ -18,7 +18,7 @@ fn cost(misses: &Misses) -> Markup {
 }
 
 pub fn of_window(view: &View, scorecard: &Scorecard) -> Markup {
-    let mut shown = groups::shown(scorecard);
+    let mut shown = groups::shown(view, scorecard);
     shown.retain(|group| group.cache.is_in_use());
     let by_group = groups::table(view, scorecard, &shown)
         .figure("Hit rate", |group| figure::percent(group.cache.hit_rate))

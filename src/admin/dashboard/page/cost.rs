@@ -21,6 +21,7 @@ pub fn render(context: &Context, card: &Scorecard) -> Markup {
     let total = &card.total;
     let causes = match (total.cost_usd, &total.waste_usd) {
         (Some(cost), Some(causes)) => waste(cost, causes, Some(total.idle_cost_usd)),
+        _ if total.idle_cost_usd > Usd::ZERO => waste(Usd::ZERO, &Waste::default(), Some(total.idle_cost_usd)),
         _ => {
             aside(html! { "No cost is known. Set " code { "[prices]" } ", or a backend's " code { "hourly_usd" } "." })
         }
@@ -31,7 +32,7 @@ pub fn render(context: &Context, card: &Scorecard) -> Markup {
         (budgets::render(context))
         (by_group(view, card))
         div.columns {
-            (time_series::spend(&card.series))
+            (time_series::spend(card))
             (widget::card("Where the money went", "Waste counts under the first cause that applies.", html! {
                 (causes)
                 h3 { "Tasks" a.more href=(costliest) { "Most expensive tasks" } }
@@ -64,8 +65,8 @@ fn tiles(total: &Group) -> Markup {
         dl.tiles {
             (per_success_tile(total))
             (tile("Per reported success", per_reported_success(total), &[reported]))
-            (tile("Spend", groups::cost(total, total.cost_usd), &[spend]))
-            (tile("Wasted", groups::cost(total, total.wasted_cost_usd), &[share]))
+            (tile("Spend", spent(total, total.cost_usd), &[spend]))
+            (tile("Wasted", spent(total, total.wasted_cost_usd), &[share]))
             (tile("Idle", figure::usd(total.idle_cost_usd), &[html! { "Paid with nothing in flight" }]))
         }
     }
@@ -84,7 +85,7 @@ fn spent(group: &Group, amount: Option<Usd>) -> Markup {
 }
 
 fn by_group(view: &View, card: &Scorecard) -> Markup {
-    let table = groups::table(view, card, &groups::shown(card))
+    let table = groups::table(view, card, &groups::shown(view, card))
         .figure("Tasks passed", |group| passed(group))
         .figure("Verdicts reported", |group| figure::percent(group.reported_verdict_share))
         .figure("Spend", |group| spent(group, group.cost_usd))
@@ -96,12 +97,12 @@ fn by_group(view: &View, card: &Scorecard) -> Markup {
         .draw();
     let explanation = "The cost of all settled tasks, whatever their verdict, plus idle cost, divided by the number \
         of successes.";
-    widget::card("Cost per success", explanation, html! { (table) (groups::footnotes(card, &table)) })
+    widget::card("Cost per success", explanation, html! { (table) (groups::footnotes(view, card, &table)) })
 }
 
 fn waste_by_group(view: &View, card: &Scorecard) -> Markup {
     let cause = |of: fn(Waste) -> Usd| move |group: &&Group| spent(group, group.waste_usd.map(of));
-    let table = groups::table(view, card, &groups::shown(card))
+    let table = groups::table(view, card, &groups::shown(view, card))
         .figure("Retried", cause(|waste| waste.retried))
         .figure("Cancelled", cause(|waste| waste.cancelled))
         .figure("Failed request", cause(|waste| waste.failed_request))

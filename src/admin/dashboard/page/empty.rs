@@ -4,14 +4,17 @@ use std::net::Ipv4Addr;
 
 use maud::{Markup, html};
 
-use crate::admin::dashboard::{Context, widget::card};
+use crate::{
+    admin::dashboard::{Context, widget::card},
+    report::text,
+};
 
 pub fn render(context: &Context) -> Markup {
     let Context { view, query, .. } = context;
     let is_filtered = !query.filter.conditions.is_empty();
     let title = if is_filtered { "No requests match these filters" } else { "No requests in this window" };
-    let since = query.window.since.strftime("%F %T");
-    let until = query.window.until.strftime("%F %T");
+    let since = text::zoned(query.window.since, &view.zone);
+    let until = text::zoned(query.window.until, &view.zone);
     let body = html! {
         @if is_filtered {
             p { a href=(view.current_link().without("where")) { "Remove the filters" } ", or choose a longer window." }

@@ -5,29 +5,37 @@ use maud::{Markup, html};
 use crate::{
     admin::dashboard::{
         figure,
-        view::View,
+        view::{MAX_ROWS, View},
         widget::{Table, aside},
     },
     record::Usd,
     report::{Distribution, Group, Scorecard, text},
 };
 
-const MAX_GROUPS: usize = 100;
+pub const DEFAULT_ROWS: usize = 100;
 
 /// Returns the groups in scorecard order or, if there are too many, those with the most requests.
-pub fn shown(card: &Scorecard) -> Vec<&Group> {
+pub fn shown<'a>(view: &View, card: &'a Scorecard) -> Vec<&'a Group> {
     let mut groups: Vec<_> = card.groups.iter().collect();
-    if groups.len() > MAX_GROUPS {
+    if groups.len() > rows(view) {
         groups.sort_by_key(|group| std::cmp::Reverse(group.requests));
-        groups.truncate(MAX_GROUPS);
+        groups.truncate(rows(view));
     }
     groups
+}
+
+fn rows(view: &View) -> usize {
+    view.rows(DEFAULT_ROWS).unwrap_or(DEFAULT_ROWS)
 }
 
 /// Starts a table with each group's name, count and error rate, so that latency is never shown without them.
 pub fn table<'a, 'g>(view: &View, card: &Scorecard, groups: &'a [&'g Group]) -> Table<'a, &'g Group> {
     let by: Vec<_> = card.by.iter().map(ToString::to_string).collect();
-    Table::of(groups)
+    let mut table = Table::of(groups);
+    if card.groups.len() > rows(view) {
+        table = table.part_of(view.current_link());
+    }
+    table
         .text(&by.join(" / "), |group| link(view, group))
         .figure(unit(card), |group| figure::count(group.requests))
         .figure("Errors", |group| error_rate(group.error_rate))
@@ -56,18 +64,19 @@ pub fn cost_per_success(group: &Group) -> Markup {
 /// Shows how many streams never got a token, and the p95 of how long they lasted.
 pub fn no_first_token(lengths: &Distribution) -> Markup {
     html! {
-        @if lengths.count == 0 { "0" } @else {
-            (text::count(lengths.count)) span.soft { ", p95 " (figure::percentile(lengths, 95)) }
-        }
+        (figure::count(lengths.count))
+        @if lengths.count > 0 { span.soft { ", p95 " (figure::percentile(lengths, 95)) } }
     }
 }
 
 /// Explains the groups that a table leaves out, and its marks.
-pub fn footnotes(card: &Scorecard, table: &Markup) -> Markup {
+pub fn footnotes(view: &View, card: &Scorecard, table: &Markup) -> Markup {
     html! {
-        @if card.groups.len() > MAX_GROUPS {
-            @let all = text::count(card.groups.len() as u64);
-            (aside(format!("Showing the {MAX_GROUPS} busiest of {all} groups. The API returns all of them.")))
+        @if card.groups.len() > rows(view) {
+            (aside(html! {
+                "Showing the " (rows(view)) " busiest of " (text::count(card.groups.len() as u64)) " groups. "
+                a href=(view.current_link().with("rows", &MAX_ROWS.to_string())) { "Show all" }
+            }))
         }
         (figure::few_samples_note(table))
     }
@@ -77,11 +86,12 @@ pub fn footnotes(card: &Scorecard, table: &Markup) -> Markup {
 fn link(view: &View, group: &Group) -> Markup {
     let mut narrowed = view.current_link();
     for (dimension, value) in &group.key {
-        let prefix = format!("{dimension}=");
-        for condition in view.parameters.all("where").filter(|condition| condition.starts_with(&prefix)) {
+        let name = dimension.to_string();
+        let is_on_it = |condition: &&str| condition.split_once('=').is_some_and(|(left, _)| left.trim() == name);
+        for condition in view.parameters.all("where").filter(is_on_it) {
             narrowed = narrowed.without_pair("where", condition);
         }
-        narrowed = narrowed.with("where", &format!("{prefix}{value}"));
+        narrowed = narrowed.with("where", &format!("{name}={value}"));
     }
     html! { a href=(narrowed) { (figure::name(&*group.name())) } }
 }

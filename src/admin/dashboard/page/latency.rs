@@ -62,7 +62,7 @@ pub fn render(context: &Context, card: &Scorecard) -> Markup {
 }
 
 fn by_group(view: &View, card: &Scorecard) -> Markup {
-    let table = groups::table(view, card, &groups::shown(card))
+    let table = groups::table(view, card, &groups::shown(view, card))
         .figure("TTFT p50", |group| percentile(&group.ttft_ms, 50))
         .figure("TTFT p95", |group| percentile(&group.ttft_ms, 95))
         .figure("TTFT p99", |group| percentile(&group.ttft_ms, 99))
@@ -76,7 +76,7 @@ fn by_group(view: &View, card: &Scorecard) -> Markup {
         .draw();
     let explanation = "Where Tokens/event is above 1, gaps are measured between bursts of tokens, not between single \
         tokens.";
-    widget::card("Percentiles", explanation, html! { (table) (groups::footnotes(card, &table)) })
+    widget::card("Percentiles", explanation, html! { (table) (groups::footnotes(view, card, &table)) })
 }
 
 fn histogram(title: &str, distribution: &Distribution, limit: Option<Elapsed>) -> Markup {

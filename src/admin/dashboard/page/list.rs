@@ -1,212 +1,176 @@
 //! The Requests and Tasks pages, which list the newest, slowest, failed or most expensive ones.
 
+use anyhow::{Result, bail};
 use maud::{Markup, html};
 
-use super::{empty, steps};
+use super::{
+    empty,
+    rows::{request_table, task_table},
+};
 use crate::{
-    admin::{
-        dashboard::{
-            Context,
-            figure::{self, count, name, time},
-            view::{TASKS, View},
-            widget::{Table, aside, card, outcome, tabs, verdict},
-        },
-        error::AdminError,
-        listing::Rows,
+    admin::dashboard::{
+        Context,
+        table::{Sort, Table},
+        view::{TASKS, View},
+        widget::{aside, card, pager, tabs},
     },
-    ledger::Cursor,
-    record::{Record, TaskSource},
-    report::{Scorecard, Top},
-    task::Task,
+    ledger::Ledger,
+    report::{ListPage, Listed, Ranking, SortKey, Subset},
 };
 
-/// A top list. Unlike the list of the newest, it takes a pass over the whole window.
-pub struct Ranking {
+pub const PARAMETERS: [&str; 5] = ["list", "sort", "order", "cursor", "rows"];
+const DEFAULT_ROWS: usize = 50;
+
+/// A tab of the page. Clicking a column's heading changes its order, but not what it holds.
+struct List {
     /// The value of the URL parameter `list`.
     word: &'static str,
     tab: &'static str,
-    title: &'static str,
-    rows: fn(&Top) -> Ranked<'_>,
+    subset: Subset,
+    key: SortKey,
 }
 
-enum Ranked<'a> {
-    Requests(&'a [Record]),
-    Tasks(&'a [Task]),
-}
-
-const OF_REQUESTS: [Ranking; 4] = [
-    Ranking {
-        word: "slowest-start",
-        tab: "Slowest to start",
-        title: "The longest waits for a first token, whether or not one came",
-        rows: |top| Ranked::Requests(&top.slowest_starts),
-    },
-    Ranking {
-        word: "slowest",
-        tab: "Slowest",
-        title: "The longest requests",
-        rows: |top| Ranked::Requests(&top.slowest_requests),
-    },
-    Ranking {
-        word: "failed",
-        tab: "Failed",
-        title: "The latest errors",
-        rows: |top| Ranked::Requests(&top.failed_requests),
-    },
-    Ranking {
-        word: "dearest",
-        tab: "Most expensive",
-        title: "The most expensive requests",
-        rows: |top| Ranked::Requests(&top.costliest_requests),
-    },
+const OF_REQUESTS: [List; 6] = [
+    List { word: "newest", tab: "Newest", subset: Subset::Requests, key: SortKey::Time },
+    List { word: "slowest-start", tab: "Slowest to start", subset: Subset::Requests, key: SortKey::Start },
+    List { word: "silent", tab: "Longest silence", subset: Subset::Requests, key: SortKey::Silence },
+    List { word: "slowest", tab: "Slowest", subset: Subset::Requests, key: SortKey::Duration },
+    List { word: "failed", tab: "Failed", subset: Subset::FailedRequests, key: SortKey::Time },
+    List { word: "dearest", tab: "Most expensive", subset: Subset::Requests, key: SortKey::Cost },
 ];
 
-const OF_TASKS: [Ranking; 4] = [
-    Ranking {
-        word: "slowest",
-        tab: "Slowest",
-        title: "The longest tasks",
-        rows: |top| Ranked::Tasks(&top.slowest_tasks),
-    },
-    Ranking {
-        word: "failed",
-        tab: "Failed",
-        title: "The latest failed and abandoned tasks",
-        rows: |top| Ranked::Tasks(&top.failed_tasks),
-    },
-    Ranking {
-        word: "dearest",
-        tab: "Most expensive",
-        title: "The most expensive tasks",
-        rows: |top| Ranked::Tasks(&top.costliest_tasks),
-    },
-    Ranking {
-        word: "looping",
-        tab: "Looping",
-        title: "The tasks with the most repeated calls",
-        rows: |top| Ranked::Tasks(&top.looping_tasks),
-    },
+const OF_TASKS: [List; 5] = [
+    List { word: "newest", tab: "Newest", subset: Subset::Tasks, key: SortKey::Time },
+    List { word: "slowest", tab: "Slowest", subset: Subset::Tasks, key: SortKey::Duration },
+    List { word: "failed", tab: "Failed", subset: Subset::FailedTasks, key: SortKey::Time },
+    List { word: "dearest", tab: "Most expensive", subset: Subset::Tasks, key: SortKey::Cost },
+    List { word: "looping", tab: "Looping", subset: Subset::LoopingTasks, key: SortKey::RepeatedCalls },
 ];
 
-/// Returns the top list that the URL asks for, or `None` for the list of the newest.
-pub fn ranking(view: &View) -> Result<Option<&'static Ranking>, AdminError> {
-    let Some(word) = view.parameters.get("list").filter(|word| *word != "newest") else { return Ok(None) };
-    if let Some(ranking) = rankings(view).iter().find(|ranking| ranking.word == word) {
-        return Ok(Some(ranking));
+/// The values of the URL parameter `sort`.
+const REQUEST_KEYS: [(&str, SortKey); 7] = [
+    ("time", SortKey::Time),
+    ("ttft", SortKey::Start),
+    ("silence", SortKey::Silence),
+    ("duration", SortKey::Duration),
+    ("input", SortKey::Input),
+    ("output", SortKey::Output),
+    ("cost", SortKey::Cost),
+];
+
+const TASK_KEYS: [(&str, SortKey); 4] = [
+    ("time", SortKey::Time),
+    ("duration", SortKey::Duration),
+    ("cost", SortKey::Cost),
+    ("repeated", SortKey::RepeatedCalls),
+];
+
+/// The list and the page of it that a URL asks for.
+pub struct Choice {
+    list: &'static List,
+    page: ListPage,
+}
+
+impl Choice {
+    pub fn of(view: &View) -> Result<Self> {
+        let lists = lists_of(view).iter().map(|list| (list.word, list));
+        let list = choose(view, "list", lists)?.unwrap_or(&lists_of(view)[0]);
+        let ranking = Ranking {
+            subset: list.subset,
+            key: choose(view, "sort", keys_of(view).iter().copied())?.unwrap_or(list.key),
+            is_ascending: choose(view, "order", [("asc", true), ("desc", false)].into_iter())?.unwrap_or(false),
+        };
+        let after = view.parameters.get("cursor").map(str::parse).transpose().map_err(anyhow::Error::msg)?;
+        Ok(Self { list, page: ListPage { ranking, after, rows: view.rows(DEFAULT_ROWS)? } })
     }
-    let words: Vec<_> = rankings(view).iter().map(|ranking| ranking.word).collect();
-    Err(AdminError::bad_parameter(format!("{word:?} is not a list; use newest, {}", words.join(", "))))
-}
 
-pub fn ranked(context: &Context, ranking: &Ranking, scorecard: &Scorecard) -> Markup {
-    let view = &context.view;
-    let content = match (ranking.rows)(&scorecard.top) {
-        Ranked::Requests([]) | Ranked::Tasks([]) if scorecard.total.requests == 0 => empty::render(context),
-        Ranked::Requests([]) | Ranked::Tasks([]) => card(ranking.title, "", aside("None in this window.")),
-        Ranked::Requests(requests) => card(ranking.title, "", request_table(view, requests, true)),
-        Ranked::Tasks(tasks) => card(ranking.title, "", task_table(view, tasks)),
-    };
-    html! { (list_tabs(view, Some(ranking.word))) (content) }
-}
-
-pub fn newest_requests(context: &Context, Rows { rows, next }: &Rows<Record>) -> Markup {
-    let table = if rows.is_empty() { None } else { Some(request_table(&context.view, rows, true)) };
-    newest(context, "Newest first, by arrival", table, next.as_ref())
-}
-
-pub fn newest_tasks(context: &Context, Rows { rows, next }: &Rows<Task>) -> Markup {
-    let table = if rows.is_empty() { None } else { Some(task_table(&context.view, rows)) };
-    newest(context, "Newest first, by the end of their last request", table, next.as_ref())
-}
-
-fn newest(context: &Context, title: &str, table: Option<Markup>, next: Option<&Cursor>) -> Markup {
-    let view = &context.view;
-    let mut pages = Vec::new();
-    if view.parameters.get("cursor").is_some() {
-        pages.push(("Newest", view.current_link(), false));
-    }
-    if let Some(cursor) = next {
-        pages.push(("Older", view.current_link().with("cursor", &cursor.to_string()), false));
-    }
-    html! {
-        (list_tabs(view, None))
-        @if table.is_none() && pages.is_empty() {
-            (empty::render(context))
-        } @else {
-            (card(title, "", html! {
-                (table.unwrap_or_else(|| aside("Nothing in this part of the window matches.")))
-                @if !pages.is_empty() { (tabs("More rows", pages)) }
-            }))
+    fn sort(&self, view: &View, key: SortKey) -> Option<Sort> {
+        let (word, _) = keys_of(view).iter().find(|&&(_, known)| known == key)?;
+        let ranking = self.page.ranking;
+        let is_ascending = (ranking.key == key).then_some(ranking.is_ascending);
+        let mut link = view.current_link().without("sort").without("order").with("sort", word);
+        if is_ascending == Some(false) {
+            link = link.with("order", "asc");
         }
+        Some(Sort { link, is_ascending })
     }
 }
 
-fn rankings(view: &View) -> &'static [Ranking] {
+fn choose<T>(view: &View, name: &str, choices: impl Iterator<Item = (&'static str, T)> + Clone) -> Result<Option<T>> {
+    let Some(word) = view.parameters.get(name) else { return Ok(None) };
+    if let Some((_, choice)) = choices.clone().find(|(known, _)| *known == word) {
+        return Ok(Some(choice));
+    }
+    bail!("{name}: {word:?} is not one of {}", choices.map(|(word, _)| word).collect::<Vec<_>>().join(", "))
+}
+
+fn lists_of(view: &View) -> &'static [List] {
     if view.section == TASKS { &OF_TASKS } else { &OF_REQUESTS }
 }
 
-fn list_tabs(view: &View, current: Option<&str>) -> Markup {
-    let newest = view.link(view.section.path);
-    let ranked = rankings(view)
-        .iter()
-        .map(|Ranking { word, tab, .. }| (*tab, newest.clone().with("list", word), current == Some(word)));
-    tabs("Lists", [("Newest", newest.clone(), current.is_none())].into_iter().chain(ranked))
+fn keys_of(view: &View) -> &'static [(&'static str, SortKey)] {
+    if view.section == TASKS { &TASK_KEYS } else { &REQUEST_KEYS }
 }
 
-pub fn request_table(view: &View, requests: &[Record], with_task: bool) -> Markup {
-    let mut table = Table::of(requests)
-        .text("Request", |record| html! { a href=(view.request_link(record.id)) { (figure::short_id(record.id)) } })
-        .text("Arrived", |record| figure::moment(record.arrived_at));
-    if with_task {
-        let link = |record: &Record| task_link(view, record.tenant.as_deref(), &record.task_id, record.task_source);
-        table = table.text("Task", link);
-    }
-    table
-        .text("Model", |record| name(record.model.as_deref()))
-        .text("Backend", |record| {
-            let backend = name(record.last_attempt().map(|attempt| attempt.backend.as_str()));
-            html! { (backend) @if record.attempts.len() > 1 { small { " attempt " (record.attempts.len()) } } }
-        })
-        .text("Outcome", |record| outcome(record.outcome))
-        .figure("TTFT", |record| time(record.first_token))
-        .figure("Longest gap", |record| time(record.max_gap))
-        .figure("Total", |record| time(record.total))
-        .figure("Input", |record| figure::tokens(record.usage().input, record.usage_source()))
-        .figure("Cached", steps::cache_note)
-        .figure("Output", |record| figure::tokens(record.usage().output, record.usage_source()))
-        .figure("Cost", figure::request_cost)
-        .draw()
-}
-
-fn task_table(view: &View, tasks: &[Task]) -> Markup {
-    let mut table = Table::of(tasks)
-        .text("Task", |task| task_link(view, task.key.tenant.as_deref(), &task.key.id, task.source))
-        .text("Ended", |task| figure::moment(task.ended_at))
-        .text("Type", |task| name(task.task_type.as_deref()));
-    if tasks.iter().any(|task| task.key.tenant.is_some()) {
-        table = table.text("Tenant", |task| name(task.key.tenant.as_deref()));
-    }
-    table
-        .text("Verdict", |task| {
-            html! {
-                (verdict(task))
-                @if task.settled { @if let Some(judgement) = task.judgement { small { " " (judgement.source) } } }
-            }
-        })
-        .figure("Calls", |task| count(task.calls))
-        .figure("Requests", |task| count(task.requests))
-        .figure("Attempts", |task| count(task.attempts))
-        .figure("Duration", |task| time(task.duration()))
-        .figure("Cost", figure::task_cost)
-        .figure("Wasted", |task| figure::usd(task.wasted_cost()))
-        .draw()
-}
-
-fn task_link(view: &View, tenant: Option<&str>, id: &str, source: TaskSource) -> Markup {
-    // A request that is a task of its own gives the task its long id, so shorten that.
-    let label = match id.parse() {
-        Ok(request_id) if !source.is_named() => figure::short_id(request_id),
-        _ => name(id),
+pub fn read(ledger: &mut Ledger, context: &Context, choice: &Choice) -> Result<Markup> {
+    let Context { view, config, query, .. } = context;
+    let sort = |key| choice.sort(view, key);
+    let content = if view.section == TASKS {
+        let tasks = choice.page.tasks(ledger, config, query)?;
+        page(context, choice, &tasks, task_table(view, &tasks.rows, &sort))
+    } else {
+        let requests = choice.page.requests(ledger, config, query)?;
+        page(context, choice, &requests, request_table(view, &requests.rows, true, &sort))
     };
-    html! { a href=(view.task_link(tenant, id)) { (label) } }
+    Ok(html! { (list_tabs(view, choice)) (content) })
+}
+
+fn page<T>(context: &Context, choice: &Choice, listed: &Listed<T>, table: Table<T>) -> Markup {
+    let view = &context.view;
+    let ListPage { ranking, after, .. } = choice.page;
+    let is_of_everything = matches!(ranking.subset, Subset::Requests | Subset::Tasks) && after.is_none();
+    if listed.rows.is_empty() && is_of_everything {
+        return empty::render(context);
+    }
+    let first = view.keeping(&["rows"], view.current_link());
+    let next = listed.next.map(|position| first.clone().with("cursor", &position.to_string()));
+    let body = html! {
+        @if listed.rows.is_empty() { (aside("None in this window.")) }
+        @else { (table.part_of(view.current_link()).draw()) }
+        (pager(after.map(|_| first), next))
+    };
+    card(title(ranking.subset), &explanation(context, ranking), body)
+}
+
+fn title(subset: Subset) -> &'static str {
+    match subset {
+        Subset::Requests => "All requests",
+        Subset::FailedRequests => "Requests that ended in an error",
+        Subset::Tasks => "All tasks",
+        Subset::FailedTasks => "Failed and abandoned tasks",
+        Subset::LoopingTasks => "Tasks that repeated a call",
+    }
+}
+
+fn explanation(Context { query, .. }: &Context, ranking: Ranking) -> String {
+    let mut sentences = Vec::new();
+    if ranking.key == SortKey::Start {
+        sentences.push("A stream that got no token is ranked by how long it waited.");
+    }
+    if ranking.subset.has_tasks() && !query.filter.conditions.is_empty() {
+        sentences.push("A task matches the filters if any of its requests does. Its figures cover all its requests.");
+    } else if query.counts_attempts() {
+        sentences.push("A request is listed if any of its attempts matches, even if a later one saved it.");
+    }
+    sentences.join(" ")
+}
+
+fn list_tabs(view: &View, choice: &Choice) -> Markup {
+    let shown = choice.page.ranking;
+    let tab = |list: &List| {
+        let is_in_its_order = shown == Ranking::descending(list.subset, list.key);
+        let is_own_subset = !matches!(list.subset, Subset::Requests | Subset::Tasks) && list.word == choice.list.word;
+        (list.tab, view.link(view.section.path).with("list", list.word), is_in_its_order || is_own_subset)
+    };
+    tabs("Lists", lists_of(view).iter().map(tab))
 }

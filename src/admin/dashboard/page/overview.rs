@@ -22,13 +22,13 @@ pub fn render(context: &Context, card: &Scorecard) -> Markup {
         (tiles(card))
         (scorecard(&context.view, card))
         div.columns.three {
-            (time_series::requests(&card.series, groups::unit(card)))
-            (time_series::latency(&card.series, "Time to first token", |point| &point.ttft_ms, ttft_limit))
-            (time_series::latency(&card.series, "Gap between tokens", |point| &point.itl_ms, itl_limit))
+            (time_series::requests(card, groups::unit(card)))
+            (time_series::latency(card, "Time to first token", |point| &point.ttft_ms, ttft_limit))
+            (time_series::latency(card, "Gap between tokens", |point| &point.itl_ms, itl_limit))
         }
         div.columns.three {
-            (time_series::output(&card.series))
-            (time_series::spend(&card.series))
+            (time_series::output(card))
+            (time_series::spend(card))
             (outcomes_card(&context.view, card))
         }
     }
@@ -69,7 +69,7 @@ fn latency_tile(name: &str, distribution: &Distribution, detail: Markup) -> Mark
 }
 
 fn scorecard(view: &View, card: &Scorecard) -> Markup {
-    let table = groups::table(view, card, &groups::shown(card))
+    let table = groups::table(view, card, &groups::shown(view, card))
         .figure("TTFT p50", |group| percentile(&group.ttft_ms, 50))
         .figure("TTFT p95", |group| percentile(&group.ttft_ms, 95))
         .figure("No first token", |group| groups::no_first_token(&group.no_first_token_ms))
@@ -80,11 +80,11 @@ fn scorecard(view: &View, card: &Scorecard) -> Markup {
         .figure("Tasks passed", |group| passed(group))
         .figure("Cost per success", |group| groups::cost_per_success(group))
         .draw();
-    widget::card("Scorecard", "", html! { (table) (groups::footnotes(card, &table)) })
+    widget::card("Scorecard", "", html! { (table) (groups::footnotes(view, card, &table)) })
 }
 
 pub fn passed(group: &Group) -> Markup {
-    html! { (text::count(group.tasks.success)) span.soft { " of " (text::count(group.tasks.settled())) } }
+    html! { (figure::count(group.tasks.success)) span.soft { " of " (text::count(group.tasks.settled())) } }
 }
 
 fn outcomes_card(view: &View, card: &Scorecard) -> Markup {

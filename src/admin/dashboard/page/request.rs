@@ -92,22 +92,21 @@ fn attempts(attempts: &[Attempt]) -> Markup {
         .figure("Input", |attempt| figure::tokens(attempt.usage.input, attempt.usage_source))
         .figure("Output", |attempt| figure::tokens(attempt.usage.output, attempt.usage_source))
         .figure("Cost", timeline::attempt_cost)
-        .figure("Price", |attempt| html! { (attempt.cost.source) })
+        .text("Price", |attempt| html! { (attempt.cost.source) })
         .draw()
 }
 
 fn identity(view: &View, record: &Record) -> Markup {
     let last = record.last_attempt();
+    let json = view.bare_link(&format!("/api/v1/requests/{}", record.id));
+    let arrival = record.arrived_at.to_zoned_datetime(view.zone.clone()).strftime("%F %T%.3f %Z");
     let task = view.task_link(record.tenant.as_deref(), &record.task_id);
     facts([
-        ("Id", html! { code { (record.id) } " · " a href={ "/api/v1/requests/" (record.id) } { "JSON" } }),
+        ("Id", html! { code { (record.id) } " · " a href=(json) { "JSON" } }),
         ("Task", html! { a href=(task) { (name(&*record.task_id)) } }),
         ("Task type", name(record.task_type.as_deref())),
         ("Client's try number", html! { (record.client_retry.saturating_add(1)) }),
-        (
-            "Arrived",
-            html! { (record.arrived_at.strftime("%F %T%.3f")) span.soft { " · " (record.arrival_clock) " clock" } },
-        ),
+        ("Arrived", html! { (arrival) span.soft { " · " (record.arrival_clock) " clock" } }),
         ("Model", name(record.model.as_deref())),
         ("API", html! { (record.api) @if record.streamed { ", streamed" } }),
         ("Tenant", name(record.tenant.as_deref())),

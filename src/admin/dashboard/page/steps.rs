@@ -16,12 +16,13 @@ use crate::{
 /// A shorter pause is only the client's own overhead, and gets no lane.
 const LEAST_PAUSE: Elapsed = Elapsed::from_millis(10);
 
-pub fn cards(task: &Task, requests: &[Record]) -> Markup {
+/// `skipped` is the number of the task's requests that came before `requests`.
+pub fn cards(task: &Task, requests: &[Record], skipped: usize) -> Markup {
     let explanation = "Between calls, the agent runs its tools or waits for its user.";
     html! {
         div.columns {
             (card("Where its time went", explanation, time(task)))
-            (card("Input tokens of each request", "", prompts(requests)))
+            (card("Input tokens of each request", "", prompts(requests, skipped)))
         }
     }
 }
@@ -52,7 +53,7 @@ fn time(task: &Task) -> Markup {
 }
 
 /// Draws a column for each request, in order of arrival.
-fn prompts(requests: &[Record]) -> Markup {
+fn prompts(requests: &[Record], skipped: usize) -> Markup {
     if requests.iter().all(|record| record.usage().input.is_none()) {
         return aside("No request has a count of tokens.");
     }
@@ -70,7 +71,7 @@ fn prompts(requests: &[Record]) -> Markup {
         let parts: Vec<_> = kinds.iter().zip(counts).map(|(&(color, _), count)| (color, count as f64)).collect();
         plot.column(slot, &parts);
         let lines = kinds.iter().zip(counts).map(|((_, name), count)| format!("\n{name} {}", text::count(count)));
-        plot.tooltip(slot, &format!("Request {}{}", index + 1, lines.collect::<String>()));
+        plot.tooltip(slot, &format!("Request {}{}", skipped + index + 1, lines.collect::<String>()));
     }
     for (color, name) in kinds {
         plot.add_to_legend(color, name);
@@ -93,7 +94,7 @@ pub fn cache_note(record: &Record) -> Markup {
     let usage = record.usage();
     let share = usage.cached_input.zip(usage.input.filter(|&input| input > 0));
     html! {
-        @if let Some((cached, input)) = share { (text::percent(cached as f64 / input as f64)) } @else { (figure::percent(None)) }
+        (figure::percent(share.map(|(cached, input)| cached as f64 / input as f64)))
         @if let Some(miss) = record.cache_miss { " " span.bad { (miss.cause) } }
     }
 }

@@ -1,39 +1,72 @@
 //! The page of one task: a waterfall of its calls, their requests and their attempts.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::Range,
+};
 
+use anyhow::{Context, Result};
 use maud::{Markup, html};
 
-use super::{cost::waste, list::request_table, steps, timeline};
+use super::{
+    cost::waste,
+    rows::{UNSORTED, request_table},
+    steps, timeline,
+};
 use crate::{
     admin::dashboard::{
         chart::{Lane, waterfall},
         figure::{self, name},
         view::View,
-        widget::{aside, card, facts, labels, notice, tile, verdict},
+        widget::{aside, card, facts, labels, notice, pager, tile, verdict},
     },
-    record::{Elapsed, Record, VerdictSource},
+    ledger::{Gaps, Ledger},
+    record::{Elapsed, Record, TaskKey, VerdictSource},
     report::text::{self, counted},
     task::Task,
 };
 
-/// `requests` are in order of arrival, and may be only the first of many.
-pub fn render(view: &View, task: &Task, requests: &[Record]) -> Markup {
-    let (lanes, legend) = lanes(view, task, requests);
+const DEFAULT_ROWS: usize = 300;
+
+/// Returns the positions of the requests that the URL asks for, in order of arrival.
+pub fn rows_to_show(view: &View) -> Result<Range<usize>> {
+    let skip = view.parameters.get("skip").unwrap_or("0");
+    let start: usize = skip.parse().ok().with_context(|| format!("skip: {skip:?} is not a number"))?;
+    Ok(start..start.saturating_add(view.rows(DEFAULT_ROWS)?))
+}
+
+/// Returns `None` if there is no such task.
+pub fn read(ledger: &mut Ledger, view: &View, key: &TaskKey, rows: Range<usize>) -> Result<Option<Markup>> {
+    let Some(task) = ledger.task(key)? else { return Ok(None) };
+    // The earlier requests give the calls their numbers, and one more shows whether there is a next page.
+    let entries = ledger.requests_of_task(&task.key, Gaps::Without, rows.end.saturating_add(1))?;
+    let requests: Vec<_> = entries.into_iter().map(|entry| entry.record).collect();
+    let shown = rows.start.min(requests.len())..rows.end.min(requests.len());
+    Ok(Some(render(view, &task, &requests, shown)))
+}
+
+fn render(view: &View, task: &Task, known: &[Record], shown: Range<usize>) -> Markup {
+    let requests = &known[shown.clone()];
+    let (lanes, legend) = lanes(view, task, &known[..shown.start], requests);
     let explanation = "A call is a request plus the client's retries of it. Each try that the proxy sends to a \
         backend is an attempt.";
+    let link = view.task_link(task.key.tenant.as_deref(), &task.key.id);
+    let first = view.keeping(&["rows"], link.clone());
+    let next = (shown.end < known.len()).then(|| first.clone().with("skip", &shown.end.to_string()));
+    let pager = pager((shown.start > 0).then_some(first), next);
+    let table = request_table(view, requests, false, UNSORTED).part_of(link).draw();
     html! {
         @if (requests.len() as u64) < task.requests {
-            (notice(format!(
-                "{} of its {} are shown. The totals cover all of them.",
-                text::count(requests.len() as u64),
-                counted(task.requests, "request"),
-            )))
+            (notice(html! {
+                "This page shows " (text::count(requests.len() as u64)) " of its " (counted(task.requests, "request"))
+                @if shown.start > 0 { ", after the first " (text::count(shown.start as u64)) }
+                ". The totals cover all of them."
+            }))
         }
-        (tiles(task))
-        @if task.requests > 1 { (steps::cards(task, requests)) }
-        (card("Waterfall", explanation, html! { (waterfall(&lanes)) (legend) }))
-        (card("Requests", "", request_table(view, requests, false)))
+        (tiles(view, task))
+        @if task.requests > 1 { (steps::cards(task, requests, shown.start)) }
+        (card("Waterfall", explanation, html! { (waterfall(&lanes)) (legend) (pager) }))
+        (card("Requests", "", html! { (table) (pager) }))
         div.columns {
             (card("Task", "", identity(task, requests)))
             (card("Where its cost went", "", match task.cost() {
@@ -44,7 +77,7 @@ pub fn render(view: &View, task: &Task, requests: &[Record]) -> Markup {
     }
 }
 
-fn tiles(task: &Task) -> Markup {
+fn tiles(view: &View, task: &Task) -> Markup {
     let source = match task.judgement {
         Some(judgement) if task.settled => match judgement.source {
             VerdictSource::Reported => "Reported",
@@ -53,11 +86,12 @@ fn tiles(task: &Task) -> Markup {
         _ => "It has not settled yet",
     };
     let tries = html! { (counted(task.requests, "request")) ", " (counted(task.attempts, "attempt")) };
+    let start = html! { "From " (figure::moment(task.started_at, &view.zone)) };
     let wasted = figure::running_cost(task.wasted_cost(), task.cost_is_partial(), task.cost_is_final());
     html! {
         dl.tiles {
             (tile("Verdict", verdict(task), &[html! { (source) }]))
-            (tile("Duration", figure::time(task.duration()), &[html! { "From " (figure::moment(task.started_at)) }]))
+            (tile("Duration", figure::time(task.duration()), &[start]))
             (tile("Calls", figure::count(task.calls), &[tries]))
             (tile("Cost", figure::task_cost(task), &[html! { "Of all attempts" }]))
             (tile("Wasted", wasted, &[html! { "Spend that bought no success" }]))
@@ -65,14 +99,20 @@ fn tiles(task: &Task) -> Markup {
     }
 }
 
-/// Returns the lanes and their legend. Pauses are named in their own lanes, so the legend leaves them out.
-fn lanes(view: &View, task: &Task, requests: &[Record]) -> (Vec<Lane>, Markup) {
+/// Returns the lanes and their legend. Pauses are named in their own lanes, so the legend leaves them out. `earlier` are
+/// the requests of the pages before, and time counts from the first of `requests` if there are any.
+fn lanes(view: &View, task: &Task, earlier: &[Record], requests: &[Record]) -> (Vec<Lane>, Markup) {
     let mut call_numbers = HashMap::new();
+    for record in earlier {
+        let next = call_numbers.len() + 1;
+        call_numbers.entry(record.call_id).or_insert(next);
+    }
+    let origin = requests.first().filter(|_| !earlier.is_empty()).map_or(task.started_at, |first| first.arrived_at);
     let mut tries = Vec::new();
     let mut busy_until = Elapsed::ZERO;
     for record in requests {
         let next = call_numbers.len() + 1;
-        let offset = Elapsed::between(task.started_at, record.arrived_at);
+        let offset = Elapsed::between(origin, record.arrived_at);
         let pause = steps::pause_before(record, busy_until, offset);
         busy_until = busy_until.max(offset + record.total);
         tries.push((*call_numbers.entry(record.call_id).or_insert(next), record, pause));
@@ -82,7 +122,7 @@ fn lanes(view: &View, task: &Task, requests: &[Record]) -> (Vec<Lane>, Markup) {
     let mut pauses = vec![];
     for (call, record, pause) in tries {
         pauses.extend(pause.map(|pause| (lanes.len() + pauses.len(), pause)));
-        let offset = Elapsed::between(task.started_at, record.arrived_at);
+        let offset = Elapsed::between(origin, record.arrived_at);
         let title = html! {
             a href=(view.request_link(record.id)) {
                 b { "Call " (call) } @if record.client_retry > 0 { ", retry " (record.client_retry) }
