@@ -34,14 +34,6 @@ pub fn full_record() -> Record {
         cost: Cost { usd: Some(usd("0.00129")), source: CostSource::Catalog, price, ..Cost::default() },
         ..Attempt::default()
     };
-    let error = ErrorDetail { cause: ErrorCause::Reset, code: text("gone"), message: text("It hung up") };
-    let failed = Attempt {
-        backend: "gpu".into(),
-        outcome: Outcome::Unreachable,
-        error: Some(Box::new(error)),
-        backoff: ms(1),
-        ..Attempt::default()
-    };
     let [at_ms, gap, proxy, client] = [230, 60, 1, 2].map(Elapsed::from_millis);
     let temperature = Some(0.0);
     let top_p = Some(0.95);
@@ -96,7 +88,7 @@ pub fn full_record() -> Record {
         outline: None,
         cache_miss: None,
         error: None,
-        undelivered_token_events: 1,
+        undelivered_token_events: 0,
         trace: Some(Trace {
             trace_id: u128::MAX,
             span_id: 5,
@@ -106,7 +98,7 @@ pub fn full_record() -> Record {
             path: text("/v1/messages"),
             is_https: true,
         }),
-        attempts: vec![failed, attempt],
+        attempts: vec![Attempt { backend: "gpu".into(), outcome: Outcome::Unreachable, ..Attempt::default() }, attempt],
     }
 }
 

@@ -14,6 +14,7 @@ use crate::{
         settings::Settings,
         upstream::{Backends, OutgoingHead},
     },
+    record::ErrorCause,
     route::{PickCriteria, RequestKind, Tier},
     uri,
     wire::dialect::{self, ModelList},
