@@ -247,7 +247,8 @@ impl Entry {
             }
             _ => "start a new task, or have the budget raised".into(),
         };
-        let (name, limit) = (&rule.budget.name, rule.budget.usd);
+        let name = &rule.budget.name;
+        let limit = rule.budget.usd;
         format!("the budget `{name}` is spent: ${spent} of ${limit} for {}; {outlook}", rule.name_of(&self.key))
     }
 }

@@ -3,12 +3,16 @@
 //! The ledger links a step after its response, which is too late to refuse it. But a step carries the tool calls of the
 //! steps before it, so it is enough to know the task of any of those. This replica knows the calls of its own answers at
 //! once, and learns the others from the ledger's log.
+//!
+//! A step that names a `previous_response_id` carries only the latest calls, and may come before the log has them. So
+//! while a conversation goes on past its limit, its tenant's steps of that kind wait until their tasks are known.
 
 use std::{
-    collections::{HashMap, hash_map::Entry},
+    collections::{BTreeSet, HashMap, hash_map::Entry},
     sync::Arc,
 };
 
+use arc_swap::ArcSwap;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::record::{Digest, RequestId, TaskKey};
@@ -24,8 +28,21 @@ pub enum CallOwner {
     Unknown,
     /// This replica charged the answer to this task.
     Assumed(Arc<TaskKey>),
+    /// The ledger has put the answer in this task.
+    Stored(Arc<TaskKey>),
     /// The ledger has linked a step to the answer, in this task.
     Linked(Arc<TaskKey>),
+}
+
+impl CallOwner {
+    fn certainty(&self) -> u8 {
+        match self {
+            Self::Unknown => 0,
+            Self::Assumed(_) => 1,
+            Self::Stored(_) => 2,
+            Self::Linked(_) => 3,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -42,6 +59,8 @@ enum Call {
 #[derive(Default)]
 pub struct Conversations {
     shards: [Mutex<Shard>; SHARDS],
+    /// The tenants that have a conversation which has spent its budget, and has not been stopped yet.
+    pub tenants_with_runaways: ArcSwap<BTreeSet<Option<String>>>,
 }
 
 #[derive(Default)]
@@ -73,8 +92,10 @@ impl Conversations {
             return None;
         }
         let corrected = match (&*known, &owner) {
-            (_, CallOwner::Unknown) | (CallOwner::Linked(_), CallOwner::Assumed(_)) => return None,
-            (CallOwner::Assumed(assumed), CallOwner::Linked(task)) if assumed != task => Some(assumed.clone()),
+            _ if owner.certainty() < known.certainty() => return None,
+            (CallOwner::Assumed(assumed), CallOwner::Stored(task) | CallOwner::Linked(task)) if assumed != task => {
+                Some(assumed.clone())
+            }
             _ => None,
         };
         *known = owner;
@@ -88,11 +109,22 @@ impl Conversations {
             match keys.iter().find_map(|key| self.shard(key).get(key)) {
                 // If the latest answer has been continued already, this request may be of another, identical run.
                 Some(Call::Made { owner: CallOwner::Linked(task), .. }) if age > 0 => return Some(task),
+                Some(Call::Made { owner: CallOwner::Stored(task), .. }) => return Some(task),
                 Some(Call::Made { owner: CallOwner::Assumed(task), .. }) => assumed = assumed.or(Some(task)),
                 _ => {}
             }
         }
         assumed
+    }
+
+    /// True if a request may continue a runaway of its tenant, and the ledger has yet to say whether it does.
+    pub fn may_hide_runaway(&self, tenant: &Option<String>, answers: &[Vec<Digest>]) -> bool {
+        let [keys] = answers else { return false };
+        if !self.tenants_with_runaways.load().contains(tenant) {
+            return false;
+        }
+        let call = keys.iter().find_map(|key| self.shard(key).get(key));
+        matches!(call, None | Some(Call::Made { owner: CallOwner::Unknown | CallOwner::Assumed(_), .. }))
     }
 
     /// Forgets the calls that were last noted before the previous time that this was called.

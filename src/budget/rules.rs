@@ -15,6 +15,7 @@ use crate::calendar::period_holding;
 use crate::{
     config::{Attribute, Budget, Condition, Config, Per, Period},
     price::Pricer,
+    record::{TaskKey, Usd},
 };
 
 /// A pricer has a lock around its cache, so the relay threads share several.
@@ -62,6 +63,14 @@ pub struct Counters {
 }
 
 impl Rules {
+    /// True if a budget would refuse the next request of a task, given that it is like `request`.
+    pub fn has_spent(&self, task: &TaskKey, request: &impl Attributes) -> bool {
+        let mut spent = Usd::ZERO;
+        self.tasks.update_known(&AccountKey::Task(task.clone()), |account| spent = account.spent());
+        let mut budgets = self.of_tasks.iter().map(|rule| &rule.budget);
+        budgets.any(|budget| budget.refuses && spent >= budget.usd && request.meets(&budget.conditions))
+    }
+
     pub fn followed_by(&self, config: &Config) -> Self {
         let mut next = Self::default();
         for (position, budget) in config.budgets.iter().enumerate() {

@@ -16,8 +16,10 @@ use super::{
     sql::{Sql, Value},
 };
 use crate::{
-    budget::{Spend, SpendGroup},
-    record::{Digest, Elapsed, Record, RequestId, TaskKey, TaskSource},
+    budget::{Attributes, Spend, SpendGroup},
+    config::Attribute,
+    record::{Digest, Elapsed, Outline, Record, RequestId, TaskKey, TaskSource},
+    wire::dialect,
 };
 
 pub const SCHEMA: &str = "
@@ -38,6 +40,7 @@ pub struct SpendChanges {
     /// The tenants and ids of the tasks whose cost may have changed, apart from tasks of a single call.
     tasks: BTreeSet<(Option<String>, String)>,
     pub calls: Vec<LoggedCall>,
+    pub steps: Vec<LoggedStep>,
 }
 
 /// A tool call whose answer was stored, or to which a step of a conversation was linked.
@@ -46,6 +49,30 @@ pub struct LoggedCall {
     key: [u8; 16],
     request: [u8; 16],
     linked_task: Option<(Option<String>, String)>,
+}
+
+/// A request whose task is final, in an API where the next step may name this one's answer and nothing earlier.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LoggedStep {
+    request: [u8; 16],
+    task_id: String,
+    /// The keys of its answer's tool calls. With none, the conversation's turn is over.
+    calls: Vec<[u8; 16]>,
+    pub group: SpendGroup,
+}
+
+impl LoggedStep {
+    pub fn request(&self) -> RequestId {
+        RequestId::from_bytes(self.request)
+    }
+
+    pub fn task(&self) -> TaskKey {
+        TaskKey { tenant: self.group.get(&Attribute::Tenant).map(str::to_owned), id: self.task_id.clone() }
+    }
+
+    pub fn calls(&self) -> impl ExactSizeIterator<Item = Digest> {
+        self.calls.iter().copied().map(Digest)
+    }
 }
 
 impl LoggedCall {
@@ -119,6 +146,17 @@ impl SpendLog {
         self.changes.calls.push(LoggedCall { key: key.0, request: *earlier.id.as_bytes(), linked_task });
     }
 
+    /// Call it once the request's task is final.
+    pub fn note_step(&mut self, record: &Record, outline: &Outline) {
+        let calls: Vec<_> = outline.made.keys.iter().map(|key| key.0).collect();
+        let is_step = record.task_source == TaskSource::Conversation || !calls.is_empty();
+        if is_step && !record.task_source.is_named() && dialect::of(record.api).stores_responses {
+            let request = *record.id.as_bytes();
+            let step = LoggedStep { request, task_id: record.task_id.clone(), calls, group: SpendGroup::of(record) };
+            self.changes.steps.push(step);
+        }
+    }
+
     /// Call it for a request that may have moved to another task.
     pub fn note_task(&mut self, record: &Record) {
         if record.task_source != TaskSource::Own {
@@ -132,7 +170,11 @@ impl SpendLog {
 
     pub fn write(&mut self, sql: &mut Sql) -> Result<()> {
         let changes = std::mem::take(&mut self.changes);
-        if changes.amounts.is_empty() && changes.tasks.is_empty() && changes.calls.is_empty() {
+        if changes.amounts.is_empty()
+            && changes.tasks.is_empty()
+            && changes.calls.is_empty()
+            && changes.steps.is_empty()
+        {
             return Ok(());
         }
         self.last_number += 1;

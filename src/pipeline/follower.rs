@@ -14,6 +14,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tracing::{info, warn};
 
+use super::runaways::Runaways;
 use crate::{
     background::{self, Priority},
     budget::{AccountKey, Budgets, CallOwner, Rules, Scope, Spend, TASK_MEMORY},
@@ -25,6 +26,7 @@ use crate::{
         time_at,
     },
     logging::LogLimiter,
+    record::{Digest, RequestId},
 };
 
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -114,6 +116,7 @@ pub struct SpendReader {
     identity: Identity,
     /// It is `None` at the start, and after a reading that failed part of the way.
     last: Option<Reading>,
+    runaways: Runaways,
 }
 
 struct Reading {
@@ -134,7 +137,7 @@ impl Reading {
 
 impl SpendReader {
     pub fn new(budgets: Arc<Budgets>, identity: Identity) -> Self {
-        Self { budgets, identity, last: None }
+        Self { budgets, identity, last: None, runaways: Runaways::default() }
     }
 
     pub fn read(&mut self, ledger: &mut Ledger, now: Timestamp, clock: Instant) -> Result<()> {
@@ -142,8 +145,12 @@ impl SpendReader {
         ledger.snapshot(|ledger| {
             let progress = ledger.progress(self.identity.replica, self.identity.run, now)?;
             let batch = progress.last_batch;
+            let mut steps = Vec::new();
             let position = match self.last.take().filter(|last| last.can_be_continued(&rules, now)) {
-                Some(last) => ledger.read_spend_log(&last.position, |changes| apply(&rules, changes, batch, clock))?,
+                Some(last) => ledger.read_spend_log(&last.position, |mut changes| {
+                    apply(&rules, &mut changes, batch, clock);
+                    steps.append(&mut changes.steps);
+                })?,
                 None => {
                     let summaries = SummaryReader::new(ledger)?;
                     add_up_periods(ledger, &summaries, &rules, now, batch)?;
@@ -152,6 +159,7 @@ impl SpendReader {
                 }
             };
             read_tasks(ledger, &rules, batch)?;
+            self.runaways.update(&rules, &steps, clock);
             self.last = Some(Reading { rules, position, at: now });
             self.budgets.ledger_was_read(clock, progress.other_replicas);
             Ok(())
@@ -159,7 +167,7 @@ impl SpendReader {
     }
 }
 
-fn apply(rules: &Rules, changes: SpendChanges, batch: i64, clock: Instant) {
+fn apply(rules: &Rules, changes: &mut SpendChanges, batch: i64, clock: Instant) {
     for (group, &amount) in &changes.amounts {
         for scope in rules.of_periods.iter().map(|period| &period.scope) {
             let Some(key) = scope.key_of(group, time_at(group.minute.saturating_mul(MINUTE))) else { continue };
@@ -172,16 +180,27 @@ fn apply(rules: &Rules, changes: SpendChanges, batch: i64, clock: Instant) {
     for task in changes.tasks() {
         rules.tasks.mark_unread(&AccountKey::Task(task));
     }
-    for (key, request, linked_task) in changes.calls.into_iter().map(LoggedCall::into_parts) {
+    for (key, request, linked_task) in changes.calls.drain(..).map(LoggedCall::into_parts) {
         let Some(task) = linked_task else {
             rules.conversations.note(key, request, CallOwner::Unknown);
             continue;
         };
         // The conversation's next step may come to any replica, so each keeps an account for it.
         rules.tasks.update(&AccountKey::Task(task.clone()), |account| account.used_at = Some(clock));
-        if let Some(assumed) = rules.conversations.note(key, request, CallOwner::Linked(Arc::new(task))) {
-            rules.tasks.remove(&AccountKey::Task(Arc::unwrap_or_clone(assumed)));
+        note_owner(rules, key, request, CallOwner::Linked(Arc::new(task)));
+    }
+    for step in &changes.steps {
+        let task = Arc::new(step.task());
+        for key in step.calls() {
+            note_owner(rules, key, step.request(), CallOwner::Stored(task.clone()));
         }
+    }
+}
+
+/// Drops the account of a task that this replica had wrongly assumed.
+fn note_owner(rules: &Rules, call: Digest, request: RequestId, owner: CallOwner) {
+    if let Some(assumed) = rules.conversations.note(call, request, owner) {
+        rules.tasks.remove(&AccountKey::Task(Arc::unwrap_or_clone(assumed)));
     }
 }
 

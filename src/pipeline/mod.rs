@@ -14,6 +14,7 @@ mod liveness;
 mod meter;
 mod observer;
 mod response_index;
+mod runaways;
 mod shared;
 mod spool;
 mod spool_directory;

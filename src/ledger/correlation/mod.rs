@@ -63,7 +63,13 @@ impl Ledger {
             [(&record.id).into(), record.arrived_at.into(), outline_to_correlate(record).map(codec::encode).into()]
         });
         self.sql.insert("undecided", "", &rows.collect::<Vec<_>>())?;
-        Ok(pending.iter().map(|record| record.id).collect())
+        let pending: HashSet<_> = pending.iter().map(|record| record.id).collect();
+        for record in records.iter().filter(|record| !pending.contains(&record.id)) {
+            if let Some(outline) = &record.outline {
+                self.spend_log.note_step(record, outline);
+            }
+        }
+        Ok(pending)
     }
 
     /// Correlates the queued requests that arrived before `watermark`. Returns those that are now final, joined or not.
@@ -87,7 +93,8 @@ impl Ledger {
         self.sql.delete("undecided", ["id"], &done)?;
 
         let finished: Vec<_> = entries.iter().map(|entry| entry.record.id).collect();
-        let prompts: Vec<_> = finished.iter().filter_map(|&id| Some((id, outlines.remove(&id)?.prompt?))).collect();
+        let prompts: Vec<_> =
+            finished.iter().filter_map(|&id| Some((id, outlines.get_mut(&id)?.prompt.take()?))).collect();
         let compared: HashSet<_> = prompts.iter().map(|&(id, _)| id).collect();
         let records = entries.iter().map(|entry| &entry.record);
         let (own, named): (Vec<_>, Vec<_>) = records.partition(|record| record.task_source == TaskSource::Own);
@@ -103,6 +110,11 @@ impl Ledger {
         }
         for pair in pairs {
             joiner.join(task_cache, pair);
+        }
+        for id in &finished {
+            if let Some((record, outline)) = joiner.record(id).zip(outlines.get(id)) {
+                self.spend_log.note_step(record, outline);
+            }
         }
         for (key, earlier) in continued {
             if let Some(earlier) = joiner.record(&earlier) {

@@ -24,6 +24,8 @@ use crate::{
 
 /// How often a request that waits for reservations looks again. Polling also notices reloads and other replicas' spend.
 const RECHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// The longest that a step waits for the ledger to say whether it belongs to a runaway.
+const LINK_TIMEOUT: Duration = Duration::from_secs(3);
 /// A larger prompt is read on another thread, so that it does not keep the worker from its streams.
 const MAX_INLINE_PROMPT: usize = 64 << 10;
 const CODEX_MESSAGE: HeaderName = HeaderName::from_static("x-codex-promo-message");
@@ -95,8 +97,17 @@ async fn find_conversation(
     let Some(content) = recorder.content().filter(|_| may_be_linked && !rules.of_tasks.is_empty()) else {
         return Ok(None);
     };
-    let keys = read_prompt(context, request, content.keys_of_turn()).await?;
-    Ok(keys.and_then(|keys| rules.conversations.task_of(&keys)))
+    let Some(keys) = read_prompt(context, request, content.keys_of_turn()).await? else { return Ok(None) };
+    let began = Instant::now();
+    let tenant = &recorder.record().tenant;
+    let may_wait = request.dialect.stores_responses && budgets.replicas() > 1;
+    while may_wait && rules.conversations.may_hide_runaway(tenant, &keys) && began.elapsed() < LINK_TIMEOUT {
+        if budgets.is_stale(Instant::now()) {
+            break;
+        }
+        context.writer.unless_gone(tokio::time::sleep(RECHECK_INTERVAL)).await?;
+    }
+    Ok(rules.conversations.task_of(&keys))
 }
 
 /// Runs work whose time grows with the prompt. It gives `None` if the work panicked.

@@ -72,7 +72,7 @@ fn a_mistake_gets_an_error_that_names_it() {
         ("tasks?model=m", 400, "accepted: since, until, where"),
         ("tasks?where=model", 400, "DIM=VALUE"),
         ("tasks/%ff", 400, "UTF-8"),
-        ("scorecard?since=yesterday", 400, "RFC 3339"),
+        ("scorecard?since=someday", 400, "RFC 3339"),
         ("scorecard?by=colour", 400, "served_model"),
         ("scorecard?format=xml", 400, "json, csv"),
         ("requests/17", 404, "x-streamgauge-request-id"),

@@ -5,7 +5,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use super::serving;
 use crate::support::{ClosedPort, Exchange, PATIENCE, Request, Setup, wait_until};
 
-const GUARDED: [&str; 6] = ["/", "/metrics", "/api/v1/requests", "/api/v1/scorecard", "/tasks", "/search?q=x"];
+const GUARDED: [&str; 6] = ["/", "/metrics", "/api/v1/requests", "/api/v1/scorecard", "/tasks", "/cost"];
 const PROBES: [&str; 2] = ["/healthz", "/readyz"];
 const TOKEN: &str = "first-token-0123456789";
 

@@ -179,3 +179,38 @@ fn a_conversation_with_no_task_id_is_stopped_until_the_user_speaks_again() {
         assert!((10..=13).contains(&run_agent(&gauge, &mut messages)));
     }
 }
+
+#[test]
+fn a_conversation_of_stored_responses_is_stopped_although_no_replica_sees_two_steps_in_a_row() {
+    let backend = Backend::start(|_| {
+        let id = uuid::Uuid::now_v7().simple();
+        let call = json!({"type": "function_call", "call_id": format!("call_{id}"), "name": "look", "arguments": "{}"});
+        let usage = json!({"input_tokens": 5, "output_tokens": 10});
+        let response =
+            json!({"id": format!("resp_{id}"), "model": "m", "status": "completed", "output": [call], "usage": usage});
+        Reply::json(200, response).head_at(200)
+    });
+    let config = config(&backend, "per = 'task'\nusd = 5");
+    let folder = Setup::new();
+    let ledger = folder.path("shared.db");
+    let replicas =
+        [(); 2].map(|()| Setup::new().config(&config).flags(&["--ledger", ledger.to_str().unwrap()]).start());
+    let run_until_refused = || {
+        let mut body = json!({"model": "m", "input": "When is low tide?"});
+        (0..60).find(|step| {
+            let answer = replicas[step % 2].ask(Request::post("/v1/responses", body.clone()));
+            let response = answer.json();
+            let result =
+                json!({"type": "function_call_output", "call_id": response["output"][0]["call_id"], "output": "No."});
+            body = json!({"model": "m", "previous_response_id": response["id"], "input": [result]});
+            answer.status == 429
+        })
+    };
+    for run in 0..2 {
+        let answers = run_until_refused().expect("the agent was not stopped");
+        assert!((5..25).contains(&answers), "run {run}: {answers}");
+    }
+    // Once the first run was stopped, the steps of the second no longer waited to be linked.
+    let waited = replicas[0].records(10).iter().filter(|record| record["dispatch_ms"].as_f64() > Some(150.0)).count();
+    assert!(waited < 4, "{waited}");
+}
