@@ -39,6 +39,7 @@ mod task_outcomes;
 #[cfg(test)]
 mod tests;
 pub mod text;
+mod time_text;
 mod top;
 mod unparsed;
 mod window;
@@ -58,7 +59,7 @@ pub use self::{
     first_token::FirstTokenParts,
     histogram::{Distribution, Histogram},
     load::{LoadCurve, LoadLevel},
-    query::{Profile, Query, Selection},
+    query::{Profile, Query, Selection, ZoneFlag},
     render::{Format, print, render},
     rollup::{RollupBuilder, TOP_LENGTH},
     scorecard::{Group, HourlyBackend, LoopingTask, Note, Scorecard, SlowRequest, TaskCounts},
@@ -132,6 +133,7 @@ fn compute_scorecard(
         Ok(Scorecard {
             since: window.since,
             until: window.until,
+            timezone: query.zone().clone(),
             by: query.by.clone(),
             conditions: query.filter.texts(),
             profile: query.profile,
