@@ -91,6 +91,7 @@ impl<'a> Aggregator<'a> {
 
     pub fn add_request(&mut self, names: &Names, request: &RequestSummary, gaps: &[u8]) {
         let slo = self.classifier.slo_of(names, request);
+        let groups_are_backends = self.classifier.groups_are_backends;
         self.classifier.classify_request(names, request, gaps, true, |row, group, task_outcome| {
             let cell = if self.unresolved.is_some() { group } else { group.map(|_| 0) };
             // Load curves need every attempt, because one that the filter excludes still loads its backend.
@@ -112,7 +113,11 @@ impl<'a> Aggregator<'a> {
             if let Some(until) = self.series_until {
                 let first = request.arrived_at;
                 let new = || SeriesAggregate::new(first, until, SeriesAggregate::step_for(first, until));
-                self.series.get_or_insert_with(new).add(row, task_outcome.is_failed);
+                let series = self.series.get_or_insert_with(new);
+                series.add(row, task_outcome.is_failed);
+                if groups_are_backends {
+                    series.of_group(group).add(row, task_outcome.is_failed);
+                }
             }
             if let Some(top) = top_of(&mut self.top, self.top_limit, cell) {
                 top.add(row);
@@ -152,7 +157,7 @@ impl<'a> Aggregator<'a> {
             mixed: self.mixed,
             note_totals: self.note_totals.pop().unwrap_or_default(),
             load: self.load.map(LoadAggregate::finish).unwrap_or_default(),
-            series: self.series.map(SeriesAggregate::finish).unwrap_or_default(),
+            series: self.series.map(|series| series.finish(&|group| grouping.values(group).concat())).unwrap_or_default(),
             top: self.top.pop(),
         }
     }

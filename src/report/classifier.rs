@@ -1,7 +1,7 @@
 //! Applies a query's filter and grouping to tasks and requests.
 
 use super::{
-    Query,
+    Dimension, Query,
     grouping::Grouping,
     idle::IdleAllocator,
     mixed::MixedDetector,
@@ -27,6 +27,8 @@ pub(super) struct Classifier<'a> {
     /// The end of the window, in microseconds since 1970.
     pub until: i64,
     counts_attempts: bool,
+    /// True if each group is a backend. There are few of those, so each can have a time series.
+    pub groups_are_backends: bool,
     slo_by_model: Memo<Option<&'a Slo>>,
     pub task_outcomes: TaskOutcomes,
     pub grouping: Grouping,
@@ -40,6 +42,7 @@ impl<'a> Classifier<'a> {
             config,
             until: query.window.micros().end,
             counts_attempts: query.counts_attempts(),
+            groups_are_backends: query.by == [Dimension::BACKEND],
             slo_by_model: Memo::default(),
             task_outcomes: TaskOutcomes::new(has_idle_cost),
             grouping: Grouping::new(query),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 
 use super::{
-    Distribution, Histogram,
+    Distribution, ErrorCauses, Histogram,
     group_aggregate::{Counter, GroupAggregate, Timing},
     row::Row,
     spend::Spend,
@@ -22,6 +22,8 @@ pub struct Series {
     pub step: Elapsed,
     /// There is one point for each step, with or without traffic. A request counts in the step in which it arrived.
     pub points: Vec<Point>,
+    /// Each backend's own series on the same steps, if the query groups by backend alone. They have no idle cost.
+    pub backends: Vec<(String, Series)>,
 }
 
 #[derive(Clone, Debug)]
@@ -29,6 +31,7 @@ pub struct Point {
     pub at: Timestamp,
     pub requests: u64,
     pub errors: u64,
+    pub error_causes: ErrorCauses,
     pub output_tokens: u64,
     pub ttft_ms: Distribution,
     pub itl_ms: Distribution,
@@ -41,6 +44,7 @@ pub struct Point {
 struct Step {
     requests: u64,
     errors: u64,
+    error_causes: ErrorCauses,
     output: u64,
     ttft: Histogram,
     itl: Histogram,
@@ -54,6 +58,8 @@ pub(super) struct SeriesAggregate {
     start: i64,
     step: i64,
     steps: Vec<Step>,
+    /// The index is the group's number. It is empty unless `of_group` is used.
+    groups: Vec<SeriesAggregate>,
 }
 
 impl SeriesAggregate {
@@ -67,7 +73,15 @@ impl SeriesAggregate {
     pub fn new(first: i64, until: i64, step: i64) -> Self {
         let start = first - first.rem_euclid(step);
         let count = (until - start).max(1).unsigned_abs().div_ceil(step.unsigned_abs());
-        Self { start, step, steps: vec![Step::default(); count as usize] }
+        Self { start, step, steps: vec![Step::default(); count as usize], groups: Vec::new() }
+    }
+
+    /// Returns the series of one group, to which the caller adds that group's rows a second time.
+    pub fn of_group(&mut self, group: usize) -> &mut Self {
+        while self.groups.len() <= group {
+            self.groups.push(Self { steps: vec![Step::default(); self.steps.len()], groups: Vec::new(), ..*self });
+        }
+        &mut self.groups[group]
     }
 
     fn step_at(&mut self, at: i64) -> Option<&mut Step> {
@@ -79,6 +93,7 @@ impl SeriesAggregate {
         let Some(step) = self.step_at(row.request.arrived_at) else { return };
         step.requests += 1;
         step.errors += u64::from(row.is_error());
+        step.error_causes.add(row);
         step.output = step.output.saturating_add(row.output());
         if let Some(micros) = row.timings.first_token {
             step.ttft.add(micros);
@@ -94,6 +109,7 @@ impl SeriesAggregate {
         let Some(step) = self.step_at(at) else { return };
         step.requests += group.counter(Counter::Requests);
         step.errors += group.counter(Counter::Errors);
+        step.error_causes.merge(&group.error_causes);
         step.output = step.output.saturating_add(group.counter(Counter::Output));
         step.ttft.merge(group.histogram(Timing::Ttft));
         step.itl.merge(group.histogram(Timing::Itl));
@@ -109,9 +125,16 @@ impl SeriesAggregate {
     /// Removes the steps before the first request. Returns `None` if there was no request.
     pub fn trimmed(mut self) -> Option<Self> {
         let unused = self.steps.iter().position(|step| step.requests > 0)?;
-        self.steps.drain(..unused);
-        self.start += unused as i64 * self.step;
+        self.skip(unused);
         Some(self)
+    }
+
+    fn skip(&mut self, steps: usize) {
+        self.steps.drain(..steps);
+        self.start += steps as i64 * self.step;
+        for group in &mut self.groups {
+            group.skip(steps);
+        }
     }
 
     /// Spreads `cost` evenly over the steps that `during` overlaps.
@@ -125,11 +148,15 @@ impl SeriesAggregate {
         }
     }
 
-    pub fn finish(self) -> Series {
+    pub fn finish(self, name_of_group: &dyn Fn(usize) -> String) -> Series {
+        let groups = self.groups.into_iter().enumerate();
+        let mut backends: Vec<_> = groups.map(|(group, series)| (name_of_group(group), series.finish(name_of_group))).collect();
+        backends.sort_by(|(one, _), (other, _)| one.cmp(other));
         let points = self.steps.into_iter().zip(0..).map(|(step, index)| Point {
             at: time_at(self.start + index * self.step),
             requests: step.requests,
             errors: step.errors,
+            error_causes: step.error_causes,
             output_tokens: step.output,
             ttft_ms: step.ttft.into(),
             itl_ms: step.itl.into(),
@@ -137,6 +164,6 @@ impl SeriesAggregate {
             wasted_cost_usd: step.spend.cost.known().map(|_| step.spend.waste.total()),
             idle_cost_usd: step.idle,
         });
-        Series { step: Elapsed::from_micros(self.step.unsigned_abs()), points: points.collect() }
+        Series { step: Elapsed::from_micros(self.step.unsigned_abs()), points: points.collect(), backends }
     }
 }

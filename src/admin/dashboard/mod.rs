@@ -6,7 +6,10 @@
 mod chart;
 mod figure;
 mod layout;
+mod live;
 mod page;
+#[cfg(test)]
+mod tests;
 mod view;
 mod widget;
 
@@ -24,7 +27,7 @@ use maud::{Markup, html};
 
 use self::{
     page::{backends, budgets, cost, empty, latency, list, overview, request, task},
-    view::{BACKENDS, COST, FILTERS, LATENCY, OVERVIEW, REQUESTS, Section, TASKS, View},
+    view::{BACKENDS, COST, FILTERS, IN_FLIGHT, LATENCY, OVERVIEW, REQUESTS, Section, TASKS, View},
     widget::{card, notice},
 };
 use super::{AdminState, api, error::AdminError, listing::Listing, parameters::Parameters};
@@ -79,6 +82,7 @@ pub fn routes() -> Router<Arc<AdminState>> {
         .route(LATENCY.path, scorecard_page(LATENCY, latency::render))
         .route(COST.path, scorecard_page(COST, cost::render))
         .route(BACKENDS.path, scorecard_page(BACKENDS, backends::render))
+        .route(IN_FLIGHT.path, get(live::in_flight_page))
         .route(TASKS.path, list_page(TASKS))
         .route(REQUESTS.path, list_page(REQUESTS))
         .route("/task", get(task_page))
@@ -92,7 +96,7 @@ pub fn routes() -> Router<Arc<AdminState>> {
 fn scorecard_page(section: Section, render: fn(&Context, &Scorecard) -> Markup) -> MethodRouter<Arc<AdminState>> {
     get(async move |State(state): State<Arc<AdminState>>, parameters| {
         let view = View { section, parameters };
-        let extras = Extras { series: section == OVERVIEW || section == COST, top: 0, load: section == BACKENDS };
+        let extras = Extras { series: section != LATENCY, top: 0, load: section == BACKENDS };
         let content = async {
             let context = Context::new(&state, &view, &[])?;
             let read = move |ledger: &mut Ledger| {
@@ -104,6 +108,7 @@ fn scorecard_page(section: Section, render: fn(&Context, &Scorecard) -> Markup) 
                 Ok(html! {
                     // All notices share one element, so that a live refresh finds the rest of the page where it was.
                     div.notices {
+                        @if section == OVERVIEW { (live::right_now(&context, ledger)?) }
                         @if is_empty { (empty::render(&context)) }
                         @for note in card.notes.iter().filter(|note| needs_banner(note.kind, section)) {
                             (notice(&note.message))
@@ -156,6 +161,9 @@ async fn request_page(State(state): State<Arc<AdminState>>, id: api::PathId, par
     let view = View { section: REQUESTS, parameters };
     let content = async {
         let id = api::request_id(id)?;
+        if let Some(running) = live::request(&state, &view, id).await? {
+            return Ok(running);
+        }
         let view = view.clone();
         let read = move |ledger: &mut Ledger| Ok(ledger.request(id)?.map(|record| request::render(&view, &record)));
         state.readers.look_up(read).await?.ok_or_else(AdminError::no_such_request)
@@ -169,6 +177,7 @@ async fn task_page(State(state): State<Arc<AdminState>>, parameters: Parameters)
     let content = async {
         let id = id.ok_or_else(|| AdminError::bad_parameter("name the task with ?id=ID"))?;
         let key = api::task_key(id, &view.parameters)?;
+        let running = live::requests_of_task(&state, &view, &key).await?;
         let view = view.clone();
         let read = move |ledger: &mut Ledger| {
             let Some(task) = ledger.task(&key)? else { return Ok(None) };
@@ -176,11 +185,8 @@ async fn task_page(State(state): State<Arc<AdminState>>, parameters: Parameters)
             let requests: Vec<_> = entries.into_iter().map(|entry| entry.record).collect();
             Ok(Some(task::render(&view, &task, &requests)))
         };
-        state
-            .readers
-            .look_up(move |ledger: &mut Ledger| ledger.snapshot(&read))
-            .await?
-            .ok_or_else(AdminError::no_such_task)
+        let stored = state.readers.look_up(move |ledger: &mut Ledger| ledger.snapshot(&read)).await?;
+        live::task(running, stored).ok_or_else(AdminError::no_such_task)
     };
     let title = format!("Task {}", report::text::for_terminal(id.unwrap_or_default()));
     respond(&view, Some(&title), content.await)

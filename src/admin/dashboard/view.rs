@@ -18,9 +18,10 @@ pub const OVERVIEW: Section = Section { path: "/", title: "Overview", is_grouped
 pub const LATENCY: Section = Section { path: "/latency", title: "Latency", is_grouped: true };
 pub const COST: Section = Section { path: "/cost", title: "Cost", is_grouped: true };
 pub const BACKENDS: Section = Section { path: "/backends", title: "Backends", is_grouped: false };
+pub const IN_FLIGHT: Section = Section { path: "/in-flight", title: "In flight", is_grouped: false };
 pub const TASKS: Section = Section { path: "/tasks", title: "Tasks", is_grouped: false };
 pub const REQUESTS: Section = Section { path: "/requests", title: "Requests", is_grouped: false };
-pub const SECTIONS: [Section; 6] = [OVERVIEW, LATENCY, COST, BACKENDS, TASKS, REQUESTS];
+pub const SECTIONS: [Section; 7] = [OVERVIEW, LATENCY, COST, BACKENDS, IN_FLIGHT, TASKS, REQUESTS];
 
 /// The current page and its parameters. Links are made from it, so that they keep the filters.
 #[derive(Clone)]

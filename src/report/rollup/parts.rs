@@ -146,6 +146,9 @@ impl Aggregator<'_> {
         get_or_grow(&mut self.note_totals, cell).merge(note_totals);
         if let Some(series) = &mut self.series {
             series.add_group(source.start, &totals);
+            if self.classifier.groups_are_backends {
+                series.of_group(group).add_group(source.start, &totals);
+            }
         }
         Ok(())
     }

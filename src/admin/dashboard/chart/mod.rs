@@ -22,6 +22,7 @@ pub enum Color {
     Violet,
     Green,
     Amber,
+    Sand,
     Red,
     Grey,
 }
@@ -34,6 +35,7 @@ impl Render for Color {
             Self::Violet => "violet",
             Self::Green => "green",
             Self::Amber => "amber",
+            Self::Sand => "sand",
             Self::Red => "red",
             Self::Grey => "grey",
         });

@@ -1,25 +1,35 @@
-//! The Backends page: each backend's attempts, its engine's metrics, its current state and its load curve.
+//! The Backends page: each backend's state, its attempts in total and over time, its engine's metrics and its load curve.
 
+use std::time::Instant;
+
+use jiff::Timestamp;
 use maud::{Markup, html};
 
-use super::{engines, groups, load};
+use super::{engines, errors, first_token, groups, load, time_series};
 use crate::{
     admin::dashboard::{
         Context,
         chart::Color,
         figure::{self, percentile},
-        view::View,
-        widget::{self, Table, state},
+        live::Snapshot,
+        view::{IN_FLIGHT, View},
+        widget::{self, Table, aside, state},
     },
-    ports::Fleet,
-    report::{MIXED, Scorecard, text},
+    live::InstanceState,
+    ports::InstanceStatus,
+    report::{MIXED, NONE, Scorecard, text},
 };
+
+/// A filter brings any further backend's charts.
+const MAX_CHARTED: usize = 12;
 
 pub fn render(context: &Context, card: &Scorecard) -> Markup {
     html! {
+        (right_now(&context.view, &Snapshot::take(&context.state)))
         @if card.total.requests > 0 { (attempts(&context.view, card)) }
+        (first_token::render(context, card))
         (engines::render(card))
-        (right_now(&*context.state.fleet))
+        (over_time(card))
         (load::render(card))
     }
 }
@@ -43,27 +53,74 @@ fn attempts(view: &View, card: &Scorecard) -> Markup {
     widget::card("Attempts", explanation, html! { (table) (groups::footnotes(card, &table)) })
 }
 
-fn right_now(fleet: &dyn Fleet) -> Markup {
-    let table = Table::of(&fleet.instances())
-        .text("backend", |instance| figure::name(&*instance.endpoint.backend))
-        .text("Address", |instance| {
+fn over_time(card: &Scorecard) -> Markup {
+    let mut backends: Vec<_> = card.series.backends.iter().collect();
+    // `(none)` holds the requests that the proxy refused, which reached no backend.
+    backends.retain(|(name, series)| name != NONE && series.points.iter().any(|point| point.requests > 0));
+    html! {
+        @for (name, series) in backends.iter().take(MAX_CHARTED) {
+            div.columns {
+                (errors::over_time(series, &format!("Attempts on {name}"), &card.total.error_causes, true))
+                (time_series::latency(series, &format!("Time to first token on {name}"), |point| &point.ttft_ms, None))
+            }
+        }
+        @if backends.len() > MAX_CHARTED {
+            (aside(format!("The charts show {MAX_CHARTED} of {} backends. Filter by one to see its own.", backends.len())))
+        }
+    }
+}
+
+fn right_now(view: &View, snapshot: &Snapshot) -> Markup {
+    let table = Table::of(&snapshot.instances)
+        .text("backend", |(instance, _)| figure::name(&*instance.endpoint.backend))
+        .text("Address", |(instance, _)| {
             let host = instance.backend.url.authority().map(|authority| authority.as_str());
             figure::name(instance.endpoint.instance.as_deref().or(host))
         })
-        .text(
-            "State",
-            |instance| if instance.healthy { state(Color::Green, "in use") } else { state(Color::Red, "ejected") },
-        )
-        .figure("In flight", |instance| {
+        .text("State", |(instance, state)| state_of(instance, *state))
+        .text("Last success", |(instance, _)| moment(instance.history.last_success))
+        .text("Last failure", |(instance, _)| moment(instance.history.last_failure.as_ref().map(|failure| failure.at)))
+        .text("Its cause", |(instance, _)| instance.history.last_failure.as_ref().map(errors::of_failure).unwrap_or_default())
+        .figure("In flight", |(instance, _)| {
             let limit = instance.backend.max_in_flight;
             html! { (instance.in_flight) @if let Some(limit) = limit { span.soft { " of " (limit) } } }
         })
-        .figure("Price", |instance| match instance.backend.hourly_usd {
+        .figure("Price", |(instance, _)| match instance.backend.hourly_usd {
             Some(price) => html! { (text::usd(price)) " per hour" },
             None => html! { "per token" },
-        })
-        .draw();
-    let in_flight = text::counted(fleet.requests_in_flight() as u64, "request");
-    let explanation = format!("This replica has {in_flight} in flight and {} in its queue.", fleet.requests_queued());
-    widget::card("Right now", &explanation, table)
+        });
+    let in_flight = text::counted(snapshot.in_flight.requests.len() as u64, "request");
+    let body = html! {
+        (table.draw())
+        @for backend in &snapshot.unresolved {
+            p { (state(Color::Red, figure::name(&**backend))) " has no instance: its name gives no address." }
+        }
+        @for (instance, _) in snapshot.instances.iter().filter(|(_, state)| *state == InstanceState::Failing) {
+            @if let Some(message) = instance.history.last_failure.as_ref().and_then(|last| last.error.message.as_deref()) {
+                (aside(html! { (figure::name(&*instance.endpoint.backend)) ": " q { (figure::name(message)) } }))
+            }
+        }
+        (aside(html! { "This replica has " a href=(view.link(IN_FLIGHT.path)) { (in_flight) " in flight" } "." }))
+    };
+    widget::card("Right now", "As this replica has seen them since it started, whatever the window and the filters.", body)
+}
+
+fn state_of(instance: &InstanceStatus, current: InstanceState) -> Markup {
+    let failures = text::count(instance.history.failures_in_a_row().into());
+    match current {
+        InstanceState::Untried => state(Color::Grey, "no answer yet"),
+        InstanceState::Working => state(Color::Green, "in use"),
+        InstanceState::Unsteady => state(Color::Amber, "last attempt failed"),
+        InstanceState::Silent(silence) => html! { (state(Color::Amber, "silent")) small { " for " (figure::time(silence)) } },
+        InstanceState::Failing => html! {
+            (state(Color::Red, "failing")) small { " " (failures) " in a row" @if !instance.healthy { ", ejected" } }
+        },
+    }
+}
+
+fn moment(at: Option<Instant>) -> Markup {
+    match at {
+        Some(at) => figure::moment(Timestamp::now() - at.elapsed()),
+        None => html! { span.soft { "none" } },
+    }
 }

@@ -4,10 +4,14 @@ use std::net::Ipv4Addr;
 
 use maud::{Markup, html};
 
+use super::in_flight;
 use crate::admin::dashboard::{Context, widget::card};
 
 pub fn render(context: &Context) -> Markup {
     let Context { view, query, .. } = context;
+    if let Some(waiting) = in_flight::instead_of_nothing(context) {
+        return waiting;
+    }
     let is_filtered = !query.filter.conditions.is_empty();
     let title = if is_filtered { "No requests match these filters" } else { "No requests in this window" };
     let since = query.window.since.strftime("%F %T");

@@ -17,6 +17,8 @@ const MAX_COLUMNS: usize = 1000;
 
 type Cause = (Color, &'static str);
 
+const CAUSE_NOT_KEPT: Cause = (Color::Sand, "A stall whose cause was not kept");
+
 pub fn gaps(record: &Record) -> Markup {
     let body = html! {
         @if !record.gaps.is_empty() {
@@ -26,7 +28,7 @@ pub fn gaps(record: &Record) -> Markup {
         } @else {
             (aside("There are no gaps, since fewer than two token events were delivered."))
         }
-        @if !record.stalls.is_empty() { (stalls(&record.stalls)) }
+        @if !record.stalls.is_empty() { (stalls(record)) }
     };
     card(
         "Gaps between token events",
@@ -46,7 +48,8 @@ fn chart(record: &Record) -> Markup {
     let mut causes = vec![];
     for (column, first) in gaps.chunks(per_column).zip((0..).step_by(per_column)) {
         let Some((gap, number)) = column.iter().copied().zip(first + 1..).max() else { continue };
-        let cause = record.stalls.iter().find(|stall| stall.gap == gap).map(cause_of);
+        let kept = record.stalls.iter().find(|stall| stall.gap == gap);
+        let cause = kept.map(cause_of).or((gap >= Stall::SHORTEST).then_some(CAUSE_NOT_KEPT));
         // A gap of zero is still a measurement, so it gets the lowest visible column.
         let height = gap.millis().max(f64::MIN_POSITIVE);
         let slot = Slot { from: first as f64, to: (first + column.len()) as f64 };
@@ -58,24 +61,33 @@ fn chart(record: &Record) -> Markup {
             causes.push(cause);
         }
     }
-    for (color, culprit) in causes {
-        plot.add_to_legend(color, &format!("Stalled by the {culprit}"));
+    for cause @ (color, culprit) in causes {
+        let name = if cause == CAUSE_NOT_KEPT { culprit.to_owned() } else { format!("Stalled by the {culprit}") };
+        plot.add_to_legend(color, &name);
     }
     plot.draw()
 }
 
-fn stalls(stalls: &[Stall]) -> Markup {
-    Table::of(stalls)
+fn stalls(record: &Record) -> Markup {
+    let is_at_end = |stall: &Stall| Some(stall.at) > record.last_token;
+    let last_silence = record.last_token.map(|last| record.total - last);
+    let count = record.gaps.iter().copied().chain(last_silence).filter(|&gap| gap >= Stall::SHORTEST).count();
+    let table = Table::of(&record.stalls)
         .text("Stalled by", |stall| {
             let (color, culprit) = cause_of(stall);
-            state(color, culprit)
+            html! { (state(color, culprit)) @if is_at_end(stall) { small { " after the last token" } } }
         })
         .figure("Began after", |stall| figure::time(stall.at - stall.gap))
         .figure("Lasted", |stall| figure::time(stall.gap))
         .figure("Backend's part", |stall| figure::time(stall.backend()))
         .figure("Proxy's part", |stall| figure::time(stall.proxy))
-        .figure("Client's part", |stall| figure::time(stall.client))
-        .draw()
+        .figure("Client's part", |stall| figure::time(stall.client));
+    html! {
+        (table.draw())
+        @if record.stalls.len() >= Stall::MAX_KEPT && count > record.stalls.len() {
+            (aside(format!("These are the {} longest of {} stalls.", record.stalls.len(), text::count(count as u64))))
+        }
+    }
 }
 
 fn cause_of(stall: &Stall) -> Cause {

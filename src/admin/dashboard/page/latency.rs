@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::groups;
+use super::{first_token, groups};
 use crate::{
     admin::dashboard::{
         Context,
@@ -53,6 +53,7 @@ pub fn render(context: &Context, card: &Scorecard) -> Markup {
     ];
     html! {
         (by_group(&context.view, card))
+        (first_token::render(context, card))
         div.columns.three {
             @for (title, explanation, distribution, limit) in distributions {
                 (widget::card(title, explanation, histogram(title, distribution, limit)))

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::{cost, groups, time_series};
+use super::{cost, errors, groups, time_series};
 use crate::{
     admin::dashboard::{
         Context,
@@ -26,6 +26,7 @@ pub fn render(context: &Context, card: &Scorecard) -> Markup {
             (time_series::latency(&card.series, "Time to first token", |point| &point.ttft_ms, ttft_limit))
             (time_series::latency(&card.series, "Gap between tokens", |point| &point.itl_ms, itl_limit))
         }
+        div.notices { @if card.total.errors > 0 { (errors::render(&context.view, card)) } }
         div.columns.three {
             (time_series::output(&card.series))
             (time_series::spend(&card.series))

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::{cache, gaps::gaps, timeline};
+use super::{cache, errors, gaps::gaps, timeline};
 use crate::{
     admin::dashboard::{
         chart::{Lane, waterfall},
@@ -10,14 +10,16 @@ use crate::{
         view::View,
         widget::{Table, card, facts, labels, notice, outcome, tile},
     },
-    record::{Attempt, Elapsed, Record, UsageSource},
+    record::{Attempt, Elapsed, Outcome, Record, UsageSource},
     report::text,
 };
 
 pub fn render(view: &View, record: &Record) -> Markup {
     html! {
         @if record.partial { (notice("Some of the response could not be parsed, so these figures are partial.")) }
+        (undelivered(record))
         (tiles(record))
+        (errors::of_request(record))
         (card("Timeline", "From the request's arrival at the proxy.", timeline(record)))
         @if let Some(miss) = &record.cache_miss { (cache::of_request(view, record, miss)) }
         @if record.streamed { (gaps(record)) }
@@ -27,6 +29,23 @@ pub fn render(view: &View, record: &Record) -> Markup {
             (card("Times and tokens", "", measurements(record)))
         }
     }
+}
+
+/// Says so if the client never got some of what the backend had sent.
+fn undelivered(record: &Record) -> Markup {
+    let was_cut = matches!(record.outcome, Outcome::Cancelled | Outcome::Interrupted);
+    let had_finished = was_cut && record.last_attempt().is_some_and(|attempt| attempt.outcome.is_served(record.answered));
+    let delivered = u64::from(record.token_events);
+    let sent = delivered + u64::from(record.undelivered_token_events);
+    if sent == delivered && !had_finished {
+        return html! {};
+    }
+    notice(html! {
+        "The answer was not delivered" @if had_finished { ", although the backend had finished it" } "."
+        @if sent > delivered {
+            " The client's connection took " (text::count(delivered)) " of " (text::counted(sent, "token event")) "."
+        }
+    })
 }
 
 fn tiles(record: &Record) -> Markup {
@@ -49,7 +68,7 @@ fn tiles(record: &Record) -> Markup {
         dl.tiles {
             (tile("Outcome", outcome(record.outcome), &[html! { (status) ", " (attempts) }]))
             (tile("Time to first token", time(record.first_token), &[first_token]))
-            (tile("Longest gap", time(record.max_gap), &[html! { (time(record.tpot)) " per output token" }]))
+            (tile("Longest silence", time(record.longest_silence()), &[html! { (time(record.tpot)) " per output token" }]))
             (tile("Total time", time(record.total), &[html! { (output) " output tokens" }]))
             (tile("Cost", figure::request_cost(record), &[price]))
         }
@@ -79,6 +98,7 @@ fn attempts(attempts: &[Attempt]) -> Markup {
         )
         .text("Served model", |attempt| name(attempt.served_model.as_deref()))
         .text("Outcome", |attempt| outcome(attempt.outcome))
+        .text("Cause", |attempt| html! { @if let Some(cause) = attempt.error_cause() { (cause) } })
         .figure("Status", |attempt| count(attempt.status.map(u64::from)))
         .figure("In flight", |attempt| count(u64::from(attempt.concurrency)))
         .figure("TTFT from its start", |attempt| time(attempt.first_token.map(|at| at - attempt.started)));

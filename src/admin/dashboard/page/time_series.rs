@@ -64,14 +64,15 @@ pub fn latency(series: &Series, title: &str, of: fn(&Point) -> &Distribution, li
     card(title, &format!("One point every {}. Hollow points have few samples.", step(series)), plot.draw())
 }
 
-fn columns<const PARTS: usize>(
+pub fn columns<'a, Values: IntoIterator<Item = Option<f64>>>(
     series: &Series,
     title: &str,
     unit: Unit,
-    parts: [(Color, &str); PARTS],
-    values: impl Fn(&Point) -> [Option<f64>; PARTS],
+    parts: impl IntoIterator<Item = (Color, &'a str)>,
+    values: impl Fn(&Point) -> Values,
     format: impl Fn(f64) -> String,
 ) -> Markup {
+    let parts: Vec<_> = parts.into_iter().collect();
     let y = Axis::linear(series.points.iter().map(|point| values(point).into_iter().flatten().sum()), unit);
     let mut plot = Plot::new(format!("{title} over time"), clock(series), y);
     for point in &series.points {
