@@ -106,6 +106,7 @@ pub fn configuration(addresses: &[SocketAddr]) -> String {
     let mut text = format!(
         r#"
         drain_timeout = "2s"
+        record_error_messages = true
         tasks.idle_timeout = "3s"
         health.eject_after = 100
         slo = {{ ttft = "500ms", tpot = "50ms", max_gap = "500ms" }}

@@ -157,7 +157,10 @@ impl<'a> Aggregator<'a> {
             mixed: self.mixed,
             note_totals: self.note_totals.pop().unwrap_or_default(),
             load: self.load.map(LoadAggregate::finish).unwrap_or_default(),
-            series: self.series.map(|series| series.finish(&|group| grouping.values(group).concat())).unwrap_or_default(),
+            series: self
+                .series
+                .map(|series| series.finish(&|group| grouping.values(group).concat()))
+                .unwrap_or_default(),
             top: self.top.pop(),
         }
     }

@@ -150,7 +150,8 @@ impl SeriesAggregate {
 
     pub fn finish(self, name_of_group: &dyn Fn(usize) -> String) -> Series {
         let groups = self.groups.into_iter().enumerate();
-        let mut backends: Vec<_> = groups.map(|(group, series)| (name_of_group(group), series.finish(name_of_group))).collect();
+        let mut backends: Vec<_> =
+            groups.map(|(group, series)| (name_of_group(group), series.finish(name_of_group))).collect();
         backends.sort_by(|(one, _), (other, _)| one.cmp(other));
         let points = self.steps.into_iter().zip(0..).map(|(step, index)| Point {
             at: time_at(self.start + index * self.step),

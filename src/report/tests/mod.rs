@@ -1,5 +1,6 @@
 //! Each rule of the scorecard, on records made for it.
 
+mod causes;
 mod groups;
 mod input;
 mod latency;

@@ -62,18 +62,22 @@ fn ids(top: &Top) -> Value {
 }
 
 fn points(series: &Series) -> Value {
-    Value::from_iter(series.points.iter().map(|point| {
+    let own = Value::from_iter(series.points.iter().map(|point| {
         let counts = [point.requests, point.errors, point.output_tokens];
         json!([
             point.at,
             counts,
+            point.error_causes,
             point.ttft_ms,
             point.itl_ms,
             point.cost_usd,
             point.wasted_cost_usd,
             point.idle_cost_usd
         ])
-    }))
+    }));
+    // A group that has only tasks or idle cost may or may not get a series, which is then empty.
+    let used = series.backends.iter().filter(|(_, series)| series.points.iter().any(|point| point.requests > 0));
+    json!([own, Value::from_iter(used.map(|(name, series)| json!([name, points(series)])))])
 }
 
 /// Everything must be equal, except that a load curve's throughput is a sum of floats in another order.

@@ -5,7 +5,7 @@ const PAGES: [&str; 6] = ["/", "/latency", "/cost", "/backends", "/tasks", "/req
 
 /// The words of a page, without its markup.
 #[track_caller]
-fn words(gauge: &Gauge, path: &str) -> String {
+pub fn words(gauge: &Gauge, path: &str) -> String {
     let page = gauge.get(path);
     assert_eq!(page.status, 200, "{path}");
     let text = page.text();

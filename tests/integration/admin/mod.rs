@@ -4,6 +4,7 @@ mod api;
 mod dashboard;
 mod demo;
 mod guards;
+mod incidents;
 
 use crate::support::{Backend, Gauge, Reply};
 

@@ -5,6 +5,7 @@ mod budgets;
 mod clocks;
 mod compression;
 mod endings;
+mod errors;
 mod failover;
 mod families;
 mod http2;

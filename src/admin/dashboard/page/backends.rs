@@ -80,7 +80,9 @@ fn right_now(view: &View, snapshot: &Snapshot) -> Markup {
         .text("State", |(instance, state)| state_of(instance, *state))
         .text("Last success", |(instance, _)| moment(instance.history.last_success))
         .text("Last failure", |(instance, _)| moment(instance.history.last_failure.as_ref().map(|failure| failure.at)))
-        .text("Its cause", |(instance, _)| instance.history.last_failure.as_ref().map(errors::of_failure).unwrap_or_default())
+        .text("Its cause", |(instance, _)| {
+            instance.history.last_failure.as_ref().map(errors::of_failure).unwrap_or_default()
+        })
         .figure("In flight", |(instance, _)| {
             let limit = instance.backend.max_in_flight;
             html! { (instance.in_flight) @if let Some(limit) = limit { span.soft { " of " (limit) } } }
@@ -102,7 +104,11 @@ fn right_now(view: &View, snapshot: &Snapshot) -> Markup {
         }
         (aside(html! { "This replica has " a href=(view.link(IN_FLIGHT.path)) { (in_flight) " in flight" } "." }))
     };
-    widget::card("Right now", "As this replica has seen them since it started, whatever the window and the filters.", body)
+    widget::card(
+        "Right now",
+        "As this replica has seen them since it started, whatever the window and the filters.",
+        body,
+    )
 }
 
 fn state_of(instance: &InstanceStatus, current: InstanceState) -> Markup {
@@ -111,7 +117,9 @@ fn state_of(instance: &InstanceStatus, current: InstanceState) -> Markup {
         InstanceState::Untried => state(Color::Grey, "no answer yet"),
         InstanceState::Working => state(Color::Green, "in use"),
         InstanceState::Unsteady => state(Color::Amber, "last attempt failed"),
-        InstanceState::Silent(silence) => html! { (state(Color::Amber, "silent")) small { " for " (figure::time(silence)) } },
+        InstanceState::Silent(silence) => {
+            html! { (state(Color::Amber, "silent")) small { " for " (figure::time(silence)) } }
+        }
         InstanceState::Failing => html! {
             (state(Color::Red, "failing")) small { " " (failures) " in a row" @if !instance.healthy { ", ejected" } }
         },

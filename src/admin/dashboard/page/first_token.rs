@@ -35,7 +35,9 @@ pub fn render(context: &Context, card: &Scorecard) -> Markup {
     // An engine's own metrics cover all its traffic, so beside a part of that they would suggest a wrong cause.
     let is_all_traffic = context.query.filter.dimensions().all(|dimension| *dimension == Dimension::BACKEND);
     let engine_of = |group: &Group| match group.key.as_slice() {
-        [(Dimension::BACKEND, backend)] if is_all_traffic => card.engines.iter().find(|engine| engine.backend == *backend),
+        [(Dimension::BACKEND, backend)] if is_all_traffic => {
+            card.engines.iter().find(|engine| engine.backend == *backend)
+        }
         _ => None,
     };
     let mut lanes = Vec::new();

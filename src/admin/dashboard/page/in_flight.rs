@@ -58,7 +58,8 @@ pub fn instead_of_nothing(context: &Context) -> Option<Markup> {
     if in_flight == 0 || context.view.parameters.get("where").is_some() {
         return None;
     }
-    let link = html! { a href=(context.view.link(IN_FLIGHT.path)) { (text::counted(in_flight, "request")) " in flight" } };
+    let link =
+        html! { a href=(context.view.link(IN_FLIGHT.path)) { (text::counted(in_flight, "request")) " in flight" } };
     let body = html! { p { "This replica has " (link) ". A request counts here once it has ended." } };
     Some(card("No request of this window has ended", "", body))
 }

@@ -34,7 +34,8 @@ pub fn render(view: &View, record: &Record) -> Markup {
 /// Says so if the client never got some of what the backend had sent.
 fn undelivered(record: &Record) -> Markup {
     let was_cut = matches!(record.outcome, Outcome::Cancelled | Outcome::Interrupted);
-    let had_finished = was_cut && record.last_attempt().is_some_and(|attempt| attempt.outcome.is_served(record.answered));
+    let had_finished =
+        was_cut && record.last_attempt().is_some_and(|attempt| attempt.outcome.is_served(record.answered));
     let delivered = u64::from(record.token_events);
     let sent = delivered + u64::from(record.undelivered_token_events);
     if sent == delivered && !had_finished {

@@ -64,7 +64,8 @@ fn of_backends(view: &View, snapshot: &Snapshot) -> Vec<Problem> {
     problems.sort_by_key(|(color, _)| *color != Color::Red);
     if problems.len() > MAX_INSTANCES {
         let rest = problems.split_off(MAX_INSTANCES - 1);
-        let more = html! { a href=(view.link(BACKENDS.path)) { (rest.len()) " more instances" } " are failing or silent." };
+        let more =
+            html! { a href=(view.link(BACKENDS.path)) { (rest.len()) " more instances" } " are failing or silent." };
         problems.push((rest[0].0, more));
     }
     problems

@@ -12,7 +12,13 @@ const fn ms(millis: u64) -> Elapsed {
 
 fn attempt(backend: &str, during: Range<u64>, backoff: Option<u64>) -> Attempt {
     let Range { start, end } = during;
-    Attempt { backend: backend.into(), started: ms(start), ended: ms(end), backoff: backoff.map(ms), ..Attempt::default() }
+    Attempt {
+        backend: backend.into(),
+        started: ms(start),
+        ended: ms(end),
+        backoff: backoff.map(ms),
+        ..Attempt::default()
+    }
 }
 
 fn stream(token_times: impl IntoIterator<Item = u64>, total: u64) -> Record {
