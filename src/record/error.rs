@@ -59,6 +59,15 @@ impl ErrorCause {
 }
 
 impl Record {
+    /// For a copy that is handed to others, since a message may quote the prompt.
+    pub fn without_error_messages(mut self) -> Self {
+        let of_attempts = self.attempts.iter_mut().map(|attempt| &mut attempt.error);
+        for error in of_attempts.chain([&mut self.error]).flatten() {
+            error.message = None;
+        }
+        self
+    }
+
     /// It is `Some` exactly if the request is an error.
     pub fn error_cause(&self) -> Option<ErrorCause> {
         self.is_error().then(|| cause_of(self.error.as_deref(), self.outcome, self.status))
@@ -97,6 +106,20 @@ fn cause_of(error: Option<&ErrorDetail>, outcome: Outcome, status: Option<u16>) 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_record_can_lose_its_messages_and_keep_its_causes() {
+        let failed = |message: Option<&str>| {
+            let error = ErrorDetail { message: message.map(Into::into), ..ErrorCause::Quota.into() };
+            let error = Some(Box::new(error));
+            Record {
+                attempts: vec![Attempt { error: error.clone(), ..Attempt::default() }],
+                error,
+                ..Record::default()
+            }
+        };
+        assert_eq!(failed(Some("my diary")).without_error_messages(), failed(None));
+    }
 
     #[test]
     fn an_error_with_no_details_has_the_cause_that_its_ending_gives() {

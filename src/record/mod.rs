@@ -36,7 +36,7 @@ pub use self::{
 pub type Labels = BTreeMap<String, String>;
 
 /// Everything that is known about one HTTP request from a client, including its attempts. It holds no prompt, answer
-/// or key. Times count from the request's arrival, and a time is `None` if its event did not happen.
+/// or key, unless an error's message is recorded and quotes the prompt. Times count from the request's arrival, and a time is `None` if its event did not happen.
 ///
 /// The data path fills a record and submits it when the request ends. The pipeline prices it, and the ledger correlates
 /// it with the client's other requests, which makes its call, its task, `caller_wait` and `cache_miss` final.

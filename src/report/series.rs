@@ -129,6 +129,10 @@ impl SeriesAggregate {
         Some(self)
     }
 
+    fn has_requests(&self) -> bool {
+        self.steps.iter().any(|step| step.requests > 0)
+    }
+
     fn skip(&mut self, steps: usize) {
         self.steps.drain(..steps);
         self.start += steps as i64 * self.step;
@@ -149,7 +153,7 @@ impl SeriesAggregate {
     }
 
     pub fn finish(self, name_of_group: &dyn Fn(usize) -> String) -> Series {
-        let groups = self.groups.into_iter().enumerate();
+        let groups = self.groups.into_iter().enumerate().filter(|(_, series)| series.has_requests());
         let mut backends: Vec<_> =
             groups.map(|(group, series)| (name_of_group(group), series.finish(name_of_group))).collect();
         backends.sort_by(|(one, _), (other, _)| one.cmp(other));

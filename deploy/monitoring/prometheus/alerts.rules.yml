@@ -40,6 +40,26 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of attempts on {{ $labels.backend }} fail"
 
+      # An instance that gets no more traffic stays failing, so this also asks for recent errors, which give the cause.
+      - alert: StreamgaugeBackendDown
+        expr: |
+          sum by (job, backend, cause) (rate(streamgauge_attempt_errors_total[5m])) > 0
+          and on (job, backend) max by (job, backend) (streamgauge_backend_failing) > 0
+        for: 3m
+        labels:
+          severity: warning
+        annotations:
+          summary: "An instance of {{ $labels.backend }} fails every attempt: {{ $labels.cause }}"
+
+      # Requests that hang have not ended, so no error rate shows them.
+      - alert: StreamgaugeBackendSilent
+        expr: max by (job, backend) (streamgauge_backend_silent) > 0
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: "An instance of {{ $labels.backend }} has requests waiting and sends no token"
+
       - alert: StreamgaugeStalls
         expr: |
           1 - sum by (job, backend) (rate(streamgauge_longest_silence_seconds_bucket{le="2.5"}[10m]))

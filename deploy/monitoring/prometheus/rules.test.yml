@@ -104,6 +104,13 @@ tests:
       - { series: 'streamgauge_backend_healthy{backend="bad"}', values: 1x20 }
       - { series: 'streamgauge_backend_instances{backend="good"}', values: 3x20 }
       - { series: 'streamgauge_backend_healthy{backend="good"}', values: 3x20 }
+      - { series: 'streamgauge_backend_failing{backend="bad"}', values: 1x20 }
+      - { series: 'streamgauge_attempt_errors_total{backend="bad", cause="auth"}', values: 0+30x20 }
+      - { series: 'streamgauge_attempt_errors_total{backend="bad", cause="quota"}', values: 0x20 }
+      - { series: 'streamgauge_backend_failing{backend="good"}', values: 0x20 }
+      - { series: 'streamgauge_attempt_errors_total{backend="good", cause="timeout"}', values: 0+1x20 }
+      - { series: 'streamgauge_backend_silent{backend="bad"}', values: 1x20 }
+      - { series: 'streamgauge_backend_silent{backend="good"}', values: 0x18 1 1 }
       - { series: 'streamgauge_unpriced_requests_total{model="m", backend="bad"}', values: 0 1x19 }
       - { series: 'streamgauge_unpriced_requests_total{model="m", backend="good"}', values: 0x20 }
       - { series: 'streamgauge_dropped_total{sink="spans"}', values: 0x15 7x4 }
@@ -114,6 +121,16 @@ tests:
         exp_alerts:
           - exp_labels: { backend: bad, severity: warning }
             exp_annotations: { summary: 50% of attempts on bad fail }
+      - alertname: StreamgaugeBackendDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { backend: bad, cause: auth, severity: warning }
+            exp_annotations: { summary: "An instance of bad fails every attempt: auth" }
+      - alertname: StreamgaugeBackendSilent
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { backend: bad, severity: critical }
+            exp_annotations: { summary: An instance of bad has requests waiting and sends no token }
       - alertname: StreamgaugeStalls
         eval_time: 20m
         exp_alerts:

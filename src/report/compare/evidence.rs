@@ -106,7 +106,7 @@ fn save_records(dir: &Path, ledger: &mut Ledger, spec: &ComparisonSpec, comparis
 
     let mut file = BufWriter::new(File::create_new(dir.join("requests.jsonl"))?);
     ledger.scan_requests(window.clone(), Gaps::With, |entry| {
-        let record: &Record = &entry.record;
+        let record: &Record = &entry.record.without_error_messages();
         for (side, filter) in &sides {
             let has_attempt =
                 counts_attempts && record.attempts.iter().any(|attempt| filter.matches_attempt(record, attempt));

@@ -201,6 +201,9 @@ impl Aggregator<'_> {
             get_or_grow(&mut self.groups, group).spend.waste.failed_task += spend.at_stake;
             if let Some(series) = &mut self.series {
                 series.add_failed_task_waste(at, spend.at_stake);
+                if self.classifier.groups_are_backends {
+                    series.of_group(group).add_failed_task_waste(at, spend.at_stake);
+                }
             }
         }
     }

@@ -75,9 +75,7 @@ fn points(series: &Series) -> Value {
             point.idle_cost_usd
         ])
     }));
-    // A group that has only tasks or idle cost may or may not get a series, which is then empty.
-    let used = series.backends.iter().filter(|(_, series)| series.points.iter().any(|point| point.requests > 0));
-    json!([own, Value::from_iter(used.map(|(name, series)| json!([name, points(series)])))])
+    json!([own, Value::from_iter(series.backends.iter().map(|(name, series)| json!([name, points(series)])))])
 }
 
 /// Everything must be equal, except that a load curve's throughput is a sum of floats in another order.

@@ -269,7 +269,11 @@ impl Histograms {
             section.count(&catalog::ATTEMPTS, &[("outcome", outcome.as_str())], count.load(Relaxed));
         }
         for (cause, count) in ErrorCause::ALL.iter().zip(&self.attempt_errors) {
-            section.count(&catalog::ATTEMPT_ERRORS, &[("cause", cause.as_str())], count.load(Relaxed));
+            let count = count.load(Relaxed);
+            // Most causes never occur, so they get no series until they do. One stands in so that the metric exists.
+            if count > 0 || *cause == ErrorCause::Other {
+                section.count(&catalog::ATTEMPT_ERRORS, &[("cause", cause.as_str())], count);
+            }
         }
     }
 }

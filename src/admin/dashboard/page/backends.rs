@@ -56,7 +56,7 @@ fn attempts(view: &View, card: &Scorecard) -> Markup {
 fn over_time(card: &Scorecard) -> Markup {
     let mut backends: Vec<_> = card.series.backends.iter().collect();
     // `(none)` holds the requests that the proxy refused, which reached no backend.
-    backends.retain(|(name, series)| name != NONE && series.points.iter().any(|point| point.requests > 0));
+    backends.retain(|(name, _)| name != NONE);
     html! {
         @for (name, series) in backends.iter().take(MAX_CHARTED) {
             div.columns {
