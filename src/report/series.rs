@@ -1,4 +1,4 @@
-//! Time series of the main figures, from the first request in the window to the window's end.
+//! Time series of the main figures, from the first request or idle cost in the window to the window's end.
 
 use std::ops::Range;
 
@@ -52,7 +52,7 @@ struct Step {
     idle: Usd,
 }
 
-/// Owns the running totals of each step. Add the rows, call `trimmed`, add the idle cost, and then call `finish`. Times are
+/// Owns the running totals of each step. Add the rows and the idle cost, and then call `finish`. Times are
 /// microseconds since 1970.
 pub(super) struct SeriesAggregate {
     start: i64,
@@ -122,23 +122,8 @@ impl SeriesAggregate {
         }
     }
 
-    /// Removes the steps before the first request. Returns `None` if there was no request.
-    pub fn trimmed(mut self) -> Option<Self> {
-        let unused = self.steps.iter().position(|step| step.requests > 0)?;
-        self.skip(unused);
-        Some(self)
-    }
-
     fn has_requests(&self) -> bool {
         self.steps.iter().any(|step| step.requests > 0)
-    }
-
-    fn skip(&mut self, steps: usize) {
-        self.steps.drain(..steps);
-        self.start += steps as i64 * self.step;
-        for group in &mut self.groups {
-            group.skip(steps);
-        }
     }
 
     /// Spreads `cost` evenly over the steps that `during` overlaps.
@@ -152,12 +137,19 @@ impl SeriesAggregate {
         }
     }
 
-    pub fn finish(self, name_of_group: &dyn Fn(usize) -> String) -> Series {
-        let groups = self.groups.into_iter().enumerate().filter(|(_, series)| series.has_requests());
-        let mut backends: Vec<_> =
-            groups.map(|(group, series)| (name_of_group(group), series.finish(name_of_group))).collect();
+    /// The steps before the first request or idle cost are left out.
+    pub fn finish(self, name_of_group: impl Fn(usize) -> String) -> Series {
+        let unused = self.steps.iter().take_while(|step| step.requests == 0 && step.idle == Usd::ZERO).count();
+        self.finish_from(unused, &name_of_group)
+    }
+
+    fn finish_from(self, first_step: usize, name_of_group: &dyn Fn(usize) -> String) -> Series {
+        let mut backends = Vec::new();
+        for (group, series) in self.groups.into_iter().enumerate().filter(|(_, series)| series.has_requests()) {
+            backends.push((name_of_group(group), series.finish_from(first_step, name_of_group)));
+        }
         backends.sort_by(|(one, _), (other, _)| one.cmp(other));
-        let points = self.steps.into_iter().zip(0..).map(|(step, index)| Point {
+        let points = self.steps.into_iter().zip(0..).skip(first_step).map(|(step, index)| Point {
             at: time_at(self.start + index * self.step),
             requests: step.requests,
             errors: step.errors,

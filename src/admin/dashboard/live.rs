@@ -3,7 +3,11 @@
 use std::{sync::Arc, time::Instant};
 
 use anyhow::Result;
-use axum::{extract::State, response::Response};
+use axum::{
+    extract::State,
+    http::Uri,
+    response::{IntoResponse, Redirect, Response},
+};
 use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
 use tokio::task::spawn_blocking;
@@ -15,16 +19,18 @@ use super::{
     view::{IN_FLIGHT, View},
 };
 use crate::{
-    admin::{AdminState, error::AdminError, parameters::Parameters},
+    admin::{AdminState, error::AdminError},
     ledger::Ledger,
     live::{InFlight, InFlightRequest, InstanceState},
     ports::InstanceStatus,
-    record::{RequestId, TaskKey},
+    record::{RequestId, TaskKey, text},
     report::{self, Extras, Query, Window},
 };
 
 /// How far back the errors reach that count as happening now.
 pub const RECENT_MINUTES: i64 = 5;
+/// The digits of a request's id that lists show.
+const SHORT_ID: usize = 8;
 
 /// The requests and the instances of this replica at one moment.
 pub struct Snapshot {
@@ -66,14 +72,14 @@ pub fn right_now(context: &Context, ledger: &mut Ledger) -> Result<Markup> {
 }
 
 /// It does not read the ledger, so it works while that is down.
-pub async fn in_flight_page(State(state): State<Arc<AdminState>>, parameters: Parameters) -> Response {
-    let view = View { section: IN_FLIGHT, parameters };
+pub async fn in_flight_page(State(state): State<Arc<AdminState>>, uri: Uri) -> Response {
+    let view = View::new(IN_FLIGHT, &uri, &state.config.load());
     let snapshot = spawn_blocking(move || Snapshot::take(&state)).await.map_err(AdminError::from);
     respond(&view, Some(IN_FLIGHT.title), snapshot.map(|snapshot| in_flight::render(&view, &snapshot)))
 }
 
 /// Returns the requests in flight that `is_wanted` accepts, oldest first.
-pub async fn find(
+async fn find(
     state: &AdminState,
     is_wanted: impl Fn(&InFlightRequest) -> bool,
 ) -> Result<Vec<InFlightRequest>, AdminError> {
@@ -81,6 +87,25 @@ pub async fn find(
     let mut requests = spawn_blocking(move || fleet.list_requests()).await?.requests;
     requests.retain(is_wanted);
     Ok(requests)
+}
+
+/// Answers a search for an id that the ledger does not have, if a request in flight or its task has it.
+pub async fn search(state: &AdminState, view: &View) -> Option<Response> {
+    let id = text::task_id(view.parameters.get("q")?.as_bytes())?;
+    let end_of_id = id.trim_start_matches(['…', '.']).to_ascii_lowercase();
+    let is_of_task = |request: &InFlightRequest| request.named_task.as_deref() == Some(&id);
+    let has_id =
+        |request: &InFlightRequest| end_of_id.len() >= SHORT_ID && request.id.to_string().ends_with(&end_of_id);
+    let found = find(state, |request| is_of_task(request) || has_id(request)).await.ok()?;
+    let first = found.first()?;
+    let link = match &found[..] {
+        all if all.iter().all(|other| is_of_task(other) && other.tenant == first.tenant) => {
+            view.task_link(first.tenant.as_deref(), &id)
+        }
+        [only] => view.request_link(only.id),
+        several => return Some(respond(view, Some("Search"), Ok(in_flight::some(view, several)))),
+    };
+    Some(Redirect::to(&link.to_string()).into_response())
 }
 
 /// Renders the page of a request, if it is still in flight.
@@ -92,7 +117,7 @@ pub async fn request(state: &AdminState, view: &View, id: RequestId) -> Result<O
 /// Renders the card of a task's requests in flight, if it has any.
 pub async fn requests_of_task(state: &AdminState, view: &View, task: &TaskKey) -> Result<Option<Markup>, AdminError> {
     let found = find(state, |request| request.is_of_task(task)).await?;
-    Ok((!found.is_empty()).then(|| in_flight::of_task(view, &found)))
+    Ok((!found.is_empty()).then(|| in_flight::some(view, &found)))
 }
 
 /// Puts that card above what the ledger has of the task. The ledger has nothing until the first request has ended.

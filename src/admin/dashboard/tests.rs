@@ -7,7 +7,7 @@ use super::view::{Section, View};
 impl View {
     /// A page with no parameters.
     pub fn of(section: Section) -> Self {
-        Self { section, parameters: Default::default() }
+        Self::new(section, &Default::default(), &Default::default())
     }
 }
 

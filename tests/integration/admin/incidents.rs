@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use super::dashboard::words;
-use crate::support::*;
+use crate::{
+    support::*,
+    telemetry::engines::{vllm_page, watching},
+};
 
 fn quick() -> Reply {
     Reply::chat(&[(0, "Low")])
@@ -71,7 +74,11 @@ fn a_hung_backend_shows_before_any_request_has_ended() {
     assert_eq!(words(&gauge, "/in-flight").matches(" waiting ").count(), 26);
     assert_says(&gauge, "/task?id=7", &["In flight", "waiting"]);
     assert_says(&gauge, &format!("/requests/{}", id.as_str().unwrap()), &["State waiting", "1 attempt so far"]);
-    assert_eq!(gauge.get("/task?id=25").status, 404);
+    let found = |text: &str| gauge.get(&format!("/search?q={text}")).header("location").map(str::to_owned);
+    let id = id.as_str().unwrap();
+    assert_eq!(found("7").unwrap(), "./task?id=7");
+    assert_eq!(found(&id[id.len() - 8..]).unwrap(), format!("./requests/{id}"));
+    assert_eq!(found("25"), None);
 }
 
 #[test]
@@ -132,6 +139,21 @@ fn a_timeline_names_the_back_off_and_the_queue_of_a_fallback() {
     assert_eq!(gauge.record(&saved)["attempts"][0]["backoff_ms"], 0.0);
     assert_says(&gauge, &page_of(&saved), &["Queue for the next backend:"]);
     assert_says(&gauge, "/backends", &["Proxy's queue and upload:", "Unexplained:"]);
+}
+
+#[test]
+fn an_engines_own_queue_time_is_marked_as_the_whole_engines_and_given_to_no_model() {
+    let backend = Backend::always(quick());
+    let page = vllm_page(Default::default());
+    let gauge = Gauge::with_config(&format!("[backends.a]\nurl = '{}'\n{}", backend.url, watching(&page)));
+    gauge.record(&gauge.ask(Request::chat("m")));
+    let card = gauge.get_when("/api/v1/scorecard", |card| card["engines"][0]["queue_ms"].is_number());
+    assert_eq!(card["total"]["before_first_token"]["engine_queue_ms"], Value::Null);
+    assert_says(&gauge, "/backends", &["whole engine Engine's queue: 250 ms", "no part of the sum"]);
+    for path in ["/backends?where=model%3Dm", "/latency"] {
+        let page = words(&gauge, path);
+        assert!(page.contains("Unexplained:") && !page.contains("Engine's queue:"), "{path}: {page}");
+    }
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Metrics, spans, the access log and engine figures, as they leave the running program.
 
 mod collector;
-mod engines;
+pub mod engines;
 mod export;
 mod metrics;
 mod reference;

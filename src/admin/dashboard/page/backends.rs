@@ -35,7 +35,7 @@ pub fn render(context: &Context, card: &Scorecard) -> Markup {
 }
 
 fn attempts(view: &View, card: &Scorecard) -> Markup {
-    let mut backends = groups::shown(card);
+    let mut backends = groups::shown(view, card);
     // The `(mixed)` group holds tasks that used several backends, and has no attempts.
     backends.retain(|group| group.name() != MIXED);
     let table = groups::table(view, card, &backends)
@@ -50,7 +50,7 @@ fn attempts(view: &View, card: &Scorecard) -> Markup {
         .draw();
     let explanation =
         "Each attempt is timed from its own start, so a fallback is not blamed for the backend before it.";
-    widget::card("Attempts", explanation, html! { (table) (groups::footnotes(card, &table)) })
+    widget::card("Attempts", explanation, html! { (table) (groups::footnotes(view, card, &table)) })
 }
 
 fn over_time(card: &Scorecard) -> Markup {
@@ -60,8 +60,8 @@ fn over_time(card: &Scorecard) -> Markup {
     html! {
         @for (name, series) in backends.iter().take(MAX_CHARTED) {
             div.columns {
-                (errors::over_time(series, &format!("Attempts on {name}"), &card.total.error_causes, true))
-                (time_series::latency(series, &format!("Time to first token on {name}"), |point| &point.ttft_ms, None))
+                (errors::over_time(card, series, &format!("Attempts on {name}"), true))
+                (time_series::latency_of(card, series, &format!("Time to first token on {name}"), |point| &point.ttft_ms, None))
             }
         }
         @if backends.len() > MAX_CHARTED {
@@ -78,8 +78,10 @@ fn right_now(view: &View, snapshot: &Snapshot) -> Markup {
             figure::name(instance.endpoint.instance.as_deref().or(host))
         })
         .text("State", |(instance, state)| state_of(instance, *state))
-        .text("Last success", |(instance, _)| moment(instance.history.last_success))
-        .text("Last failure", |(instance, _)| moment(instance.history.last_failure.as_ref().map(|failure| failure.at)))
+        .text("Last success", |(instance, _)| moment(view, instance.history.last_success))
+        .text("Last failure", |(instance, _)| {
+            moment(view, instance.history.last_failure.as_ref().map(|failure| failure.at))
+        })
         .text("Its cause", |(instance, _)| {
             instance.history.last_failure.as_ref().map(errors::of_failure).unwrap_or_default()
         })
@@ -126,9 +128,9 @@ fn state_of(instance: &InstanceStatus, current: InstanceState) -> Markup {
     }
 }
 
-fn moment(at: Option<Instant>) -> Markup {
+fn moment(view: &View, at: Option<Instant>) -> Markup {
     match at {
-        Some(at) => figure::moment(Timestamp::now() - at.elapsed()),
+        Some(at) => figure::moment(Timestamp::now() - at.elapsed(), &view.zone),
         None => html! { span.soft { "none" } },
     }
 }

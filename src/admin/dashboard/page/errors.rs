@@ -12,7 +12,7 @@ use crate::{
     },
     live::Failure,
     record::{ErrorCause, Record},
-    report::{ErrorCauses, Point, Scorecard, Series, text},
+    report::{Point, Scorecard, Series, text},
 };
 
 /// The most frequent causes get these colours in a chart, and the rest share one.
@@ -29,17 +29,17 @@ pub fn render(view: &View, scorecard: &Scorecard) -> Markup {
         .figure("Share", |&(_, count)| figure::percent(count as f64 / total.errors as f64));
     html! {
         div.columns {
-            (over_time(&scorecard.series, "Errors by cause", &total.error_causes, false))
+            (over_time(scorecard, &scorecard.series, "Errors by cause", false))
             (card("Why they failed", "", table.draw()))
         }
     }
 }
 
-/// Draws a series' errors, on top of its other rows if `shows_the_rest`. Charts that have the same `overall` counts give
-/// each cause the same colour.
-pub fn over_time(series: &Series, title: &str, overall: &ErrorCauses, shows_the_rest: bool) -> Markup {
+/// Draws a series' errors, on top of its other rows if `shows_the_rest`. A cause has the same colour in all the charts
+/// of one scorecard.
+pub fn over_time(scorecard: &Scorecard, series: &Series, title: &str, shows_the_rest: bool) -> Markup {
     let occurs = |cause| series.points.iter().any(|point| point.error_causes.count(cause) > 0);
-    let ranked = overall.ranked();
+    let ranked = scorecard.total.error_causes.ranked();
     let (frequent, rare) = ranked.split_at(ranked.len().min(COLORS.len()));
     let mut parts = Vec::new();
     if shows_the_rest {
@@ -53,7 +53,7 @@ pub fn over_time(series: &Series, title: &str, overall: &ErrorCauses, shows_the_
     }
     let names = parts.iter().map(|(color, counted)| (*color, counted.name()));
     let values = |point: &Point| Vec::from_iter(parts.iter().map(|(_, counted)| Some(counted.at(point) as f64)));
-    time_series::columns(series, title, Unit::Count, names, values, |count| text::count(count as u64))
+    time_series::columns(scorecard, series, title, Unit::Count, names, values, |count| text::count(count as u64))
 }
 
 /// What one part of a column counts.

@@ -27,7 +27,7 @@ const PARTS: [Part; 5] = [
 ];
 
 pub fn render(context: &Context, card: &Scorecard) -> Markup {
-    let mut groups = groups::shown(card);
+    let mut groups = groups::shown(&context.view, card);
     groups.retain(|group| group.before_first_token.streams > 0);
     if groups.is_empty() {
         return html! {};

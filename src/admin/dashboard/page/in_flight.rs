@@ -28,7 +28,8 @@ pub fn render(view: &View, snapshot: &Snapshot) -> Markup {
     }
 }
 
-pub fn of_task(view: &View, requests: &[InFlightRequest]) -> Markup {
+/// Renders the requests of a task, or those that a search has found.
+pub fn some(view: &View, requests: &[InFlightRequest]) -> Markup {
     card("In flight", "A request counts in its task's figures once it has ended.", table(view, requests))
 }
 

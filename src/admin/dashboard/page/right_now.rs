@@ -96,7 +96,7 @@ fn silent(instance: &InstanceStatus, silence: Elapsed) -> Markup {
 fn of_recent_errors(view: &View, recent: &Group) -> Option<Problem> {
     let rate = recent.error_rate.filter(|&rate| rate >= LEAST_SHARE)?;
     let window = format!("{RECENT_MINUTES}m");
-    let link = view.link(REQUESTS.path).without("where").without("since").without("until").with("since", &window);
+    let link = view.keeping(&["tz"], view.bare_link(REQUESTS.path)).with("since", &window);
     let problem = html! {
         a href=(link.clone().with("list", "failed")) {
             b { (text::count(recent.errors)) " of " (text::counted(recent.requests, "request")) }
