@@ -8,8 +8,11 @@ mod chart;
 mod figure;
 mod filters;
 mod layout;
+mod live;
 mod page;
 mod table;
+#[cfg(test)]
+mod tests;
 mod view;
 mod widget;
 
@@ -31,7 +34,7 @@ use maud::{Markup, html};
 
 use self::{
     page::{backends, budgets, cost, empty, groups, latency, list, overview, request, search, task},
-    view::{BACKENDS, COST, ELSEWHERE, FILTERS, LATENCY, OVERVIEW, REQUESTS, Section, TASKS, View},
+    view::{BACKENDS, COST, ELSEWHERE, FILTERS, IN_FLIGHT, LATENCY, OVERVIEW, REQUESTS, Section, TASKS, View},
     widget::{card, prose},
 };
 use super::{AdminState, api, error::AdminError};
@@ -90,6 +93,7 @@ pub fn routes() -> Router<Arc<AdminState>> {
         .route(LATENCY.path, scorecard_page(LATENCY, latency::render))
         .route(COST.path, scorecard_page(COST, cost::render))
         .route(BACKENDS.path, scorecard_page(BACKENDS, backends::render))
+        .route(IN_FLIGHT.path, get(live::in_flight_page))
         .route(TASKS.path, list_page(TASKS))
         .route(REQUESTS.path, list_page(REQUESTS))
         .route("/task", get(task_page))
@@ -139,7 +143,7 @@ async fn scorecard_content(
     let section = view.section;
     let context = Context::new(state, view, &["rows"])?;
     view.rows(groups::DEFAULT_ROWS).map_err(AdminError::bad_parameter)?;
-    let extras = Extras { series: section == OVERVIEW || section == COST, top: 0, load: section == BACKENDS };
+    let extras = Extras { series: section != LATENCY, top: 0, load: section == BACKENDS };
     let read = move |ledger: &mut Ledger| {
         let card = report::scorecard_with(ledger, &context.config, &context.query, extras)?;
         if section == COST {
@@ -148,6 +152,7 @@ async fn scorecard_content(
         let content = html! {
             // All notices share one element, so that a live refresh finds the rest of the page where it was.
             div.notices {
+                @if section == OVERVIEW { (live::right_now(&context, ledger)?) }
                 @if card.total.requests == 0 { (empty::render(&context)) }
                 (banners::render(section, &card.notes))
             }
@@ -177,6 +182,9 @@ async fn request_page(State(state): State<Arc<AdminState>>, id: api::PathId, uri
     let view = View::new(REQUESTS, &uri, &state.config.load());
     let content = async {
         let id = api::request_id(id)?;
+        if let Some(running) = live::request(&state, &view, id).await? {
+            return Ok(running);
+        }
         let view = view.clone();
         let read = move |ledger: &mut Ledger| Ok(ledger.request(id)?.map(|record| request::render(&view, &record)));
         state.readers.look_up(read).await?.ok_or_else(AdminError::no_such_request)
@@ -191,9 +199,10 @@ async fn task_page(State(state): State<Arc<AdminState>>, uri: Uri) -> Response {
         let id = id.ok_or_else(|| AdminError::bad_parameter("name the task with ?id=ID"))?;
         let key = api::task_key(id, &view.parameters)?;
         let rows = task::rows_to_show(&view).map_err(AdminError::bad_parameter)?;
+        let running = live::requests_of_task(&state, &view, &key).await?;
         let view = view.clone();
         let read = move |ledger: &mut Ledger| ledger.snapshot(|ledger| task::read(ledger, &view, &key, rows.clone()));
-        state.readers.look_up(read).await
+        Ok(live::task(running, state.readers.look_up(read).await?))
     };
     let content = match content.await {
         Ok(None) if view.parameters.get("tenant").is_none() => {
@@ -213,6 +222,12 @@ async fn search_page(State(state): State<Arc<AdminState>>, uri: Uri) -> Response
         Ok(found) => found,
         Err(error) => return respond(&view, Some("Search"), Err(error)),
     };
+    if found.tasks.is_empty()
+        && found.requests.is_empty()
+        && let Some(running) = live::search(&state, &view).await
+    {
+        return running;
+    }
     match search::only_result(&view, &found) {
         Some(link) => Redirect::to(&link.to_string()).into_response(),
         None => respond(&view, Some("Search"), search::render(&view, &found)),
