@@ -129,7 +129,8 @@ impl Recorder {
         let TaskContext { task_source, task_id, task_type, session_id, mut labels, declared_retry } =
             TaskContext::read(headers, &config.tasks, id, api);
         labels.extend(labels::in_head(&config.labels, headers));
-        let trace = worker.shared.consumers.probe.start_trace(task_context::trace_parent(headers), trace_state);
+        let caller = task_context::trace_parent(headers);
+        let trace = worker.shared.consumers.probe.start_trace(caller, trace_state);
         let trace = trace.map(|trace| Trace {
             path: text::name(path.as_bytes(), MAX_PATH),
             is_https: config.tls.is_some(),
@@ -154,7 +155,7 @@ impl Recorder {
             arrival_clock: arrival.clock,
             // This outcome is kept if the request's task is dropped before it has ended.
             outcome: Outcome::Interrupted,
-            trace,
+            trace: trace.or_else(|| caller.map(Trace::without_span)),
             ..Record::default()
         };
         worker.shared.backends.requests_in_flight.fetch_add(1, Relaxed);

@@ -129,6 +129,16 @@ pub struct Trace {
 }
 
 impl Trace {
+    /// Keeps the caller's trace id, by which people search, for a request that gets no span of its own.
+    pub fn without_span(caller: TraceParent) -> Self {
+        Self { trace_id: caller.trace_id, ..Self::default() }
+    }
+
+    /// No span may have the id 0.
+    pub fn has_span(&self) -> bool {
+        self.span_id != 0
+    }
+
     /// Returns the context of an attempt's span. Its id is derived from the request's, so that it need not be stored.
     pub fn of_attempt(&self, index: usize) -> TraceParent {
         let step = 0x9e37_79b9_7f4a_7c15_u64.wrapping_mul(index as u64 + 1);

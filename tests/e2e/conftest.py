@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
 import pytest
+from playwright.sync_api import Browser
 
 from harness import Backend, Engine, Gauge, Home, offline
+from harness.browser import chromium
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -55,6 +57,13 @@ def start_gauge(cleanup: ExitStack) -> Callable[..., Gauge]:
 @pytest.fixture
 def home(cleanup: ExitStack) -> Home:
     return cleanup.enter_context(Home())
+
+
+@pytest.fixture(scope="module")
+def browser() -> Iterator[Browser]:
+    """Playwright keeps an event loop running, so it must end before the tests of other modules start their own."""
+    with chromium() as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

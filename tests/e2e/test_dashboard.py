@@ -1,22 +1,19 @@
 """The dashboard in Chromium, on the ledger of a demo, with its figures checked against the API."""
 
 import re
-import shutil
 import subprocess
 from collections.abc import Iterator
 from urllib.parse import quote
 
 import pytest
-from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
+from playwright.sync_api import Browser, Page, expect
 
 from harness import Backend, Gauge, binary, chat_request, chat_stream
+from harness.browser import card, open_page, rows, tile
 
 TOKEN = "dashboard-test-token"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 UNITS = {"ms": 1, "s": 1000, "%": 0.01, None: 1}
 PAGES = ["Latency", "Cost", "Backends", "Tasks", "Requests", "Overview"]
-
-expect.set_options(timeout=20_000)
 
 
 @pytest.fixture(scope="module")
@@ -29,14 +26,6 @@ def gauge(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Gauge]:
         Gauge("--backend", backend.url, ledger=ledger, env={"STREAMGAUGE_ADMIN_TOKEN": TOKEN}) as running,
     ):
         yield running
-
-
-@pytest.fixture(scope="module")
-def browser() -> Iterator[Browser]:
-    chromium = shutil.which("chromium")
-    assert chromium, "chromium is not on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 @pytest.fixture
@@ -57,25 +46,6 @@ def figure(text: str) -> object:
     """Equal to the first figure in a text, as far as its three digits go. Times are in milliseconds."""
     digits, unit = re.search(r"(\d[\d,.]*) ?(ms|s\b|%)?", text).groups()
     return pytest.approx(float(digits.replace(",", "")) * UNITS[unit], rel=0.011, abs=0.006 if unit == "ms" else 0)
-
-
-def tile(page: Page, name: str) -> Locator:
-    return page.locator(".tiles > div").filter(has=page.get_by_text(name, exact=True)).locator(".figure")
-
-
-def card(page: Page, title: str) -> Locator:
-    return page.locator("section").filter(has=page.get_by_role("heading", name=title, exact=True))
-
-
-def rows(section: Locator) -> list[dict[str, str]]:
-    headings = section.locator("th").all_inner_texts()
-    cells = section.locator("tbody tr").evaluate_all("rows => rows.map(row => [...row.cells].map(c => c.innerText))")
-    return [dict(zip(headings, row, strict=True)) for row in cells]
-
-
-def open_page(page: Page, name: str) -> None:
-    page.get_by_role("navigation", name="Pages").get_by_role("link", name=name).click()
-    expect(page.get_by_role("heading", level=1)).to_have_text(name)
 
 
 def test_from_overview_to_task_to_request_the_figures_are_those_of_the_api(page: Page, gauge: Gauge) -> None:

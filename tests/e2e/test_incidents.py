@@ -7,7 +7,6 @@ import pytest
 from playwright.sync_api import expect
 
 from harness import Engine, chat_request, json_reply
-from test_dashboard import browser as browser
 
 
 def test_the_open_pages_follow_a_request_from_its_wait_to_its_cause(start_backend, start_gauge, browser, cleanup):

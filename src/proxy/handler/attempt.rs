@@ -72,6 +72,7 @@ async fn send(
     };
     if let Some(record) = context.record()
         && let Some(trace) = &record.trace
+        && trace.has_span()
     {
         request.continue_trace(trace.of_attempt(record.attempts.len() - 1), trace.parent_span_id.is_some());
     }

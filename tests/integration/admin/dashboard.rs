@@ -79,3 +79,39 @@ fn a_request_shows_each_gap_and_puts_a_stall_down_to_the_backend() {
     assert!(page.contains("Gap 3:") && !page.contains("Gap 4:"), "{page}");
     assert!(page.contains("Stalled by the backend") && !page.contains("Stalled by the client"), "{page}");
 }
+
+#[test]
+fn a_browser_gets_pages_for_errors_and_a_program_gets_json() {
+    let backend = Backend::always(Reply::chat(&[]));
+    let gauge = Setup::new().admin_token("secret-of-the-test").backend(&backend).start();
+    let from_browser = |path| Request::get(path).header("accept", "text/html,*/*;q=0.8");
+    let refused = from_browser("/cost").send(gauge.admin);
+    assert!(refused.status == 401 && refused.header("www-authenticate").is_some());
+    assert!(refused.text().contains("<code>Authorization: Bearer TOKEN</code>"), "{}", refused.text());
+    assert_eq!(Request::get("/assets/style.css").send(gauge.admin).status, 200);
+
+    let mistyped =
+        from_browser("/costs/by/model").header("authorization", "Bearer secret-of-the-test").send(gauge.admin);
+    assert!(mistyped.status == 404 && mistyped.text().contains(r#"href="../../cost""#), "{}", mistyped.text());
+    assert_eq!(from_browser("/api/v1/tasks").send(gauge.admin).json()["error"]["code"], "unauthorized");
+    assert_eq!(gauge.get("/costs").json()["error"]["code"], "not_found");
+}
+
+#[test]
+fn a_banner_stands_only_on_the_pages_that_it_concerns() {
+    let (_backend, gauge) = serving();
+    gauge.record(&gauge.ask(Request::chat("unpriced")));
+    let has_banner = |path| words(&gauge, path).contains("Unpriced: 1 of 1");
+    assert_eq!(["/", "/cost", "/latency", "/backends"].map(has_banner), [true, true, false, false]);
+    for path in PAGES {
+        assert!(!words(&gauge, path).contains('`'), "{path}");
+    }
+}
+
+#[test]
+fn idle_cost_alone_is_a_known_cost() {
+    let gauge = Gauge::with_config("backends.gpu = { url = 'http://127.0.0.1:9', hourly_usd = 36000 }");
+    gauge.get_when("/api/v1/scorecard", |card| card["total"]["idle_cost_usd"] != "0");
+    let page = words(&gauge, "/cost");
+    assert!(page.contains("Idle (by the minute): $") && !page.contains("No cost is known"), "{page}");
+}

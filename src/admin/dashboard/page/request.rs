@@ -125,6 +125,7 @@ fn identity(view: &View, record: &Record) -> Markup {
     facts([
         ("Id", html! { code { (record.id) } " · " a href=(json) { "JSON" } }),
         ("Task", html! { a href=(task) { (name(&*record.task_id)) } }),
+        ("Trace", name(record.trace.as_ref().map(|trace| format!("{:032x}", trace.trace_id)).as_deref())),
         ("Task type", name(record.task_type.as_deref())),
         ("Client's try number", html! { (record.client_retry.saturating_add(1)) }),
         ("Arrived", html! { (arrival) span.soft { " · " (record.arrival_clock) " clock" } }),
