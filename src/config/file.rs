@@ -160,12 +160,12 @@ fn read_routing(table: &Table, config: &mut Config, backend_overrides: Option<Ve
     if routes::has_limits(&slo) {
         config.slo = Some(slo);
     }
-    config.routes = routes::read(table, known_backends, slo);
+    let mut routes = routes::read(table, known_backends, slo);
     config.prices = prices::read(table, known_backends);
     config.backends = backend_overrides.unwrap_or(file_backends).into_iter().map(Arc::new).collect();
 
     let names_in_use: Vec<_> = config.backends.iter().map(|backend| backend.name.clone()).collect();
-    for route in &mut config.routes {
+    for route in &mut routes {
         if is_overridden {
             route.backends.retain(|name| names_in_use.contains(name));
             route.fallbacks.retain(|fallback| names_in_use.contains(&fallback.backend));
@@ -174,6 +174,7 @@ fn read_routing(table: &Table, config: &mut Config, backend_overrides: Option<Ve
             route.backends = default_backends(route, &names_in_use);
         }
     }
+    config.routes = routes.into();
 }
 
 /// A route that lists no backends uses all that are not its fallbacks. If that leaves none, it uses them all.

@@ -26,6 +26,7 @@ mod overrides;
 mod prices;
 mod problems;
 mod provider;
+mod route_table;
 mod routes;
 mod safety;
 mod secrets;
@@ -38,6 +39,6 @@ mod values;
 mod warnings;
 
 pub use self::{
-    catalog::CatalogData, model::*, overrides::Sources, provider::provider_of_host, url::parse_http_url,
-    values::parse_timezone,
+    catalog::CatalogData, model::*, overrides::Sources, provider::provider_of_host, route_table::RouteTable,
+    url::parse_http_url, values::parse_timezone,
 };

@@ -6,6 +6,7 @@ use http::{HeaderName, HeaderValue, Uri};
 use jiff::{Timestamp, tz::TimeZone};
 use wildmatch::WildMatch;
 
+use super::RouteTable;
 use super::catalog::CatalogData;
 use crate::record::{Elapsed, Extras, Family, Labels, Outcome, Usd};
 
@@ -38,7 +39,7 @@ pub struct Config {
     pub retry: Retry,
     pub health: Health,
     pub backends: Vec<Arc<Backend>>,
-    pub routes: Vec<Route>,
+    pub routes: RouteTable,
     pub tenants: Vec<Tenant>,
     pub budgets: Vec<Budget>,
     /// The zone whose calendar says when an hour, a day or a month begins.
@@ -437,7 +438,7 @@ impl Default for Config {
             },
             health: Health { eject_after: 3, probe_interval: Duration::from_secs(2) },
             backends: vec![],
-            routes: vec![],
+            routes: RouteTable::default(),
             tenants: vec![],
             budgets: vec![],
             timezone: TimeZone::UTC,
@@ -456,19 +457,9 @@ impl Default for Config {
 impl Config {
     /// The SLO that a request for `model` is judged by: that of its route, or else the general one.
     pub fn slo_for(&self, model: Option<&str>) -> Option<&Slo> {
-        let route = route_index(&self.routes, model).map(|index| &self.routes[index]);
+        let route = self.routes.position_of(model).map(|index| &self.routes[index]);
         route.and_then(|route| route.slo.as_ref()).or(self.slo.as_ref())
     }
-}
-
-/// Finds the first route that matches `model`. A request without a model takes the catch-all route, or else the first
-/// one, because the backend and not the proxy should decide whether to refuse it.
-pub fn route_index(routes: &[Route], model: Option<&str>) -> Option<usize> {
-    let matching = routes.iter().position(|route| route.model.matches(model.unwrap_or_default()));
-    if matching.is_none() && model.is_none() && !routes.is_empty() {
-        return Some(0);
-    }
-    matching
 }
 
 impl Default for Tasks {

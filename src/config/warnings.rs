@@ -3,7 +3,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use super::{
-    model::{Attribute, Backend, Budget, Config, Factor, Per, Period, Price, Route, route_index},
+    model::{Attribute, Backend, Budget, Config, Factor, Per, Period, Price, Route},
     safety::is_loopback,
 };
 use crate::uri;
@@ -66,7 +66,7 @@ impl Config {
         let models: Vec<_> = of_model.filter_map(|condition| condition.value.as_deref()).collect();
         for backend in &self.backends {
             let name = &backend.name;
-            let reaches = |model: &&str| match route_index(&self.routes, Some(model)) {
+            let reaches = |model: &&str| match self.routes.position_of(Some(model)) {
                 Some(route) => uses(&self.routes[route], name),
                 None => self.routes.is_empty(),
             };

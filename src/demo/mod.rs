@@ -28,7 +28,7 @@ use tokio::{
 
 use self::{client::Client, traffic::Traffic};
 use crate::{
-    config::{Config, Secret, Slo},
+    config::{Config, Route, Secret, Slo},
     ledger::Ledger,
     record::Elapsed,
     report::{self, Dimension, Format, Query, Scorecard, Window},
@@ -98,9 +98,8 @@ fn configure(options: &Options, backends: &[SocketAddr], folder: &Path) -> Resul
     }
     if options.slo.is_some() {
         config.slo = options.slo;
-        for route in &mut config.routes {
-            route.slo = options.slo;
-        }
+        let routes = config.routes.iter().map(|route| Route { slo: options.slo, ..route.clone() });
+        config.routes = routes.collect::<Vec<_>>().into();
     }
     Ok(config)
 }

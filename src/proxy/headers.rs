@@ -57,19 +57,21 @@ fn add_via(headers: &mut HeaderMap, received_as: Version) {
     headers.append(header::VIA, HeaderValue::from_static(via));
 }
 
+pub fn has_connection_option(headers: &HeaderMap, option: &str) -> bool {
+    let mut listed =
+        headers.get_all(header::CONNECTION).iter().flat_map(|list| list.as_bytes().split(|byte| *byte == b','));
+    listed.any(|listed| listed.trim_ascii().eq_ignore_ascii_case(option.as_bytes()))
+}
+
 /// Removes the unwanted headers, and all that are hop-by-hop.
 fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
-    let listed = headers.get_all(header::CONNECTION);
-    let is_listed = |name: &str| {
-        let mut names = listed.iter().flat_map(|list| list.as_bytes().split(|byte| *byte == b','));
-        names.any(|listed| listed.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
-    };
+    let has_options = headers.contains_key(header::CONNECTION);
     let is_hop_by_hop = |name: &str| {
         matches!(
             name,
             "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "upgrade" | "http2-settings"
         ) || name.starts_with("proxy-")
-            || is_listed(name)
+            || (has_options && has_connection_option(headers, name))
     };
     let unwanted: smallvec::SmallVec<[HeaderName; 6]> =
         headers.keys().filter(|name| is_unwanted(name) || is_hop_by_hop(name.as_str())).cloned().collect();

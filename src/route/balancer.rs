@@ -4,6 +4,8 @@
 mod tests;
 
 use std::{
+    cmp::Reverse,
+    collections::HashMap,
     hash::{DefaultHasher, Hash, Hasher},
     net::SocketAddr,
     sync::Arc,
@@ -46,6 +48,8 @@ pub enum Choice {
     Full,
 }
 
+type Positions = SmallVec<[usize; 8]>;
+
 struct Instance {
     id: InstanceId,
     backend: Arc<Backend>,
@@ -67,14 +71,17 @@ struct Instance {
 /// and calls `release`. After any change the owner calls `admit_next` until it gives `None`. `W` is whatever the owner
 /// needs to hand a queued request its grant.
 pub struct Balancer<W> {
+    /// They are in the order of their ids.
     instances: Vec<Instance>,
+    /// The positions in `instances` of each backend's, so that a request's cost does not grow with the other backends.
+    positions: HashMap<String, Vec<usize>>,
     queue: FairQueue<W>,
     last_number: u64,
 }
 
 impl<W> Default for Balancer<W> {
     fn default() -> Self {
-        Self { instances: vec![], queue: FairQueue::default(), last_number: 0 }
+        Self { instances: vec![], positions: HashMap::new(), queue: FairQueue::default(), last_number: 0 }
     }
 }
 
@@ -91,6 +98,7 @@ impl<W> Balancer<W> {
             instance.backend = new.clone();
             true
         });
+        self.index_instances();
         for backend in backends.iter().filter(|backend| !backend.discover_dns) {
             self.add(backend, None);
         }
@@ -104,15 +112,32 @@ impl<W> Balancer<W> {
         self.instances.retain(|instance| {
             instance.backend.name != backend.name || instance.address.is_some_and(|old| addresses.contains(&old))
         });
+        self.index_instances();
         for address in addresses {
             self.add(backend, Some(*address));
         }
     }
 
+    fn index_instances(&mut self) {
+        self.positions.clear();
+        for (position, instance) in self.instances.iter().enumerate() {
+            self.positions.entry(instance.backend.name.clone()).or_default().push(position);
+        }
+    }
+
+    fn positions_of(&self, backend: &str) -> impl Iterator<Item = usize> {
+        self.positions.get(backend).into_iter().flatten().copied()
+    }
+
+    fn instances_of(&self, backend: &str) -> impl Iterator<Item = &Instance> {
+        self.positions_of(backend).map(|position| &self.instances[position])
+    }
+
     fn add(&mut self, backend: &Arc<Backend>, address: Option<SocketAddr>) {
-        if self.instances.iter().any(|known| known.backend.name == backend.name && known.address == address) {
+        if self.instances_of(&backend.name).any(|known| known.address == address) {
             return;
         }
+        self.positions.entry(backend.name.clone()).or_default().push(self.instances.len());
         self.last_number += 1;
         self.instances.push(Instance {
             id: InstanceId(self.last_number),
@@ -130,8 +155,7 @@ impl<W> Balancer<W> {
     /// The instance that a record's `backend` and `instance` name, if it still exists.
     pub fn find(&self, endpoint: &Endpoint) -> Option<InstanceId> {
         let address = endpoint.instance.as_deref().and_then(|address| address.parse().ok());
-        let is_named = |instance: &&Instance| instance.backend.name == endpoint.backend && instance.address == address;
-        self.instances.iter().find(is_named).map(|instance| instance.id)
+        self.instances_of(&endpoint.backend).find(|instance| instance.address == address).map(|instance| instance.id)
     }
 
     /// Grants the least loaded of the tier's most eligible instances, or else a place in their queue.
@@ -142,7 +166,7 @@ impl<W> Balancer<W> {
         let mut room = 0_usize;
         let mut timeout = Duration::ZERO;
         for name in &criteria.tier.backends {
-            if let Some(Instance { backend, .. }) = self.instances.iter().find(|one| one.backend.name == *name) {
+            if let Some(Instance { backend, .. }) = self.instances_of(name).next() {
                 room = room.saturating_add(backend.max_queue);
                 timeout = timeout.max(backend.queue_timeout);
             }
@@ -156,31 +180,36 @@ impl<W> Balancer<W> {
     /// As `choose`, for a request that will not wait.
     pub fn grant(&mut self, criteria: &PickCriteria) -> Option<Grant> {
         let best = self.eligibility(criteria)?;
-        let mut open: SmallVec<[&mut Instance; 8]> = self
-            .instances
-            .iter_mut()
-            .filter(|instance| {
-                instance.eligibility(criteria) == Some(best) && (criteria.skips_queue || instance.has_room())
-            })
-            .collect();
+        let is_open = |&position: &usize| {
+            let instance = &self.instances[position];
+            instance.eligibility(criteria) == Some(best) && (criteria.skips_queue || instance.has_room())
+        };
+        let of_tier = criteria.tier.backends.iter().flat_map(|backend| self.positions_of(backend));
+        let open: Positions = of_tier.filter(is_open).collect();
         let chosen = match criteria.affinity {
             Some(key) => {
-                open.into_iter().max_by(|one, other| one.affinity_score(key).total_cmp(&other.affinity_score(key)))?
+                let score = |&position: &usize| self.instances[position].affinity_score(key);
+                open.into_iter().max_by(|one, other| score(one).total_cmp(&score(other)))?
             }
-            None => {
-                let least = open.iter().map(|instance| instance.load()).min_by(f64::total_cmp)?;
-                open.retain(|instance| instance.load() == least);
-                let round: i64 = open.iter().map(|instance| instance.weight()).sum();
-                for instance in &mut open {
-                    instance.credit += instance.weight();
-                }
-                let chosen = open.into_iter().rev().max_by_key(|instance| instance.credit)?;
-                chosen.credit -= round;
-                chosen
-            }
+            None => self.take_turn_among_least_loaded(open)?,
         };
-        chosen.in_flight += 1;
-        Some(chosen.as_grant())
+        self.instances[chosen].in_flight += 1;
+        Some(self.instances[chosen].as_grant())
+    }
+
+    fn take_turn_among_least_loaded(&mut self, mut open: Positions) -> Option<usize> {
+        let instances = &mut self.instances;
+        let least = open.iter().map(|&position| instances[position].load()).min_by(f64::total_cmp)?;
+        open.retain(|&mut position| instances[position].load() == least);
+        let mut round = 0;
+        for &position in &open {
+            let instance = &mut instances[position];
+            instance.credit += instance.weight();
+            round += instance.weight();
+        }
+        let chosen = open.into_iter().max_by_key(|&position| (instances[position].credit, Reverse(position)))?;
+        instances[chosen].credit -= round;
+        Some(chosen)
     }
 
     pub fn release(&mut self, id: InstanceId) {
@@ -227,7 +256,7 @@ impl<W> Balancer<W> {
 
     /// True if this ejects the instance, which happens only where some plan has a healthy one to take its place.
     pub fn failed(&mut self, id: InstanceId, point: FailurePoint, eject_after: u32, plans: &[Arc<Plan>]) -> bool {
-        let Some(index) = self.instances.iter().position(|instance| instance.id == id) else { return false };
+        let Some(index) = self.position(id) else { return false };
         let instance = &mut self.instances[index];
         instance.last_attempt_ok = false;
         let failures = &mut instance.failures_in_a_row;
@@ -289,20 +318,27 @@ impl<W> Balancer<W> {
     }
 
     fn instance(&mut self, id: InstanceId) -> Option<&mut Instance> {
-        self.instances.iter_mut().find(|instance| instance.id == id)
+        let position = self.position(id)?;
+        Some(&mut self.instances[position])
+    }
+
+    fn position(&self, id: InstanceId) -> Option<usize> {
+        self.instances.binary_search_by_key(&id.0, |instance| instance.id.0).ok()
     }
 }
 
 impl<W> Candidates for Balancer<W> {
     fn eligibility(&self, criteria: &PickCriteria) -> Option<(Eligibility, RetryHint)> {
-        self.instances.iter().filter_map(|instance| instance.eligibility(criteria)).min()
+        let of_tier = criteria.tier.backends.iter().flat_map(|backend| self.instances_of(backend));
+        of_tier.filter_map(|instance| instance.eligibility(criteria)).min()
     }
 }
 
 impl Instance {
+    /// The instance must be of the criteria's tier.
     fn eligibility(&self, criteria: &PickCriteria) -> Option<(Eligibility, RetryHint)> {
         let is_ruled_out = criteria.excluded.contains(&self.id) || criteria.pinned.is_some_and(|id| id != self.id);
-        if is_ruled_out || !criteria.tier.backends.contains(&self.backend.name) {
+        if is_ruled_out {
             return None;
         }
         let hint = criteria.tried.iter().rfind(|(id, _)| *id == self.id).map(|&(_, hint)| hint);

@@ -186,7 +186,7 @@ impl FamilyPlans {
         let others = Tier { backends: others, model: None, is_fallback: true };
         let everywhere = Plan::of_tiers(vec![meant, others], &serving).into();
 
-        let default_route = &by_route[config::route_index(&config.routes, None).unwrap_or(0)];
+        let default_route = &by_route[config.routes.position_of(None).unwrap_or(0)];
         let own = default_route.own_backends();
         let has_better_home = own.is_empty() || (own.iter().any(is_foreign) && !is_foreign(home_name));
         let unnamed = if has_better_home { home.clone() } else { default_route.clone() };
@@ -198,7 +198,7 @@ impl FamilyPlans {
 /// All the plans of one configuration. A reload makes new ones.
 #[derive(Debug)]
 pub struct Plans {
-    routes: Vec<Route>,
+    routes: config::RouteTable,
     /// In the order of `Family::ALL`.
     families: Vec<FamilyPlans>,
     all: Vec<Arc<Plan>>,
@@ -220,7 +220,7 @@ impl Plans {
         let plans = self.of(family);
         let plan = match model {
             Some(_) if self.routes.is_empty() => &plans.by_route[0],
-            Some(_) => &plans.by_route[config::route_index(&self.routes, model)?],
+            Some(_) => &plans.by_route[self.routes.position_of(model)?],
             None if kind == RequestKind::Measured => &plans.unnamed,
             // A call such as image generation keeps nothing at its backend, so it needs no fixed home.
             None if kind == RequestKind::Unmeasured && !plans.home_is_declared => &plans.unnamed,

@@ -1,6 +1,7 @@
 //! What hyper reads and writes.
 
 use std::{
+    cell::RefCell,
     io::{self, IoSlice},
     pin::Pin,
     rc::Rc,
@@ -8,6 +9,7 @@ use std::{
     time::Instant,
 };
 
+use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::TlsStream;
 
@@ -15,13 +17,16 @@ use super::conn::DownstreamConn;
 use crate::net::Transport;
 
 /// TLS takes one record at a time: a client can read no part of one, and each is timed on its own.
-const TLS_RECORD: usize = 16 << 10;
+pub(super) const TLS_RECORD: usize = 16 << 10;
 
 /// The socket as hyper sees it. It owns the transport and reports reads, writes and flushes to the `DownstreamConn`. It
 /// stands above TLS, so that a finished flush means that the kernel has the bytes.
+#[derive(Clone)]
 pub struct ClientIo {
-    transport: Transport,
+    transport: Rc<RefCell<Transport>>,
     conn: Rc<DownstreamConn>,
+    /// What was read during a stream, and belongs to the next request.
+    unread: Bytes,
 }
 
 impl ClientIo {
@@ -32,20 +37,30 @@ impl ClientIo {
             stream.get_mut().1.set_buffer_limit(Some(TLS_RECORD));
         }
         conn.is_h2.set(is_h2);
-        conn.is_plain_http1.set(!is_h2 && matches!(transport, Transport::Plain(_)));
         conn.clock.restart();
-        Self { transport, conn }
+        let is_tls = matches!(transport, Transport::Tls(_));
+        let transport = Rc::new(RefCell::new(transport));
+        if is_tls {
+            conn.tls.get_or_init(|| Rc::downgrade(&transport));
+        }
+        Self { transport, conn, unread: Bytes::new() }
     }
 
-    pub fn into_transport(self) -> Transport {
-        self.transport
+    /// Makes `unread` the next bytes to be read.
+    pub fn put_back(&mut self, unread: Bytes) {
+        self.unread = [unread, std::mem::take(&mut self.unread)].concat().into();
+    }
+
+    /// Returns `None` while there is a clone.
+    pub fn into_transport(self) -> Option<Transport> {
+        Rc::into_inner(self.transport).map(RefCell::into_inner)
     }
 
     fn poll_finish_chunk(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while self.conn.unsent_of_chunk() > 0 {
             self.conn.note_advance();
             let mut rest = self.conn.rest_of_chunk.borrow_mut();
-            let Poll::Ready(written) = Pin::new(&mut self.transport).poll_write(cx, &rest)? else {
+            let Poll::Ready(written) = Pin::new(&mut *self.transport.borrow_mut()).poll_write(cx, &rest)? else {
                 self.conn.note_client_wait();
                 return Poll::Pending;
             };
@@ -60,7 +75,7 @@ impl ClientIo {
     /// Gives the kernel all that has been taken from hyper.
     fn poll_catch_up(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.poll_finish_chunk(cx))?;
-        let result = Pin::new(&mut self.transport).poll_flush(cx);
+        let result = Pin::new(&mut *self.transport.borrow_mut()).poll_flush(cx);
         if result.is_pending() {
             self.conn.note_client_wait();
         }
@@ -78,9 +93,14 @@ impl ClientIo {
 
 impl AsyncRead for ClientIo {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if !self.unread.is_empty() {
+            let length = self.unread.len().min(buffer.remaining());
+            buffer.put_slice(&self.unread.split_to(length));
+            return Poll::Ready(Ok(()));
+        }
         let before = buffer.filled().len();
         let begins_burst = self.conn.clock.is_between_bursts();
-        let result = Pin::new(&mut self.transport).poll_read(cx, buffer);
+        let result = Pin::new(&mut *self.transport.borrow_mut()).poll_read(cx, buffer);
         let read = &buffer.filled()[before..];
         let is_idle = self.conn.requests_in_flight() == 0;
         self.conn.is_being_read.set(result.is_pending());
@@ -118,7 +138,7 @@ impl AsyncWrite for ClientIo {
             ready!(self.poll_catch_up(cx))?;
             self.conn.note_advance();
         }
-        let result = Pin::new(&mut self.transport).poll_write_vectored(cx, slices);
+        let result = Pin::new(&mut *self.transport.borrow_mut()).poll_write_vectored(cx, slices);
         if result.is_pending() {
             self.conn.note_client_wait();
         } else if !self.conn.is_h2() {
@@ -146,7 +166,11 @@ impl AsyncWrite for ClientIo {
     }
 
     /// hyper flushes its last bytes only on the way here. An HTTP/1.1 connection is then taken back, and closed in order.
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.conn.is_h2() { Pin::new(&mut self.transport).poll_shutdown(cx) } else { Poll::Ready(Ok(())) }
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.conn.is_h2() {
+            Pin::new(&mut *self.transport.borrow_mut()).poll_shutdown(cx)
+        } else {
+            Poll::Ready(Ok(()))
+        }
     }
 }

@@ -1,17 +1,22 @@
 //! A client's connection, as the requests on it see it.
 
 use std::{
-    cell::{Cell, RefCell},
+    cell::{Cell, OnceCell, RefCell},
     io::{Cursor, IoSlice, Write},
+    pin::Pin,
     rc::{Rc, Weak},
     task::{Context, Poll, Waker, ready},
     time::{Duration, Instant},
 };
 
 use socket2::SockRef;
-use tokio::{io::ReadBuf, net::TcpStream};
+use tokio::{
+    io::{AsyncWrite, ReadBuf},
+    net::TcpStream,
+};
 
-use crate::net::{Socket, SocketClock, Stamp, os, send_together};
+use super::{client_io::TLS_RECORD, delivery::SharedResponse, hyper_body::Body};
+use crate::net::{Socket, SocketClock, Stamp, Transport, os, send_together};
 
 /// A round trip is asked of the kernel at most this often.
 const ROUND_TRIP_LIFE: Duration = Duration::from_secs(1);
@@ -33,6 +38,8 @@ pub enum Sent {
     All(Instant),
     /// The rest goes before anything else that is written, and with the next flush.
     Part(Instant),
+    /// TLS has all of it, and gives it to the kernel with the next flush.
+    Encrypted,
     Nothing,
 }
 
@@ -45,8 +52,12 @@ pub struct DownstreamConn {
     pub(super) clock: Rc<SocketClock>,
     stream: Weak<TcpStream>,
     pub(super) is_h2: Cell<bool>,
-    /// True for HTTP/1.1 without TLS, where `send_chunk` can write to the socket itself.
-    pub(super) is_plain_http1: Cell<bool>,
+    /// It is set if the connection is encrypted.
+    pub(super) tls: OnceCell<Weak<RefCell<Transport>>>,
+    /// The chunked response whose head hyper has taken, until `take_over_stream` has returned it.
+    pub(super) chunked_response: RefCell<Weak<SharedResponse>>,
+    /// False once a request has said that it is the last.
+    keeps_alive: Cell<bool>,
     /// What the kernel did not take of the last chunk that `send_chunk` wrote.
     pub(super) rest_of_chunk: RefCell<Vec<u8>>,
     /// The responses to tell when the next flush completes.
@@ -81,7 +92,9 @@ impl DownstreamConn {
             clock: socket.clock(),
             stream,
             is_h2: Cell::new(false),
-            is_plain_http1: Cell::new(false),
+            tls: OnceCell::new(),
+            chunked_response: RefCell::default(),
+            keeps_alive: Cell::new(true),
             rest_of_chunk: RefCell::default(),
             awaiting_flush: RefCell::default(),
             client_waits: Cell::new(0),
@@ -152,28 +165,64 @@ impl DownstreamConn {
         if self.requests.get() == 0 { Some(self.idle_since.get()) } else { None }
     }
 
-    /// Writes one chunk of a chunked body past hyper, which must have flushed all that it has.
+    pub fn close_after_response(&self) {
+        self.keeps_alive.set(false);
+    }
+
+    pub fn keeps_alive(&self) -> bool {
+        self.keeps_alive.get()
+    }
+
+    /// Returns the body of a stream once hyper has flushed all that it had of it. The caller must then drop hyper's
+    /// connection, and pass the body to `finish_stream`.
+    pub fn take_over_stream(&self) -> Option<Body> {
+        let response = self.chunked_response.borrow().upgrade()?;
+        let body = Body::take_over(response)?;
+        self.chunked_response.take();
+        Some(body)
+    }
+
+    /// Writes one chunk of a stream that has been taken over, and of which nothing else waits to be written.
     pub fn send_chunk(&self, data: &[u8]) -> Sent {
-        if !self.is_plain_http1.get() {
-            return Sent::Nothing;
-        }
-        let Some(stream) = self.stream.upgrade() else { return Sent::Nothing };
         let mut size_line = Cursor::new([0; 18]);
         if data.is_empty() || write!(size_line, "{:X}\r\n", data.len()).is_err() {
             return Sent::Nothing;
         }
-        let size_line = &size_line.get_ref()[..size_line.position() as usize];
-        let parts = [size_line, data, b"\r\n"];
+        let parts = [&size_line.get_ref()[..size_line.position() as usize], data, b"\r\n"];
+        let length = parts.iter().map(|part| part.len()).sum();
+        // After an error nothing counts as sent. The connection's task then meets the same error, and knows what to do.
+        let sent = match self.tls.get() {
+            None => self.send_plain(parts, length),
+            Some(tls) if length <= TLS_RECORD => tls.upgrade().and_then(|tls| self.send_encrypted(&tls, parts)),
+            Some(_) => None,
+        };
+        if matches!(sent, Some(Sent::Part(_) | Sent::Encrypted)) {
+            self.wake();
+        }
+        sent.unwrap_or(Sent::Nothing)
+    }
+
+    fn send_plain(&self, parts: [&[u8]; 3], length: usize) -> Option<Sent> {
+        let stream = self.stream.upgrade()?;
         let now = Instant::now();
-        match send_together(&SockRef::from(&*stream), &parts.map(IoSlice::new)) {
-            Ok(sent) if sent == parts.iter().map(|part| part.len()).sum::<usize>() => Sent::All(now),
-            Ok(sent @ 1..) => {
-                self.rest_of_chunk.replace(parts.concat().split_off(sent));
-                self.wake();
-                Sent::Part(now)
-            }
-            // hyper meets the same error, and knows what to do.
-            _ => Sent::Nothing,
+        let sent = send_together(&SockRef::from(&*stream), &parts.map(IoSlice::new)).ok()?;
+        if sent == length {
+            return Some(Sent::All(now));
+        }
+        self.rest_of_chunk.replace(parts.concat().split_off(sent));
+        Some(Sent::Part(now))
+    }
+
+    /// The parts must fit in one record, so that TLS takes all of them or none.
+    fn send_encrypted(&self, tls: &RefCell<Transport>, parts: [&[u8]; 3]) -> Option<Sent> {
+        let tls = &mut *tls.borrow_mut();
+        let cx = &mut Context::from_waker(Waker::noop());
+        let Poll::Ready(Ok(1..)) = Pin::new(&mut *tls).poll_write_vectored(cx, &parts.map(IoSlice::new)) else {
+            return None;
+        };
+        match Pin::new(tls).poll_flush(cx) {
+            Poll::Ready(Ok(())) => Some(Sent::All(self.clock.take_written_at().unwrap_or_else(Instant::now))),
+            _ => Some(Sent::Encrypted),
         }
     }
 

@@ -96,6 +96,8 @@ pub struct DeliveryState {
     pub awaits_flush: bool,
     /// True if hyper sends the body with HTTP/1.1's chunked framing.
     pub is_chunked: bool,
+    /// True once `takeover` writes the body. All that is said of hyper here then holds for that.
+    pub is_taken_over: bool,
     pub unflushed: Option<Unflushed>,
 
     pub timeline: Timeline,
@@ -127,6 +129,7 @@ impl DeliveryState {
             end_is_taken: false,
             awaits_flush: false,
             is_chunked: false,
+            is_taken_over: false,
             unflushed: None,
             timeline: Timeline::default(),
             first_byte: None,
@@ -172,9 +175,9 @@ impl DeliveryState {
         self.pending_tokens.extend(tokens.iter().map(pending));
     }
 
-    /// True if the kernel has all that hyper had of the response, and hyper would only put framing around more of it.
-    pub fn can_bypass_hyper(&self) -> bool {
-        self.is_chunked && self.first_byte.is_some() && self.is_delivered() && self.closed_at.is_none()
+    /// True if the writer may put a chunk on the connection itself.
+    pub fn can_send_directly(&self) -> bool {
+        self.is_taken_over && self.is_delivered() && self.closed_at.is_none()
     }
 
     /// Times a token event that the kernel accepted at `now`. The time to the first token is stamped here.

@@ -22,7 +22,7 @@ pub struct PendingResponse(Option<Body>);
 
 impl PendingResponse {
     pub(super) fn new(shared: Rc<SharedResponse>) -> Self {
-        Self(Some(Body(shared)))
+        Self(Some(Body { response: shared, is_hypers: true }))
     }
 }
 
@@ -31,11 +31,14 @@ impl Future for PendingResponse {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Some(body) = self.0.take() else { return Poll::Ready(broken()) };
-        let mut state = body.0.state.borrow_mut();
+        let mut state = body.response.state.borrow_mut();
         match state.head.take() {
             Some(head) => {
+                if state.is_chunked {
+                    body.response.conn.chunked_response.replace(Rc::downgrade(&body.response));
+                }
                 drop(state);
-                body.0.await_flush();
+                body.response.await_flush();
                 Poll::Ready(Ok(head.map(|()| body)))
             }
             None if state.closed_at.is_some() => Poll::Ready(broken()),
@@ -49,20 +52,38 @@ impl Future for PendingResponse {
     }
 }
 
-pub struct Body(Rc<SharedResponse>);
+pub struct Body {
+    response: Rc<SharedResponse>,
+    is_hypers: bool,
+}
+
+impl Body {
+    /// Returns a body that replaces hyper's, if hyper has sent the head and holds nothing of an unfinished stream.
+    pub(super) fn take_over(response: Rc<SharedResponse>) -> Option<Self> {
+        let mut state = response.state.borrow_mut();
+        let is_under_way = state.first_byte.is_some() && state.end.is_none() && state.closed_at.is_none();
+        if !is_under_way || !state.is_delivered() {
+            return None;
+        }
+        state.is_taken_over = true;
+        drop(state);
+        Some(Self { response, is_hypers: false })
+    }
+}
 
 impl hyper::body::Body for Body {
     type Data = Chunk;
     type Error = io::Error;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Chunk>>>> {
-        let mut state = self.0.state.borrow_mut();
+        let mut state = self.response.state.borrow_mut();
         if let Some(bytes) = state.queue.pop_front() {
             state.taken += bytes.len() as u64;
-            state
-                .unflushed
-                .get_or_insert_with(|| Unflushed { since: Instant::now(), client_waits: self.0.conn.client_waits() });
-            return Poll::Ready(Some(Ok(Frame::data(Chunk { bytes, of: self.0.clone() }))));
+            state.unflushed.get_or_insert_with(|| Unflushed {
+                since: Instant::now(),
+                client_waits: self.response.conn.client_waits(),
+            });
+            return Poll::Ready(Some(Ok(Frame::data(Chunk { bytes, of: self.response.clone() }))));
         }
         match state.end {
             _ if state.closed_at.is_some() => Poll::Ready(Some(broken())),
@@ -77,21 +98,24 @@ impl hyper::body::Body for Body {
     }
 
     fn is_end_stream(&self) -> bool {
-        let state = self.0.state.borrow();
+        let state = self.response.state.borrow();
         state.end == Some(BodyEnd::Clean) && state.taken == state.queued && state.head.is_none()
     }
 }
 
 impl Drop for Body {
     fn drop(&mut self) {
-        if !hyper::body::Body::is_end_stream(self) {
-            return self.0.close();
+        if self.is_hypers && self.response.state.borrow().is_taken_over {
+            return;
         }
-        self.0.state.borrow_mut().end_is_taken = true;
-        self.0.await_flush();
-        if self.0.conn.is_h2() {
+        if !hyper::body::Body::is_end_stream(self) {
+            return self.response.close();
+        }
+        self.response.state.borrow_mut().end_is_taken = true;
+        self.response.await_flush();
+        if self.response.conn.is_h2() {
             // A stream that was reset just now gives the connection no reason of its own to flush.
-            self.0.conn.wake();
+            self.response.conn.wake();
         }
     }
 }

@@ -101,11 +101,11 @@ impl ResponseWriter {
         }
     }
 
-    /// As `send`, but writes to the socket itself where it can, which saves waking hyper for each token.
+    /// As `send`, but writes to the socket itself where it can, which saves waking the connection's task for each token.
     pub fn send_directly(&self, bytes: Bytes, tokens: &[Token], received: Instant) {
         let mut state = self.0.state.borrow_mut();
         let conn = &self.0.conn;
-        let sent = if state.can_bypass_hyper() { conn.send_chunk(&bytes) } else { Sent::Nothing };
+        let sent = if state.can_send_directly() { conn.send_chunk(&bytes) } else { Sent::Nothing };
         match sent {
             Sent::All(now) => {
                 state.queued += bytes.len() as u64;
@@ -115,11 +115,13 @@ impl ResponseWriter {
                     state.deliver(token, received, now);
                 }
             }
-            Sent::Part(now) => {
+            Sent::Part(_) | Sent::Encrypted => {
                 state.note_queued(bytes.len(), tokens, received);
                 state.taken = state.queued;
                 state.written = state.queued;
-                state.advanced(conn, now);
+                if let Sent::Part(now) = sent {
+                    state.advanced(conn, now);
+                }
                 drop(state);
                 self.0.await_flush();
             }

@@ -23,6 +23,7 @@ use tracing::Instrument;
 use self::{admit::Arrived, context::RequestContext};
 use super::{
     downstream::{DownstreamConn, PendingResponse},
+    headers,
     local::refusal::Refusal,
     recorder::Recorder,
     request::Target,
@@ -42,6 +43,9 @@ pub fn start(
         if stream_permit.is_none() {
             refusal = Some(Refusal::out_of_descriptors());
         }
+    }
+    if headers::has_connection_option(request.headers(), "close") {
+        conn.close_after_response();
     }
     let busy = worker.begin_request();
     let arrival = conn.arrival();

@@ -67,6 +67,8 @@ pub struct Relay<'a> {
     error_body: Option<Vec<u8>>,
     /// When the first token event came from the backend.
     first_token: Option<Instant>,
+    /// True until the balancer has been told of the first token.
+    unreported_first_token: bool,
     /// True until the response's id has been noted, where a follow-up could go to another instance.
     awaits_response_id: bool,
 }
@@ -139,6 +141,7 @@ impl<'a> Relay<'a> {
             held,
             error_body: if is_success { None } else { Some(Vec::new()) },
             first_token: None,
+            unreported_first_token: false,
         }
     }
 
@@ -211,6 +214,9 @@ impl<'a> Relay<'a> {
             }
             None => self.emit(bytes, &[], received),
         }
+        if let Some(at) = self.first_token.filter(|_| self.unreported_first_token) {
+            self.unreported_first_token = !self.target.lease.try_report_first_token(at);
+        }
         if self.connection.has_ended() {
             return Some(self.policy.on_body_end(End::Clean));
         }
@@ -249,7 +255,7 @@ impl<'a> Relay<'a> {
         let now = if self.target.params.stall_timeout.is_some() { Instant::now() } else { received };
         if !tokens.is_empty() && self.policy.on_token(now) {
             self.first_token = Some(received);
-            self.target.lease.first_token(received);
+            self.unreported_first_token = true;
         }
         if let Some(held) = &mut self.held {
             if held.body.len() + bytes.len() > MAX_HELD {
@@ -305,6 +311,9 @@ impl<'a> Relay<'a> {
 
     fn report_health(&self, health: Health, end: End, now: Instant) {
         let lease = self.target.lease;
+        if let Some(at) = self.first_token.filter(|_| self.unreported_first_token) {
+            lease.report_first_token(at);
+        }
         let status = self.policy.status();
         let error = match (health, &self.reader) {
             (Health::Succeeded, _) => return lease.succeeded(now),

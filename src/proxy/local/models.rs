@@ -73,7 +73,7 @@ pub async fn merged(
             Listing::Unavailable => {}
         }
     }
-    for route in &settings.config.routes {
+    for route in settings.config.routes.iter() {
         let id = route.model.to_string();
         if !id.contains(['*', '?']) && plan_for(&id).is_some() && seen.insert(id.clone()) {
             models.push((shape.entry)(&id));

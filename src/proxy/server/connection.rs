@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use http::Request;
 use hyper::{
     body::Incoming,
@@ -26,7 +27,7 @@ use tokio::{
 use crate::{
     net::{Socket, Transport},
     proxy::{
-        downstream::{Body, ClientIo, DownstreamConn, PendingResponse},
+        downstream::{Body, ClientIo, DownstreamConn, PendingResponse, finish_stream},
         handler,
         local::refusal::Refusal,
         state::Worker,
@@ -141,29 +142,57 @@ pub async fn serve(
         }
         return;
     }
+    let Some((io, unread)) = serve_http1(io, &mut watch, limits.max_head).await else { return };
+    drop(registration);
+    if let Some(transport) = io.into_transport() {
+        let _ = Box::pin(timeout(CLOSING_TIME, close(&service, transport, unread, limits.max_head))).await;
+    }
+}
+
+/// Returns the connection and the bytes that were read but not used, or `None` if it was cut.
+async fn serve_http1(mut io: ClientIo, watch: &mut IdleWatch<'_>, max_head: usize) -> Option<(ClientIo, Bytes)> {
+    let service = watch.service;
+    loop {
+        let (returned, mut unread, stream) = Box::pin(run_hyper(io, watch, max_head)).await?;
+        io = returned;
+        let Some(body) = stream else { return Some((io, unread)) };
+        let result = watch.unless_cut(finish_stream(&io, body, &mut unread)).await?;
+        if result.is_err() || !service.conn.keeps_alive() || service.worker.is_draining() {
+            return Some((io, unread));
+        }
+        io.put_back(unread);
+    }
+}
+
+/// Lets hyper serve requests until the connection ends, or until a stream can be taken over. In that case it also
+/// returns the stream's body.
+async fn run_hyper(
+    io: ClientIo,
+    watch: &mut IdleWatch<'_>,
+    max_head: usize,
+) -> Option<(ClientIo, Bytes, Option<Body>)> {
+    let service = watch.service;
     let mut connection = http1::Builder::new()
         .header_read_timeout(None)
         // Delivery is timed as hyper lets go of a chunk, which it would do too early if it copied chunks into a buffer.
         .writev(true)
-        .max_header_size(limits.max_head)
-        .max_buf_size(BUFFER_LIMIT.max(limits.max_head))
-        .keep_alive(exceeded_limit.is_none())
+        .max_header_size(max_head)
+        .max_buf_size(BUFFER_LIMIT.max(max_head))
+        .keep_alive(service.exceeded_limit.is_none())
         .serve_connection(TokioIo::new(io), service.clone());
-    let has_ended = poll_fn(|cx| {
+    let stream = watch.unless_cut(poll_fn(|cx| {
         if service.worker.is_draining() {
             Pin::new(&mut connection).graceful_shutdown();
         }
-        match Pin::new(&mut connection).poll(cx) {
-            Poll::Ready(_) => Poll::Ready(true),
-            Poll::Pending => watch.poll_cut(cx).map(|()| false),
+        if Pin::new(&mut connection).poll(cx).is_ready() {
+            return Poll::Ready(None);
         }
-    });
-    if has_ended.await {
-        let parts = connection.into_parts();
-        drop(registration);
-        let closing = close(&service, parts.io.into_inner().into_transport(), parts.read_buf, limits.max_head);
-        let _ = Box::pin(timeout(CLOSING_TIME, closing)).await;
-    }
+        service.conn.take_over_stream().map_or(Poll::Pending, |body| Poll::Ready(Some(body)))
+    }));
+    let stream = stream.await?;
+    let parts = connection.into_parts();
+    // A slice would keep all of hyper's buffer.
+    Some((parts.io.into_inner(), Bytes::copy_from_slice(&parts.read_buf), stream))
 }
 
 /// Does the TLS handshake, if any, and learns the protocol.
@@ -188,15 +217,15 @@ async fn serve_h2(io: ClientIo, watch: &mut IdleWatch<'_>, max_head: usize) -> b
             .serve_connection(TokioIo::new(io), service.clone())
     );
     let mut is_closing = false;
-    poll_fn(|cx| {
+    let serving = poll_fn(|cx| {
         let wants_closing = service.worker.is_draining() || service.exceeded_limit.is_some();
         if wants_closing && !is_closing {
             is_closing = true;
             connection.as_mut().graceful_shutdown();
         }
-        if connection.as_mut().poll(cx).is_ready() { Poll::Ready(true) } else { watch.poll_cut(cx).map(|()| false) }
-    })
-    .await
+        connection.as_mut().poll(cx)
+    });
+    watch.unless_cut(serving).await.is_some()
 }
 
 /// Notices when a connection should be dropped without an orderly close: it was cut, the client has left, or it has been
@@ -208,6 +237,15 @@ struct IdleWatch<'a> {
 }
 
 impl IdleWatch<'_> {
+    async fn unless_cut<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        let mut work = pin!(work);
+        poll_fn(|cx| match work.as_mut().poll(cx) {
+            Poll::Ready(done) => Poll::Ready(Some(done)),
+            Poll::Pending => self.poll_cut(cx).map(|()| None),
+        })
+        .await
+    }
+
     /// Bytes that trickle in do not count: only a whole head ends the wait.
     fn poll_cut(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let conn = &self.service.conn;
@@ -218,7 +256,7 @@ impl IdleWatch<'_> {
     }
 }
 
-async fn close(service: &Service, mut transport: Transport, unread: bytes::Bytes, max_head: usize) -> io::Result<()> {
+async fn close(service: &Service, mut transport: Transport, unread: Bytes, max_head: usize) -> io::Result<()> {
     if service.conn.head_was_too_large() {
         transport.write_all(&handler::refuse_large_head(&service.worker, &service.conn, &unread, max_head)).await?;
     }

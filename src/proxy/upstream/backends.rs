@@ -36,6 +36,15 @@ struct State {
     upstreams: HashMap<String, Arc<Upstream>>,
 }
 
+impl State {
+    fn first_token(&mut self, id: InstanceId, at: Instant) {
+        self.balancer.first_token(id);
+        if let Some(history) = self.balancer.history(id) {
+            history.on_first_token(at);
+        }
+    }
+}
+
 /// Owns the balancer behind one lock, which a request takes a few times for each attempt. An attempt gets a `Lease`,
 /// reports on it, and drops it, which admits the next request from the queue.
 #[derive(Default)]
@@ -186,12 +195,15 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn first_token(&self, now: Instant) {
-        let balancer = &mut self.backends.state.lock().balancer;
-        balancer.first_token(self.grant.id);
-        if let Some(history) = balancer.history(self.grant.id) {
-            history.on_first_token(now);
-        }
+    pub fn report_first_token(&self, at: Instant) {
+        self.backends.state.lock().first_token(self.grant.id, at);
+    }
+
+    /// Returns false if another thread has the lock. Tokens must not wait for that, so the caller tries again later.
+    pub fn try_report_first_token(&self, at: Instant) -> bool {
+        let Some(mut state) = self.backends.state.try_lock() else { return false };
+        state.first_token(self.grant.id, at);
+        true
     }
 
     pub fn succeeded(&self, now: Instant) {
