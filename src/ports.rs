@@ -124,6 +124,9 @@ pub trait Observer: Send + Sync {
     /// Told at settling and when it changes; negative where a changed verdict takes waste back.
     fn waste(&self, task: &Task, cause: WasteCause, cost: Usd);
 
+    /// A settled task's extra cost has changed by `change`, which is negative if a lower one was reported.
+    fn extra_cost(&self, task: &Task, change: Usd);
+
     /// An attempt's share of an hourly price is known, or has grown by `cost`.
     fn hourly_cost(&self, record: &Record, attempt: &Attempt, cost: Usd);
 

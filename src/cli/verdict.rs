@@ -13,8 +13,8 @@ use jiff::Timestamp;
 use crate::{
     ledger::{Ledger, pace::take_turn},
     maintenance,
-    record::{TaskKey, Verdict, VerdictReport, text},
-    report::text::{counted, for_terminal},
+    record::{TaskKey, Usd, Verdict, VerdictReport, amount, text},
+    report::text::{counted, for_terminal, usd},
     task::verdict_file::{self, Problem, Row, parse_verdict},
 };
 
@@ -35,7 +35,11 @@ pub struct Args {
     /// The reason for the verdict, stored with the task
     #[arg(long, value_name = "TEXT", conflicts_with = "from")]
     reason: Option<String>,
-    /// CSV or JSON Lines with task_id and verdict, and optionally reason and tenant; - for standard input
+    /// A cost outside the model, such as human review; it replaces the task's earlier one
+    #[arg(long, alias = "extra-cost", value_name = "USD", conflicts_with = "from", allow_negative_numbers = true)]
+    #[arg(value_parser = amount::parse_extra_cost)]
+    extra_cost_usd: Option<Usd>,
+    /// CSV or JSON Lines with task_id and verdict, and optionally reason, tenant and extra_cost_usd; - for standard input
     #[arg(long, value_name = "FILE", conflicts_with = "task")]
     from: Option<PathBuf>,
     /// The tenant that owns the tasks, for rows that name none
@@ -49,22 +53,34 @@ pub fn run(args: Args) -> Result<()> {
     let config = args.common.load()?;
     let rows = match (&args.from, args.task.zip(args.verdict)) {
         (Some(path), _) => read_rows(path)?,
-        (None, Some((task_id, verdict))) => vec![Row { line: 0, task_id, tenant: None, verdict, reason: args.reason }],
+        (None, Some((task_id, verdict))) => vec![Row {
+            line: 0,
+            task_id,
+            tenant: None,
+            verdict,
+            reason: args.reason,
+            extra_cost: args.extra_cost_usd,
+            has_ignored_cost: false,
+        }],
         (None, None) => vec![],
     };
+    let has_ignored_cost = rows.iter().any(|row| row.has_ignored_cost);
     let mut reports = Vec::with_capacity(rows.len());
     let mut lines = Vec::with_capacity(rows.len());
     for row in rows {
         let id = text::task_id(row.task_id.as_bytes()).context("the task id is empty")?;
         let task = TaskKey { tenant: row.tenant.or_else(|| args.tenant.clone()), id };
         let reason = row.reason.as_deref().and_then(text::reason);
-        reports.push(VerdictReport { task, verdict: row.verdict, reason });
+        reports.push(VerdictReport { task, verdict: row.verdict, reason, extra_cost: row.extra_cost });
         lines.push(if args.from.is_some() { Some(row.line) } else { None });
     }
     let matched = store(&mut maintenance::open_ledger(&config)?, &reports)?;
 
     let mut out = io::BufWriter::new(io::stdout().lock());
     describe(&mut out, &reports, &lines, &matched)?;
+    if has_ignored_cost {
+        writeln!(out, "A column of costs was ignored. To store a cost outside the model, name it extra_cost_usd.")?;
+    }
     Ok(out.flush()?)
 }
 
@@ -109,6 +125,12 @@ fn describe(out: &mut impl Write, reports: &[VerdictReport], lines: &[Option<usi
     let unmatched = matched.iter().filter(|matched| !**matched).count();
     let stored = counted(reports.len() as u64, "verdict");
     writeln!(out, "Stored {stored}: {} matched a task, {unmatched} did not.", reports.len() - unmatched)?;
+    let with_cost = reports.iter().filter_map(|report| Some((&report.task, report.extra_cost?)));
+    let extra_costs: HashMap<_, _> = with_cost.collect();
+    if !extra_costs.is_empty() {
+        let sum: Usd = extra_costs.values().copied().sum();
+        writeln!(out, "Their extra cost is {}, for {}.", usd(sum), counted(extra_costs.len() as u64, "task"))?;
+    }
 
     let mut earlier = HashMap::new();
     for ((report, line), matched) in reports.iter().zip(lines).zip(matched) {

@@ -80,18 +80,20 @@ impl Ledger {
             let task = task_cache.task(&key);
             matched.push(task.is_some());
             match task {
-                Some(task) => task.report(report.verdict, report.reason.clone(), now),
+                Some(task) => task.report(report.verdict, report.reason.clone(), report.extra_cost, now),
                 None => {
-                    held.insert(key, report);
+                    let earlier_cost = held.get(&key).and_then(|&(_, extra_cost)| extra_cost);
+                    held.insert(key, (report, report.extra_cost.or(earlier_cost)));
                 }
             }
         }
-        let rows = held.iter().map(|(key, report)| {
+        let rows = held.iter().map(|(key, &(report, extra_cost))| {
             let [id, tenant] = key_columns(key);
-            [id, tenant, i64::from(report.verdict.code()).into(), report.reason.as_deref().into(), now.into()]
+            let verdict = i64::from(report.verdict.code());
+            [id, tenant, verdict.into(), report.reason.as_deref().into(), now.into(), extra_cost.into()]
         });
         let update = "ON CONFLICT (id, tenant) DO UPDATE SET verdict = excluded.verdict, reason = excluded.reason, \
-            reported_at = excluded.reported_at";
+            reported_at = excluded.reported_at, extra_cost = COALESCE(excluded.extra_cost, held_verdicts.extra_cost)";
         self.sql.insert("held_verdicts", update, &rows.collect::<Vec<_>>())?;
         Ok(matched)
     }
@@ -104,12 +106,14 @@ impl Ledger {
         }
         let keys: Vec<_> = task_cache.tasks().map(|task| task.key.clone()).collect();
         let mut released = Vec::new();
-        let statement = "SELECT id, tenant, verdict, reason, reported_at FROM held_verdicts WHERE id = ?*";
+        let statement = "SELECT id, tenant, verdict, reason, reported_at, extra_cost FROM held_verdicts WHERE id = ?*";
         self.sql.query_keys(statement, &distinct_ids(&keys), |row| {
             if let Some(task) = task_cache.task(&tasks::key(row)?) {
                 let verdict = u8::try_from(row.int(2)?).ok().and_then(Verdict::from_code);
                 let verdict = verdict.context("the ledger is corrupt: a held verdict is not known")?;
-                task.report(verdict, row.optional_text(3)?.map(str::to_owned), row.time(4)?);
+                let extra_cost = row.optional_text(5)?.map(str::parse).transpose().ok();
+                let extra_cost = extra_cost.context("the ledger is corrupt: a held extra cost is not an amount")?;
+                task.report(verdict, row.optional_text(3)?.map(str::to_owned), extra_cost, row.time(4)?);
                 released.push(task.key.clone());
             }
             Ok(())

@@ -19,6 +19,9 @@ pub(super) fn notify(observer: &dyn Observer, events: &IngestEvents) {
         if delta.late_cost != Usd::ZERO {
             observer.task_late_cost(task, delta.late_cost);
         }
+        if delta.extra_cost != Usd::ZERO {
+            observer.extra_cost(task, delta.extra_cost);
+        }
         for cause in WasteCause::ALL {
             if delta.waste[cause] != Usd::ZERO {
                 observer.waste(task, cause, delta.waste[cause]);

@@ -1,5 +1,6 @@
 //! The request record, from which every metric, span and report is derived, and the types of its fields.
 
+pub mod amount;
 mod cache_miss;
 mod catalog_date;
 mod elapsed;
@@ -220,6 +221,8 @@ pub struct VerdictReport {
     pub task: TaskKey,
     pub verdict: Verdict,
     pub reason: Option<String>,
+    /// A cost outside the model, such as human review. `None` keeps the one that was reported before.
+    pub extra_cost: Option<Usd>,
 }
 
 /// The settings that decide how much work a request is.

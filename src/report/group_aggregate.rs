@@ -306,10 +306,13 @@ impl GroupAggregate {
             cost_is_final: spend.cost.pending + tasks.cost.pending == 0,
             task_cost_usd: tasks.cost.known(),
             task_idle_cost_usd: task_idle,
-            cost_per_successful_task_usd: tasks.cost.per_success(task_idle, counts.success),
-            cost_per_reported_success_usd: tasks.reported_cost.per_success(reported_idle, tasks.reported_successes),
+            cost_per_successful_task_usd: tasks.cost.per_success(task_idle + tasks.extra_cost, counts.success),
+            cost_per_reported_success_usd: tasks
+                .reported_cost
+                .per_success(reported_idle + tasks.extra_cost, tasks.reported_successes),
             cache: self.cache.finish(),
             steps: tasks.steps.finish(),
+            extra_cost_usd: tasks.extra_cost,
         };
         group.few_samples = percentiles_with_few_samples(&group);
         group

@@ -121,6 +121,8 @@ pub struct Group {
 
     pub cache: CacheUse,
     pub steps: Steps,
+    /// The cost outside the model that came with the verdicts of settled tasks.
+    pub extra_cost_usd: Usd,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -38,12 +38,13 @@ impl CostSum {
         self.sum.filter(|&sum| sum > Usd::ZERO || self.unpriced + self.pending == 0)
     }
 
-    pub fn per_success(&self, idle: Usd, successes: u64) -> Option<Usd> {
+    /// `added` is the idle and extra cost of the same tasks.
+    pub fn per_success(&self, added: Usd, successes: u64) -> Option<Usd> {
         let known = self.known();
-        if known.is_none() && idle <= Usd::ZERO {
+        if known.is_none() && added <= Usd::ZERO {
             return None;
         }
-        (known.unwrap_or_default() + idle).scaled(1, successes)
+        (known.unwrap_or_default() + added).scaled(1, successes)
     }
 }
 
@@ -53,6 +54,8 @@ pub(super) struct Spend {
     pub cost: CostSum,
     /// True if an attempt lacks all or part of its price.
     pub is_partial: bool,
+    /// The known cost of the attempts that lack part of their price.
+    pub partial: Usd,
     pub estimated: Usd,
     pub waste: Waste,
 }
@@ -67,6 +70,9 @@ impl Spend {
             self.is_partial |= attempt.cost_is_partial();
             is_pending |= attempt.is_pending();
             let Some(cost) = attempt.cost else { continue };
+            if attempt.cost_is_partial() {
+                self.partial += cost;
+            }
             if attempt.has_estimated_cost() {
                 self.estimated += cost;
             }
@@ -87,6 +93,7 @@ impl Spend {
     pub fn merge(&mut self, other: &Self) {
         self.cost.merge(&other.cost);
         self.is_partial |= other.is_partial;
+        self.partial += other.partial;
         self.estimated += other.estimated;
         for cause in WasteCause::ALL {
             self.waste[cause] += other.waste[cause];
@@ -94,13 +101,17 @@ impl Spend {
     }
 }
 
-/// The running totals of a set of tasks. An open task counts in `counts.open` and nowhere else.
+/// The running totals of a set of tasks. An open task counts only in `counts.open` and `open_extra_cost`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct TaskAggregate {
     pub counts: TaskCounts,
     pub reported_successes: u64,
     pub cost: CostSum,
     pub reported_cost: CostSum,
+    /// An extra cost comes with a verdict, so all of this belongs to tasks whose verdict was reported.
+    pub extra_cost: Usd,
+    /// The extra cost of tasks that have a verdict, but wait for a request in flight.
+    pub open_extra_cost: Usd,
     pub durations: Histogram,
     /// The duration of each task's longest request.
     pub slowest: Histogram,
@@ -113,6 +124,7 @@ impl TaskAggregate {
     pub fn add(&mut self, task: &TaskSummary) {
         let Some(verdict) = task.verdict else {
             self.counts.open += 1;
+            self.open_extra_cost += task.extra_cost;
             return;
         };
         match verdict {
@@ -122,6 +134,7 @@ impl TaskAggregate {
             Verdict::Unknown => self.counts.unknown += 1,
         }
         self.cost.add(task.cost, task.is_unpriced, task.is_pending);
+        self.extra_cost += task.extra_cost;
         if task.is_reported {
             self.counts.reported += 1;
             self.reported_successes += u64::from(verdict == Verdict::Success);
@@ -145,6 +158,8 @@ impl TaskAggregate {
         self.reported_successes += other.reported_successes;
         self.cost.merge(&other.cost);
         self.reported_cost.merge(&other.reported_cost);
+        self.extra_cost += other.extra_cost;
+        self.open_extra_cost += other.open_extra_cost;
         self.durations.merge(&other.durations);
         self.slowest.merge(&other.slowest);
         self.span.merge(other.span);

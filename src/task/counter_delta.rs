@@ -11,6 +11,7 @@ pub struct CountedTotals {
     pub judgement: Judgement,
     pub cost: Usd,
     pub waste: Waste,
+    pub extra_cost: Usd,
 }
 
 /// What the counters have to add for a task.
@@ -24,6 +25,8 @@ pub struct CounterDelta {
     pub late_cost: Usd,
     /// The change in waste, which is negative if a revised verdict takes waste back.
     pub waste: Waste,
+    /// The change in extra cost, which is negative if a lower one was reported.
+    pub extra_cost: Usd,
 }
 
 impl Task {
@@ -34,14 +37,20 @@ impl Task {
         }
         let judgement = self.judgement?;
         let before =
-            self.counted.unwrap_or(CountedTotals { judgement, cost: self.known_cost, waste: Waste::default() });
+            self.counted.unwrap_or(CountedTotals { judgement, cost: self.known_cost, ..CountedTotals::default() });
         // A share of an hourly price can go down, but a counter cannot.
-        let after = CountedTotals { judgement, cost: self.known_cost.max(before.cost), waste: self.waste() };
+        let after = CountedTotals {
+            judgement,
+            cost: self.known_cost.max(before.cost),
+            waste: self.waste(),
+            extra_cost: self.extra_cost.unwrap_or_default(),
+        };
         let mut delta = CounterDelta {
             first_settling: self.counted.is_none(),
             revised_from: None,
             late_cost: after.cost - before.cost,
             waste: Waste::default(),
+            extra_cost: after.extra_cost - before.extra_cost,
         };
         if before.judgement != judgement {
             delta.revised_from = Some((before.judgement, before.cost));

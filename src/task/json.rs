@@ -20,6 +20,7 @@ impl Serialize for Task {
             attempts,
             started_at,
             ended_at,
+            extra_cost,
             // These appear through the methods for cost and waste.
             priced_attempts: _,
             unpriced_requests: _,
@@ -49,7 +50,7 @@ impl Serialize for Task {
 
         let time = self.time_split();
         let growth = self.prompt_growth();
-        let mut task = serializer.serialize_struct("Task", 27)?;
+        let mut task = serializer.serialize_struct("Task", 28)?;
         task.serialize_field("id", &key.id)?;
         task.serialize_field("tenant", &key.tenant)?;
         task.serialize_field("task_type", task_type)?;
@@ -77,6 +78,7 @@ impl Serialize for Task {
         task.serialize_field("first_input_tokens", &growth.map(|(first, _)| first))?;
         task.serialize_field("max_input_tokens", &growth.map(|(_, largest)| largest))?;
         task.serialize_field("cache_miss_cost_usd", &self.cache_miss_cost())?;
+        task.serialize_field("extra_cost_usd", extra_cost)?;
         task.end()
     }
 }

@@ -98,6 +98,8 @@ pub struct Task {
     pub known_cost: Usd,
     /// The spend that is waste whatever the verdict is.
     pub failed_spend: Waste,
+    /// The last cost outside the model that came with a verdict. It is no part of `known_cost`, and never waste.
+    pub extra_cost: Option<Usd>,
 
     /// False for a task that an earlier release began, of which the next fields know only the later requests.
     pub is_tracked: bool,
@@ -320,7 +322,9 @@ impl Task {
     }
 
     /// Sets a reported verdict, which replaces any earlier one. Repeating a verdict with no reason keeps its reason.
-    pub fn report(&mut self, verdict: Verdict, reason: Option<String>, at: Timestamp) {
+    /// An extra cost was paid whatever the verdict becomes, so only another extra cost replaces it.
+    pub fn report(&mut self, verdict: Verdict, reason: Option<String>, extra_cost: Option<Usd>, at: Timestamp) {
+        self.extra_cost = extra_cost.or(self.extra_cost);
         let judgement = Some(Judgement { verdict, source: VerdictSource::Reported });
         if reason.is_some() || self.judgement != judgement {
             self.reason = reason;

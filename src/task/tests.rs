@@ -21,12 +21,27 @@ fn a_free_error_does_not_price_an_unpriced_answer() {
 fn a_reason_lasts_as_long_as_its_verdict() {
     let mut task = Task::default();
     let mut reason_after = |verdict, reason: Option<&str>| {
-        task.report(verdict, reason.map(Into::into), Timestamp::UNIX_EPOCH);
+        task.report(verdict, reason.map(Into::into), None, Timestamp::UNIX_EPOCH);
         task.reason.clone()
     };
     reason_after(Verdict::Failure, Some("wrong total"));
     assert_eq!(reason_after(Verdict::Failure, None).as_deref(), Some("wrong total"));
     assert_eq!(reason_after(Verdict::Success, None), None);
+}
+
+#[test]
+fn an_extra_cost_holds_until_another_is_reported_and_is_counted_once() {
+    let usd = |text: &str| text.parse::<Usd>().unwrap();
+    let mut task = Task { settled: true, ..Task::default() };
+    let mut change_after = |verdict, extra_cost: Option<&str>| {
+        task.report(verdict, None, extra_cost.map(usd), Timestamp::UNIX_EPOCH);
+        task.take_counter_delta().unwrap_or_default().extra_cost
+    };
+    assert_eq!(change_after(Verdict::Failure, Some("4.5")), usd("4.5"));
+    assert_eq!(change_after(Verdict::Failure, Some("4.5")), Usd::ZERO);
+    assert_eq!(change_after(Verdict::Success, None), Usd::ZERO);
+    assert_eq!(change_after(Verdict::Success, Some("1")), usd("-3.5"));
+    assert_eq!((task.extra_cost, task.cost()), (Some(usd("1")), None));
 }
 
 fn call(from_millis: u64, to_millis: u64) -> Record {

@@ -55,6 +55,10 @@ impl Observer for Telemetry {
         self.metrics.tasks.waste(task, cause, cost);
     }
 
+    fn extra_cost(&self, task: &Task, change: Usd) {
+        self.metrics.tasks.extra_cost(task, change);
+    }
+
     fn hourly_cost(&self, record: &Record, attempt: &Attempt, cost: Usd) {
         self.metrics.requests.hourly_cost(record, attempt, cost);
     }

@@ -14,6 +14,8 @@ groups:
         expr: |
           sum by (job) (
             increase(streamgauge_task_cost_usd_total[1h]) or increase(streamgauge_idle_cost_usd_total[1h])
+            or increase(streamgauge_task_extra_cost_usd_total[1h])
+              - increase(streamgauge_task_extra_cost_reversed_usd_total[1h])
           )
       # This is absent if there are no successes or no known price, just as the report says null.
       - record: job:streamgauge_cost_per_successful_task_usd:ratio1h
@@ -32,6 +34,8 @@ groups:
         expr: |
           sum by (job) (
             increase(streamgauge_task_cost_usd_total[1d]) or increase(streamgauge_idle_cost_usd_total[1d])
+            or increase(streamgauge_task_extra_cost_usd_total[1d])
+              - increase(streamgauge_task_extra_cost_reversed_usd_total[1d])
           )
       - record: job:streamgauge_cost_per_successful_task_usd:ratio1d
         expr: |

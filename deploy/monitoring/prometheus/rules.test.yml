@@ -4,7 +4,7 @@ evaluation_interval: 1m
 group_eval_order: [streamgauge-cost, streamgauge-latency, streamgauge-slo, streamgauge-alerts]
 
 tests:
-  - name: cost per success takes in failures, idle cost and changed verdicts, over all replicas
+  - name: cost per success takes in failures, idle and extra cost, and changed verdicts, over all replicas
     interval: 1m
     input_series:
       - { series: 'streamgauge_tasks_total{job="a", instance="1", verdict="success"}', values: 0+6x70 }
@@ -16,19 +16,21 @@ tests:
       - { series: 'streamgauge_task_cost_usd_total{job="a", verdict="success"}', values: 0+10x70 }
       - { series: 'streamgauge_task_cost_usd_total{job="a", verdict="failure"}', values: 0+4x70 }
       - { series: 'streamgauge_idle_cost_usd_total{job="a", backend="gpu"}', values: 0+2x70 }
+      - { series: 'streamgauge_task_extra_cost_usd_total{job="a"}', values: 0+9x70 }
+      - { series: 'streamgauge_task_extra_cost_reversed_usd_total{job="a"}', values: 0+1x70 }
       # One job has no price, and one no success.
       - { series: 'streamgauge_tasks_total{job="unpriced", verdict="success"}', values: 0+1x70 }
       - { series: 'streamgauge_task_cost_usd_total{job="unpriced", verdict="success"}', values: 0x70 }
       - { series: 'streamgauge_tasks_total{job="failing", verdict="success"}', values: 0x70 }
       - { series: 'streamgauge_task_cost_usd_total{job="failing", verdict="failure"}', values: 0+1x70 }
     promql_expr_test:
-      # (10 + 4 + 2) / (6 + 4 - 3 + 1)
+      # (10 + 4 + 2 + 9 - 1) / (6 + 4 - 3 + 1)
       - expr: round(job:streamgauge_cost_per_successful_task_usd:ratio1h, 0.125)
         eval_time: 70m
-        exp_samples: [{ labels: '{job="a"}', value: 2 }]
+        exp_samples: [{ labels: '{job="a"}', value: 3 }]
       - expr: round(job:streamgauge_cost_per_successful_task_usd:ratio1d, 0.125)
         eval_time: 70m
-        exp_samples: [{ labels: '{job="a"}', value: 2 }]
+        exp_samples: [{ labels: '{job="a"}', value: 3 }]
 
   - name: percentiles and errors, with nothing for a model that has no traffic
     interval: 1m

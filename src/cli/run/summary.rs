@@ -172,7 +172,7 @@ mod tests {
     fn summary(requests: &[Record]) -> String {
         let mut task = Task::new(TaskKey { tenant: None, id: "job".into() });
         requests.iter().for_each(|record| task.add(record));
-        task.report(Verdict::Success, Some("the check exited with 0".into()), Timestamp::UNIX_EPOCH);
+        task.report(Verdict::Success, Some("the check exited with 0".into()), None, Timestamp::UNIX_EPOCH);
         describe(&task, requests).join("\n")
     }
 

@@ -25,7 +25,10 @@ pub fn decide(supervisor: &mut Supervisor, ended: Ended, check: Option<&str>, ta
         Some(check) => run_check(supervisor, check, &task.id),
         None => judge("the command", ended.status),
     };
-    task.keys().into_iter().map(|task| VerdictReport { task, verdict, reason: Some(reason.clone()) }).collect()
+    task.keys()
+        .into_iter()
+        .map(|task| VerdictReport { task, verdict, reason: Some(reason.clone()), extra_cost: None })
+        .collect()
 }
 
 /// The check keeps its own base URLs, since what a judge costs is no part of the task.

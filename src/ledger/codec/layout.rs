@@ -159,7 +159,7 @@ layout!(Task {
     task_type, source, labels, settled, judgement, reason, reported_at, inferred, last_request, retry_until,
     correlation_pending, calls, requests, attempts, started_at, priced_attempts, unpriced_requests, pending_requests,
     known_cost, failed_spend, counted, links, dimensions, trace_session,
-    expects_request, is_tracked, pauses, prompts, cache_misses, priced_cache_misses, known_cache_miss_cost,
+    expects_request, is_tracked, pauses, prompts, cache_misses, priced_cache_misses, known_cache_miss_cost, extra_cost,
 } columns TaskColumns { key: TaskKey, ended_at: Timestamp, due_at: Option<Timestamp> });
 
 layout!(Pause { from, length, retry_wait, between_calls });
@@ -168,7 +168,7 @@ layout!(Prompts { answered, repeated_calls, first_input, max_input, first_input_
 layout!(AnsweredPrompt { hash, last_asked_at, first_answered_at });
 layout!(Judgement { verdict, source });
 layout!(Waste { retried, cancelled, failed_request, failed_task });
-layout!(CountedTotals { judgement, cost, waste });
+layout!(CountedTotals { judgement, cost, waste, extra_cost });
 
 stored_as!(CatalogDate, u16, |date| date.0, |days| Some(CatalogDate(days)));
 stored_as!(Extras<u32>, Vec<(Extra, u32)>, |extras| extras.used().collect(), |used| {

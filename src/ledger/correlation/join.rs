@@ -213,12 +213,13 @@ impl Joiner {
         ids.push(moved.record.id);
         self.followers.entry(task::key_of(&moved.record)).or_default().extend(ids);
 
-        if let Some(task) = task_cache.task(&task::key_of(&moved.record))
-            && let Some(judgement) = dissolved.judgement
+        let Some(task) = task_cache.task(&task::key_of(&moved.record)) else { return };
+        task.extra_cost = task.extra_cost.or(dissolved.extra_cost);
+        if let Some(judgement) = dissolved.judgement
             && let Some(at) = dissolved.reported_at
             && task.reported_at <= Some(at)
         {
-            task.report(judgement.verdict, dissolved.reason, at);
+            task.report(judgement.verdict, dissolved.reason, dissolved.extra_cost, at);
         }
     }
 

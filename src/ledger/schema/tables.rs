@@ -64,6 +64,7 @@ pub const OF_FORMAT_1: &str = "
 pub const ADDED_IN_FORMAT_2: &str = "
     ALTER TABLE held_timings ADD COLUMN due_at BIGINT NOT NULL DEFAULT 0;
     CREATE INDEX held_timings_due ON held_timings (due_at);
+    ALTER TABLE held_verdicts ADD COLUMN extra_cost TEXT;
 
     -- What a request needs for being linked to a conversation, and for being compared with its predecessor.
     ALTER TABLE undecided ADD COLUMN outline BYTEA;

@@ -6,7 +6,7 @@ use super::{
     numbers::{Reader, Writer, from_cost, from_optional, to_cost, to_optional},
 };
 use crate::{
-    record::{CatalogDate, CodedEnum},
+    record::{CatalogDate, CodedEnum, Usd},
     slo::Timings,
 };
 
@@ -150,6 +150,7 @@ impl Layout for TaskSummary {
     fn write(&self, out: &mut Writer<'_>) {
         let [is_priced, cost_high, cost_low] = from_cost(self.cost);
         let verdict = from_optional(self.verdict.map(|verdict| verdict.code().into()));
+        let has_extra_cost = self.extra_cost != Usd::ZERO;
         out.run([self.ended_at as u64, self.tag, cost_low]);
         out.run([self.duration, self.slowest]);
         out.run(self.of_requests.map(Name::number));
@@ -163,7 +164,11 @@ impl Layout for TaskSummary {
             is_priced,
             cost_high,
             self.steps.is_some().into(),
+            has_extra_cost.into(),
         ]);
+        if has_extra_cost {
+            out.run(from_cost(Some(self.extra_cost)));
+        }
         if let Some(steps) = self.steps {
             let (first_input, max_input) = steps.prompt_growth.unzip();
             out.run([steps.calls, steps.repeated_calls, from_optional(first_input), from_optional(max_input)]);
@@ -181,13 +186,15 @@ impl Layout for TaskSummary {
         self.slowest = slowest;
         self.of_requests = from.run()?.map(Name::numbered);
         self.of_attempts = from.run()?.map(Name::numbered);
-        let [labels, verdict, is_reported, is_unpriced, is_pending, is_priced, cost_high, has_steps] = from.run()?;
+        let [labels, verdict, is_reported, is_unpriced, is_pending, is_priced, cost_high, has_steps, has_extra_cost] =
+            from.run()?;
         self.labels = Name::numbered(labels);
         self.cost = to_cost([is_priced, cost_high, cost_low]);
         self.verdict = to_optional(verdict).and_then(|code| CodedEnum::from_code(code as u8));
         self.is_reported = is_reported != 0;
         self.is_unpriced = is_unpriced != 0;
         self.is_pending = is_pending != 0;
+        self.extra_cost = if has_extra_cost == 0 { Usd::ZERO } else { to_cost(from.run()?)? };
         self.steps = None;
         if has_steps != 0 {
             let [calls, repeated_calls, first_input, max_input] = from.run()?;

@@ -26,6 +26,7 @@ pub struct TaskSummary {
     pub verdict: Option<Verdict>,
     pub is_reported: bool,
     pub cost: Option<Usd>,
+    pub extra_cost: Usd,
     pub is_unpriced: bool,
     pub is_pending: bool,
     /// This is `None` for a task of one request, and for one whose steps are not known.
@@ -79,6 +80,7 @@ impl TaskSummary {
             verdict: task.verdict(),
             is_reported: task.settled && task.judgement.is_some_and(|judged| judged.source == VerdictSource::Reported),
             cost: task.cost(),
+            extra_cost: task.extra_cost.unwrap_or_default(),
             is_unpriced: task.cost_is_partial(),
             is_pending: !task.cost_is_final(),
             steps: TaskSteps::of(task),

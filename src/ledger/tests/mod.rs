@@ -192,7 +192,7 @@ pub fn key(id: &str) -> TaskKey {
 }
 
 pub fn report(task: &str, verdict: Verdict) -> VerdictReport {
-    VerdictReport { task: key(task), verdict, reason: None }
+    VerdictReport { task: key(task), verdict, reason: None, extra_cost: None }
 }
 
 /// A task of its own that is served in 100 ms, for a dollar.

@@ -157,6 +157,7 @@ pub const OF_TASKS: &[Column<Task>] = &[
     Column("first_input_tokens", Integer, |task| task.prompt_growth().map(|(first, _)| first).into()),
     Column("max_input_tokens", Integer, |task| task.prompt_growth().map(|(_, largest)| largest).into()),
     Column("cache_miss_cost_usd", Money, |task| task.cache_miss_cost().into()),
+    Column("extra_cost_usd", Money, |task| task.extra_cost.into()),
 ];
 
 pub const OF_MINUTES: &[Column<Totals>] = &[

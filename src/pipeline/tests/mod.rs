@@ -49,6 +49,7 @@ impl Observer for Counter {
     fn task_revised(&self, _: &Task, _: Judgement, _: Usd) {}
     fn task_late_cost(&self, _: &Task, _: Usd) {}
     fn waste(&self, _: &Task, _: WasteCause, _: Usd) {}
+    fn extra_cost(&self, _: &Task, _: Usd) {}
     fn hourly_cost(&self, _: &Record, _: &Attempt, _: Usd) {}
     fn idle_cost(&self, _: &str, _: Usd) {}
     fn dropped(&self, _: &'static str, count: u64) {

@@ -212,8 +212,10 @@ impl MeasureKind {
             Self::PassRate => Statistic::share((group.tasks.success, group.tasks.judged())),
             Self::Cost if group.cost_per_successful_task_usd.is_none() => None,
             Self::Cost => {
-                let units =
-                    tasks.map(|unit| (unit.cost.known().unwrap_or_default().to_f64(), unit.counts.success as f64));
+                let units = tasks.map(|unit| {
+                    let cost = unit.cost.known().unwrap_or_default() + unit.extra_cost;
+                    (cost.to_f64(), unit.counts.success as f64)
+                });
                 Statistic::ratio(units, group.task_idle_cost_usd.to_f64(), random)
             }
         }

@@ -221,6 +221,9 @@ impl GroupColumns<'_> {
         if self.groups.iter().any(|group| group.idle_cost_usd > Usd::ZERO) {
             columns.push(Column::figures("", "idle", self.groups, |group| text::usd(group.idle_cost_usd)));
         }
+        if self.groups.iter().any(|group| group.extra_cost_usd > Usd::ZERO) {
+            columns.push(Column::figures("", "extra", self.groups, |group| text::usd(group.extra_cost_usd)));
+        }
         let wasted = Column::figures("wasted", "total", self.groups, |group| {
             or_dash(group.wasted_cost_usd, |cost| cost_with_bound(group, cost))
         });

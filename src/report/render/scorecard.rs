@@ -99,7 +99,8 @@ impl Scorecard {
         };
         let has_requests: fn(&Group) -> bool = |group| group.requests > 0;
         let has_tasks: fn(&Group) -> bool = |group| group.tasks.settled() + group.tasks.open > 0;
-        let has_spend: fn(&Group) -> bool = |group| group.cost_usd.is_some() || group.idle_cost_usd.picos() > 0;
+        let has_spend: fn(&Group) -> bool =
+            |group| group.cost_usd.is_some() || (group.idle_cost_usd + group.extra_cost_usd).picos() > 0;
         match self.profile {
             None if self.by.is_empty() => table("Latency", has_requests, &|_| latency_by_distribution(&self.total)),
             None => {

@@ -19,7 +19,7 @@ pub(super) use self::{plan::aggregate_window, unresolved::Unresolved};
 
 /// Rollups of any other version are made again. It is the checksum of a sample rollup, so a test fails until it is
 /// changed together with what a rollup holds.
-pub(super) const VERSION: u32 = 677_492_755;
+pub(super) const VERSION: u32 = 2_955_623_579;
 
 /// The length of the top lists that rollups hold.
 pub const TOP_LENGTH: usize = 50;

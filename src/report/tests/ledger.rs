@@ -101,6 +101,7 @@ fn blocks_and_journal_always_equal_a_plain_scan() {
             task: task::key_of(random.choice(&stored).unwrap()),
             verdict: if random.bool() { Verdict::Success } else { Verdict::Failure },
             reason: None,
+            extra_cost: random.bool().then(|| usd("4.5")),
         });
         writer.turn(at(now + 10_000), Batch { records, ..Batch::default() }, &verdicts, None);
 

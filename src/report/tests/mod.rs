@@ -146,6 +146,7 @@ pub struct Books {
     pub records: Vec<Record>,
     pub superseded: Vec<RequestId>,
     pub reported: Vec<(String, Verdict)>,
+    pub extra_costs: Vec<(&'static str, Usd)>,
     pub open: Vec<&'static str>,
     pub(super) idle: Vec<IdleInterval>,
     pub config: Config,
@@ -190,6 +191,9 @@ impl Books {
             (task.settled, task.judgement) = (true, Some(Judgement { verdict, source }));
         }
         let mut tasks: Vec<_> = tasks.into_values().collect();
+        for task in &mut tasks {
+            task.extra_cost = self.extra_costs.iter().find(|(id, _)| *id == task.key.id).map(|&(_, cost)| cost);
+        }
         tasks.sort_by_key(|task| task.ended_at);
         tasks
     }

@@ -23,6 +23,17 @@ fn a_success_bears_the_cost_of_all_settled_tasks_but_not_of_open_ones() {
 }
 
 #[test]
+fn an_extra_cost_counts_in_cost_per_success_and_not_in_spend_or_waste() {
+    let records = [served(0).in_task("won"), served(0).in_task("lost"), served(0)];
+    let books = Books { extra_costs: vec![("won", usd("4")), ("lost", usd("2"))], ..Books::of(records) };
+    let group = books.reporting("won", Verdict::Success).reporting("lost", Verdict::Failure).group("");
+    assert_eq!([group.cost_usd, group.task_cost_usd, group.wasted_cost_usd], ["3", "3", "1"].map(usd).map(Some));
+    assert_eq!(group.extra_cost_usd, usd("6"));
+    assert_eq!(group.cost_per_successful_task_usd, Some(usd("4.5")));
+    assert_eq!(group.cost_per_reported_success_usd, Some(usd("8")));
+}
+
+#[test]
 fn without_a_success_or_a_price_there_is_no_ratio() {
     let failed = Books::of([served(0).ending(Outcome::Truncated, 200)]).group("");
     assert_eq!((failed.task_cost_usd, failed.cost_per_successful_task_usd), (Some(usd("1")), None));

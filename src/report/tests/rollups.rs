@@ -186,10 +186,11 @@ fn reports_from_rollups_equal_a_plain_scan_under_late_records_verdicts_repricing
         let fingerprint = Some(Digest([round; 16]));
         records.extend(tries.map(|(record, count)| Record { fingerprint, declared_retry: Some(count), ..record }));
         stored.extend(records.clone());
-        let verdicts = (0..count / 4 + 2).map(|_| VerdictReport {
+        let verdicts = (0..count / 4 + 2).map(|index| VerdictReport {
             task: task::key_of(random.choice(&stored).unwrap()),
             verdict: if random.bool() { Verdict::Success } else { Verdict::Failure },
             reason: None,
+            extra_cost: (index % 2 == 0).then(|| usd("4.5")),
         });
         let verdicts: Vec<_> = verdicts.collect();
         let hourly_readings = (0..4).map(|_| idle_second(&mut random)).collect();
@@ -223,7 +224,7 @@ fn reports_from_rollups_equal_a_plain_scan_under_late_records_verdicts_repricing
             }
         }
     }
-    for figure in ["failed_task", "retried", "task_idle_cost_usd"] {
+    for figure in ["failed_task", "retried", "task_idle_cost_usd", "extra_cost_usd"] {
         assert!(seen.split(&format!("\"{figure}\":\"")).skip(1).any(|rest| !rest.starts_with("0\"")), "no {figure}");
     }
     assert!(seen.contains("(mixed)"));
@@ -258,7 +259,7 @@ fn a_verdict_discards_only_the_periods_in_which_its_task_ended() {
     writer.store(at(4 * HOUR), vec![served(2 * HOUR + HOUR / 2).in_task("t0")]);
     writer.build_rollups(&config(SLO));
     let before = writer.rolled_up_periods();
-    let verdict = VerdictReport { task: crate::ledger::tests::key("t0"), verdict: Verdict::Failure, reason: None };
+    let verdict = crate::ledger::tests::report("t0", Verdict::Failure);
     writer.turn(at(5 * HOUR), Batch::default(), &[verdict], None);
     Packer::default().step(&mut writer.ledger, 0).unwrap();
 

@@ -21,7 +21,9 @@ struct Layout {
 
 impl Layout {
     fn row(&self, line: usize, cells: &StringRecord) -> Result<Row, Problem> {
-        self.columns.row(line, |column| Ok(unescape(cells.get(column).unwrap_or_default()).to_owned()))
+        let mut columns = self.columns;
+        columns.may_have_decimal_comma = self.delimiter == b';';
+        columns.row(line, |column| Ok(unescape(cells.get(column).unwrap_or_default()).to_owned()))
     }
 
     /// True if a line above the header reads as a valid row, and so must not be skipped as a title.

@@ -1,11 +1,12 @@
 //! Recognizes the names of columns and JSON fields, and the words for a verdict.
 
 use super::{Problem, Row};
-use crate::record::Verdict;
+use crate::record::{Verdict, amount};
 
 /// The first name of each list is preferred. Another name is accepted only if it is the only match.
 const TASK_NAMES: &[&str] = &["taskid", "xtaskid", "task", "id"];
 const VERDICT_NAMES: &[&str] = &["verdict", "result", "outcome", "status", "success", "pass", "passed", "correct"];
+const EXTRA_COST_NAMES: &[&str] = &["extracostusd", "extracost"];
 
 const SUCCESS_WORDS: [&str; 9] = ["success", "succeeded", "true", "pass", "passed", "yes", "y", "1", "1.0"];
 const FAILURE_WORDS: [&str; 8] = ["failure", "false", "fail", "failed", "no", "n", "0", "0.0"];
@@ -31,10 +32,22 @@ pub struct Columns {
     verdict: usize,
     tenant: Option<usize>,
     reason: Option<usize>,
+    extra_cost: Option<usize>,
+    has_ignored_cost: bool,
+    /// True for a file with semicolons, which spreadsheets write where the decimal mark is a comma.
+    pub may_have_decimal_comma: bool,
 }
 
 impl Columns {
-    pub const WITHOUT_HEADER: Self = Self { task: 0, verdict: 1, tenant: None, reason: None };
+    pub const WITHOUT_HEADER: Self = Self {
+        task: 0,
+        verdict: 1,
+        tenant: None,
+        reason: None,
+        extra_cost: None,
+        has_ignored_cost: false,
+        may_have_decimal_comma: false,
+    };
 
     /// Returns `None` unless the names include a task and a verdict, and an error if either is ambiguous.
     pub fn find<'a>(names: impl Iterator<Item = &'a str>) -> Option<Result<Self, String>> {
@@ -45,7 +58,16 @@ impl Columns {
         let verdict = pick(&names, VERDICT_NAMES, "verdict")?;
         let position = |wanted: &str| names.iter().position(|name| name == wanted);
         Some(task.and_then(|task| {
-            Ok(Self { task, verdict: verdict?, tenant: position("tenant"), reason: position("reason") })
+            let extra_cost = pick(&names, EXTRA_COST_NAMES, "extra_cost_usd").transpose()?;
+            Ok(Self {
+                task,
+                verdict: verdict?,
+                tenant: position("tenant"),
+                reason: position("reason"),
+                extra_cost,
+                has_ignored_cost: extra_cost.is_none() && names.iter().any(|name| name.contains("cost")),
+                may_have_decimal_comma: false,
+            })
         }))
     }
 
@@ -53,6 +75,10 @@ impl Columns {
     pub fn row(&self, line: usize, cell: impl Fn(usize) -> Result<String, String>) -> Result<Row, Problem> {
         let text = |column| cell(column).map(|text| Some(text.trim().to_owned()).filter(|text| !text.is_empty()));
         let optional = |column: Option<usize>| column.map_or(Ok(None), text);
+        let extra_cost = |text: String| {
+            let text = if self.may_have_decimal_comma { amount::with_decimal_point(&text) } else { text };
+            amount::parse_extra_cost(&text).map_err(|problem| format!("the extra cost {problem}"))
+        };
         let read = || {
             Ok(Row {
                 line,
@@ -60,6 +86,8 @@ impl Columns {
                 verdict: parse_verdict(&text(self.verdict)?.ok_or("the verdict is missing")?)?,
                 tenant: optional(self.tenant)?,
                 reason: optional(self.reason)?,
+                extra_cost: optional(self.extra_cost)?.map(extra_cost).transpose()?,
+                has_ignored_cost: self.has_ignored_cost,
             })
         };
         read().map_err(|message| Problem { line, message })

@@ -9,7 +9,7 @@ mod tests;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 pub use self::fields::parse_verdict;
-use crate::record::Verdict;
+use crate::record::{Usd, Verdict};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row {
@@ -18,6 +18,9 @@ pub struct Row {
     pub tenant: Option<String>,
     pub verdict: Verdict,
     pub reason: Option<String>,
+    pub extra_cost: Option<Usd>,
+    /// True if the row has no column for an extra cost, but another that may have been meant as one.
+    pub has_ignored_cost: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

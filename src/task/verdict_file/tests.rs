@@ -62,8 +62,32 @@ fn a_row_keeps_its_line_tenant_and_reason() {
         parse(b"Title\n\ntask_id,verdict,tenant,reason\n\n\na,no,acme,\"two\nlines, \"\"quoted\"\"\"\nb,yes,,\n")
             .unwrap();
     let reason = Some("two\nlines, \"quoted\"".into());
-    assert_eq!(rows[0], Row { line: 6, task_id: "a".into(), tenant: Some("acme".into()), verdict: Failure, reason });
-    assert_eq!(rows[1], Row { line: 8, task_id: "b".into(), tenant: None, verdict: Success, reason: None });
+    let plain = Row {
+        line: 8,
+        task_id: "b".into(),
+        tenant: None,
+        verdict: Success,
+        reason: None,
+        extra_cost: None,
+        has_ignored_cost: false,
+    };
+    assert_eq!(rows[1], plain);
+    let tenant = Some("acme".into());
+    assert_eq!(rows[0], Row { line: 6, task_id: "a".into(), tenant, verdict: Failure, reason, ..plain });
+}
+
+#[test]
+fn an_extra_cost_is_read_as_a_spreadsheet_saves_it() {
+    for text in [
+        "task_id,verdict,extra_cost_usd\na,yes,\"$1,234.50\"\nb,no,\n",
+        "Task;Verdict;Extra cost\na;yes;1.234,50\nb;no\n",
+        "{\"id\":\"a\",\"pass\":1,\"extra_cost_usd\":1234.5}\n{\"id\":\"b\",\"pass\":0,\"extra_cost_usd\":null}",
+    ] {
+        let costs: Vec<_> = parse(text.as_bytes()).unwrap().into_iter().map(|row| row.extra_cost).collect();
+        assert_eq!(costs, ["1234.5".parse().ok(), None], "{text}");
+    }
+    assert_eq!(bad_lines("id,pass,extra_cost_usd\na,1,-1\nb,1,\"1,234\"\nc,1,1e9\nd,1,0\n"), [2, 3, 4]);
+    assert!(parse(b"id,pass,cost_usd\na,1,4.5").unwrap()[0].has_ignored_cost);
 }
 
 #[test]

@@ -57,6 +57,10 @@ pub const WASTE_REVERSED: Series =
 pub const TASKS: Series = series(COUNTER, "tasks_total", "Tasks, by their verdict when they first settled.");
 pub const TASK_COST: Series =
     series(COUNTER, "task_cost_usd_total", "The cost of settled tasks, by their verdict when it was counted.");
+pub const EXTRA_COST: Series =
+    series(COUNTER, "task_extra_cost_usd_total", "Costs outside the model, such as review, that came with verdicts.");
+pub const EXTRA_COST_REVERSED: Series =
+    series(COUNTER, "task_extra_cost_reversed_usd_total", "Extra cost that was taken back by reporting a lower one.");
 pub const REVISIONS: Series = series(COUNTER, "task_revisions_total", "Changes to the verdict of a settled task.");
 pub const COST_REVISIONS: Series =
     series(COUNTER, "task_cost_revisions_usd_total", "The cost that changed verdicts took with them.");

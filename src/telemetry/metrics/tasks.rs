@@ -36,8 +36,9 @@ struct Totals {
     cost: Usd,
 }
 
+/// An amount that can fall, as two counters that cannot.
 #[derive(Clone, Copy, Default)]
-struct Waste {
+struct Reversible {
     added: Usd,
     reversed: Usd,
 }
@@ -48,13 +49,14 @@ struct TaskCounters {
     settled: BTreeMap<VerdictLabels, Totals>,
     /// The key is the judgement before the revision, and the one after it.
     revised: BTreeMap<(VerdictLabels, VerdictLabels), Totals>,
-    waste: [Waste; WasteCause::ALL.len()],
+    waste: [Reversible; WasteCause::ALL.len()],
+    extra_cost: Reversible,
 }
 
 /// Owns the series of tasks.
 ///
 /// `settled` is called once for each task. A counter cannot decrease, so later changes are counted separately, by
-/// `revised`, `late_cost` and `waste`.
+/// `revised`, `late_cost`, `waste` and `extra_cost`.
 pub struct TaskMetrics {
     labels: Arc<Labels>,
     /// The key is the tenant and the task type.
@@ -93,10 +95,11 @@ impl TaskMetrics {
 
     /// A negative amount reverses waste that was counted earlier.
     pub fn waste(&self, task: &Task, cause: WasteCause, usd: Usd) {
-        let counters = self.counters_for(task);
-        let waste = &mut counters.lock().waste[cause as usize];
-        waste.added += usd.max(Usd::ZERO);
-        waste.reversed += (Usd::ZERO - usd).max(Usd::ZERO);
+        self.counters_for(task).lock().waste[cause as usize].change_by(usd);
+    }
+
+    pub fn extra_cost(&self, task: &Task, change: Usd) {
+        self.counters_for(task).lock().extra_cost.change_by(change);
     }
 
     fn counters_for(&self, task: &Task) -> Arc<Mutex<TaskCounters>> {
@@ -131,12 +134,20 @@ impl Totals {
     }
 }
 
+impl Reversible {
+    fn change_by(&mut self, change: Usd) {
+        self.added += change.max(Usd::ZERO);
+        self.reversed += (Usd::ZERO - change).max(Usd::ZERO);
+    }
+}
+
 impl Default for TaskCounters {
     fn default() -> Self {
         Self {
             settled: JUDGEMENTS.map(|judgement| (judgement, Totals::default())).into(),
             revised: BTreeMap::new(),
             waste: Default::default(),
+            extra_cost: Reversible::default(),
         }
     }
 }
@@ -161,6 +172,10 @@ impl TaskCounters {
         for (cause, waste) in WasteCause::ALL.map(WasteCause::as_str).into_iter().zip(self.waste) {
             section.number(&catalog::WASTE, &[("cause", cause)], waste.added.to_f64());
             section.number(&catalog::WASTE_REVERSED, &[("cause", cause)], waste.reversed.to_f64());
+        }
+        if self.extra_cost.added > Usd::ZERO {
+            section.number(&catalog::EXTRA_COST, &[], self.extra_cost.added.to_f64());
+            section.number(&catalog::EXTRA_COST_REVERSED, &[], self.extra_cost.reversed.to_f64());
         }
     }
 }

@@ -1,3 +1,5 @@
+use serde_json::json;
+
 use super::*;
 
 /// Successes and failures.
@@ -85,4 +87,31 @@ fn a_missing_ledger_is_an_error_and_is_not_created() {
         assert!(setup.run(command).error().contains("streamgauge.db"));
         assert!(!setup.path("streamgauge.db").exists());
     }
+}
+
+#[test]
+fn an_extra_cost_comes_by_the_route_the_command_or_a_file_and_the_last_one_holds() {
+    let backend = usual_backend();
+    let sheet = "task_id,verdict,extra_cost_usd\nlater,pass,$3.00\nlater,pass,\n";
+    let gauge = Setup::new().config(&config(&backend, PRICES)).file("review.csv", sheet).start();
+    let post =
+        |task: &str, body: Value| gauge.ask(Request::post(&format!("/streamgauge/v1/tasks/{task}/verdict"), body));
+    run_tasks(&gauge, &["a"]);
+    let answer = post("a", json!({"verdict": "success", "extra_cost_usd": 4.5, "cost_usd": 9})).json();
+    assert_eq!([&answer["extra_cost_usd"], &answer["ignored_fields"]], [&json!("4.5"), &json!(["cost_usd"])]);
+    for bad in [json!(-1), json!(1e12), json!("1,234"), json!(true)] {
+        assert_eq!(post("a", json!({"verdict": "failure", "extra_cost_usd": bad})).status, 400);
+    }
+    let task = gauge.settled_task("a");
+    assert_eq!([&task["verdict"], &task["extra_cost_usd"], &task["cost_usd"]], ["success", "4.5", "0.002"]);
+
+    gauge.run(&["verdict", "a", "success", "--extra-cost-usd", "1"]).ok();
+    assert!(gauge.run(&["verdict", "--from", "review.csv"]).ok().contains("extra cost is $3.00, for 1 task"));
+    assert_eq!(post("later", json!({"verdict": "success"})).json().get("ignored_fields"), None);
+    run_tasks(&gauge, &["later"]);
+    assert_eq!(gauge.settled_task("later")["extra_cost_usd"], "3");
+    let card = scorecard(&gauge.setup);
+    assert_eq!([&card["extra_cost_usd"], &card["cost_per_successful_task_usd"]], ["4", "2.002"]);
+    assert_eq!(gauge.metric_reaches("streamgauge_task_extra_cost_usd_total", &[], 7.5), 7.5);
+    assert_eq!(gauge.metric_reaches("streamgauge_task_extra_cost_reversed_usd_total", &[], 3.5), 3.5);
 }

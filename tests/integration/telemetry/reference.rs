@@ -55,7 +55,7 @@ fn run_everything() -> Run {
     let record = gauge.record(&gauge.ask(request.clone()));
     gauge.record(&gauge.ask(request));
     for (verdict, span) in [("failure", "task"), ("success", "revise"), ("failure", "revise")] {
-        gauge.ask(Request::verdict("t", verdict).bearer(KEY));
+        gauge.ask(Request::verdict("t", verdict).with("extra_cost_usd", 1).bearer(KEY));
         collector.named(span, 1);
     }
     collector.named("revise", 2);

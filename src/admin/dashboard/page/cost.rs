@@ -94,8 +94,8 @@ fn by_group(view: &View, card: &Scorecard) -> Markup {
         .figure("Per reported success", |group| per_reported_success(group))
         .figure("Per success", |group| html! { b { (groups::cost_per_success(group)) } })
         .draw();
-    let explanation = "The cost of all settled tasks, whatever their verdict, plus idle cost, divided by the number \
-        of successes.";
+    let explanation = "The cost of all settled tasks, whatever their verdict, plus idle and extra cost, divided by the \
+        number of successes.";
     widget::card("Cost per success", explanation, html! { (table) (groups::footnotes(card, &table)) })
 }
 

@@ -60,6 +60,9 @@ fn tiles(task: &Task) -> Markup {
             (tile("Duration", figure::time(task.duration()), &[html! { "From " (figure::moment(task.started_at)) }]))
             (tile("Calls", figure::count(task.calls), &[tries]))
             (tile("Cost", figure::task_cost(task), &[html! { "Of all attempts" }]))
+            @if let Some(extra_cost) = task.extra_cost {
+                (tile("Extra cost", figure::usd(extra_cost), &[html! { "Reported with its verdict" }]))
+            }
             (tile("Wasted", wasted, &[html! { "Spend that bought no success" }]))
         }
     }
