@@ -9,7 +9,7 @@ use axum::{
     Router,
     body::Bytes,
     extract::{Path, State, rejection::PathRejection},
-    http::header::CONTENT_TYPE,
+    http::header::{CONTENT_DISPOSITION, CONTENT_TYPE},
     response::{IntoResponse, Response},
     routing::get,
 };
@@ -27,7 +27,10 @@ use crate::{
     config::{Config, Per},
     ledger::{Gaps, Ledger},
     record::{Record, RequestId, TaskKey, text},
-    report::{self, Format, Query},
+    report::{
+        self, Format, Query,
+        statement::{Refusal, StatementFlags},
+    },
     task::Task,
 };
 
@@ -61,6 +64,7 @@ pub fn routes() -> Router<Arc<AdminState>> {
         .route("/api/v1/tasks", get(tasks))
         .route("/api/v1/tasks/{*id}", get(task))
         .route("/api/v1/scorecard", get(scorecard))
+        .route("/api/v1/statement", get(statement))
         .route("/api/v1/budgets", get(budgets))
 }
 
@@ -110,22 +114,42 @@ async fn task(
 
 async fn scorecard(State(state): State<Arc<AdminState>>, parameters: Parameters) -> Result<Response, AdminError> {
     parameters.allow(&["since", "until", "by", "where", "tz", "profile", "format"])?;
-    let (format, content_type) = match parameters.get("format").unwrap_or("json") {
-        "json" => (Format::Json, "application/json"),
-        "csv" => (Format::Csv, "text/csv; charset=utf-8"),
-        "markdown" => (Format::Markdown, "text/markdown; charset=utf-8"),
-        "table" => (Format::Table, "text/plain; charset=utf-8"),
-        other => {
-            return Err(AdminError::bad_parameter(format!(
-                "{other:?} is not a format; use json, csv, markdown or table"
-            )));
-        }
-    };
+    let (format, content_type) = format(&parameters)?;
     let pairs = parameters.pairs().filter(|(name, _)| *name != "format");
     let config = state.config.load_full();
     let query = Query::from_pairs(pairs, &config, Timestamp::now()).map_err(AdminError::bad_parameter)?;
-    let text = state.readers.report(move |ledger| report::render(&report::scorecard(ledger, &config, &query)?, format));
+    let text = state
+        .readers
+        .report(move |ledger| report::render(&report::scorecard(ledger, &config, &query, format)?, format));
     Ok(([(CONTENT_TYPE, content_type)], text.await?).into_response())
+}
+
+async fn statement(State(state): State<Arc<AdminState>>, parameters: Parameters) -> Result<Response, AdminError> {
+    parameters.allow(&["month", "by", "where", "tz", "invoice", "charge_unwatched", "format"])?;
+    let (format, content_type) = format(&parameters)?;
+    let config = state.config.load_full();
+    let now = Timestamp::now();
+    let spec = StatementFlags::from_pairs(parameters.pairs()).and_then(|flags| flags.parse(&config, now));
+    let spec = spec.map_err(AdminError::bad_parameter)?;
+    let download = (format == Format::Csv)
+        .then(|| [(CONTENT_DISPOSITION, format!("attachment; filename=\"statement-{}.csv\"", spec.month_name()))]);
+    let read = move |ledger: &mut Ledger| match report::statement::statement(ledger, &config, &spec, now) {
+        Ok(statement) => report::render(&statement, format).map(Ok),
+        Err(error) => error.downcast::<Refusal>().map(Err),
+    };
+    let text = state.readers.report(read).await?.map_err(AdminError::bad_parameter)?;
+    Ok(([(CONTENT_TYPE, content_type)], download, text).into_response())
+}
+
+/// Returns the format that the parameters ask for, with its content type.
+fn format(parameters: &Parameters) -> Result<(Format, &'static str), AdminError> {
+    match parameters.get("format").unwrap_or("json") {
+        "json" => Ok((Format::Json, "application/json")),
+        "csv" => Ok((Format::Csv, "text/csv; charset=utf-8")),
+        "markdown" => Ok((Format::Markdown, "text/markdown; charset=utf-8")),
+        "table" => Ok((Format::Table, "text/plain; charset=utf-8")),
+        other => Err(AdminError::bad_parameter(format!("{other:?} is not a format; use json, csv, markdown or table"))),
+    }
 }
 
 async fn budgets(State(state): State<Arc<AdminState>>, parameters: Parameters) -> Result<JsonBody, AdminError> {

@@ -6,7 +6,7 @@ use axum::{extract::FromRequestParts, http::request::Parts};
 
 use super::error::AdminError;
 
-const REPEATABLE: [&str; 2] = ["where", "by"];
+const REPEATABLE: [&str; 3] = ["where", "by", "invoice"];
 
 /// The parameters of one request, in order. Those with an empty value, which forms send, are dropped.
 #[derive(Clone, Debug, Default)]

@@ -9,6 +9,7 @@ mod report;
 mod reprice;
 mod run;
 mod serve;
+mod statement;
 mod verdict;
 
 use std::{io, path::PathBuf, process::ExitCode};
@@ -36,7 +37,9 @@ enum Command {
     Report(report::Args),
     /// Compare two models, backends or other values of a dimension, with confidence intervals
     Compare(compare::Args),
-    /// Write requests, attempts or tasks as JSON Lines or CSV
+    /// Print a month's bill by tenant or any other dimension, and tie it to invoices
+    Statement(statement::Args),
+    /// Write requests, attempts, tasks or idle cost as JSON Lines or CSV
     Export(export::Args),
     /// Record whether tasks succeeded or failed
     Verdict(verdict::Args),
@@ -94,6 +97,7 @@ fn run_command(command: Command) -> anyhow::Result<()> {
         Command::Check(args) => check::run(args),
         Command::Report(args) => report::run(args),
         Command::Compare(args) => compare::run(args),
+        Command::Statement(args) => statement::run(args),
         Command::Export(args) => export::run(args),
         Command::Verdict(args) => verdict::run(args),
         Command::Reprice(args) => reprice::run(args),

@@ -30,6 +30,9 @@ pub fn run(args: Args) -> Result<()> {
     let config = args.common.load()?;
     let (window, filter) = args.selection.parse(&config, Timestamp::now())?;
     let query = Query { window, by: Dimension::parse_list(&args.by)?, filter, profile: args.profile };
-    let scorecard = report::scorecard(&mut maintenance::open_ledger(&config)?, &config, &query)?;
+    let mut scorecard = report::scorecard(&mut maintenance::open_ledger(&config)?, &config, &query, args.format)?;
+    if args.common.config.is_none() {
+        scorecard.note_missing_slo();
+    }
     report::print(&scorecard, args.format)
 }

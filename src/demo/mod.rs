@@ -160,7 +160,8 @@ async fn settled_scorecard(config: &Arc<Config>, since: Timestamp, requests: u64
         time::sleep(SETTLING_POLL).await;
         let config = config.clone();
         let query = query.clone();
-        let read = move || report::scorecard(&mut Ledger::open(&config.ledger.0)?, &config, &query);
+        let read =
+            move || report::scorecard(&mut Ledger::open(&config.ledger.0)?, &config, &query, report::Format::Table);
         let card = task::spawn_blocking(read).await??;
         let is_settled = card.total.requests >= requests && card.total.tasks.open == 0 && card.total.cost_is_final;
         if is_settled || started.elapsed() > MAX_SETTLING {

@@ -43,7 +43,7 @@ use jiff::Timestamp;
 use self::sql::{Access, Driver, Postgres, PostgresUrl, Sql, Sqlite};
 pub use self::{
     batch::{Batch, DropWindow, HourlyReading, Timing},
-    hourly::{HourlyUse, minute},
+    hourly::{HourlyUse, Unwatched, minute},
     ingest::{IngestEvents, IngestTransaction, Phase, Step},
     page::{Cursor, Page},
     requests::{Entry, Gaps},

@@ -121,6 +121,10 @@ impl Meter {
         self.watched_until = self.watched_until.max(now);
         let watched = if to - from > MAX_READING_GAP { to..to } else { from..to };
 
+        // A replica whose backends have all scaled to zero must still show that it ran, or that time would count as
+        // unwatched.
+        let no_backend = [(Endpoint::default(), None)];
+        let fleet = if fleet.is_empty() { &no_backend } else { fleet };
         let mut seconds = UseBySecond::new();
         for (endpoint, price) in fleet {
             self.prices.insert(endpoint.backend.clone(), *price);

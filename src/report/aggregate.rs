@@ -164,7 +164,7 @@ impl<'a> Aggregator<'a> {
         }
         if let Some(series) = &mut self.series {
             for interval in intervals {
-                series.add_idle(&interval.during, allocator.matching_cost(interval, grouping));
+                series.add_idle(&interval.during, allocator.matching_cost(interval));
             }
         }
     }

@@ -5,7 +5,7 @@ use std::{borrow::Cow, ops::Range};
 use anyhow::{Context, Result};
 use jiff::{Timestamp, tz::TimeZone};
 
-use super::{Dimension, MIXED, time_text::local_time};
+use super::{Dimension, MIXED, NONE, dimension::period_name, time_text::local_time};
 use crate::{
     calendar::period_holding,
     config::Period,
@@ -127,6 +127,15 @@ impl Filter {
     pub fn matches_task(&self, task: &Task) -> bool {
         let dimensions = TaskDimensions::read(&task.dimensions).unwrap_or_default();
         self.matches(|dimension| dimension.of_task(task, &dimensions, &self.zone))
+    }
+
+    /// Matches what a backend cost at the time `at`, apart from any request. It is `(none)` in every other dimension.
+    pub fn matches_backend(&self, backend: &str, at: Timestamp) -> bool {
+        self.matches(|dimension| match dimension {
+            Dimension::Time(period) => period_name(*period, at, &self.zone).into(),
+            _ if *dimension == Dimension::BACKEND => backend.into(),
+            _ => NONE.into(),
+        })
     }
 
     fn matches<'a>(&self, value_of: impl Fn(&Dimension) -> Cow<'a, str>) -> bool {

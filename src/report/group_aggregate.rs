@@ -313,6 +313,7 @@ impl GroupAggregate {
             cache: self.cache.finish(),
             steps: tasks.steps.finish(),
             extra_cost_usd: tasks.extra_cost,
+            lacks_unwatched_cost: false,
         };
         group.few_samples = percentiles_with_few_samples(&group);
         group

@@ -3,11 +3,12 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use super::{
-    Query,
+    Filter, Query,
     grouping::{Grouping, Interner},
     row::Row,
     spend::{GroupIdle, IdleShare, in_proportion},
     task_outcomes::TaskOutcome,
+    window::time_at,
 };
 use crate::{
     calendar::Calendar,
@@ -57,6 +58,7 @@ pub(super) fn weigh(cost: Usd, group: Option<usize>, task_outcome: TaskOutcome) 
 pub(super) struct IdleAllocator {
     /// If the query uses hours, days or months, each keeps its own idle cost. Otherwise the window is one period.
     calendar: Option<Calendar>,
+    filter: Filter,
     backends: Interner,
     weights: BTreeMap<BackendPeriod, Weights>,
     /// The cost of the attempts that were passed to `count_as_idle`.
@@ -67,6 +69,7 @@ impl IdleAllocator {
     pub fn new(query: &Query) -> Self {
         Self {
             calendar: query.calendar(),
+            filter: query.filter.clone(),
             backends: Interner::default(),
             weights: BTreeMap::new(),
             extra_idle: BTreeMap::new(),
@@ -135,17 +138,23 @@ impl IdleAllocator {
     }
 
     /// Returns the part of an interval's cost that belongs to rows that match the filter.
-    pub fn matching_cost(&mut self, interval: &IdleInterval, grouping: &mut Grouping) -> Usd {
+    pub fn matching_cost(&mut self, interval: &IdleInterval) -> Usd {
         let period = self.period_of(interval.during.start);
         if let Some(weights) = self.weights_of(&interval.backend, period) {
             let total: Usd = weights.values().map(|weight| weight.cost).sum();
             let matching = weights.iter().filter(|([group, _], _)| group.is_some());
             return in_proportion(interval.cost, matching.map(|(_, weight)| weight.cost).sum(), total);
         }
-        if interval.cost > Usd::ZERO && grouping.of_unused_backend(&interval.backend, period).is_some() {
+        if interval.cost > Usd::ZERO && self.filter.matches_backend(&interval.backend, time_at(period)) {
             return interval.cost;
         }
         Usd::ZERO
+    }
+
+    /// Returns what the attempts that match the filter cost on an hourly backend.
+    pub fn matching_use(&self, backend: &str) -> Usd {
+        let matching = self.weights().filter(|&(name, [group, _], _)| name == backend && group.is_some());
+        matching.map(|(_, _, weight)| weight.cost).sum()
     }
 
     /// Returns the start of the period that contains `at`.

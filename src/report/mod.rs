@@ -20,6 +20,7 @@ mod filter;
 mod group_aggregate;
 mod grouping;
 mod histogram;
+mod hourly;
 mod idle;
 mod load;
 mod mixed;
@@ -32,6 +33,7 @@ mod row;
 mod scorecard;
 mod series;
 mod spend;
+pub mod statement;
 mod steps;
 mod task_outcomes;
 #[cfg(test)]
@@ -67,7 +69,7 @@ pub use self::{
 };
 use crate::{
     config::Config,
-    ledger::{Ledger, engine_samples, rollups::DamagedRollup},
+    ledger::{Ledger, engine_samples, rollups::DamagedRollup, summary::Column},
 };
 
 const SLOWEST_REQUESTS: usize = 5;
@@ -81,20 +83,31 @@ pub struct Extras {
     pub load: bool,
 }
 
-/// Computes the scorecard that `streamgauge report` and the JSON API return.
-pub fn scorecard(ledger: &mut Ledger, config: &Config, query: &Query) -> Result<Scorecard> {
+/// Computes the scorecard that `streamgauge report` and the JSON API return, with as much as `format` shows.
+pub fn scorecard(ledger: &mut Ledger, config: &Config, query: &Query, format: Format) -> Result<Scorecard> {
     let top = if query.profile == Some(Profile::Agent) { SLOWEST_REQUESTS } else { 0 };
-    scorecard_with(ledger, config, query, Extras { series: false, top, load: true })
+    let has_slo = config.slo.is_some() || config.routes.iter().any(|route| route.slo.is_some());
+    let load = match format {
+        Format::Json => true,
+        Format::Csv => false,
+        Format::Table | Format::Markdown => has_slo || query.by.contains(&Dimension::Column(Column::Concurrency)),
+    };
+    scorecard_with(ledger, config, query, Extras { series: false, top, load })
 }
 
 pub fn scorecard_with(ledger: &mut Ledger, config: &Config, query: &Query, extras: Extras) -> Result<Scorecard> {
-    match compute_scorecard(ledger, config, query, extras, true) {
+    with_sound_rollups(ledger, |ledger, uses_rollups| compute_scorecard(ledger, config, query, extras, uses_rollups))
+}
+
+/// Calls `compute` with permission to use rollups, and again without it if one turns out to be damaged.
+fn with_sound_rollups<T>(ledger: &mut Ledger, compute: impl Fn(&mut Ledger, bool) -> Result<T>) -> Result<T> {
+    match compute(ledger, true) {
         Err(error) => {
             let DamagedRollup(period) = error.downcast()?;
             tracing::warn!("a rollup is missing or damaged, so this report reads every request of its window");
             // This lets a server build it again. It fails for a reader that may not write, which loses nothing.
             let _ = ledger.discard_rollups(period);
-            compute_scorecard(ledger, config, query, extras, false)
+            compute(ledger, false)
         }
         result => result,
     }
@@ -115,17 +128,20 @@ fn compute_scorecard(
         let mut aggregator = Aggregator::new(classifier, extras, now.as_microsecond());
         rollup::aggregate_window(ledger, config, query, extras, uses_rollups, &mut aggregator)?;
         context.note_unreadable_rows(ledger, window)?;
-        let aggregates = aggregator.finish(&context.idle);
+        let hourly_backends = hourly::backends(&context, &query.filter, &mut aggregator.classifier.idle);
+        let mut aggregates = aggregator.finish(&context.idle);
+        for group in aggregates.groups.iter_mut().chain([&mut aggregates.total]) {
+            hourly::mark_unwatched(group, &hourly_backends);
+        }
+        context.notes.extend(hourly::note_on_unwatched(&hourly_backends));
         context.notes.extend(notes::on_aggregates(query, &aggregates));
         let top = match aggregates.top {
             Some(top) => top.fetch(ledger)?,
             None => Top::default(),
         };
 
-        let is_shown = |backend: &str| query.filter.allows(&Dimension::BACKEND, backend);
-        context.hourly_backends.retain(|hourly| is_shown(&hourly.backend));
         let mut engines = engine_samples::summaries(ledger, window.since, window.until)?;
-        engines.retain(|engine| is_shown(&engine.backend));
+        engines.retain(|engine| query.filter.allows(&Dimension::BACKEND, &engine.backend));
         Ok(Scorecard {
             since: window.since,
             until: window.until,
@@ -139,7 +155,7 @@ fn compute_scorecard(
             notes: context.notes,
             groups: aggregates.groups,
             total: aggregates.total,
-            hourly_backends: context.hourly_backends,
+            hourly_backends,
             engines,
             load: aggregates.load,
             slowest_requests: top.slowest_requests.iter().map(SlowRequest::from).collect(),

@@ -17,7 +17,7 @@ use crate::ledger::summary::Names;
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct NoteTotals {
     unparsed: UnparsedTraffic,
-    prices: PriceNotes,
+    pub prices: PriceNotes,
 }
 
 impl NoteTotals {

@@ -61,7 +61,7 @@ impl PriceNotes {
         Some(Note { kind: "cost_partial", message })
     }
 
-    fn note_on_catalog(&self) -> Option<Note> {
+    pub fn note_on_catalog(&self) -> Option<Note> {
         let (oldest, newest) = self.catalogs?;
         let source = if oldest == newest {
             format!("List prices are from the catalog of {oldest}.")

@@ -10,6 +10,9 @@ use crate::{
     task::{Task, Waste},
 };
 
+/// The kind of a note that is a hint rather than a warning.
+pub(super) const NO_SLO: &str = "no_slo";
+
 /// The figures of one query. The CLI, the JSON API and the dashboard all render this type.
 #[derive(Clone, Debug, Serialize)]
 pub struct Scorecard {
@@ -125,6 +128,9 @@ pub struct Group {
     pub steps: Steps,
     /// The cost outside the model that came with the verdicts of settled tasks.
     pub extra_cost_usd: Usd,
+    /// True if the idle cost, and so the cost per success, leaves out time that no replica watched.
+    #[serde(skip)]
+    pub lacks_unwatched_cost: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -144,13 +150,25 @@ pub struct HourlyBackend {
     pub backend: String,
     /// The hours in which a replica watched the backend, summed over its instances.
     pub hours_watched: f64,
-    /// The hours of the window in which no replica watched any instance.
+    /// The hours of the window in which the backend was configured, and no replica ran.
     pub hours_unwatched: f64,
     pub mean_concurrency: Option<f64>,
     pub allocated_cost_usd: Usd,
     /// The cost that will be charged to attempts that are in flight or have only just ended.
     pub pending_cost_usd: Usd,
     pub idle_cost_usd: Usd,
+    /// The price of the unwatched hours, which no other figure includes.
+    pub unwatched_cost_usd: Usd,
+    /// The share of the traffic that matches the filter, if that names more than backends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub matching: Option<HourlyCost>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct HourlyCost {
+    pub allocated_cost_usd: Usd,
+    pub idle_cost_usd: Usd,
+    pub unwatched_cost_usd: Usd,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -161,6 +179,16 @@ pub struct SlowRequest {
     pub outcome: Outcome,
     pub first_token_ms: Option<Elapsed>,
     pub total_ms: Elapsed,
+}
+
+impl Scorecard {
+    /// Explains why streams were not judged, for a report that was given no configuration.
+    pub fn note_missing_slo(&mut self) {
+        if self.total.ttft_ms.count + self.total.no_first_token_ms.count > 0 {
+            let message = "No SLO was applied. If you have one, name its file with --config.";
+            self.notes.push(Note { kind: NO_SLO, message: message.into() });
+        }
+    }
 }
 
 impl From<&Record> for SlowRequest {
@@ -229,6 +257,15 @@ impl Group {
     /// True if the group's costs must be shown with "at least".
     pub fn cost_is_lower_bound(&self) -> bool {
         self.cost_is_partial || !self.cost_is_final
+    }
+
+    pub fn cost_per_success_is_lower_bound(&self) -> bool {
+        self.cost_is_lower_bound() || self.lacks_unwatched_cost
+    }
+
+    /// Returns the sum of spend, idle cost and extra cost.
+    pub fn total_cost(&self) -> Usd {
+        self.cost_usd.unwrap_or_default() + self.idle_cost_usd + self.extra_cost_usd
     }
 
     /// Returns each distribution with the name of its field.

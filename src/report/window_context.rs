@@ -8,13 +8,13 @@ use jiff::Timestamp;
 
 use super::{HourlyBackend, Note, Window, idle::IdleInterval, ratio, text, window::MICROS_PER_DAY};
 use crate::{
-    ledger::{HourlyUse, Ledger, Missing},
+    ledger::{
+        HourlyUse, Ledger, Missing, Unwatched,
+        minute::{MINUTE, QUARTER_HOUR},
+    },
     record::{Elapsed, Usd},
 };
 
-const MINUTE: i64 = 60_000_000;
-/// Every zone's hours begin at a multiple of this.
-const QUARTER_HOUR: i64 = 15 * MINUTE;
 /// Idle cost is kept by the minute for this long before the window's end, and by the quarter hour before that. A
 /// series that reaches further back has steps of at least an hour.
 const BY_THE_MINUTE: i64 = 2 * MICROS_PER_DAY;
@@ -23,6 +23,10 @@ const BY_THE_MINUTE: i64 = 2 * MICROS_PER_DAY;
 /// classifier must know whether there is idle cost.
 pub(super) struct WindowContext {
     pub idle: Vec<IdleInterval>,
+    /// What the backends presumably cost while no replica ran. No figure includes it unless the user asks for that.
+    pub unwatched: Vec<IdleInterval>,
+    /// The first moment of the window at which an hourly backend had a price, in microseconds since 1970.
+    pub first_hourly_at: Option<i64>,
     pub hourly_backends: Vec<HourlyBackend>,
     pub is_incomplete: bool,
     pub notes: Vec<Note>,
@@ -33,11 +37,8 @@ pub(super) struct WindowContext {
 struct HourlyAggregate {
     /// The watched time, summed over the backend's instances.
     watched: Elapsed,
-    current_minute: Timestamp,
-    /// The longest that any one instance was watched in `current_minute`.
-    covered_in_minute: Elapsed,
-    /// The sum of `covered_in_minute` over all earlier minutes.
-    covered_before: Elapsed,
+    unwatched: Elapsed,
+    unwatched_cost: Usd,
     attempt_time: Elapsed,
     allocated: Usd,
     pending: Usd,
@@ -49,15 +50,21 @@ impl WindowContext {
         let range = window.since..window.until;
         let end = window.until.min(now);
         let mut backends = BTreeMap::<String, HourlyAggregate>::new();
-        ledger.hourly_use(range.clone(), now, |used| {
+        let mut first_watched = None;
+        let gaps = ledger.hourly_use_and_gaps(range.clone(), now, |used| {
+            first_watched = first_watched.or(used.watched_spans.first().map(|span| span.start));
             backends.entry(used.endpoint.backend.clone()).or_default().add(used, end.as_microsecond() - BY_THE_MINUTE);
         })?;
+        for gap in &gaps {
+            backends.entry(gap.backend.clone()).or_default().add_gap(gap);
+        }
         let missing = ledger.missing(range)?;
         let unstored = note_on_unstored(ledger, end)?;
-        let length = Elapsed::between(window.since, end);
         Ok(Self {
-            hourly_backends: backends.iter().map(|(backend, hours)| hours.finish(backend, length)).collect(),
+            hourly_backends: backends.iter().map(|(backend, hours)| hours.finish(backend)).collect(),
             idle: backends.into_values().flat_map(|hours| hours.idle).collect(),
+            unwatched: gaps.iter().flat_map(Unwatched::by_quarter_hour).map(interval_of).collect(),
+            first_hourly_at: gaps.iter().map(|gap| gap.during.start).chain(first_watched).min(),
             is_incomplete: missing.dropped_requests.is_some() || missing.records_from.is_some(),
             notes: notes_on(missing).into_iter().chain(unstored).collect(),
         })
@@ -81,13 +88,6 @@ impl HourlyAggregate {
     /// Minutes must be added in time order.
     fn add(&mut self, used: HourlyUse, by_the_minute_from: i64) {
         self.watched = self.watched + used.watched;
-        if used.minute == self.current_minute {
-            self.covered_in_minute = self.covered_in_minute.max(used.watched);
-        } else {
-            self.current_minute = used.minute;
-            self.covered_before = self.covered_before + self.covered_in_minute;
-            self.covered_in_minute = used.watched;
-        }
         self.attempt_time = self.attempt_time + used.attempt_time;
         self.allocated += used.allocated;
         self.pending += used.unshared;
@@ -105,17 +105,28 @@ impl HourlyAggregate {
         }
     }
 
-    fn finish(&self, backend: &str, window: Elapsed) -> HourlyBackend {
+    fn add_gap(&mut self, gap: &Unwatched) {
+        self.unwatched = self.unwatched + Elapsed::from_micros(gap.during.end.abs_diff(gap.during.start));
+        self.unwatched_cost += gap.cost();
+    }
+
+    fn finish(&self, backend: &str) -> HourlyBackend {
         HourlyBackend {
             backend: backend.to_owned(),
             hours_watched: self.watched.seconds() / 3600.0,
-            hours_unwatched: (window - self.covered_in_minute - self.covered_before).seconds() / 3600.0,
+            hours_unwatched: self.unwatched.seconds() / 3600.0,
             mean_concurrency: ratio(self.attempt_time.micros(), self.watched.micros()),
             allocated_cost_usd: self.allocated,
             pending_cost_usd: self.pending,
             idle_cost_usd: self.idle.iter().map(|interval| interval.cost).sum(),
+            unwatched_cost_usd: self.unwatched_cost,
+            matching: None,
         }
     }
+}
+
+fn interval_of(gap: Unwatched) -> IdleInterval {
+    IdleInterval { cost: gap.cost(), backend: gap.backend, during: gap.during }
 }
 
 /// Returns notes on the records that the window lacks. Their kinds are `dropped`, `expired`, `gaps_expired`,

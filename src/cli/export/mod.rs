@@ -1,6 +1,7 @@
-//! `streamgauge export`: writes requests, attempts or tasks as JSON Lines or CSV.
+//! `streamgauge export`: writes requests, attempts, tasks or idle cost as JSON Lines or CSV.
 
 mod csv_layout;
+mod idle;
 mod spill;
 
 use std::{
@@ -14,7 +15,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use self::{csv_layout::CsvLayout, spill::SpillingWriter};
+use self::{csv_layout::CsvLayout, idle::IdleRow, spill::SpillingWriter};
 use crate::{
     ledger::{Gaps, Ledger},
     maintenance,
@@ -45,6 +46,7 @@ enum Kind {
     Requests,
     Attempts,
     Tasks,
+    Idle,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -56,6 +58,9 @@ enum Format {
 pub fn run(args: Args) -> Result<()> {
     let config = args.common.load()?;
     let (window, filter) = args.selection.parse(&config, Timestamp::now())?;
+    if matches!(args.kind, Kind::Idle) {
+        idle::check(&filter)?;
+    }
     let mut ledger = maintenance::open_ledger(&config)?;
     let range = window.since..window.until;
     let has_gaps = matches!(args.kind, Kind::Requests) && args.format == Format::Jsonl;
@@ -79,6 +84,7 @@ pub fn run(args: Args) -> Result<()> {
             Ok(())
         }),
         Kind::Tasks => ledger.scan_tasks(range, |task| out.write_if(filter.matches_task(&task), &task)),
+        Kind::Idle => idle::scan(ledger, range, &filter, |row| out.write_if(true, &row)),
     });
     drop(ledger);
     let rows = out.rows;
@@ -186,5 +192,6 @@ fn template_row(kind: Kind) -> serde_json::Result<serde_json::Value> {
             serde_json::to_value(AttemptRow::new(&Record::default(), 0, &Attempt { cost, ..Attempt::default() }))
         }
         Kind::Tasks => serde_json::to_value(Task { priced_attempts: 1, ..Task::default() }),
+        Kind::Idle => serde_json::to_value(IdleRow::default()),
     }
 }

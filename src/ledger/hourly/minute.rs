@@ -8,7 +8,9 @@ use crate::record::Usd;
 
 pub const SECOND: i64 = 1_000_000;
 pub const MINUTE: i64 = 60 * SECOND;
-const HOUR: i64 = 60 * MINUTE;
+/// Every zone's hours begin at a multiple of this.
+pub const QUARTER_HOUR: i64 = 15 * MINUTE;
+pub const HOUR: i64 = 60 * MINUTE;
 
 /// The use of one endpoint during one second, summed over all replicas. Durations are microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,6 +65,11 @@ pub struct Totals {
 impl Second {
     pub fn watched(&self) -> u64 {
         self.watched_to - self.watched_from
+    }
+
+    /// Returns the watched time, given the start of the second.
+    pub fn watched_span(&self, start: i64) -> Range<i64> {
+        start + self.watched_from as i64..start + self.watched_to as i64
     }
 
     /// Extends the watched time to cover `part`, which must lie within this second.

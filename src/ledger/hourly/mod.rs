@@ -7,6 +7,7 @@
 pub mod minute;
 mod readings;
 mod reshare;
+mod unwatched;
 mod usage;
 
 use std::{collections::BTreeMap, ops::Range};
@@ -15,7 +16,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use self::minute::{MINUTE, Minute, SECOND, Totals, floor, index_of, split_at_multiples};
-pub use self::usage::HourlyUse;
+pub use self::{unwatched::Unwatched, usage::HourlyUse};
 use super::{
     Entry, Gaps, Ledger, codec,
     sql::{Row, Value},

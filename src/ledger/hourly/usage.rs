@@ -11,7 +11,11 @@ use super::{
     read_endpoint,
 };
 use crate::{
-    ledger::{Ledger, REPLICA_TIMEOUT, codec, earlier, sql::Row, unreadable::Bind},
+    ledger::{
+        Ledger, REPLICA_TIMEOUT, codec, earlier,
+        sql::{Row, Value},
+        unreadable::Bind,
+    },
     record::{Elapsed, Endpoint, Usd},
 };
 
@@ -21,6 +25,8 @@ pub struct HourlyUse {
     pub minute: Timestamp,
     pub endpoint: Endpoint,
     pub watched: Elapsed,
+    /// When it was watched, in microseconds since 1970 and in order.
+    pub watched_spans: Vec<Range<i64>>,
     /// The time with at least one attempt in flight.
     pub busy: Elapsed,
     /// The sum of all attempts' durations.
@@ -48,27 +54,37 @@ impl Ledger {
         let ended = self.sql.int("SELECT MIN(arrived_at) FROM unshared", &[])?;
         let open_from = in_flight.into_iter().chain(ended).min().map_or(i64::MAX, |time| floor(time, SECOND));
 
-        // The large `body` is read only for minutes that are cut by the window or still open.
-        let statement = "SELECT minute, backend, instance, totals, CASE WHEN minute < ?1 OR minute > ?3 THEN body END \
+        // The large `body` is read only for minutes that are cut by the window, still open, or partly watched.
+        let statement = "SELECT minute, backend, instance, totals, \
+            CASE WHEN minute < ?1 OR minute > ?3 OR COALESCE(watched_us, 0) < ?5 THEN body END \
             FROM minutes WHERE minute >= ?4 AND minute < ?2 AND totals IS NOT NULL ORDER BY minute, backend, instance";
-        let parameters = [from.into(), to.into(), (to.min(open_from) - MINUTE).into(), floor(from, MINUTE).into()];
+        let parameters = [from, to, to.min(open_from) - MINUTE, floor(from, MINUTE), MINUTE].map(Value::from);
         let decode = |row: Row| {
-            let (totals, unshared) = if row.blob(4)?.is_empty() {
-                (Some(codec::decode::<Totals>(row.blob(3)?)?), Usd::ZERO)
+            let start = row.int(0)?;
+            let mut watched_spans = Vec::new();
+            let mut unshared = Usd::ZERO;
+            let totals = if row.blob(4)?.is_empty() {
+                watched_spans.push(start..start + MINUTE);
+                Some(codec::decode::<Totals>(row.blob(3)?)?)
             } else {
                 let minute = codec::decode::<Minute>(row.blob(4)?)?;
-                let start = row.int(0)?;
                 let seconds = || minute.seconds_from(start).filter(|(time, _)| (from..to).contains(time));
-                let open = seconds().filter(|&(time, _)| time >= open_from);
-                let unshared =
-                    open.map(|(_, second)| second.share(second.attempt_time.saturating_sub(second.shared_time)));
-                (Totals::of(seconds()), unshared.sum())
+                for (time, second) in seconds().filter(|(_, second)| second.hourly_price.is_some()) {
+                    if second.watched() > 0 {
+                        watched_spans.push(second.watched_span(time));
+                    }
+                    if time >= open_from {
+                        unshared += second.share(second.attempt_time.saturating_sub(second.shared_time));
+                    }
+                }
+                Totals::of(seconds())
             };
             let Some(totals) = totals else { return Ok(None) };
             Ok(Some(HourlyUse {
                 minute: row.time(0)?,
                 endpoint: read_endpoint(row)?,
                 watched: Elapsed::from_micros(totals.watched),
+                watched_spans,
                 busy: Elapsed::from_micros(totals.busy),
                 attempt_time: Elapsed::from_micros(totals.attempt_time),
                 allocated: totals.allocated,

@@ -172,12 +172,17 @@ impl<'a> Shares<'a> {
                     }
 
                     let found = *second;
+                    let is_in_window = self.window.contains(&start);
                     if tally.latest.is_none() {
-                        idle.before += idle_cost(&found, start);
-                        idle.after += idle_cost(&found, start);
-                        correct(tally, second, hourly_price, self.window.contains(&start));
+                        correct(tally, second, hourly_price, is_in_window);
                     }
                     visit(tally, second, length(&part));
+                    // An attempt that crosses the window's edge brings seconds that count only if they change.
+                    if !tally.is_audited && (is_in_window || idle_cost(second, start) != idle_cost(&found, start)) {
+                        tally.is_audited = true;
+                        idle.before += idle_cost(&found, start);
+                        idle.after += idle_cost(&found, start);
+                    }
                     if *second != found {
                         idle.after += idle_cost(second, start) - idle_cost(&found, start);
                     }

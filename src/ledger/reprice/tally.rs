@@ -17,6 +17,8 @@ pub struct Tally {
     pub is_disturbed: bool,
     /// True if `close` found that a server has to recompute the shares.
     pub needs_resharing: bool,
+    /// True once the audit entry includes the second's idle cost.
+    pub is_audited: bool,
     is_altered: bool,
     shared_time: u64,
     allocated: Usd,

@@ -166,6 +166,19 @@ fn an_attempt_that_reaches_into_the_window_pays_the_new_price_for_that_part() {
 }
 
 #[test]
+fn the_totals_hold_no_idle_cost_from_outside_the_window() {
+    let idle_window = (vec![], ["10", "20"]);
+    let crossing_both_edges = (vec![lasting(9500, 1000), lasting(19_500, 1000)], ["9", "18"]);
+    let ending_at_the_edge = (vec![lasting(19_000, 1000)], ["9", "18"]);
+    for (traffic, expected) in [idle_window, crossing_both_edges, ending_at_the_edge] {
+        let site = Site::new();
+        let mut ledger = served(&site, &pricer("hourly_usd = 3600"), &traffic);
+        let run = reprice(&mut ledger, &pricer("hourly_usd = 7200"), at(10_000)..at(20_000), Mode::Apply);
+        assert_eq!([run.idle_changes[0].before_usd, run.idle_changes[0].after_usd], expected.map(usd));
+    }
+}
+
+#[test]
 fn an_hourly_price_is_added_or_removed_for_the_seconds_of_the_window_alone() {
     let traffic = [lasting(50_000, 20_000), lasting(65_000, 1000)];
     let early = at(0)..at(60_000);

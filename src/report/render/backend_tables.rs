@@ -1,7 +1,7 @@
 //! The tables of a scorecard that do not have a row for each group: backends, their engines and the slowest requests.
 
 use super::{
-    document::{Column, Document},
+    document::{Column, Document, TOTAL},
     group_tables::{mark_few_samples, or_dash, percentiles},
 };
 use crate::{
@@ -9,7 +9,8 @@ use crate::{
         engine_samples::{EngineSummary, Level},
         summary,
     },
-    report::{Dimension, HourlyBackend, LoadCurve, Scorecard, SlowRequest, text},
+    record::Usd,
+    report::{Dimension, HourlyBackend, LoadCurve, Scorecard, SlowRequest, scorecard::HourlyCost, text},
 };
 
 pub fn add(document: &mut Document, card: &Scorecard) {
@@ -39,19 +40,34 @@ fn slowest(document: &mut Document, rows: &[SlowRequest]) {
     document.table("Slowest requests", vec![Column::figures("", "request", rows, |row| row.id.clone())], figures);
 }
 
-fn hourly(document: &mut Document, rows: &[HourlyBackend]) {
+fn hourly(document: &mut Document, backends: &[HourlyBackend]) {
+    let shown: Vec<_> = backends.iter().filter(|hourly| hourly.is_shown()).collect();
+    // `None` is the row of totals.
+    let mut rows: Vec<_> = shown.iter().copied().map(Some).collect();
+    if rows.len() > 1 {
+        rows.push(None);
+    }
+    let summed = |row: &Option<_>| row.map_or_else(|| shown.clone(), |hourly| vec![hourly]);
+    let hours = |name, of: fn(&HourlyBackend) -> f64| {
+        Column::figures("hours", name, &rows, |row| text::number(summed(row).into_iter().map(of).sum()))
+    };
+    let heading = if shown.iter().any(|hourly| hourly.matching.is_some()) { "this filter's share" } else { "cost" };
+    let cost = |name, of: fn(HourlyCost) -> Usd| {
+        let sum = |row: &Option<_>| summed(row).into_iter().map(|hourly| of(hourly.shown_cost())).sum();
+        Column::figures(heading, name, &rows, |row| text::usd(sum(row)))
+    };
     let figures = vec![
-        Column::figures("hours", "watched", rows, |row| text::number(row.hours_watched)),
-        Column::figures("hours", "unwatched", rows, |row| text::number(row.hours_unwatched)),
-        Column::figures("", "mean concurrency", rows, |row| or_dash(row.mean_concurrency, text::number)),
-        Column::figures("", "allocated", rows, |row| text::usd(row.allocated_cost_usd)),
-        Column::figures("", "idle", rows, |row| text::usd(row.idle_cost_usd)),
+        hours("watched", |hourly| hourly.hours_watched),
+        hours("unwatched", |hourly| hourly.hours_unwatched),
+        Column::figures("", "mean concurrency", &rows, |row| {
+            or_dash(row.and_then(|hourly| hourly.mean_concurrency), text::number)
+        }),
+        cost("allocated", |cost| cost.allocated_cost_usd),
+        cost("idle", |cost| cost.idle_cost_usd),
+        cost("unwatched", |cost| cost.unwatched_cost_usd),
     ];
-    document.table(
-        "Backends paid by the hour",
-        vec![Column::text("backend", rows, |row| row.backend.clone())],
-        figures,
-    );
+    let key = Column::text("backend", &rows, |row| row.map_or(TOTAL, |hourly| &hourly.backend).to_owned());
+    document.table("Backends paid by the hour", vec![key], figures);
 }
 
 fn engines(document: &mut Document, rows: &[EngineSummary]) {

@@ -5,6 +5,9 @@ pub const FEW_SAMPLES: char = '*';
 /// The cell for a value that is not known.
 pub const UNKNOWN: &str = "-";
 
+/// The name of the last row of a table, which sums the others.
+pub const TOTAL: &str = "Total";
+
 /// Owns a report's parts, in reading order. `Printable::document` builds it, and `markdown` or `terminal` writes it.
 /// Its text is not escaped, because each format escapes in its own way.
 #[derive(Default)]

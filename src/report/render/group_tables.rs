@@ -44,8 +44,17 @@ pub fn percentiles<T>(
         .collect()
 }
 
+pub fn at_least(is_lower_bound: bool, amount: String) -> String {
+    if is_lower_bound { format!("at least {amount}") } else { amount }
+}
+
 fn cost_with_bound(group: &Group, cost: Usd) -> String {
-    if group.cost_is_lower_bound() { format!("at least {}", text::usd(cost)) } else { text::usd(cost) }
+    at_least(group.cost_is_lower_bound(), text::usd(cost))
+}
+
+/// Shows a cost that includes idle cost.
+fn whole_cost_with_bound(group: &Group, cost: Usd) -> String {
+    at_least(group.cost_per_success_is_lower_bound(), text::usd(cost))
 }
 
 /// Builds the columns of each table for a list of groups.
@@ -69,11 +78,17 @@ impl GroupColumns<'_> {
     }
 
     /// Makes a column of costs. Where a cost is unknown although `is_expected` holds, the cell says why.
-    fn cost(&self, name: &str, of: impl Fn(&Group) -> Option<Usd>, is_expected: impl Fn(&Group) -> bool) -> Column {
+    fn cost(
+        &self,
+        name: &str,
+        of: impl Fn(&Group) -> Option<Usd>,
+        is_expected: impl Fn(&Group) -> bool,
+        show: fn(&Group, Usd) -> String,
+    ) -> Column {
         Column::figures("", name, self.groups, |group| match of(group) {
             None if is_expected(group) && group.cost_is_partial => "unpriced".to_owned(),
             None if is_expected(group) && !group.cost_is_final => "pending".to_owned(),
-            cost => or_dash(cost, |cost| cost_with_bound(group, cost)),
+            cost => or_dash(cost, |cost| show(group, cost)),
         })
     }
 
@@ -208,8 +223,18 @@ impl GroupColumns<'_> {
 
     pub fn cost_per_success(&self) -> Vec<Column> {
         vec![
-            self.cost("per success", |group| group.cost_per_successful_task_usd, |group| group.tasks.success > 0),
-            self.cost("per reported success", |group| group.cost_per_reported_success_usd, |_| false),
+            self.cost(
+                "per success",
+                |group| group.cost_per_successful_task_usd,
+                |group| group.tasks.success > 0,
+                whole_cost_with_bound,
+            ),
+            self.cost(
+                "per reported success",
+                |group| group.cost_per_reported_success_usd,
+                |_| false,
+                whole_cost_with_bound,
+            ),
             self.share("verdicts", "reported", |group| group.reported_verdict_share),
             self.share("cost", "estimated", |group| group.estimated_cost_share),
             self.share(self.counted, "unpriced", |group| ratio(group.unpriced_requests, group.requests)),
@@ -217,12 +242,18 @@ impl GroupColumns<'_> {
     }
 
     pub fn spend(&self) -> Vec<Column> {
-        let mut columns = vec![self.cost("spent", |group| group.cost_usd, |group| group.requests > 0)];
+        let mut columns = vec![self.cost("spent", |group| group.cost_usd, |group| group.requests > 0, cost_with_bound)];
         if self.groups.iter().any(|group| group.idle_cost_usd > Usd::ZERO) {
-            columns.push(Column::figures("", "idle", self.groups, |group| text::usd(group.idle_cost_usd)));
+            columns.push(Column::figures("", "idle", self.groups, |group| {
+                at_least(group.lacks_unwatched_cost, text::usd(group.idle_cost_usd))
+            }));
         }
         if self.groups.iter().any(|group| group.extra_cost_usd > Usd::ZERO) {
             columns.push(Column::figures("", "extra", self.groups, |group| text::usd(group.extra_cost_usd)));
+        }
+        if columns.len() > 1 {
+            let total = |group: &&Group| whole_cost_with_bound(group, group.total_cost());
+            columns.push(Column::figures("", "total", self.groups, total));
         }
         let wasted = Column::figures("wasted", "total", self.groups, |group| {
             or_dash(group.wasted_cost_usd, |cost| cost_with_bound(group, cost))

@@ -8,6 +8,7 @@ mod document;
 mod group_tables;
 mod markdown;
 mod scorecard;
+mod statement;
 mod terminal;
 
 use std::io::{self, IsTerminal, Write};

@@ -5,12 +5,12 @@ use jiff::{Timestamp, tz::TimeZone};
 
 use super::{
     Printable, agent_tables, backend_tables, csv,
-    document::{Column, Document, Part},
+    document::{Column, Document, Part, TOTAL},
     group_tables::{GroupColumns, outcomes, percentiles},
 };
 use crate::{
     record::Elapsed,
-    report::{Distribution, Group, Note, Profile, Scorecard, text},
+    report::{Distribution, Group, Note, Profile, Scorecard, scorecard::NO_SLO, text},
     task::Waste,
 };
 
@@ -23,7 +23,7 @@ impl Printable for Scorecard {
         if !self.total.is_empty() {
             document.push(Part::Text(self.headline()));
         }
-        for note in &self.notes {
+        for note in self.notes.iter().filter(|note| note.kind != NO_SLO) {
             document.push(Part::Warning(note.message.clone()));
         }
         if !self.total.is_empty() {
@@ -80,7 +80,7 @@ impl Scorecard {
             text::counted(total.tasks.settled(), "settled task")
         );
         if let Some(cost) = total.cost_per_successful_task_usd {
-            let bound = if total.cost_is_lower_bound() { "at least " } else { "" };
+            let bound = if total.cost_per_success_is_lower_bound() { "at least " } else { "" };
             line += &format!(": {bound}{} per success", text::usd(cost));
         }
         line + "."
@@ -88,13 +88,18 @@ impl Scorecard {
 
     fn add_groups(&self, document: &mut Document) {
         let mut table = |title: &str, is_shown: fn(&Group) -> bool, columns: &dyn Fn(&GroupColumns) -> Vec<Column>| {
-            let groups: Vec<_> = self.groups.iter().filter(|group| is_shown(group)).collect();
+            let mut groups: Vec<_> = self.groups.iter().filter(|group| is_shown(group)).collect();
+            if self.groups.len() > 1 && !groups.is_empty() {
+                groups.push(&self.total);
+            }
             let figures =
                 GroupColumns { groups: &groups, counted: if self.counts_attempts { "attempts" } else { "requests" } };
             let mut keys = Vec::new();
             if !self.by.is_empty() {
                 let name = self.by.iter().map(ToString::to_string).collect::<Vec<_>>().join(" / ");
-                keys.push(Column::text(&name, &groups, |group| group.name()));
+                keys.push(Column::text(&name, &groups, |group| {
+                    if group.key.is_empty() { TOTAL.to_owned() } else { group.name() }
+                }));
             }
             document.table(title, keys, columns(&figures));
         };
@@ -154,6 +159,9 @@ impl Scorecard {
             document.push(Part::Footnote(
                 "* Too few samples: p95 needs 20 and p99 needs 100. The same goes for an SLO's percentile.".into(),
             ));
+        }
+        if let Some(note) = self.notes.iter().find(|note| note.kind == NO_SLO) {
+            document.push(Part::Footnote(note.message.clone()));
         }
         if backend_tables::shows_load(self) {
             let text = "In the Load tables, tokens/s is an instance's total output while those attempts ran. In the \

@@ -40,7 +40,7 @@ pub fn render(context: &Context, card: &Scorecard) -> Markup {
         }
         @if total.waste_usd.is_some() { (waste_by_group(view, card)) }
         @if total.cache.is_in_use() { (cache::of_window(view, card)) }
-        @if !card.hourly_backends.is_empty() { (hourly(card)) }
+        @if card.hourly_backends.iter().any(|backend| backend.is_shown()) { (hourly(card)) }
     }
 }
 
@@ -66,14 +66,18 @@ fn tiles(total: &Group) -> Markup {
             (tile("Per reported success", per_reported_success(total), &[reported]))
             (tile("Spend", groups::cost(total, total.cost_usd), &[spend]))
             (tile("Wasted", groups::cost(total, total.wasted_cost_usd), &[share]))
-            (tile("Idle", figure::usd(total.idle_cost_usd), &[html! { "Paid with nothing in flight" }]))
+            (tile("Idle", idle(total), &[html! { "Paid with nothing in flight" }]))
         }
     }
 }
 
+fn idle(group: &Group) -> Markup {
+    figure::running_cost(Some(group.idle_cost_usd), group.lacks_unwatched_cost, true)
+}
+
 fn per_reported_success(group: &Group) -> Markup {
     match group.cost_per_reported_success_usd {
-        Some(amount) => groups::cost(group, Some(amount)),
+        Some(amount) => groups::whole_cost(group, Some(amount)),
         None => figure::usd(None),
     }
 }
@@ -90,7 +94,7 @@ fn by_group(view: &View, card: &Scorecard) -> Markup {
         .figure("Spend", |group| spent(group, group.cost_usd))
         .figure("Estimated", |group| figure::percent(group.estimated_cost_share))
         .figure("Unpriced", |group| figure::count(group.unpriced_requests))
-        .figure("Idle", |group| figure::usd(group.idle_cost_usd))
+        .figure("Idle", |group| idle(group))
         .figure("Per reported success", |group| per_reported_success(group))
         .figure("Per success", |group| html! { b { (groups::cost_per_success(group)) } })
         .draw();
@@ -113,17 +117,19 @@ fn waste_by_group(view: &View, card: &Scorecard) -> Markup {
 
 fn hourly(card: &Scorecard) -> Markup {
     let hours = |hours: f64| figure::time(crate::record::Elapsed::from_micros((hours * 3.6e9) as u64));
-    let table = Table::of(&card.hourly_backends)
+    let backends: Vec<_> = card.hourly_backends.iter().filter(|backend| backend.is_shown()).collect();
+    let table = Table::of(&backends)
         .text("backend", |backend| figure::name(&*backend.backend))
         .figure("Watched", |backend| hours(backend.hours_watched))
         .figure("Unwatched", |backend| hours(backend.hours_unwatched))
         .figure("Mean concurrency", |backend| figure::number(backend.mean_concurrency))
-        .figure("Allocated", |backend| figure::usd(backend.allocated_cost_usd))
-        .figure("Idle", |backend| figure::usd(backend.idle_cost_usd))
+        .figure("Allocated", |backend| figure::usd(backend.shown_cost().allocated_cost_usd))
+        .figure("Idle", |backend| figure::usd(backend.shown_cost().idle_cost_usd))
+        .figure("Unwatched cost", |backend| figure::usd(backend.shown_cost().unwatched_cost_usd))
         .draw();
     widget::card(
         "Paid by the hour",
-        "This covers all of each backend's traffic. Time in which no proxy watched it is not included in any cost.",
+        "Costs are the share of this page's filter. No other figure includes the time in which no proxy was running.",
         table,
     )
 }

@@ -45,11 +45,16 @@ pub fn cost(group: &Group, amount: Option<Usd>) -> Markup {
     figure::running_cost(amount, group.cost_is_partial, group.cost_is_final)
 }
 
+/// Shows a cost that includes idle cost, which lacks the time that no replica watched.
+pub fn whole_cost(group: &Group, amount: Option<Usd>) -> Markup {
+    figure::running_cost(amount, group.cost_is_partial || group.lacks_unwatched_cost, group.cost_is_final)
+}
+
 /// A group without a success shows "no success", even if it is also unpriced.
 pub fn cost_per_success(group: &Group) -> Markup {
     match group.tasks.success {
         0 => html! { span.soft { "no success" } },
-        _ => cost(group, group.cost_per_successful_task_usd),
+        _ => whole_cost(group, group.cost_per_successful_task_usd),
     }
 }
 
