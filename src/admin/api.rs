@@ -65,6 +65,7 @@ pub fn routes() -> Router<Arc<AdminState>> {
         .route("/api/v1/tasks/{*id}", get(task))
         .route("/api/v1/scorecard", get(scorecard))
         .route("/api/v1/statement", get(statement))
+        .route("/api/v1/in-flight", get(in_flight))
         .route("/api/v1/budgets", get(budgets))
 }
 
@@ -150,6 +151,12 @@ fn format(parameters: &Parameters) -> Result<(Format, &'static str), AdminError>
         "table" => Ok((Format::Table, "text/plain; charset=utf-8")),
         other => Err(AdminError::bad_parameter(format!("{other:?} is not a format; use json, csv, markdown or table"))),
     }
+}
+
+async fn in_flight(State(state): State<Arc<AdminState>>, parameters: Parameters) -> Result<JsonBody, AdminError> {
+    parameters.allow(&[])?;
+    let body = tokio::task::spawn_blocking(move || JsonBody::of(&state.fleet.list_requests()));
+    body.await?.map_err(AdminError::ledger_unavailable)
 }
 
 async fn budgets(State(state): State<Arc<AdminState>>, parameters: Parameters) -> Result<JsonBody, AdminError> {
