@@ -11,7 +11,7 @@ mod expiry;
 mod follower;
 mod inbox;
 mod liveness;
-mod meter;
+pub mod meter;
 mod observer;
 mod response_index;
 mod shared;

@@ -23,7 +23,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 
 use self::{
-    page::{backends, budgets, cost, empty, latency, list, overview, request, task},
+    page::{backends, budgets, cost, empty, latency, list, overview, request, statement, task},
     view::{BACKENDS, COST, FILTERS, LATENCY, OVERVIEW, REQUESTS, Section, TASKS, View},
     widget::{card, notice},
 };
@@ -111,6 +111,7 @@ fn scorecard_page(section: Section, render: fn(&Context, &Scorecard) -> Markup) 
                     }
                     @if !card.total.is_empty() || section == BACKENDS { (render(&context, &card)) }
                     @else if section == COST { (budgets::render(&context)) }
+                    @if section == COST { (statement::read(ledger, &context)?) }
                 })
             };
             state.readers.report(read).await
@@ -119,9 +120,10 @@ fn scorecard_page(section: Section, render: fn(&Context, &Scorecard) -> Markup) 
     })
 }
 
-/// The date of a catalog that is still fresh is no warning, so only the page about cost gives it.
+/// The date of a catalog that is still fresh is no warning, so only the page about cost gives it. Unwatched hours
+/// change only costs, which other pages mark "at least".
 fn needs_banner(note_kind: &str, section: Section) -> bool {
-    !SHOWN_IN_PLACE.contains(&note_kind) && (note_kind != "catalog" || section == COST)
+    !SHOWN_IN_PLACE.contains(&note_kind) && (!["catalog", "unwatched"].contains(&note_kind) || section == COST)
 }
 
 fn list_page(section: Section) -> MethodRouter<Arc<AdminState>> {

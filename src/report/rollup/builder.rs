@@ -268,7 +268,8 @@ fn sum_directories(parts: &Directories, directory: &mut Directory) {
 }
 
 /// Returns the sets of dimensions to roll up, from the smallest to the largest. They are each dimension alone and with
-/// `model`, which the dashboard groups by, and then all together, for the requests and for the attempts.
+/// `model`, which the dashboard groups by, then those of a statement with an invoice, and then all together, for the
+/// requests and for the attempts.
 fn dimension_sets(labels: &Labels) -> Vec<Vec<Dimension>> {
     let model = Dimension::Column(Column::Model);
     let labels = labels.has_few_values.iter().filter(|(_, has_few)| **has_few);
@@ -278,6 +279,7 @@ fn dimension_sets(labels: &Labels) -> Vec<Vec<Dimension>> {
     let mut sets = vec![vec![], vec![model.clone()]];
     sets.extend(others.iter().map(|other| vec![other.clone()]));
     sets.extend(others.iter().map(|other| vec![model.clone(), other.clone()]));
+    sets.push(vec![Dimension::BACKEND, Dimension::Column(Column::Tenant)]);
     let mut all: Vec<_> = std::iter::once(model).chain(others).collect();
     // Each outcome and cause would add a small group beside most of the others.
     all.retain(|dimension| !matches!(dimension, Dimension::Column(Column::Outcome | Column::ErrorCause)));

@@ -13,8 +13,6 @@ mod notes;
 mod rounding;
 mod shares;
 mod spec;
-#[cfg(test)]
-mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 

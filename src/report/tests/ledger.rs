@@ -48,7 +48,7 @@ impl Writer {
         self.turn(now, Batch { records, ..Batch::default() }, &[], None);
     }
 
-    fn card(&mut self, query: &Query) -> Scorecard {
+    pub(super) fn card(&mut self, query: &Query) -> Scorecard {
         scorecard_with(&mut self.ledger, &Config::default(), query, Extras { series: false, top: 2, load: true })
             .unwrap()
     }

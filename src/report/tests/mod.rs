@@ -9,8 +9,10 @@ mod money;
 mod output;
 mod rollups;
 mod slo;
+mod statement;
 pub mod traffic;
 mod unparsed;
+mod unwatched;
 
 use std::{collections::BTreeMap, path::Path};
 

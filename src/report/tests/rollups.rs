@@ -22,9 +22,13 @@ const SPAN: u64 = 30 * HOUR;
 
 impl Writer {
     fn build_rollups(&mut self, config: &Config) {
+        self.build_rollups_before(config, at(SPAN + HOUR));
+    }
+
+    pub(super) fn build_rollups_before(&mut self, config: &Config, now: Timestamp) {
         let mut packer = Packer::with_block_entries(32);
         while packer.step(&mut self.ledger, i64::MAX).unwrap() {}
-        let now = at(SPAN + HOUR).as_microsecond();
+        let now = now.as_microsecond();
         let mut builder = RollupBuilder::new(&mut self.ledger, config, now).unwrap().storing_everything();
         while builder.step(&mut self.ledger).unwrap() {}
     }

@@ -1,4 +1,4 @@
-//! `check`, `run`, `verdict`, `export` and `reprice`, and the costs that they work on.
+//! `check`, `run`, `verdict`, `statement`, `export` and `reprice`, and the costs that they work on.
 
 mod catalog;
 mod charges;
@@ -8,6 +8,7 @@ mod export;
 mod long_work;
 mod reprice;
 mod run;
+mod statement;
 mod verdict;
 
 use serde_json::Value;

@@ -82,7 +82,7 @@ fn an_hourly_backend_shows_its_hours_and_its_idle_cost_goes_into_the_ratio() {
     let report = report_when_settled(&gauge, 1, &["--since", "1h"]);
     let (hourly, group) = (&report["hourly_backends"][0], &report["groups"][0]);
     let (watched, unwatched) = (number(&hourly["hours_watched"]), number(&hourly["hours_unwatched"]));
-    assert!(watched > 0.0 && (watched + unwatched - 1.0).abs() < 1e-6, "{hourly}");
+    assert!(watched > 0.0 && watched + unwatched < 0.1, "time before the backend was configured is neither: {hourly}");
     assert!((number(&group["cost_per_successful_task_usd"]) - watched * 3600.0).abs() < 1e-5, "{report}");
     assert!(number(&group["idle_cost_usd"]) > 0.0 && number(&hourly["mean_concurrency"]) < 1.0, "{report}");
     assert!(gauge.run(&["report"]).ok().contains("unwatched"));

@@ -1,4 +1,4 @@
-//! Renders the content of each page. Nothing here reads the ledger.
+//! Renders the content of each page. Only `statement` reads the ledger, because a month is not a page's window.
 
 pub mod backends;
 pub mod budgets;
@@ -13,6 +13,7 @@ pub mod list;
 mod load;
 pub mod overview;
 pub mod request;
+pub mod statement;
 mod steps;
 pub mod task;
 mod time_series;
