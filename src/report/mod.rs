@@ -24,15 +24,18 @@ mod grouping;
 mod histogram;
 mod hourly;
 mod idle;
+mod list;
 mod load;
 mod mixed;
 mod notes;
 mod price_notes;
 mod query;
+mod ranking;
 mod render;
 mod rollup;
 mod row;
 mod scorecard;
+mod search;
 mod series;
 mod spend;
 pub mod statement;
@@ -42,7 +45,6 @@ mod task_outcomes;
 mod tests;
 pub mod text;
 mod time_text;
-mod top;
 mod unparsed;
 mod window;
 mod window_context;
@@ -60,14 +62,16 @@ pub use self::{
     filter::Filter,
     first_token::FirstTokenParts,
     histogram::{Distribution, Histogram},
+    list::{ListPage, Listed},
     load::{LoadCurve, LoadLevel},
     query::{Profile, Query, Selection, ZoneFlag},
+    ranking::{Ranking, SortKey, Subset},
     render::{Format, print, render},
-    rollup::{RollupBuilder, TOP_LENGTH},
+    rollup::RollupBuilder,
     scorecard::{Group, HourlyBackend, LoopingTask, Note, Scorecard, SlowRequest, TaskCounts},
+    search::{Found, MAX_FOUND_REQUESTS, search},
     series::{Point, Series},
     steps::Steps,
-    top::Top,
     window::Window,
     window_context::notes_on_missing,
 };
@@ -82,7 +86,7 @@ const SLOWEST_REQUESTS: usize = 5;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Extras {
     pub series: bool,
-    /// The length of each list in `Top`.
+    /// The length of each list in `Scorecard::top`.
     pub top: usize,
     pub load: bool,
 }
@@ -130,6 +134,7 @@ fn compute_scorecard(
         let mut context = WindowContext::read(ledger, window, now)?;
         let classifier = Classifier::new(config, query, context.has_idle_cost());
         let mut aggregator = Aggregator::new(classifier, extras, now.as_microsecond());
+        aggregator.start_series_with_idle(&context.idle, window.micros().start);
         rollup::aggregate_window(ledger, config, query, extras, uses_rollups, &mut aggregator)?;
         context.note_unreadable_rows(ledger, window)?;
         let hourly_backends = hourly::backends(&context, &query.filter, &mut aggregator.classifier.idle);
@@ -139,10 +144,12 @@ fn compute_scorecard(
         }
         context.notes.extend(hourly::note_on_unwatched(&hourly_backends));
         context.notes.extend(notes::on_aggregates(query, &aggregates));
-        let top = match aggregates.top {
-            Some(top) => top.fetch(ledger)?,
-            None => Top::default(),
+        let top_of = |subset, key| {
+            let top = aggregates.top.as_ref().filter(|_| query.profile == Some(Profile::Agent));
+            top.map(|top| top.of(Ranking::descending(subset, key))).unwrap_or_default()
         };
+        let slowest_requests = list::requests_at(ledger, &top_of(Subset::Requests, SortKey::Duration))?;
+        let looping_tasks = list::tasks_at(ledger, &top_of(Subset::LoopingTasks, SortKey::RepeatedCalls))?;
 
         let mut engines = engine_samples::summaries(ledger, window.since, window.until)?;
         engines.retain(|engine| query.filter.allows(&Dimension::BACKEND, &engine.backend));
@@ -162,10 +169,11 @@ fn compute_scorecard(
             hourly_backends,
             engines,
             load: aggregates.load,
-            slowest_requests: top.slowest_requests.iter().map(SlowRequest::from).collect(),
-            looping_tasks: top.looping_tasks.iter().map(LoopingTask::from).collect(),
+            slowest_requests: slowest_requests.iter().map(SlowRequest::from).collect(),
+            looping_tasks: looping_tasks.iter().map(LoopingTask::from).collect(),
             series: aggregates.series,
-            top,
+            top: aggregates.top,
+            label_names: aggregates.label_names,
         })
     })
 }

@@ -42,8 +42,8 @@ fn the_cost_page_shows_the_statement_and_links_to_its_csv() {
     run_tasks(&gauge, &["a"]);
     let page = gauge.get("/cost?by=model").text();
     assert!(page.contains(&format!("in {ZONE}")) && page.contains("So far the month comes to $0.00200"), "{page}");
-    let link = page.split('"').find(|part| part.starts_with("/api/v1/statement")).unwrap().replace("&amp;", "&");
-    let download = gauge.get(&link);
+    let link = page.split('"').find(|part| part.starts_with("./api/v1/statement")).unwrap().replace("&amp;", "&");
+    let download = gauge.get(&link[1..]);
     assert!(download.header("content-disposition").unwrap().contains("statement-"));
     assert_eq!(download.text(), gauge.run(&["statement", "--by", "model", "--format", "csv"]).ok());
 

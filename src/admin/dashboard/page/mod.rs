@@ -1,4 +1,4 @@
-//! Renders the content of each page. Only `statement` reads the ledger, because a month is not a page's window.
+//! Renders the content of each page. Nothing here reads the ledger.
 
 pub mod backends;
 pub mod budgets;
@@ -7,12 +7,14 @@ pub mod cost;
 pub mod empty;
 mod engines;
 mod gaps;
-mod groups;
+pub mod groups;
 pub mod latency;
 pub mod list;
 mod load;
 pub mod overview;
 pub mod request;
+mod rows;
+pub mod search;
 pub mod statement;
 mod steps;
 pub mod task;

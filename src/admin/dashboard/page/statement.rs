@@ -7,10 +7,12 @@ use maud::{Markup, html};
 use crate::{
     admin::dashboard::{
         Context, figure,
-        view::View,
-        widget::{Table, aside, card},
+        table::Table,
+        view::{Link, View},
+        widget::{aside, card, prose},
     },
     ledger::Ledger,
+    record::Usd,
     report::{
         statement::{Refusal, ShownRow, Statement, StatementFlags, StatementSpec, statement},
         text,
@@ -55,13 +57,13 @@ fn render(view: &View, spec: &StatementSpec, statement: &Statement, now: Timesta
         title,
         &statement.headline(),
         html! {
-            @if !statement.rows.is_empty() { (table(statement)) }
+            @if !statement.rows.is_empty() { (table(statement, download)) }
             @if statement.rows.len() > MAX_ROWS {
                 (aside(format!("Showing the first {MAX_ROWS} rows. The total and the download cover all of them.")))
             }
-            @for note in &statement.notes { (aside(text::for_terminal(&note.message))) }
+            @for note in &statement.notes { (aside(prose(&note.message))) }
             (aside(html! {
-                a href=(download) download { "Download the statement as CSV" }
+                "Other months"
                 (link_to(spec.previous()))
                 @if spec.month.until <= now { (link_to(spec.next())) }
             }))
@@ -69,24 +71,33 @@ fn render(view: &View, spec: &StatementSpec, statement: &Statement, now: Timesta
     )
 }
 
-fn table(statement: &Statement) -> Markup {
+fn table(statement: &Statement, download: Link) -> Markup {
     let mut rows = statement.shown_rows();
     rows.drain(MAX_ROWS.min(statement.rows.len())..statement.rows.len());
     let by: Vec<_> = statement.by.iter().map(ToString::to_string).collect();
     let name = |row: &ShownRow| row.name().map_or(html! { b { "Total" } }, |name| figure::name(&*name));
-    let bounded = |is_lower_bound: bool, amount: Option<String>| {
-        html! { @if is_lower_bound && amount.is_some() { small { "at least " } } (figure::or_dash(amount, |text: String| text)) }
+    let previous = |row: &ShownRow| match row.exact.previous_total_usd.zip(row.previous_total.as_ref()) {
+        Some((exact, shown)) => amount(exact, shown, row.exact.previous_is_partial),
+        None => figure::usd(None),
+    };
+    let per_success = |row: &ShownRow| match row.exact.cost_per_successful_task_usd {
+        Some(exact) => amount(exact, &text::usd(exact), row.exact.cost_is_partial),
+        None => figure::usd(None),
     };
     Table::of(&rows)
         .text(&by.join(" / "), name)
-        .figure("Usage", |row| html! { (row.parts[0]) })
-        .figure("Idle", |row| html! { (row.parts[1]) })
-        .figure("Extra", |row| html! { (row.parts[2]) })
-        .figure("Total", |row| html! { b { (bounded(row.exact.cost_is_partial, Some(row.total.clone()))) } })
-        .figure(&statement.previous_month, |row| bounded(row.exact.previous_is_partial, row.previous_total.clone()))
+        .figure("Usage", |row| amount(row.exact.usage_usd, &row.parts[0], false))
+        .figure("Idle", |row| amount(row.exact.idle_usd, &row.parts[1], false))
+        .figure("Extra", |row| amount(row.exact.extra_usd, &row.parts[2], false))
+        .figure("Total", |row| html! { b { (amount(row.exact.total_usd, &row.total, row.exact.cost_is_partial)) } })
+        .figure(&statement.previous_month, previous)
         .figure("Successes", |row| figure::count(row.exact.successful_tasks))
-        .figure("Per success", |row| {
-            bounded(row.exact.cost_is_partial, row.exact.cost_per_successful_task_usd.map(text::usd))
-        })
+        .figure("Per success", per_success)
+        .ending_in_total()
+        .downloaded_from(download)
         .draw()
+}
+
+fn amount(exact: Usd, shown: &str, is_lower_bound: bool) -> Markup {
+    html! { @if is_lower_bound { small { "at least " } } (figure::exact(exact.to_string(), Some("USD"), shown.to_owned())) }
 }
