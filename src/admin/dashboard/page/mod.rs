@@ -1,4 +1,4 @@
-//! Renders the content of each page. Nothing here reads the ledger.
+//! Renders the content of each page.
 
 pub mod backends;
 pub mod budgets;

@@ -11,7 +11,7 @@ fn example() -> Writer {
     let mut records = Vec::new();
     let mut verdicts = Vec::new();
     for (tenant, tasks, cost, on_gpu_for) in
-        [("legal", 31, "9.4137", 0), ("search", 58, "14.2251", 900), ("support", 44, "6.0873", 300)]
+        [("legal", 31, "9.4137", 0), ("search", 58, "14.2251", 900), ("support", 44, "6.0871", 300)]
     {
         for number in 0..tasks {
             let day = if number % 2 == 0 || number % 9 == 0 { 40 } else { 20 };

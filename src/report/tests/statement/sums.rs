@@ -133,7 +133,7 @@ fn rows_add_up_to_the_total_and_the_total_to_the_exports_and_the_views() {
         }
         let month = ["2026-03", "2026-04"][(round + round / ZONES.len()) % 2];
         let invoices =
-            ["gpu", "hosted"].map(|backend| (backend, Usd::from_picos(random.i128(..900_000) * 10_i128.pow(10))));
+            ["gpu", "hosted"].map(|backend| (backend, Usd::from_picos(random.i128(0..900_000) * 10_i128.pow(10))));
         let invoices = &invoices[..round % 3];
         let mut flags = format!("--month {month} --tz {}", ZONES[round % ZONES.len()]);
         flags.extend(invoices.iter().map(|(backend, amount)| format!(" --invoice {backend}={amount}")));
