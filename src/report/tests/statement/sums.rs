@@ -57,7 +57,7 @@ fn any_ledger(random: &mut Rng) -> Writer {
         let task = task::key_of(random.choice(&batch.records).unwrap());
         reviewed(task, Verdict::Success, &format!("{}.{}", random.u8(..9), random.u16(..)))
     };
-    let verdicts: Vec<_> = (0..20).map(&mut review).collect();
+    let verdicts: Vec<_> = (0..60).map(&mut review).collect();
     let mut writer = Writer::new(None);
     writer.turn(at(70 * DAY), batch, &verdicts, None);
     writer.store(at(70 * DAY + 1000), Vec::new());
