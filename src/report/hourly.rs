@@ -75,13 +75,12 @@ pub(super) fn note_on_unwatched(backends: &[HourlyBackend]) -> Option<Note> {
     Some(Note { kind: "unwatched", message })
 }
 
-/// Returns a sentence such as `No replica watched gpu for 2.00 h, which is worth $8.00.`
+/// Returns a sentence such as `Unwatched, with no replica running: gpu for 2.00 h ($8.00).`
 pub(super) fn describe_unwatched<'a>(gaps: impl Iterator<Item = (&'a HourlyBackend, Usd)>) -> Option<String> {
     let describe = |(hourly, cost): (&HourlyBackend, Usd)| {
-        let worth =
-            if cost == hourly.unwatched_cost_usd { "which is worth" } else { "of which this filter's share is" };
-        format!("{} for {}, {worth} {}", hourly.backend, text::time(hourly.unwatched_time()), text::usd(cost))
+        let whose = if cost == hourly.unwatched_cost_usd { "" } else { " for this filter" };
+        format!("{} for {} ({}{whose})", hourly.backend, text::time(hourly.unwatched_time()), text::usd(cost))
     };
-    let list = gaps.map(describe).reduce(|list, next| format!("{list}, or {next}"))?;
-    Some(format!("No replica watched {list}."))
+    let list = gaps.map(describe).reduce(|list, next| format!("{list}, {next}"))?;
+    Some(format!("Unwatched, with no replica running: {list}."))
 }

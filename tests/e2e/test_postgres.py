@@ -115,6 +115,8 @@ def test_the_ledgers_own_suite_passes(postgres):
         "ledger::",
         "pipeline::",
         "report::tests::rollups",
+        "report::tests::statement::sums",
+        "report::tests::unwatched",
     ]
     environment = os.environ | {"STREAMGAUGE_TEST_POSTGRES": postgres.quick_url(ledger)}
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=900)

@@ -73,7 +73,7 @@ fn on_unwatched(spec: &StatementSpec, month: &Month) -> Option<String> {
     let what = if spec.filter.conditions.is_empty() {
         describe_unwatched(backends.map(|hourly| (hourly, hourly.unwatched_cost_usd)))?
     } else {
-        format!("No replica watched some hours, of which this filter's share is {}.", text::usd(share))
+        format!("Unwatched, with no replica running: {} for this filter.", text::usd(share))
     };
     if spec.charges_unwatched {
         return Some(format!("{what} That is charged as idle cost."));

@@ -86,7 +86,7 @@ fn a_report_says_at_least_and_shows_a_tenant_only_its_own_share() {
         render(&card, Format::Table).unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
     };
     let whole = table("by=tenant");
-    assert!(whole.contains("No replica watched a for 13.3 min, which is worth $800.00"), "{whole}");
+    assert!(whole.contains("no replica running: a for 13.3 min ($800.00)"), "{whole}");
     assert!(whole.contains("at least $52.00 per success"), "{whole}");
     assert!(whole.contains("Total $4.00 at least $100.00 at least $104.00"), "{whole}");
 

@@ -149,6 +149,16 @@ fn a_statement_reads_no_request_of_a_rolled_up_period() {
 }
 
 #[test]
+fn too_many_groups_keep_their_total_and_can_be_filtered_but_share_no_invoice() {
+    let mut writer = holding((0..10_005).map(|user| served(user).labelled("user", &user.to_string())).collect());
+    let all = writer.march("--by label.user");
+    assert_eq!((all.total.total_usd, note_kinds(&all)), (usd("10005"), vec!["too_many_groups"]));
+    assert_eq!(writer.march("--where label.user=10004").total.total_usd, usd("1"));
+    let refused = writer.statement_at(at(DAY), "--by label.user --invoice a=1").unwrap_err();
+    assert!(refused.to_string().contains("fewer dimensions"), "{refused}");
+}
+
+#[test]
 fn names_stay_text_in_a_spreadsheet() {
     let csv = render(&holding(vec![of_tenant("=1+1", served(0))]).march(""), Format::Csv).unwrap();
     assert!(csv.contains("\n'=1+1,2026-03,1,"), "{csv}");
