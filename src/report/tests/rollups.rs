@@ -56,18 +56,20 @@ impl Writer {
 }
 
 fn points(series: &Series) -> Value {
-    Value::from_iter(series.points.iter().map(|point| {
+    let own = Value::from_iter(series.points.iter().map(|point| {
         let counts = [point.requests, point.errors, point.output_tokens];
         json!([
             point.at,
             counts,
+            point.error_causes,
             point.ttft_ms,
             point.itl_ms,
             point.cost_usd,
             point.wasted_cost_usd,
             point.idle_cost_usd
         ])
-    }))
+    }));
+    json!([own, Value::from_iter(series.backends.iter().map(|(name, series)| json!([name, points(series)])))])
 }
 
 /// Everything must be equal, except that a load curve's throughput is a sum of floats in another order.

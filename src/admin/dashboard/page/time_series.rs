@@ -15,12 +15,12 @@ use crate::{
 pub fn requests(card: &Scorecard, unit: &str) -> Markup {
     let parts = [(Color::Blue, "Without an error"), (Color::Red, "Errors")];
     let values = |point: &Point| [point.requests - point.errors, point.errors].map(|count| Some(count as f64));
-    columns(card, unit, Unit::Count, parts, values, |count| text::count(count as u64))
+    columns(card, &card.series, unit, Unit::Count, parts, values, |count| text::count(count as u64))
 }
 
 pub fn output(card: &Scorecard) -> Markup {
     let values = |point: &Point| [Some(point.output_tokens as f64)];
-    columns(card, "Output tokens", Unit::Count, [(Color::Blue, "All requests")], values, |count| {
+    columns(card, &card.series, "Output tokens", Unit::Count, [(Color::Blue, "All requests")], values, |count| {
         text::count(count as u64)
     })
 }
@@ -34,11 +34,23 @@ pub fn spend(card: &Scorecard) -> Markup {
         let kept = point.cost_usd.map(|cost| cost - point.wasted_cost_usd.unwrap_or_default());
         [kept, point.wasted_cost_usd, Some(point.idle_cost_usd)].map(|amount| amount.map(Usd::to_f64))
     };
-    columns(card, "Spend", Unit::Usd, parts, values, |dollars| text::usd(Usd::from_f64(dollars).unwrap_or_default()))
+    columns(card, &card.series, "Spend", Unit::Usd, parts, values, |dollars| {
+        text::usd(Usd::from_f64(dollars).unwrap_or_default())
+    })
 }
 
 pub fn latency(card: &Scorecard, title: &str, of: fn(&Point) -> &Distribution, limit: Option<Elapsed>) -> Markup {
-    let series = &card.series;
+    latency_of(card, &card.series, title, of, limit)
+}
+
+/// `series` is the scorecard's own, or that of one of its backends.
+pub fn latency_of(
+    card: &Scorecard,
+    series: &Series,
+    title: &str,
+    of: fn(&Point) -> &Distribution,
+    limit: Option<Elapsed>,
+) -> Markup {
     if series.points.iter().all(|point| of(point).count == 0) {
         return widget::card(title, "", aside("Nothing was measured, because no stream delivered enough tokens."));
     }
@@ -68,15 +80,16 @@ pub fn latency(card: &Scorecard, title: &str, of: fn(&Point) -> &Distribution, l
     widget::card(title, &format!("One point every {}. Hollow points have few samples.", step(series)), plot.draw())
 }
 
-fn columns<const PARTS: usize>(
+pub fn columns<'a, Values: IntoIterator<Item = Option<f64>>>(
     card: &Scorecard,
+    series: &Series,
     title: &str,
     unit: Unit,
-    parts: [(Color, &str); PARTS],
-    values: impl Fn(&Point) -> [Option<f64>; PARTS],
+    parts: impl IntoIterator<Item = (Color, &'a str)>,
+    values: impl Fn(&Point) -> Values,
     format: impl Fn(f64) -> String,
 ) -> Markup {
-    let series = &card.series;
+    let parts: Vec<_> = parts.into_iter().collect();
     let y = Axis::linear(series.points.iter().map(|point| values(point).into_iter().flatten().sum()), unit);
     let mut plot = Plot::new(format!("{title} over time"), clock(card), y);
     for point in &series.points {
