@@ -70,7 +70,9 @@ impl<'a, Row> Table<'a, Row> {
     }
 
     pub fn draw(self) -> Markup {
-        let row = |row: usize| html! { tr { @for column in &self.columns { td class=[column.class()] { (column.cells[row]) } } } };
+        let row = |row: usize| {
+            html! { tr { @for column in &self.columns { td class=[column.class()] { (column.cells[row]) } } } }
+        };
         let in_body = self.rows.len().saturating_sub(self.ends_in_total.into());
         html! {
             div.table {

@@ -18,7 +18,7 @@ use crate::{
     record::Usd,
 };
 
-/// A stopping replica may see its backends for the last time a moment apart. A gap up to this long is therefore ignored.
+/// A stopping replica may see its backends for the last time a moment apart. So a gap up to this long is ignored.
 const TOLERANCE: i64 = SECOND;
 
 /// A time in which no replica ran, and a backend that was presumably still being paid for.

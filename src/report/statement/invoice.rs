@@ -22,8 +22,8 @@ pub struct Invoice {
     pub amount: Usd,
 }
 
-/// An invoice beside the ledger. It covers all of the backend's traffic, whatever the filter. Its field names are those of
-/// the JSON output.
+/// An invoice beside the ledger. It covers all of the backend's traffic, whatever the filter. Its field names are
+/// those of the JSON output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Reconciliation {
     pub backend: String,

@@ -2,8 +2,8 @@
 //!
 //! 1. `charges` reads the month with the same aggregator and rollups as a scorecard, and splits idle cost.
 //! 2. `invoice` adjusts the charges of each invoiced backend.
-//! 3. This file filters the charges and sums them into rows. Filtering comes last, so that a tenant's own statement shows
-//!    exactly its row of everyone's.
+//! 3. This file filters the charges and sums them into rows. Filtering comes last, so that a tenant's own statement
+//!    shows exactly its row of everyone's.
 //!
 //! All of that is exact. `rounding` gives the figures that people read.
 
@@ -165,7 +165,6 @@ impl Reader<'_> {
         let mut query = Query { by: spec.dimensions(), ..Query::new(spec.month) };
         query.filter.zone = spec.filter.zone.clone();
         // With `backend` the rows are attempts, so that each attempt's cost goes to its own backend and served model.
-        let is_of_attempts = |dimension: &Dimension| matches!(dimension, Dimension::Column(column) if column.of_attempt().among_attempts().is_some());
         if !query.counts_attempts() && (!spec.invoices.is_empty() || query.by.iter().any(is_of_attempts)) {
             query.by.push(Dimension::BACKEND);
         }
@@ -261,6 +260,10 @@ impl Reader<'_> {
         };
         Err(Refusal(format!("invoice: {name:?} is not a backend; {accepted}")))
     }
+}
+
+fn is_of_attempts(dimension: &Dimension) -> bool {
+    matches!(dimension, Dimension::Column(column) if column.of_attempt().among_attempts().is_some())
 }
 
 fn matches(filter: &Filter, charges: &Charges, key: &Key) -> bool {

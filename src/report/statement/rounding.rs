@@ -74,7 +74,8 @@ impl Statement {
         let total = dollars(round(self.total.total_usd, self.unit()), self.unit());
         match self.projected_total_usd.zip(self.projected_from) {
             Some((projected, elapsed)) => format!(
-                "So far the month comes to {bound}{total}. If the rate of the last {} holds, it is projected to reach {}.",
+                "So far the month comes to {bound}{total}. If the rate of the last {} holds, it is projected to \
+                 reach {}.",
                 span(elapsed),
                 text::usd(projected)
             ),

@@ -99,5 +99,8 @@ fn table(statement: &Statement, download: Link) -> Markup {
 }
 
 fn amount(exact: Usd, shown: &str, is_lower_bound: bool) -> Markup {
-    html! { @if is_lower_bound { small { "at least " } } (figure::exact(exact.to_string(), Some("USD"), shown.to_owned())) }
+    html! {
+        @if is_lower_bound { small { "at least " } }
+        (figure::exact(exact.to_string(), Some("USD"), shown.to_owned()))
+    }
 }
