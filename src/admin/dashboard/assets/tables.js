@@ -42,6 +42,7 @@ export function enhanceTables(page) {
       heading.append(button);
     }
     sort(table);
+    if (table.closest(".table")?.querySelector(".download")) continue;
     const button = page.createElement("button");
     button.className = "download";
     button.textContent = "Download CSV";

@@ -94,6 +94,9 @@ fn tiles(view: &View, task: &Task) -> Markup {
             (tile("Duration", figure::time(task.duration()), &[start]))
             (tile("Calls", figure::count(task.calls), &[tries]))
             (tile("Cost", figure::task_cost(task), &[html! { "Of all attempts" }]))
+            @if let Some(extra_cost) = task.extra_cost {
+                (tile("Extra cost", figure::usd(extra_cost), &[html! { "Reported with its verdict" }]))
+            }
             (tile("Wasted", wasted, &[html! { "Spend that bought no success" }]))
         }
     }
