@@ -41,7 +41,7 @@ pub struct Timing {
     pub first_token: Elapsed,
 }
 
-/// The use of one endpoint during part of one second, as one replica measured it.
+/// The use of one endpoint as one replica measured it. A reading with any attempt lies within one second.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HourlyReading {
     pub endpoint: Endpoint,

@@ -217,7 +217,8 @@ mod tests {
 
     #[test]
     fn a_stamp_counts_only_while_its_age_is_credible() {
-        let (wall, now) = (SystemTime::now(), Instant::now() + Duration::from_hours(2));
+        let wall = SystemTime::now();
+        let now = Instant::now() + Duration::from_hours(2);
         let age = Duration::from_millis(300);
         assert_eq!(Stamp::of_read(Some(wall - age), wall, now), Stamp { at: now - age, clock: ArrivalClock::Kernel });
         for kernel in [None, Some(wall + age), Some(wall - Duration::from_hours(1))] {

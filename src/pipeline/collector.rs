@@ -21,7 +21,7 @@ use crate::{
     background,
     ledger::{Batch, earlier},
     ports::Fleet,
-    record::Record,
+    record::{Endpoint, Record, Usd},
 };
 
 /// The usual time between two batches.
@@ -32,7 +32,8 @@ const IDLE_TICK: Duration = Duration::from_millis(950);
 
 /// Returns once the inbox is closed and its last contents are in the backlog.
 pub fn run(shared: &Shared, fleet: &dyn Fleet, started_at: Timestamp) {
-    let mut collector = Collector { shared, fleet, meter: Meter::new(started_at) };
+    let mut collector =
+        Collector { shared, fleet, meter: Meter::new(started_at), hourly_prices: Vec::new(), listed_at: None };
     let mut last_cut = Instant::now();
     loop {
         shared.inbox.wait(Instant::now() + TICK);
@@ -53,22 +54,25 @@ struct Collector<'a> {
     shared: &'a Shared,
     fleet: &'a dyn Fleet,
     meter: Meter,
+    /// Every endpoint with its hourly price, and when they were listed.
+    hourly_prices: Vec<(Endpoint, Option<Usd>)>,
+    listed_at: Option<Instant>,
 }
 
 impl Collector<'_> {
     fn cut_batch(&mut self, drained: Drained) {
-        let Drained { batch_number, pending, clock, busy_tasks, attempt_intervals, oldest_attempt, is_last: _ } =
-            drained;
+        let Drained { batch_number, pending, clock, busy_tasks, attempt_intervals, oldest_attempt, is_last } = drained;
         let Pending { mut records, timings, verdicts, samples, drops, dropped_minor_items, .. } = pending;
 
         if let Some(step) = clock.step {
             self.note_clock_step(step, clock);
         }
         self.price_and_observe(&mut records);
-        let instances = self.fleet.instances().into_iter();
-        let hourly_prices: Vec<_> =
-            instances.map(|instance| (instance.endpoint, instance.backend.hourly_usd)).collect();
-        let hourly_readings = self.meter.read(&hourly_prices, &attempt_intervals, clock.at);
+        self.refresh_hourly_prices();
+        let mut hourly_readings = self.meter.read(&self.hourly_prices, &attempt_intervals, clock.at);
+        if is_last {
+            hourly_readings.extend(self.meter.flush());
+        }
 
         let batch = Batch {
             run: self.shared.inbox.run,
@@ -85,6 +89,15 @@ impl Collector<'_> {
             backlog.count_request_drops(drops);
         }
         backlog.push(batch, in_flight, verdicts, samples);
+    }
+
+    /// Each verdict cuts a batch, and listing a large fleet that often would cost more than the verdicts do.
+    fn refresh_hourly_prices(&mut self) {
+        if self.listed_at.is_none_or(|at| at.elapsed() >= TICK / 2) {
+            let instances = self.fleet.instances().into_iter();
+            self.hourly_prices = instances.map(|instance| (instance.endpoint, instance.backend.hourly_usd)).collect();
+            self.listed_at = Some(Instant::now());
+        }
     }
 
     fn note_clock_step(&mut self, step: SignedDuration, clock: ClockReading) {

@@ -12,13 +12,18 @@ use super::wall_clock::MIN_STEP;
 use crate::{
     ledger::{
         HourlyReading,
-        minute::{SECOND, floor, split_at_multiples, union_length},
+        minute::{MINUTE, SECOND, floor, split_at_multiples, union_length},
+        time_at,
     },
     record::{Elapsed, Endpoint, RequestId, Usd},
 };
 
 /// A longer gap between two readings means that the process was suspended, so that time does not count as watched.
 const MAX_READING_GAP: i64 = 30 * SECOND;
+
+/// Endpoints with no hourly price are watched only in case a repricing gives them one. Beyond this many, they are
+/// reported once a minute, so that a large fleet does not add a row for each of them to every batch.
+const MAX_PROMPT_UNPRICED: usize = 16;
 
 /// The attempts on hourly backends whose time has not all been reported.
 ///
@@ -94,11 +99,24 @@ pub struct Meter {
     /// The hourly price of each backend. Entries are never removed, because an attempt may outlast a reload that
     /// removes its backend.
     prices: HashMap<String, Option<Usd>>,
+    fleet: Vec<(Endpoint, Option<Usd>)>,
+    /// The endpoints of `fleet` that every batch reports, and those that are reported once a minute.
+    prompt: Vec<Endpoint>,
+    deferred: Vec<Endpoint>,
+    /// The time for which the deferred endpoints have been watched, but not reported.
+    unreported: Range<i64>,
 }
 
 impl Meter {
     pub fn new(now: Timestamp) -> Self {
-        Self { watched_until: now, prices: HashMap::new() }
+        Self {
+            watched_until: now,
+            prices: HashMap::new(),
+            fleet: Vec::new(),
+            prompt: Vec::new(),
+            deferred: Vec::new(),
+            unreported: 0..0,
+        }
     }
 
     /// Makes the next reading start at `time`, after the wall clock has stepped.
@@ -106,7 +124,29 @@ impl Meter {
         self.watched_until = time;
     }
 
-    /// Returns one reading for each endpoint and each second since the last call.
+    fn set_fleet(&mut self, fleet: &[(Endpoint, Option<Usd>)]) {
+        self.fleet = fleet.to_vec();
+        self.prices.extend(fleet.iter().map(|(endpoint, price)| (endpoint.backend.clone(), *price)));
+        let having = |has_price| {
+            fleet.iter().filter(move |(_, price)| price.is_some() == has_price).map(|(endpoint, _)| endpoint.clone())
+        };
+        self.prompt = having(true).chain(having(false).take(MAX_PROMPT_UNPRICED)).collect();
+        self.deferred = having(false).skip(MAX_PROMPT_UNPRICED).collect();
+    }
+
+    /// Returns the readings that have been put off. Call it after the last `read`.
+    pub fn flush(&mut self) -> Vec<HourlyReading> {
+        let span = std::mem::take(&mut self.unreported);
+        let reading = |endpoint: &Endpoint| HourlyReading {
+            endpoint: endpoint.clone(),
+            from: time_at(span.start),
+            length: length_of(&span),
+            ..HourlyReading::default()
+        };
+        if span.is_empty() { Vec::new() } else { self.deferred.iter().map(reading).collect() }
+    }
+
+    /// Returns the readings of each endpoint since the last call.
     ///
     /// `fleet` lists every endpoint with its hourly price. Endpoints without one are measured too, because a later
     /// repricing may give them a price.
@@ -125,9 +165,20 @@ impl Meter {
         // unwatched.
         let no_backend = [(Endpoint::default(), None)];
         let fleet = if fleet.is_empty() { &no_backend } else { fleet };
+        let has_changed = fleet != self.fleet;
+        let goes_on = self.unreported.end == watched.start && watched.end - self.unreported.start < MINUTE;
+        let mut readings = Vec::new();
+        if has_changed || !goes_on {
+            readings = self.flush();
+            self.unreported.start = watched.start;
+        }
+        self.unreported.end = watched.end.max(watched.start);
+        if has_changed {
+            self.set_fleet(fleet);
+        }
+
         let mut seconds = UseBySecond::new();
-        for (endpoint, price) in fleet {
-            self.prices.insert(endpoint.backend.clone(), *price);
+        for endpoint in &self.prompt {
             for part in nonempty_seconds(watched.clone()) {
                 watch_second(&mut seconds, endpoint, &part);
             }
@@ -138,16 +189,16 @@ impl Meter {
             }
         }
 
-        let length = |span: &Range<i64>| Elapsed::from_micros((span.end - span.start) as u64);
-        let readings = seconds.into_iter().map(|((endpoint, _), mut second)| HourlyReading {
+        let of_seconds = seconds.into_iter().map(|((endpoint, _), mut second)| HourlyReading {
             endpoint: endpoint.clone(),
             hourly_price: self.prices.get(&endpoint.backend).copied().flatten(),
             from: Timestamp::from_microsecond(second.watched.start).unwrap_or(now),
-            length: length(&second.watched),
+            length: length_of(&second.watched),
             busy: Elapsed::from_micros(union_length(&mut second.attempts)),
-            attempt_time: second.attempts.iter().map(length).sum(),
+            attempt_time: second.attempts.iter().map(length_of).sum(),
         });
-        readings.collect()
+        readings.extend(of_seconds);
+        readings
     }
 }
 
@@ -158,6 +209,10 @@ type UseBySecond<'a> = BTreeMap<(&'a Endpoint, i64), SecondUse>;
 struct SecondUse {
     watched: Range<i64>,
     attempts: Vec<Range<i64>>,
+}
+
+fn length_of(span: &Range<i64>) -> Elapsed {
+    Elapsed::from_micros((span.end - span.start) as u64)
 }
 
 fn nonempty_seconds(span: Range<i64>) -> impl Iterator<Item = Range<i64>> {

@@ -72,7 +72,8 @@ mod tests {
 
     #[test]
     fn a_backlog_has_waited_since_the_missed_tick_whichever_is_noticed_first() {
-        let (monitor, start) = (LagMonitor::default(), Instant::now());
+        let monitor = LagMonitor::default();
+        let start = Instant::now();
         let at = |millis| start + Duration::from_millis(millis);
         monitor.tick(at(0));
         assert_eq!(monitor.waiting_since(at(21), at(22)), at(21));

@@ -36,7 +36,8 @@ mod tests {
 
     #[test]
     fn a_refusal_holds_for_that_backend_and_model_for_an_hour() {
-        let (mut memory, now) = (UsageMemory::default(), Instant::now());
+        let mut memory = UsageMemory::default();
+        let now = Instant::now();
         memory.refused("a", Some("m"), now);
         assert!(!memory.may_ask("a", Some("m"), now + Duration::from_mins(59)));
         assert!(memory.may_ask("a", Some("m"), now + Duration::from_mins(60)));

@@ -112,7 +112,8 @@ impl CachedPrompt {
     }
 
     fn overlap(&self, earlier: &Self, own_messages: &HashSet<u32>) -> Option<Overlap> {
-        let (own, other) = (&self.shape, &earlier.shape);
+        let own = &self.shape;
+        let other = &earlier.shape;
         let has_same_setup = own.system == other.system && own.tools == other.tools;
         if own.continues.is_some() {
             // A conversation keeps its id, while each response has a new one.
@@ -130,7 +131,8 @@ impl CachedPrompt {
 
     /// True if whatever would follow `predecessor` is better compared with this request.
     pub fn replaces(&self, predecessor: &Self) -> bool {
-        let (own, other) = (&self.shape, &predecessor.shape);
+        let own = &self.shape;
+        let other = &predecessor.shape;
         if own.continues.is_some() {
             return true;
         }
@@ -148,7 +150,8 @@ impl CachedPrompt {
         if tokens < (expected / LEAST_SHARE_MISSED).clamp(least, LARGE_MISS) {
             return None;
         }
-        let (own, other) = (&self.shape, &predecessor.shape);
+        let own = &self.shape;
+        let other = &predecessor.shape;
         let needs_marker = matches!(record.api, Api::Messages | Api::Converse) || is_model(attempt, "claude");
         let caches_unasked = is_engine(attempt) || self.used_cache || predecessor.used_cache;
         let lifetime = Elapsed::from_millis(60_000 * u64::from(other.cache_minutes.unwrap_or(DEFAULT_CACHE_MINUTES)));

@@ -68,7 +68,8 @@ static ASCII: [(Class, [u8; CLASSES.len()]); 128] = {
     let mut table = [(Class::Space, [0; CLASSES.len()]); 128];
     let mut cell = 0;
     while cell < table.len() * CLASSES.len() {
-        let (byte, previous) = (cell / CLASSES.len(), CLASSES[cell % CLASSES.len()]);
+        let byte = cell / CLASSES.len();
+        let previous = CLASSES[cell % CLASSES.len()];
         table[byte].0 = class_of(byte as u8);
         table[byte].1[previous as usize] = ascii_weight(previous, table[byte].0);
         cell += 1;
@@ -103,7 +104,8 @@ impl Weight {
     }
 
     fn of_all(bytes: &[u8]) -> Self {
-        let (mut at, mut sum) = (0, 0);
+        let mut at = 0;
+        let mut sum = 0;
         // A text begins a run. A space before a digit would be a token of its own.
         let mut previous = if bytes.first().is_some_and(u8::is_ascii_digit) { Class::Newline } else { Class::Space };
         while let Some(&byte) = bytes.get(at) {

@@ -103,10 +103,13 @@ impl Template {
     /// The event's text, if it is valid JSON that differs from the learnt event in its holes alone.
     pub fn read<'a>(&mut self, event: &'a [u8]) -> Option<(u32, Part, Text<'a>)> {
         let (choice, part) = self.meaning?;
-        let (mut literal, mut rest, mut text) = (&self.literal[..], event, Text::default());
+        let mut literal = &self.literal[..];
+        let mut rest = event;
+        let mut text = Text::default();
         for &(length, hole) in &self.holes {
             let (before, later) = literal.split_at(length.into());
-            (literal, rest) = (later, rest.strip_prefix(before)?);
+            literal = later;
+            rest = rest.strip_prefix(before)?;
             let length = match hole {
                 Hole::Text | Hole::NoiseString => string_length(rest)?,
                 Hole::NoiseNumber => number_length(rest)?,
@@ -131,13 +134,17 @@ impl Template {
 
 /// Up to the closing quote, if all before it is valid.
 fn string_length(bytes: &[u8]) -> Option<usize> {
-    let (mut at, mut is_ascii) = (0, true);
+    let mut at = 0;
+    let mut is_ascii = true;
     loop {
         match *bytes.get(at)? {
             b'"' => return (is_ascii || str::from_utf8(&bytes[..at]).is_ok()).then_some(at),
             b'\\' => at += Some(unescape(&bytes[at..]).1).filter(|&length| length > 1)?,
             ..b' ' => return None,
-            byte => (at, is_ascii) = (at + 1, is_ascii & byte.is_ascii()),
+            byte => {
+                at += 1;
+                is_ascii &= byte.is_ascii();
+            }
         }
     }
 }

@@ -105,6 +105,7 @@ impl ToolCalls {
     }
 
     fn overflow(&mut self) {
-        (self.calls, self.has_overflowed) = (Vec::new(), true);
+        self.calls = Vec::new();
+        self.has_overflowed = true;
     }
 }

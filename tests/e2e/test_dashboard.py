@@ -102,7 +102,7 @@ def test_a_filter_can_be_set_and_removed_by_keyboard(page: Page) -> None:
         if page.evaluate("document.activeElement.name") == "where":
             break
     page.keyboard.type("label.team=tools\n")
-    page.wait_for_url("**where=label.team%3Dtools")
+    page.wait_for_url("**where=label.team%3Dtools*")
     assert [row["model"] for row in rows(card(page, "Scorecard"))] == ["cheap-flaky", "dear-reliable"]
     page.get_by_role("link", name="Remove the filter label.team=tools").press("Enter")
     expect(page.get_by_role("link", name="fast-starter")).to_be_visible()

@@ -250,3 +250,11 @@ fn id_sources_are_headers_json_fields_or_baggage() {
     assert_eq!(tasks.session_ids, expected);
     assert_eq!(tasks.turn_ids, []);
 }
+
+#[test]
+fn a_model_takes_the_first_route_that_matches_whether_by_name_or_by_pattern() {
+    let routes = ["a-1", "a-?", "a-2", "b", "*", "c"].map(|model| format!("[[routes]]\nmodel = '{model}'\n"));
+    let routes = with_flags(&routes.concat(), &["http://127.0.0.1:1"]).routes;
+    let taken = [Some("a-1"), Some("a-2"), Some("b"), Some("c"), None].map(|model| routes.position_of(model));
+    assert_eq!(taken, [0, 1, 3, 4, 4].map(Some));
+}

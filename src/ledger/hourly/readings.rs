@@ -6,7 +6,10 @@
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{MinuteCache, minute::index_of};
+use super::{
+    MinuteCache,
+    minute::{SECOND, index_of, split_at_multiples},
+};
 use crate::{
     ledger::{HourlyReading, Ledger, codec, sql::Row, unreadable::Table},
     record::RequestId,
@@ -42,12 +45,16 @@ impl MinuteCache {
     }
 
     fn add_readings(&mut self, ledger: &mut Ledger, readings: &[HourlyReading]) -> Result<()> {
-        for reading in readings {
+        let parts = readings.iter().flat_map(|reading| {
             let from = reading.from.as_microsecond();
+            split_at_multiples(from..from + reading.length.micros() as i64, SECOND).map(move |part| (reading, part))
+        });
+        for (reading, part) in parts {
+            let from = part.start;
             let minute = self.edit(ledger, &reading.endpoint, from)?;
             let second = minute.second_at(from);
             let before = *second;
-            second.watch(&(from..from + reading.length.micros() as i64));
+            second.watch(&part);
             second.busy += reading.busy.micros();
             second.attempt_time += reading.attempt_time.micros();
             second.hourly_price = second.hourly_price.or(reading.hourly_price);

@@ -58,13 +58,15 @@ impl Decoder {
                 State::UntilClose => (u64::MAX, |_| State::UntilClose),
                 State::Spent | State::Broken(_) => break,
                 framing => {
-                    (self.state, read) = (after_byte(framing, byte), rest);
+                    self.state = after_byte(framing, byte);
+                    read = rest;
                     continue;
                 }
             };
             let (taken, rest) = read.split_at(read.len().min(left.try_into().unwrap_or(usize::MAX)));
             data.extend_from_slice(taken);
-            (self.state, read) = (then(left - taken.len() as u64), rest);
+            self.state = then(left - taken.len() as u64);
+            read = rest;
             self.latest_chunks += 1;
         }
         data

@@ -52,7 +52,8 @@ pub fn take(unread: &mut Vec<u8>, wants_head_only: bool) -> Result<Option<Head>,
 
 /// All values share one copy of `head`, which the fields are slices of.
 fn header_map(fields: &[httparse::Header<'_>], head: &[u8]) -> Result<HeaderMap, &'static str> {
-    let (copy, mut headers) = (Bytes::copy_from_slice(head), HeaderMap::with_capacity(fields.len() + SPARE_FIELDS));
+    let copy = Bytes::copy_from_slice(head);
+    let mut headers = HeaderMap::with_capacity(fields.len() + SPARE_FIELDS);
     for field in fields {
         let start = field.value.first().and_then(|first| head.element_offset(first)).unwrap_or(0);
         let value = HeaderValue::from_maybe_shared(copy.slice(start..start + field.value.len()));

@@ -58,7 +58,8 @@ impl Http1 {
     /// `once_sent` runs when the socket has taken what it can of the request, while the server thinks.
     pub async fn send(&mut self, request: WireRequest, once_sent: impl FnOnce()) -> io::Result<Parts> {
         let wants_head_only = request.head.starts_with(b"HEAD ");
-        let (mut unsent, mut once_sent) = (Some((request, 0)), Some(once_sent));
+        let mut unsent = Some((request, 0));
+        let mut once_sent = Some(once_sent);
         self.keeps_alive = true;
         poll_fn(|cx| {
             // A server may refuse a request before all of it is sent, so even after a failed write the read decides.

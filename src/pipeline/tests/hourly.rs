@@ -238,6 +238,24 @@ fn a_corrected_price_gives_the_figures_of_having_had_it_from_the_start() {
 }
 
 #[test]
+fn a_large_unpriced_fleet_is_reported_by_the_minute_and_loses_no_time() {
+    let fleet: Vec<_> =
+        (0..1000).map(|number| (Endpoint { backend: number.to_string(), instance: None }, None)).collect();
+    let mut meter = Meter::new(at(0));
+    let mut readings = Vec::new();
+    for tick in 1..=400 {
+        let listed = if tick <= 350 { &fleet[..] } else { &fleet[..999] };
+        readings.extend(meter.read(listed, &[], at(tick * 200)));
+    }
+    readings.extend(meter.flush());
+    assert!(readings.len() < 10_000, "{}", readings.len());
+    let watched = |backend: &str| {
+        readings.iter().filter(|reading| reading.endpoint.backend == backend).map(|reading| reading.length).sum()
+    };
+    assert_eq!(["0", "998", "999"].map(watched), [80_000, 80_000, 70_000].map(Elapsed::from_millis));
+}
+
+#[test]
 fn a_suspended_process_watched_nothing() {
     let mut meter = Meter::new(at(0));
     assert_eq!(meter.read(&[(gpu(), None)], &[], at(3_600_000)), []);

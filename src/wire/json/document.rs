@@ -26,7 +26,8 @@ impl Document {
             Some(abridger) => abridger.push(bytes, &mut self.kept),
             None if self.kept.len() + bytes.len() <= MAX_WHOLE => self.kept.extend_from_slice(bytes),
             None => {
-                let (whole, abridger) = (std::mem::take(&mut self.kept), self.abridger.insert(Box::default()));
+                let whole = std::mem::take(&mut self.kept);
+                let abridger = self.abridger.insert(Box::default());
                 abridger.push(&whole, &mut self.kept);
                 abridger.push(bytes, &mut self.kept);
             }

@@ -209,7 +209,8 @@ impl<'a> Members<'a> {
     }
 
     fn next_member(&mut self) -> Option<(Text<'a>, bool, Json<'a>)> {
-        let (bytes, start) = (self.0.bytes, self.0.next_start()?);
+        let bytes = self.0.bytes;
+        let start = self.0.next_start()?;
         let (key_end, may_be_escaped) = quoted(bytes, start)?;
         let value = self.0.value(skip::colon_end(bytes, key_end)?)?;
         Some((Text(&bytes[start + 1..key_end - 1]), may_be_escaped, value))

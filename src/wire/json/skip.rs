@@ -21,14 +21,17 @@ pub fn colon_end(bytes: &[u8], at: usize) -> Option<usize> {
 
 pub fn value_end(bytes: &[u8], mut at: usize) -> Option<usize> {
     // One bit for each open bracket, set for an object.
-    let (mut objects, mut depth) = (0_u128, 0);
+    let mut objects = 0_u128;
+    let mut depth = 0;
     loop {
         let mut has_item = true;
         match *bytes.get(at)? {
             b'"' => at = string_end(bytes, at)?,
             open @ (b'{' | b'[') if depth < MAX_DEPTH => {
-                (objects, depth) = (objects << 1 | u128::from(open == b'{'), depth + 1);
-                (at, has_item) = (at + 1, false);
+                objects = objects << 1 | u128::from(open == b'{');
+                depth += 1;
+                at += 1;
+                has_item = false;
             }
             _ => at = scalar_end(bytes, at)?,
         }
@@ -39,7 +42,10 @@ pub fn value_end(bytes: &[u8], mut at: usize) -> Option<usize> {
             at = skip_spaces(bytes, at);
             match (*bytes.get(at)?, objects & 1 == 1) {
                 (b'}', true) | (b']', false) => {
-                    (objects, depth, at, has_item) = (objects >> 1, depth - 1, at + 1, true)
+                    objects >>= 1;
+                    depth -= 1;
+                    at += 1;
+                    has_item = true;
                 }
                 (b',', _) if has_item => break at = skip_spaces(bytes, at + 1),
                 _ if has_item => return None,
@@ -86,7 +92,9 @@ pub fn quoted(bytes: &[u8], start: usize) -> Option<(usize, bool)> {
     if *bytes.get(start)? != b'"' {
         return None;
     }
-    let (mut at, mut stop, mut is_plain) = (start + 1, start + BLOCK, true);
+    let mut at = start + 1;
+    let mut stop = start + BLOCK;
+    let mut is_plain = true;
     loop {
         if let Some(word) = bytes.get(at..at + 8) {
             let ordinary = ordinary_bytes(u64::from_le_bytes(word.try_into().ok()?));
@@ -97,12 +105,16 @@ pub fn quoted(bytes: &[u8], start: usize) -> Option<(usize, bool)> {
         }
         match *bytes.get(at)? {
             b'"' => return Some((at + 1, !is_plain)),
-            b'\\' => (at, is_plain) = (at + 2, false),
+            b'\\' => {
+                at += 2;
+                is_plain = false;
+            }
             ..b' ' => return None,
             _ => at += 1,
         }
         if at >= stop {
-            (at, is_plain) = (skip_blocks(bytes, at), false);
+            at = skip_blocks(bytes, at);
+            is_plain = false;
             stop = at + BLOCK;
         }
     }
@@ -113,7 +125,8 @@ pub fn quoted(bytes: &[u8], start: usize) -> Option<(usize, bool)> {
 fn ordinary_bytes(word: u64) -> usize {
     const ONES: u64 = u64::MAX / 255;
     let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit);
-    let (quotes, backslashes) = (word ^ (ONES * b'"' as u64), word ^ (ONES * b'\\' as u64));
+    let quotes = word ^ (ONES * b'"' as u64);
+    let backslashes = word ^ (ONES * b'\\' as u64);
     let special = (below(quotes, 1) | below(backslashes, 1) | below(word, 0x20)) & !word & (ONES << 7);
     special.trailing_zeros() as usize / 8
 }

@@ -256,3 +256,19 @@ fn a_whole_answer_keeps_its_length_and_a_stream_that_is_labelled_as_one_loses_on
     assert_eq!((answer.ended_cleanly, &answer.body), (true, &events));
     assert_eq!(gauge.record(&answer)["usage_source"], "reported");
 }
+
+#[test]
+fn a_connection_serves_what_was_sent_during_a_stream_unless_it_was_to_close() {
+    let backend = Backend::always(Reply::chat(&[(0, "Low"), (100, " tide"), (200, " now")]));
+    let gauge = Gauge::in_front_of(&backend);
+    let mut exchange = gauge.open(Request::chat("first"));
+    exchange.read_until(" tide");
+    exchange.write(&Request::chat("second").header("connection", "close").bytes(gauge.proxy));
+    assert!(exchange.read_to_end().text().ends_with("[DONE]\n\n"));
+
+    let mut rest = String::new();
+    std::io::Read::read_to_string(&mut exchange.socket(), &mut rest).unwrap();
+    assert!(rest.ends_with("[DONE]\n\n\r\n0\r\n\r\n"), "{rest}");
+    let records = gauge.records(2);
+    assert!(records.iter().all(|record| record["outcome"] == "ok" && record["token_events"] == 3), "{records:?}");
+}

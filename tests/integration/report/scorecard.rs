@@ -118,7 +118,7 @@ fn bad_input_is_named_and_creates_no_ledger() {
     let cases: [(&[&str], &str); 6] = [
         (&["report"], "does not exist"),
         (&["compare", "--by", "model", "a", "b"], "does not exist"),
-        (&["report", "--since", "yesterday"], "RFC 3339"),
+        (&["report", "--since", "someday"], "RFC 3339"),
         (&["report", "--by", "colour"], "label.NAME"),
         (&["report", "--where", "model"], "DIM=VALUE"),
         (&["report", "--format", "xml"], "table, json, csv, markdown"),

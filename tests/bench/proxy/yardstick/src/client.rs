@@ -8,7 +8,11 @@ use std::{
 use memchr::{memchr_iter, memmem::find};
 use mio::{Interest, Registry, Token, net::TcpStream};
 
-use crate::{Load, os};
+use crate::{
+    Load,
+    agent::{Conversation, LINE},
+    os,
+};
 
 const STAMP_DIGITS: usize = 19;
 
@@ -33,6 +37,7 @@ enum Framing {
 
 #[derive(Default)]
 struct Exchange {
+    own_request: Option<Vec<u8>>,
     request_sent: usize,
     asked_at: u64,
     framing: Framing,
@@ -49,6 +54,8 @@ pub struct Clients {
     pub seen: Seen,
     load: Load,
     request: Vec<u8>,
+    /// One for each stream. An agent sends their steps in place of `request`.
+    conversations: Vec<Conversation>,
     streams: Vec<Option<(TcpStream, Exchange)>>,
     closed: Vec<usize>,
     buffer: Vec<u8>,
@@ -56,18 +63,19 @@ pub struct Clients {
 
 impl Clients {
     pub fn new(load: Load, start: u64) -> Self {
-        let line = r#"Line of a \"manual\" that the model has to read before answering.\n"#;
-        let prompt = line.repeat(load.prompt_bytes / line.len() + 1);
-        let stream = load.tokens > 0;
-        let body = format!(r#"{{"messages":[{{"role":"user","content":"{prompt}"}}],"model":"m","stream":{stream}}}"#);
-        let request = format!(
-            "POST /v1/chat/completions HTTP/1.1\r\nhost: 127.0.0.1:{}\r\nauthorization: Bearer sk-test\r\n\
-             content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
-            load.proxy_port,
-            body.len(),
-        );
+        let prompt = LINE.repeat(load.prompt_bytes / LINE.len() + 1);
+        let request = post(load, &load.dialect.request(&prompt, load.tokens > 0));
         let buffer = vec![0; 1 << 16];
-        Self { start, seen: Seen::default(), load, request: request.into(), streams: vec![], closed: vec![], buffer }
+        Self {
+            start,
+            seen: Seen::default(),
+            load,
+            request,
+            conversations: vec![],
+            streams: vec![],
+            closed: vec![],
+            buffer,
+        }
     }
 
     /// Opens streams evenly over the ramp, and reopens those that closed.
@@ -77,6 +85,7 @@ impl Clients {
         while self.streams.len() < due.min(self.load.streams) {
             self.closed.push(self.streams.len());
             self.streams.push(None);
+            self.conversations.push(Conversation::default());
         }
         for index in self.closed.drain(..) {
             let mut socket = TcpStream::connect(([127, 0, 0, 1], self.load.proxy_port).into()).expect("connect");
@@ -90,11 +99,16 @@ impl Clients {
     pub fn ready(&mut self, index: usize) {
         let Some((socket, exchange)) = &mut self.streams[index] else { return };
         loop {
-            if exchange.request_sent < self.request.len() {
+            if self.load.is_agent && exchange.own_request.is_none() {
+                let body = self.conversations[index].next_body(self.load.prompt_bytes, os::now());
+                exchange.own_request = Some(post(self.load, &body));
+            }
+            let request = exchange.own_request.as_ref().unwrap_or(&self.request);
+            if exchange.request_sent < request.len() {
                 if exchange.request_sent == 0 {
                     exchange.asked_at = os::now();
                 }
-                exchange.request_sent += socket.write(&self.request[exchange.request_sent..]).unwrap_or(0);
+                exchange.request_sent += socket.write(&request[exchange.request_sent..]).unwrap_or(0);
             }
             let (length, received_at) = match os::read_stamped(socket.as_raw_fd(), &mut self.buffer) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
@@ -171,6 +185,17 @@ impl Exchange {
         }
         self.body.drain(..used);
     }
+}
+
+fn post(load: Load, body: &str) -> Vec<u8> {
+    let request = format!(
+        "POST {} HTTP/1.1\r\nhost: 127.0.0.1:{}\r\nauthorization: Bearer sk-test\r\n\
+         content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
+        load.dialect.path(),
+        load.proxy_port,
+        body.len(),
+    );
+    request.into()
 }
 
 /// The Content-Length of a lower-cased head.

@@ -3,13 +3,17 @@
 //! Each token carries the time at which the backend wrote it; the client subtracts that from the
 //! kernel's receive stamp. This program's own backlog is therefore not charged to the proxy.
 
+mod agent;
 mod backend;
 mod client;
+mod dialect;
 mod os;
 
 use std::{collections::HashMap, time::Duration};
 
 use mio::{Events, Poll};
+
+use crate::dialect::Dialect;
 
 /// Event tokens at or above this belong to the backend, those below to the client.
 const BACKEND_TOKENS: usize = 1 << 24;
@@ -26,17 +30,19 @@ struct Load {
     prompt_bytes: usize,
     ramp_ns: u64,
     keeps_timings: bool,
+    dialect: Dialect,
+    is_agent: bool,
 }
 
 fn main() -> std::io::Result<()> {
-    let args: HashMap<String, u64> = std::env::args()
+    let args: HashMap<String, String> = std::env::args()
         .skip(1)
         .map(|arg| {
             let (name, value) = arg.split_once('=').expect("arguments are name=value");
-            (name.to_owned(), value.parse().expect("values are whole numbers"))
+            (name.to_owned(), value.to_owned())
         })
         .collect();
-    let arg = |name: &str, default: u64| args.get(name).copied().unwrap_or(default);
+    let arg = |name: &str, default: u64| args.get(name).map_or(default, |value| value.parse().expect("a whole number"));
     let backend_port = arg("backend_port", 18000) as u16;
     let load = Load {
         proxy_port: arg("proxy_port", backend_port.into()) as u16,
@@ -46,6 +52,8 @@ fn main() -> std::io::Result<()> {
         prompt_bytes: arg("prompt_bytes", 1000) as usize,
         ramp_ns: arg("ramp_ms", 1000) * 1_000_000,
         keeps_timings: arg("timings", 0) == 1,
+        dialect: Dialect::named(args.get("dialect").map_or("chat", String::as_str)),
+        is_agent: arg("agent", 0) == 1,
     };
     let pid = arg("pid", 0) as u32;
 

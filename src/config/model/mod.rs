@@ -1,14 +1,17 @@
 //! The settings as the rest of the program reads them. Field names are the keys of the file.
 
+mod budget;
+mod price;
+
 use std::{fmt, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use http::{HeaderName, HeaderValue, Uri};
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::tz::TimeZone;
 use wildmatch::WildMatch;
 
-use super::RouteTable;
-use super::catalog::CatalogData;
-use crate::record::{Elapsed, Extras, Family, Labels, Outcome, Usd};
+pub use self::{budget::*, price::*};
+use super::{RouteTable, catalog::CatalogData};
+use crate::record::{Elapsed, Family, Labels, Outcome, Usd};
 
 /// One validated snapshot of every setting, including the secrets that the file refers to.
 ///
@@ -185,101 +188,6 @@ pub struct TenantLimits {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Budget {
-    /// No other budget has the same name.
-    pub name: String,
-    pub per: Per,
-    /// Only a task's budget has none.
-    pub period: Option<Period>,
-    pub usd: Usd,
-    /// The entries of `where`.
-    pub conditions: Vec<Condition>,
-    /// False for `action = "warn"`.
-    pub refuses: bool,
-}
-
-/// Who gets the amount of a budget.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Per {
-    Task,
-    /// Each tenant, or each value of a label.
-    Each(Attribute),
-    All,
-}
-
-/// A length of the calendar. The shorter ones come first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Period {
-    Hour,
-    Day,
-    Month,
-}
-
-/// A dimension whose value is known before a request is forwarded.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Attribute {
-    Tenant,
-    Model,
-    TaskType,
-    Api,
-    Label(String),
-}
-
-/// `DIM=VALUE`, or `DIM!=VALUE`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Condition {
-    pub attribute: Attribute,
-    /// It is `None` for `(none)`.
-    pub value: Option<String>,
-    pub excludes: bool,
-}
-
-impl Budget {
-    pub fn action(&self) -> &'static str {
-        if self.refuses { "refuse" } else { "warn" }
-    }
-}
-
-impl Period {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Hour => "hour",
-            Self::Day => "day",
-            Self::Month => "month",
-        }
-    }
-}
-
-impl fmt::Display for Per {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Task => f.write_str("task"),
-            Self::Each(attribute) => attribute.fmt(f),
-            Self::All => f.write_str("all"),
-        }
-    }
-}
-
-impl fmt::Display for Attribute {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tenant => f.write_str("tenant"),
-            Self::Model => f.write_str("model"),
-            Self::TaskType => f.write_str("task_type"),
-            Self::Api => f.write_str("api"),
-            Self::Label(name) => write!(f, "label.{name}"),
-        }
-    }
-}
-
-impl fmt::Display for Condition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let operator = if self.excludes { "!=" } else { "=" };
-        write!(f, "{}{operator}{}", self.attribute, self.value.as_deref().unwrap_or("(none)"))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tasks {
     pub idle_timeout: Duration,
     pub infer: bool,
@@ -321,67 +229,6 @@ pub struct Slo {
     pub max_gap: Option<Elapsed>,
     /// A percentage from 1 to 100.
     pub percentile: f64,
-}
-
-/// The configured prices, in the order in which they are tried: the most specific first, and then the latest first.
-#[derive(Clone, Debug, Default)]
-pub struct Prices(pub Vec<Price>);
-
-#[derive(Clone, Debug)]
-pub struct Price {
-    pub model: WildMatch,
-    pub backend: Option<String>,
-    pub from: Option<Timestamp>,
-    pub standard: PriceList,
-    /// The prices for each service tier that a backend may report, by its lowercase name.
-    pub tiers: Vec<(String, PriceList)>,
-    /// What the rates for tokens are multiplied by in each region that a backend may report, by its lowercase name.
-    pub regions: Vec<(String, Factor)>,
-}
-
-impl Price {
-    pub fn is_pattern(&self) -> bool {
-        self.model.pattern_chars().iter().any(|letter| matches!(letter, '*' | '?'))
-    }
-}
-
-/// An exact multiplier of prices.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Factor {
-    pub millionths: u64,
-}
-
-impl Factor {
-    pub const ONE: Self = Self { millionths: 1_000_000 };
-
-    pub fn times(self, price: Usd) -> Usd {
-        price.scaled(self.millionths, Self::ONE.millionths).unwrap_or(price)
-    }
-}
-
-impl fmt::Display for Factor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (self.millionths as f64 / Self::ONE.millionths as f64).fmt(f)
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct PriceList {
-    pub rates: RateCard,
-    /// The rates for prompts of more than the given number of tokens, in ascending order of that number.
-    pub long_context: Vec<(u64, RateCard)>,
-}
-
-/// USD per million tokens. A rate that a tier or a long-context entry omits is inherited from its parent table.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct RateCard {
-    pub input: Option<Usd>,
-    pub cached_input: Option<Usd>,
-    pub cache_write: Option<Usd>,
-    pub cache_write_1h: Option<Usd>,
-    pub output: Option<Usd>,
-    /// Fees are per thousand.
-    pub extras: Extras<Option<Usd>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
