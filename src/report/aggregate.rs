@@ -81,7 +81,7 @@ impl<'a> Aggregator<'a> {
         }
     }
 
-    /// Call this before adding requests. `since` is the start of the window.
+    /// Call this before adding requests. No idle cost of the window arose before `since`.
     pub fn start_series_with_idle(&mut self, idle: &[IdleInterval], since: i64) {
         let starts = idle.iter().filter(|interval| interval.cost > Usd::ZERO).map(|interval| interval.during.start);
         self.idle_since = starts.min().map(|start| start.max(since));
