@@ -44,6 +44,14 @@ impl Ledger {
     /// In this order, each part of a long list changes few summary blocks, so a server can repack them quickly. The
     /// verdicts for one task keep their order, because unknown tasks come first and a task's end never moves back.
     pub fn order_for_verdicts(&mut self, reports: &[VerdictReport]) -> Result<Vec<usize>> {
+        let ends = self.ends_of_judged_tasks(reports)?;
+        let mut order = Vec::from_iter(0..reports.len());
+        order.sort_by_key(|&index| ends[index]);
+        Ok(order)
+    }
+
+    /// Returns when the task of each report ended, or `None` if it is not known. It takes no write lock.
+    pub fn ends_of_judged_tasks(&mut self, reports: &[VerdictReport]) -> Result<Vec<Option<Timestamp>>> {
         let mut ends = Vec::with_capacity(reports.len());
         for reports in reports.chunks(TASKS_PER_READ) {
             self.snapshot(|ledger| {
@@ -54,9 +62,7 @@ impl Ledger {
                 Ok(())
             })?;
         }
-        let mut order = Vec::from_iter(0..reports.len());
-        order.sort_by_key(|&index| ends[index]);
-        Ok(order)
+        Ok(ends)
     }
 
     /// Loads the tasks that `reports` name. Returns the key under which each is stored, or would be.

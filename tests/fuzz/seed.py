@@ -45,6 +45,8 @@ VERDICTS = {
     "plain.csv": 'task_id,verdict,reason,tenant\nt1,success,,acme\nt2,failure,"too slow, and wrong",acme\n',
     "titled.csv": "Run 7;;\r\n\r\nTask ID;Passed\r\nt1;yes\r\n;\r\nt2;0\r\n",
     "tabs.tsv": "t1\tpass\nt2\tFALSE\n",
+    "run.json": '{"loss": NaN, "results": [{"task_id": "t1", "scores": ["C"]}], "resolved_ids": ["t1"]}',
+    "junit.xml": '<testsuite><testcase classname="c" name="t&amp;1"><failure/></testcase></testsuite>',
     "lines.jsonl": '{"task_id": "t1", "verdict": "success"}\n\n{"task_id": 2, "verdict": false, "reason": "no"}\n',
 }
 for name, text in VERDICTS.items():

@@ -3,8 +3,8 @@
 use csv::{ReaderBuilder, StringRecord};
 
 use super::{
-    Lines, Problem, Row,
-    fields::{Columns, parse_verdict},
+    Entry, Lines, Mapping, Problem,
+    fields::{Columns, Mismatch, list, parse_verdict, positions_of},
 };
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
@@ -20,23 +20,26 @@ struct Layout {
 }
 
 impl Layout {
-    fn row(&self, line: usize, cells: &StringRecord) -> Result<Row, Problem> {
+    fn entry(&self, line: usize, cells: &StringRecord) -> Result<Entry, Problem> {
         let mut columns = self.columns;
         columns.may_have_decimal_comma = self.delimiter == b';';
-        columns.row(line, |column| Ok(unescape(cells.get(column).unwrap_or_default()).to_owned()))
+        columns.entry(line, |column| Ok(unescape(cells.get(column).unwrap_or_default()).to_owned()))
     }
 
     /// True if a line above the header reads as a valid row, and so must not be skipped as a title.
     fn is_row(&self, line: &str) -> bool {
-        reader(line, self.delimiter).records().flatten().any(|cells| self.row(0, &cells).is_ok())
+        reader(line, self.delimiter).records().flatten().any(|cells| matches!(self.entry(0, &cells), Ok(Entry::Row(_))))
     }
 }
 
-pub fn rows(text: &str) -> Vec<Result<Row, Problem>> {
+pub fn entries(text: &str, mapping: &Mapping) -> Vec<Result<Entry, Problem>> {
     if text.trim().is_empty() {
         return vec![];
     }
-    let layout = match find_header(text).unwrap_or_else(|| without_header(text)) {
+    if mapping.rows.is_some() {
+        return vec![Err(Problem { line: 1, message: "--rows is for JSON, and this is not a JSON object".into() })];
+    }
+    let layout = match find_header(text, mapping).unwrap_or_else(|| without_header(text, mapping)) {
         Ok(layout) => layout,
         Err(problem) => return vec![Err(problem)],
     };
@@ -63,13 +66,16 @@ fn splits(line: &str) -> impl Iterator<Item = (u8, StringRecord)> {
         .filter_map(move |delimiter| Some((delimiter, reader(line, delimiter).records().next()?.ok()?)))
 }
 
-fn find_header(text: &str) -> Option<Result<Layout, Problem>> {
+fn find_header(text: &str, mapping: &Mapping) -> Option<Result<Layout, Problem>> {
     let mut start = 0;
     for (index, line) in text.split_inclusive('\n').take(MAX_LINES_ABOVE_HEADER).enumerate() {
         for (delimiter, cells) in splits(line) {
-            if let Some(columns) = Columns::find(cells.iter()) {
-                let layout = |columns| Layout { start, delimiter, columns, width: cells.len(), header: Some(cells) };
-                return Some(columns.map(layout).map_err(|message| Problem { line: index + 1, message }));
+            match Columns::find(&Vec::from_iter(&cells), mapping) {
+                Ok(columns) => {
+                    return Some(Ok(Layout { start, delimiter, columns, width: cells.len(), header: Some(cells) }));
+                }
+                Err(Mismatch::Ambiguous(message)) => return Some(Err(Problem { line: index + 1, message })),
+                Err(Mismatch::Absent) => {}
             }
         }
         start += line.len();
@@ -77,21 +83,40 @@ fn find_header(text: &str) -> Option<Result<Layout, Problem>> {
     None
 }
 
-fn without_header(text: &str) -> Result<Layout, Problem> {
+fn without_header(text: &str, mapping: &Mapping) -> Result<Layout, Problem> {
     let is_filled = |line: &str| line.bytes().any(|byte| !byte.is_ascii_whitespace() && !DELIMITERS.contains(&byte));
-    let (index, first) = text.lines().enumerate().find(|(_, line)| is_filled(line)).unwrap_or_default();
+    let first = text.lines().find(|line| is_filled(line)).unwrap_or_default();
     // A third column is refused, because it may be the real verdict or a tenant.
     let is_row = |cells: &StringRecord| {
         cells.iter().skip(2).all(str::is_empty) && cells.get(1).is_some_and(|cell| parse_verdict(cell).is_ok())
     };
-    let (delimiter, _) = splits(first).find(|(_, cells)| is_row(cells)).ok_or_else(|| Problem {
-        line: index + 1,
-        message: "there is no header with the columns `task_id` and `verdict`".into(),
-    })?;
-    Ok(Layout { start: 0, delimiter, columns: Columns::WITHOUT_HEADER, width: 2, header: None })
+    match splits(first).find(|(_, cells)| is_row(cells)) {
+        Some((delimiter, _)) if !mapping.names_a_field() => {
+            Ok(Layout { start: 0, delimiter, columns: Columns::without_header(mapping), width: 2, header: None })
+        }
+        _ => Err(no_header(text, mapping)),
+    }
 }
 
-fn read(text: &str, layout: &Layout) -> Vec<Result<Row, Problem>> {
+/// Names the columns of the line that is most likely the header: the first with several that are filled.
+fn no_header(text: &str, mapping: &Mapping) -> Problem {
+    let filled = |cells: &StringRecord| cells.iter().filter(|cell| !cell.is_empty()).count();
+    let widest = |line| splits(line).map(|(_, cells)| cells).max_by_key(filled).unwrap_or_default();
+    let mut lines = text.lines().take(MAX_LINES_ABOVE_HEADER).map(widest).enumerate();
+    let (index, cells) = lines.find(|(_, cells)| filled(cells) > 1).unwrap_or_default();
+    let names = Vec::from_iter(&cells);
+    let flags = [("--id", &mapping.id), ("--verdict", &mapping.verdict)];
+    let unmatched = flags.into_iter().find_map(|(flag, name)| {
+        name.as_ref().filter(|name| positions_of(&names, name).is_empty()).map(|name| format!("{flag} {name:?}"))
+    });
+    let cause = match unmatched {
+        Some(flag) => format!("{flag} finds nothing"),
+        None => "there is no header with `task_id` and `verdict`, and no --id and --verdict to name others".into(),
+    };
+    Problem { line: index + 1, message: format!("{cause}; the columns are {}", list(&names)) }
+}
+
+fn read(text: &str, layout: &Layout) -> Vec<Result<Entry, Problem>> {
     let body = &text[layout.start..];
     let mut reader = reader(body, layout.delimiter);
     let mut lines = Lines::new(text);
@@ -117,7 +142,7 @@ fn read(text: &str, layout: &Layout) -> Vec<Result<Row, Problem>> {
                 "the row has more cells than the first; put quotes around text that holds the delimiter",
             ));
         } else if cells.iter().any(|cell| !cell.is_empty()) && layout.header.as_ref() != Some(&cells) {
-            rows.push(layout.row(line, &cells));
+            rows.push(layout.entry(line, &cells));
         }
     }
     rows

@@ -115,3 +115,40 @@ fn an_extra_cost_comes_by_the_route_the_command_or_a_file_and_the_last_one_holds
     assert_eq!(gauge.metric_reaches("streamgauge_task_extra_cost_usd_total", &[], 7.5), 7.5);
     assert_eq!(gauge.metric_reaches("streamgauge_task_extra_cost_reversed_usd_total", &[], 3.5), 3.5);
 }
+
+#[test]
+fn a_dry_run_and_a_wrong_pointer_store_nothing_of_a_tools_file() {
+    let backend = usual_backend();
+    let results = r#"{"results": [{"name": "a", "ok": true}, {"name": "b", "ok": false}, {"name": "c", "ok": null}]}"#;
+    let mut gauge = Setup::new().backend(&backend).file("run.json", results).start();
+    run_tasks(&gauge, &["7/a", "7/b"]);
+    gauge.stop();
+    let flags = ["verdict", "--from", "run.json", "--id", "name", "--id-prefix", "7/", "--verdict", "ok", "--rows"];
+    let load = |more: &[&str]| gauge.run(&[&flags, more].concat());
+
+    assert!(load(&["/rows"]).error().contains("the keys are `results`; try --rows /results"));
+    let told = load(&["/results", "--dry-run"]).ok();
+    for part in ["7/b: failure", "Would store 2 verdicts: 2 matched a task", "Left out 1 row"] {
+        assert!(told.contains(part), "{told}");
+    }
+    assert_eq!(judged(&gauge.setup), [0, 0]);
+    load(&["/results"]).ok();
+    assert_eq!(judged(&gauge.setup), [1, 1]);
+}
+
+#[test]
+fn loading_an_export_of_tasks_leaves_inferred_verdicts_inferred() {
+    let backend = usual_backend();
+    let mut gauge = Gauge::in_front_of(&backend);
+    gauge.record(&gauge.ask(Request::chat("m")));
+    run_tasks(&gauge, &["judged", "open"]);
+    gauge.stop();
+    gauge.run(&["verdict", "judged", "failure", "--reason", "wrong tide"]).ok();
+    for format in ["csv", "jsonl"] {
+        let export = || gauge.run(&["export", "tasks", "--format", format]).ok();
+        let before = export();
+        let told = gauge.setup.clone().file("tasks", before.clone()).run(&["verdict", "--from", "tasks"]).ok();
+        assert!(told.contains("Stored 1 verdict") && told.contains("Left out 2 rows"), "{told}");
+        assert_eq!(export(), before);
+    }
+}

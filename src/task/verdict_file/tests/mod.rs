@@ -1,7 +1,13 @@
+mod tools;
+
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 use crate::record::Verdict::{Failure, Success};
+
+fn parse(bytes: &[u8]) -> Result<Vec<Row>, Vec<Problem>> {
+    super::parse(bytes, &Mapping::default()).map(|contents| contents.rows)
+}
 
 fn verdicts(bytes: impl AsRef<[u8]>) -> Vec<(String, Verdict)> {
     let rows =
@@ -28,6 +34,10 @@ const FORMS: &[&str] = &[
     "task_id,verdict\na,1.0\n\u{feff}task_id,verdict\ncafé,0.0\n",
     "id,task_id,status,verdict\n1,a,done,success\n2,café,done,failure\n",
     "a,success\ncafé,failure\n",
+    "id,verdict\na,correct\ncafé,Incorrect\n",
+    "{\"id\":\"a\",\"verdict\":\"C\",\"loss\":NaN}\n{\"id\":\"café\",\"verdict\":\"I\",\"p\":[Infinity,-Infinity]}",
+    "{\"resolved_ids\":[\"a\"],\"unresolved_ids\":[\"café\"]}",
+    "<testsuite>\n<testcase name=\"a\"/>\n<testcase name='caf&#233;'><error/></testcase></testsuite>",
     "```csv\ntask_id,verdict\na,success\ncafé,failure\n```\n",
     "# run 7\n{\"id\":\"a\",\"pass\":1}\n// next\n{\"id\":\"café\",\"pass\":0}\n#",
     "{\"task_id\":\"a\",\"verdict\":\"success\"}\n\n{\"task_id\":\"caf\\u00e9\",\"verdict\":\"failure\"}\n",
@@ -150,7 +160,7 @@ proptest! {
     #[test]
     fn a_damaged_file_gives_rows_or_problems_on_lines_that_exist(
         form in prop::sample::select(FORMS),
-        damage in prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(&b"\"\n,;{}[\0\xff\xc3 "[..])), 1..5),
+        damage in prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(&b"\"\n,;{}[\0\xff\xc3 <&"[..])), 1..5),
     ) {
         let mut bytes = form.as_bytes().to_vec();
         for (at, byte) in damage {

@@ -1,7 +1,8 @@
 //! `streamgauge verdict`: stores verdicts for tasks, from the command line or from a file.
 
+mod output;
+
 use std::{
-    collections::HashMap,
     fs::File,
     io::{self, Read, Write},
     path::{Path, PathBuf},
@@ -10,16 +11,15 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 
+use self::output::{describe, describe_skipped, list_problems, preview};
 use crate::{
     ledger::{Ledger, pace::take_turn},
     maintenance,
     record::{TaskKey, Usd, Verdict, VerdictReport, amount, text},
-    report::text::{counted, for_terminal, usd},
-    task::verdict_file::{self, Problem, Row, parse_verdict},
+    task::verdict_file::{self, Contents, Mapping, Missing, Row, parse_verdict},
 };
 
 const MAX_FILE_SIZE: u64 = 512 << 20;
-const MAX_PROBLEMS_SHOWN: usize = 50;
 const VERDICTS_PER_TRANSACTION: usize = 1000;
 
 #[derive(clap::Args)]
@@ -39,9 +39,27 @@ pub struct Args {
     #[arg(long, alias = "extra-cost", value_name = "USD", conflicts_with = "from", allow_negative_numbers = true)]
     #[arg(value_parser = amount::parse_extra_cost)]
     extra_cost_usd: Option<Usd>,
-    /// CSV or JSON Lines with task_id and verdict, and optionally reason, tenant and extra_cost_usd; - for standard input
+    /// CSV or JSON with task_id and verdict, JUnit XML, or a SWE-bench report; - for standard input
     #[arg(long, value_name = "FILE", conflicts_with = "task")]
     from: Option<PathBuf>,
+    /// A JSON pointer to the file's array of rows, such as /results
+    #[arg(long, value_name = "POINTER", conflicts_with = "task")]
+    rows: Option<String>,
+    /// The column with the task's id, or a JSON pointer into a row
+    #[arg(long, value_name = "FIELD", conflicts_with = "task")]
+    id: Option<String>,
+    /// The column with the verdict, or a JSON pointer into a row
+    #[arg(long = "verdict", value_name = "FIELD", conflicts_with = "task")]
+    verdict_field: Option<String>,
+    /// What to do with a row that has no verdict
+    #[arg(long, value_name = "skip|failure", value_parser = parse_missing, conflicts_with = "task")]
+    missing: Option<Missing>,
+    /// Put this before each id of the file, for a run that sent its ids with such a prefix
+    #[arg(long, value_name = "TEXT", conflicts_with = "task")]
+    id_prefix: Option<String>,
+    /// Show what would be stored, and store nothing
+    #[arg(long)]
+    dry_run: bool,
     /// The tenant that owns the tasks, for rows that name none
     #[arg(long, value_name = "NAME")]
     tenant: Option<String>,
@@ -49,35 +67,49 @@ pub struct Args {
     common: super::CommonArgs,
 }
 
+fn parse_missing(text: &str) -> Result<Missing, &'static str> {
+    match text {
+        "skip" => Ok(Missing::Skip),
+        "failure" | "fail" => Ok(Missing::Failure),
+        _ => Err("write skip or failure"),
+    }
+}
+
 pub fn run(args: Args) -> Result<()> {
     let config = args.common.load()?;
-    let rows = match (&args.from, args.task.zip(args.verdict)) {
-        (Some(path), _) => read_rows(path)?,
-        (None, Some((task_id, verdict))) => vec![Row {
-            line: 0,
-            task_id,
-            tenant: None,
-            verdict,
-            reason: args.reason,
-            extra_cost: args.extra_cost_usd,
-            has_ignored_cost: false,
-        }],
-        (None, None) => vec![],
+    let mapping = Mapping { rows: args.rows, id: args.id, verdict: args.verdict_field, missing: args.missing };
+    let Contents { rows, skipped } = match (&args.from, args.task.zip(args.verdict)) {
+        (Some(path), _) => read_file(path, &mapping)?,
+        (None, Some((task_id, verdict))) => {
+            let row = Row { reason: args.reason, extra_cost: args.extra_cost_usd, ..Row::new(0, task_id, verdict) };
+            Contents { rows: vec![row], skipped: vec![] }
+        }
+        (None, None) => Contents::default(),
     };
+    let prefix = args.id_prefix.unwrap_or_default();
     let has_ignored_cost = rows.iter().any(|row| row.has_ignored_cost);
     let mut reports = Vec::with_capacity(rows.len());
     let mut lines = Vec::with_capacity(rows.len());
     for row in rows {
-        let id = text::task_id(row.task_id.as_bytes()).context("the task id is empty")?;
+        let id = text::task_id(format!("{prefix}{}", row.task_id).as_bytes()).context("the task id is empty")?;
         let task = TaskKey { tenant: row.tenant.or_else(|| args.tenant.clone()), id };
         let reason = row.reason.as_deref().and_then(text::reason);
         reports.push(VerdictReport { task, verdict: row.verdict, reason, extra_cost: row.extra_cost });
         lines.push(if args.from.is_some() { Some(row.line) } else { None });
     }
-    let matched = store(&mut maintenance::open_ledger(&config)?, &reports)?;
+    let mut ledger = maintenance::open_ledger(&config)?;
+    let matched = if args.dry_run {
+        ledger.ends_of_judged_tasks(&reports)?.iter().map(Option::is_some).collect()
+    } else {
+        store(&mut ledger, &reports)?
+    };
 
     let mut out = io::BufWriter::new(io::stdout().lock());
-    describe(&mut out, &reports, &lines, &matched)?;
+    if args.dry_run {
+        preview(&mut out, &reports)?;
+    }
+    describe(&mut out, if args.dry_run { "Would store" } else { "Stored" }, &reports, &lines, &matched)?;
+    describe_skipped(&mut out, &skipped)?;
     if has_ignored_cost {
         writeln!(out, "A column of costs was ignored. To store a cost outside the model, name it extra_cost_usd.")?;
     }
@@ -102,7 +134,7 @@ fn store(ledger: &mut Ledger, reports: &[VerdictReport]) -> Result<Vec<bool>> {
     Ok(matched)
 }
 
-fn read_rows(path: &Path) -> Result<Vec<Row>> {
+fn read_file(path: &Path, mapping: &Mapping) -> Result<Contents> {
     let is_stdin = path == Path::new("-");
     let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
     let mut bytes = vec![];
@@ -111,44 +143,6 @@ fn read_rows(path: &Path) -> Result<Vec<Row>> {
     let size = size.with_context(|| format!("cannot read {name}"))?;
     ensure!(size as u64 <= MAX_FILE_SIZE, "{name} is over 512 MiB; split it");
 
-    verdict_file::parse(&bytes).map_err(|problems| {
-        let show = |Problem { line, message }: &Problem| format!("\n  line {line}: {}", for_terminal(message));
-        let mut list: String = problems.iter().take(MAX_PROBLEMS_SHOWN).map(show).collect();
-        if problems.len() > MAX_PROBLEMS_SHOWN {
-            list += &format!("\n  and {} more", problems.len() - MAX_PROBLEMS_SHOWN);
-        }
-        anyhow!("{name} has errors, so no verdict was stored:{list}")
-    })
-}
-
-fn describe(out: &mut impl Write, reports: &[VerdictReport], lines: &[Option<usize>], matched: &[bool]) -> Result<()> {
-    let unmatched = matched.iter().filter(|matched| !**matched).count();
-    let stored = counted(reports.len() as u64, "verdict");
-    writeln!(out, "Stored {stored}: {} matched a task, {unmatched} did not.", reports.len() - unmatched)?;
-    let with_cost = reports.iter().filter_map(|report| Some((&report.task, report.extra_cost?)));
-    let extra_costs: HashMap<_, _> = with_cost.collect();
-    if !extra_costs.is_empty() {
-        let sum: Usd = extra_costs.values().copied().sum();
-        writeln!(out, "Their extra cost is {}, for {}.", usd(sum), counted(extra_costs.len() as u64, "task"))?;
-    }
-
-    let mut earlier = HashMap::new();
-    for ((report, line), matched) in reports.iter().zip(lines).zip(matched) {
-        let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();
-        let id = for_terminal(&report.task.id);
-        if !matched {
-            let tenant = report.task.tenant.as_deref().map(|name| format!(" of tenant {}", for_terminal(name)));
-            writeln!(out, "  {place}no task {id}{}", tenant.unwrap_or_default())?;
-        }
-        if earlier.insert(&report.task, report.verdict).is_some_and(|verdict| verdict != report.verdict) {
-            writeln!(out, "  {place}{id} has a different verdict on an earlier line; the last one wins")?;
-        }
-    }
-    if unmatched > 0 {
-        writeln!(
-            out,
-            "An unmatched verdict still applies if its task starts within a day. For a tenant's tasks, add --tenant."
-        )?;
-    }
-    Ok(())
+    verdict_file::parse(&bytes, mapping)
+        .map_err(|problems| anyhow!("{name} has errors, so no verdict was stored:{}", list_problems(&problems)))
 }
