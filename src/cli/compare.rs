@@ -30,6 +30,9 @@ pub struct Args {
     /// Your notes on the setups, saved with the evidence
     #[arg(long, value_name = "TEXT", requires = "evidence", allow_hyphen_values = true)]
     notes: Option<String>,
+    /// Exit with 3 if B is clearly worse than A on any figure
+    #[arg(long)]
+    fail_on_regression: bool,
     #[command(flatten)]
     common: super::CommonArgs,
 }
@@ -55,5 +58,15 @@ pub fn run(args: Args) -> Result<()> {
             "the run's settings are null in settings.json; to record them, pass the same --config that `serve` used"
         );
     }
-    report::print(&comparison, args.format)
+    let printed = report::print(&comparison, args.format);
+    if !args.fail_on_regression {
+        return printed;
+    }
+
+    let unjudged: Vec<_> = comparison.unjudged().map(|measure| measure.name).collect();
+    if !unjudged.is_empty() {
+        tracing::warn!("these could not be compared, so a regression in them would pass: {}", unjudged.join(", "));
+    }
+    let regressions: Vec<_> = comparison.regressions().map(|measure| measure.describe()).collect();
+    super::gate::conclude(printed, "B is clearly worse than A", &regressions)
 }

@@ -4,6 +4,7 @@ mod check;
 mod compare;
 mod demo;
 mod export;
+mod gate;
 mod prices;
 mod report;
 mod reprice;
@@ -77,7 +78,7 @@ pub fn run() -> ExitCode {
     match result {
         Err(error) if !is_closed_pipe(&error) => {
             let _ = io::Write::write_all(&mut io::stderr(), format!("error: {error:#}\n").as_bytes());
-            ExitCode::FAILURE
+            if error.is::<gate::GateFailed>() { ExitCode::from(gate::EXIT_STATUS) } else { ExitCode::FAILURE }
         }
         _ => ExitCode::SUCCESS,
     }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use crate::{
     maintenance,
-    report::{self, Dimension, Format, Profile, Query, Selection},
+    report::{self, Assertion, Dimension, Format, Profile, Query, Selection},
 };
 
 #[derive(clap::Args)]
@@ -22,6 +22,9 @@ pub struct Args {
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    /// Exit with 3 unless this holds for every group, as in 'ttft_ms.p95<=500'; may be repeated
+    #[arg(long = "assert", value_name = "FIELD<=NUMBER")]
+    assertions: Vec<Assertion>,
     #[command(flatten)]
     common: super::CommonArgs,
 }
@@ -34,5 +37,6 @@ pub fn run(args: Args) -> Result<()> {
     if args.common.config.is_none() {
         scorecard.note_missing_slo();
     }
-    report::print(&scorecard, args.format)
+    let failures: Vec<_> = args.assertions.iter().flat_map(|assertion| assertion.failures(&scorecard)).collect();
+    super::gate::conclude(report::print(&scorecard, args.format), "an assertion failed", &failures)
 }

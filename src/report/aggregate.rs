@@ -117,6 +117,7 @@ impl<'a> Aggregator<'a> {
         });
         let slo = self.classifier.slo_of(names, request);
         let groups_are_backends = self.classifier.groups_are_backends;
+        let is_warmup = self.classifier.warmup.is_warmup(names, request);
         self.classifier.classify_request(names, request, gaps, true, |row, group, task_outcome| {
             let cell = if self.unresolved.is_some() { group } else { group.map(|_| 0) };
             // Load curves need every attempt, because one that the filter excludes still loads its backend.
@@ -130,7 +131,7 @@ impl<'a> Aggregator<'a> {
 
             let Some((group, cell)) = group.zip(cell) else { return };
             get_or_grow(&mut self.groups, group).add(row, task_outcome.is_failed);
-            get_or_grow(&mut self.note_totals, cell).add(names, row);
+            get_or_grow(&mut self.note_totals, cell).add(names, row, is_warmup);
             note_if_mixed(&mut self.mixed, &mut self.unresolved, request.task_tag, group, task_outcome);
             if let Some(unresolved) = self.unresolved.as_mut().filter(|_| task_outcome.is_deferred) {
                 unresolved.add_row(names, row, group);

@@ -7,6 +7,7 @@ use super::{
     mixed::MixedDetector,
     row::Row,
     task_outcomes::{IdleCostOwner, TaskOutcome, TaskOutcomes},
+    warmup::WarmupDetector,
 };
 use crate::{
     config::{Config, Slo},
@@ -34,6 +35,7 @@ pub(super) struct Classifier<'a> {
     pub grouping: Grouping,
     pub mixed_detector: MixedDetector,
     pub idle: IdleAllocator,
+    pub warmup: WarmupDetector,
 }
 
 impl<'a> Classifier<'a> {
@@ -48,6 +50,7 @@ impl<'a> Classifier<'a> {
             grouping: Grouping::new(query),
             mixed_detector: MixedDetector::new(query.dimensions(), query.zone()),
             idle: IdleAllocator::new(query),
+            warmup: WarmupDetector::default(),
         }
     }
 
@@ -75,14 +78,16 @@ impl<'a> Classifier<'a> {
     ///
     /// `bears_idle_cost` is false for warm-up traffic, whose share of an hourly price counts as idle cost instead.
     #[inline]
-    pub fn classify_request(
+    pub fn classify_request<'r>(
         &mut self,
         names: &Names,
-        request: &RequestSummary,
-        gaps: &[u8],
+        request: &'r RequestSummary,
+        gaps: &'r [u8],
         bears_idle_cost: bool,
-        mut visit: impl FnMut(&Row<'_>, Option<usize>, TaskOutcome),
-    ) {
+        mut visit: impl FnMut(&Row<'r>, Option<usize>, TaskOutcome),
+    ) where
+        'a: 'r,
+    {
         let slo = self.slo_of(names, request);
         let task_outcome = self.task_outcomes.get(request.task_tag);
         // A request that the proxy refused has no attempt. It gets one whole row, so that it is still counted.

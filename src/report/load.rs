@@ -26,6 +26,9 @@ pub struct LoadCurve {
     pub levels: Vec<LoadLevel>,
     /// The level with the highest throughput among those at which the SLO held.
     pub best_within_slo: Option<LoadLevel>,
+    /// False if the SLO failed at no level above that one, so that the backend may hold more. It is `None` if no level
+    /// was judged.
+    pub slo_limit_reached: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -209,7 +212,9 @@ impl LoadAggregate {
             let levels: Vec<_> =
                 of_backend.iter().map(|(_, band, level)| level.clone().finish(bands[*band].1)).collect();
             let backend = of_backend[0].0.clone();
-            curves.push(LoadCurve { backend, best_within_slo: best_within_slo(&levels).cloned(), levels });
+            let best_within_slo = best_within_slo(&levels).cloned();
+            let slo_limit_reached = is_slo_limit_reached(&levels, best_within_slo.as_ref());
+            curves.push(LoadCurve { backend, levels, best_within_slo, slo_limit_reached });
         }
         curves.sort_by(|one, other| one.backend.cmp(&other.backend));
         curves
@@ -222,6 +227,15 @@ fn best_within_slo(levels: &[LoadLevel]) -> Option<&LoadLevel> {
         let by_samples = other.few_samples.cmp(&one.few_samples);
         by_samples.then(one.output_tokens_per_s.total_cmp(&other.output_tokens_per_s))
     })
+}
+
+/// A failure below the best level, as at a cold start, says nothing about the limit.
+fn is_slo_limit_reached(levels: &[LoadLevel], best: Option<&LoadLevel>) -> Option<bool> {
+    if levels.iter().all(|level| level.slo_held.is_none()) {
+        return None;
+    }
+    let is_best = |level: &LoadLevel| best.is_some_and(|best| best.concurrency == level.concurrency);
+    Some(levels.iter().rev().take_while(|level| !is_best(level)).any(|level| level.slo_held == Some(false)))
 }
 
 impl LevelAggregate {

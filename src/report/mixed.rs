@@ -76,12 +76,6 @@ impl MixedTasks {
         self.counted_failures += if are_failed { count } else { 0 };
     }
 
-    pub fn merge(&mut self, other: Self) {
-        self.by_tag.extend(other.by_tag);
-        self.counted += other.counted;
-        self.counted_failures += other.counted_failures;
-    }
-
     pub fn count(&self) -> u64 {
         self.by_tag.len() as u64 + self.counted
     }

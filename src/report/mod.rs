@@ -11,6 +11,7 @@
 //! `compare` uses the same classifier, but keeps the rows of each side apart so that it can resample them.
 
 mod aggregate;
+mod assertion;
 mod attainment;
 mod cache_use;
 mod classifier;
@@ -46,6 +47,7 @@ mod tests;
 pub mod text;
 mod time_text;
 mod unparsed;
+mod warmup;
 mod window;
 mod window_context;
 
@@ -54,6 +56,7 @@ use jiff::Timestamp;
 
 use self::{aggregate::Aggregator, classifier::Classifier, window_context::WindowContext};
 pub use self::{
+    assertion::Assertion,
     attainment::common_slo,
     cache_use::{CacheUse, Misses},
     compare::{ComparisonSpec, Evidence, compare},
@@ -134,7 +137,8 @@ fn compute_scorecard(
         let mut context = WindowContext::read(ledger, window, now)?;
         let classifier = Classifier::new(config, query, context.has_idle_cost());
         let mut aggregator = Aggregator::new(classifier, extras, now.as_microsecond());
-        aggregator.start_series_with_idle(&context.idle, context.first_hourly_at.unwrap_or(0).max(window.micros().start));
+        aggregator
+            .start_series_with_idle(&context.idle, context.first_hourly_at.unwrap_or(0).max(window.micros().start));
         rollup::aggregate_window(ledger, config, query, extras, uses_rollups, &mut aggregator)?;
         context.note_unreadable_rows(ledger, window)?;
         let hourly_backends = hourly::backends(&context, &query.filter, &mut aggregator.classifier.idle);

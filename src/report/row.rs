@@ -10,6 +10,7 @@ use crate::{
 
 /// A request or one of its attempts, in one shape, so that the aggregates need not tell them apart. It borrows from the
 /// request's summary, and lives only while that request is being counted.
+#[derive(Clone, Copy)]
 pub(super) struct Row<'a> {
     pub request: &'a RequestSummary,
     /// The attempts whose cost belongs to this row.

@@ -265,6 +265,11 @@ impl Group {
         self.requests + self.tasks.settled() + self.tasks.open == 0 && self.idle_cost_usd == Usd::ZERO
     }
 
+    /// Counts the successes that only mean that an answer arrived.
+    pub fn inferred_successes(&self) -> u64 {
+        (self.tasks.success as f64 * (1.0 - self.reported_success_share.unwrap_or(0.0))).round() as u64
+    }
+
     /// True if the group's costs must be shown with "at least".
     pub fn cost_is_lower_bound(&self) -> bool {
         self.cost_is_partial || !self.cost_is_final

@@ -18,9 +18,10 @@ fn pages_of(kind: &str) -> &'static [Section] {
     match kind {
         // An empty page explains itself, and a pending cost is marked "at least".
         "empty" | "cost_pending" => &[],
-        "catalog" | "open_tasks" | "unwatched" => &[COST],
+        "catalog" | "open_tasks" | "unwatched" | "inferred_verdicts" => &[COST],
         "unpriced" | "cost_partial" | "catalog_old" | "mixed_tasks" | "other_api" => &[OVERVIEW, COST],
-        "gaps_expired" => &[LATENCY],
+        "gaps_expired" | "unstreamed" | "warmups" => &[LATENCY],
+        "slo_limit_not_reached" => &[BACKENDS],
         _ => &[OVERVIEW, LATENCY, COST, BACKENDS],
     }
 }

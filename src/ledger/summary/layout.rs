@@ -27,7 +27,7 @@ fn to_cause(number: u64) -> Option<ErrorCause> {
 impl Layout for RequestSummary {
     fn write(&self, out: &mut Writer<'_>) {
         let Timings { first_token, first_answer, last_token, total, tpot, max_gap } = self.timings;
-        out.run([self.arrived_at as u64, self.task_tag]);
+        out.run([self.arrived_at as u64, self.task_tag, from_optional(self.prompt)]);
         out.run(self.columns.map(Name::number));
         out.run([self.labels, self.sampling, self.task_id].map(Name::number));
         out.run([
@@ -52,9 +52,10 @@ impl Layout for RequestSummary {
 
     #[inline]
     fn read(&mut self, from: &mut Reader<'_>) -> Option<()> {
-        let [arrived_at, task_tag] = from.run()?;
+        let [arrived_at, task_tag, prompt] = from.run()?;
         self.arrived_at = arrived_at as i64;
         self.task_tag = task_tag;
+        self.prompt = to_optional(prompt);
         self.columns = from.run()?.map(Name::numbered);
         let [labels, sampling, task_id] = from.run()?;
         self.task_id = Name::numbered(task_id);

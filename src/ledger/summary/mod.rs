@@ -39,7 +39,7 @@ use super::sql::{Database, Sql};
 
 /// Blocks of any other version are made again. It is the checksum of a sample block, so a test fails until it is changed
 /// together with what a block holds.
-const VERSION: i64 = 2_401_300_575;
+const VERSION: i64 = 1_126_799_941;
 
 const SCHEMA: &str = "
     CREATE TABLE summary_journal (id BYTEA NOT NULL PRIMARY KEY, requests BYTEA NOT NULL, tasks BYTEA NOT NULL);

@@ -24,6 +24,8 @@ pub struct RequestSummary {
     /// Tells this request from others that arrived in the same microsecond.
     pub tag: u32,
     pub task_tag: u64,
+    /// The start of its `prompt_hash`. It is `None` if that covers only the messages after a stored response.
+    pub prompt: Option<u64>,
     pub task_id: Name,
     /// The `id_hash` of its trace id, or 0.
     pub trace_hash: u32,
@@ -94,6 +96,12 @@ pub fn request_tag(record: &Record) -> u32 {
     u128::from_be_bytes(*record.id.as_bytes()) as u32
 }
 
+fn prompt_tag(record: &Record) -> Option<u64> {
+    let hash = record.prompt_hash.filter(|_| !record.continues_stored)?;
+    // One bit is dropped so that `from_optional` can add one.
+    Some(u128::from_le_bytes(hash.0) as u64 >> 1)
+}
+
 impl RequestSummary {
     /// `superseded` is true if the client retried the request.
     pub fn of(record: &Record, superseded: bool, names: &mut Names) -> Self {
@@ -105,6 +113,7 @@ impl RequestSummary {
             arrived_at: record.arrived_at.as_microsecond(),
             tag: request_tag(record),
             task_tag: task_tag(record.tenant.as_deref(), &record.task_id),
+            prompt: prompt_tag(record),
             task_id: names.add(Value::One(&record.task_id)),
             trace_hash: record.trace.as_ref().map_or(0, |trace| id_hash(&trace.trace_id.to_be_bytes())),
             columns: Column::OF_REQUESTS.map(|column| names.add(column.value(record, None).into())),

@@ -1,6 +1,6 @@
 //! Sums up a comparison's measures in a few sentences.
 
-use super::{Amount, Finding, Measure, Side, Unit, comparability};
+use super::{Amount, Finding, Measure, Side, Unit, comparability, measures::COST};
 use crate::report::{Note, text};
 
 /// Throughputs that differ by at most this share of the larger one are called about equal.
@@ -11,7 +11,7 @@ pub(super) fn draw(measures: &[Measure], [a, b]: [&Side; 2]) -> Vec<Note> {
     for (kind, letter, side, finding) in
         [("a_better", "A", a, Finding::ABetter), ("b_better", "B", b, Finding::BBetter)]
     {
-        let won = measures.iter().filter(|measure| measure.finding == finding);
+        let won = measures.iter().filter(|measure| measure.is_decisive && measure.finding == finding);
         let labels: Vec<_> = won.map(|measure| measure.label).collect();
         if !labels.is_empty() {
             let message = format!("{letter} ({}) is better on {}.", side.value, labels.join(", "));
@@ -22,6 +22,7 @@ pub(super) fn draw(measures: &[Measure], [a, b]: [&Side; 2]) -> Vec<Note> {
         notes.push(no_winner(measures));
     }
     notes.extend(equal_throughput(measures, [a, b]));
+    notes.extend(idle_cost(measures, [a, b]));
     notes
 }
 
@@ -32,7 +33,25 @@ fn no_winner(measures: &[Measure]) -> Note {
         return Note { kind: "too_few_samples", message };
     }
     let which = if has_finding(Finding::NotComparable) { " that can be compared" } else { "" };
-    Note { kind: "no_clear_difference", message: format!("There is no clear difference in any figure{which}.") }
+    let differs_with_idle = has_finding(Finding::ABetter) || has_finding(Finding::BBetter);
+    let apart = if differs_with_idle { ", apart from idle cost" } else { "" };
+    Note { kind: "no_clear_difference", message: format!("There is no clear difference in any figure{which}{apart}.") }
+}
+
+/// Says why cost is judged without idle time, and what that leaves out.
+fn idle_cost(measures: &[Measure], [a, b]: [&Side; 2]) -> Option<Note> {
+    let with_idle = measures.iter().find(|measure| measure.name == COST && !measure.is_decisive)?;
+    let [a_share, b_share] = [a, b].map(|side| side.idle_share.map_or("an unknown part".to_owned(), text::percent));
+    let with_idle = match with_idle.finding {
+        Finding::ABetter => " With it, A is cheaper.",
+        Finding::BBetter => " With it, B is cheaper.",
+        _ => "",
+    };
+    let message = format!(
+        "Idle time is {a_share} of A's cost and {b_share} of B's. Cost is judged without it, because an hourly backend \
+         also idles while the other side is tested.{with_idle}"
+    );
+    Some(Note { kind: "idle_cost", message })
 }
 
 /// Points out the case that a throughput benchmark misses: the sides are equally fast overall, but one makes users wait.

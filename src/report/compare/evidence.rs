@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Comparison, ComparisonSpec, WARMUP_LABEL, is_warmup};
+use super::{Comparison, ComparisonSpec};
 use crate::{
     config::{Backend, Config, Route, Slo},
     ledger::{
@@ -20,7 +20,10 @@ use crate::{
         summary::{TaskDimensions, task_tag},
     },
     record::Record,
-    report::{Dimension, Format, render},
+    report::{
+        Format, render,
+        warmup::{self, is_warmup},
+    },
 };
 
 const NOTES_TEMPLATE: &str = "\
@@ -102,7 +105,7 @@ fn save_records(dir: &Path, ledger: &mut Ledger, spec: &ComparisonSpec, comparis
     let sides = [("a", spec.filter_for(&spec.values[..1])), ("b", spec.filter_for(&spec.values[1..]))];
     let window = spec.window.since..spec.window.until;
     let counts_attempts = spec.query().counts_attempts();
-    let label = Dimension::Label(WARMUP_LABEL.to_owned());
+    let label = warmup::dimension();
 
     let mut file = BufWriter::new(File::create_new(dir.join("requests.jsonl"))?);
     ledger.scan_requests(window.clone(), Gaps::With, |entry| {

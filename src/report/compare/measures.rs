@@ -4,26 +4,24 @@ use serde::Serialize;
 
 use super::{
     comparability,
-    intervals::{self, Resampled},
+    design::Design,
     sample::Sample,
     sampler::Unattributed,
+    statistic::{self, Contrast, Statistic, Units},
 };
 use crate::{
     record::Usd,
     report::{
         Group, Histogram,
         group_aggregate::{Counter, GroupAggregate, Timing},
-        ratio,
     },
 };
 
 /// Each side's percentiles are accurate to 1%, so a difference below 2% may be rounding.
 const RELATIVE_MARGIN: f64 = 0.02;
-const MIN_UNITS: usize = 5;
-/// With only 5 units, the bootstrap of a ratio calls identical setups different 7% of the time.
-const MIN_UNITS_FOR_RATIO: usize = 10;
-/// A percentile with fewer samples above it than this is hardly more than the maximum.
-const MIN_SAMPLES_ABOVE: f64 = 2.5;
+
+pub(super) const COST: &str = "cost_per_successful_task_usd";
+pub(super) const COST_WITHOUT_IDLE: &str = "cost_per_successful_task_without_idle_usd";
 
 /// One row of a comparison.
 #[derive(Clone, Debug, Serialize)]
@@ -37,6 +35,10 @@ pub struct Measure {
     /// This is B minus A.
     pub difference: Estimate,
     pub finding: Finding,
+    /// False for cost per success with idle time, if there was any: a backend pays for idling while the other side is
+    /// being tested. With no idle time it is false for the figure without, which is then the same.
+    #[serde(skip)]
+    pub is_decisive: bool,
 }
 
 /// A value with its confidence interval. A bound is `None` if the samples cannot determine it.
@@ -89,7 +91,9 @@ enum MeasureKind {
     /// A share for which more is better.
     Passing(fn(&GroupAggregate) -> (u64, u64)),
     PassRate,
-    Cost,
+    Cost {
+        has_idle: bool,
+    },
 }
 
 /// Each measure has its name in JSON, its label in tables, and its kind.
@@ -115,7 +119,8 @@ const MEASURES: &[(&str, &str, MeasureKind)] = &[
     ("slo_attainment", "within SLO", MeasureKind::Passing(|all| (all.attainment.met, all.attainment.judged))),
     ("pass_rate", "pass rate", MeasureKind::PassRate),
     ("task_duration_ms.p50", "time to succeed p50", MeasureKind::TaskDuration(50.0)),
-    ("cost_per_successful_task_usd", "cost per success", MeasureKind::Cost),
+    (COST, "cost per success", MeasureKind::Cost { has_idle: true }),
+    (COST_WITHOUT_IDLE, "cost without idle", MeasureKind::Cost { has_idle: false }),
 ];
 
 fn streams_without_token(all: &GroupAggregate) -> (u64, u64) {
@@ -123,50 +128,79 @@ fn streams_without_token(all: &GroupAggregate) -> (u64, u64) {
     (without, without + all.histogram(Timing::Ttft).count())
 }
 
-/// A measure's value for one side, or the difference between the sides.
-struct Statistic {
-    value: f64,
-    interval: [f64; 2],
-    draws: Option<Resampled>,
-    has_enough_samples: bool,
+/// What the measures are computed from.
+pub(super) struct Inputs<'a> {
+    pub design: &'a Design,
+    /// The sides in the design's units.
+    pub samples: &'a [Sample; 2],
+    /// The sides' scorecards, which also cover what the design leaves out.
+    pub groups: [&'a Group; 2],
+    /// The sides' exact costs per success without idle time.
+    pub costs_without_idle: [Option<Usd>; 2],
+    pub has_mixed_tasks: bool,
+    pub unattributed: Unattributed,
+}
+
+impl<'a> Inputs<'a> {
+    fn percentile<U: 'a>(
+        &self,
+        units: fn(&Sample) -> &[U],
+        histogram: impl Fn(&'a U) -> &'a Histogram,
+        percentile: f64,
+    ) -> Contrast {
+        let units = self.units(units, |_, unit| Some(histogram(unit)).filter(|histogram| histogram.count() > 0));
+        statistic::percentile(self.design, &units, percentile)
+    }
+
+    fn share(&self, units: fn(&Sample) -> &[GroupAggregate], counts: fn(&GroupAggregate) -> (u64, u64)) -> Contrast {
+        statistic::share(self.design, &self.units(units, |_, unit| Some(counts(unit)).filter(|(_, whole)| *whole > 0)))
+    }
+
+    fn throughput(&self) -> Contrast {
+        let units = self.units(requests, |side, unit| {
+            let group = self.groups[side];
+            if unit.counter(Counter::Requests) == 0 || (group.output_tokens == 0 && group.errors == 0) {
+                return None;
+            }
+            Some((unit.counter(Counter::Output) as f64, unit.counter(Counter::Micros) as f64 / 1e6))
+        });
+        statistic::ratio(self.design, &units)
+    }
+
+    fn cost(&self, has_idle: bool) -> Contrast {
+        let units = self.units(tasks, |side, unit| {
+            let group = self.groups[side];
+            let settled = unit.tasks.counts.settled();
+            if settled == 0 || self.exact_costs(has_idle)[side].is_none() {
+                return None;
+            }
+            // Idle cost does not depend on which tasks ran, so each task bears an equal part.
+            let idle = if has_idle { group.task_idle_cost_usd } else { Usd::ZERO };
+            let idle = idle.to_f64() * settled as f64 / group.tasks.settled() as f64;
+            let cost = unit.tasks.cost.known().unwrap_or_default() + unit.tasks.extra_cost;
+            Some((cost.to_f64() + idle, unit.tasks.counts.success as f64))
+        });
+        statistic::ratio(self.design, &units)
+    }
+
+    fn exact_costs(&self, has_idle: bool) -> [Option<Usd>; 2] {
+        if has_idle { self.groups.map(|group| group.cost_per_successful_task_usd) } else { self.costs_without_idle }
+    }
+
+    fn units<U: 'a, T>(&self, units: fn(&Sample) -> &[U], figure: impl Fn(usize, &'a U) -> Option<T>) -> Units<T> {
+        [0, 1].map(|side| units(&self.samples[side]).iter().map(|unit| figure(side, unit)).collect())
+    }
+}
+
+fn requests(sample: &Sample) -> &[GroupAggregate] {
+    &sample.requests
+}
+
+fn tasks(sample: &Sample) -> &[GroupAggregate] {
+    &sample.tasks
 }
 
 impl Statistic {
-    fn resampled(draws: Resampled, has_enough_samples: bool) -> Self {
-        Self { value: draws.value, interval: draws.interval(), draws: Some(draws), has_enough_samples }
-    }
-
-    fn percentile<'a>(
-        units: impl Iterator<Item = &'a Histogram>,
-        percentile: f64,
-        random: &mut fastrand::Rng,
-    ) -> Option<Self> {
-        let units: Vec<_> = units.filter(|unit| unit.count() > 0).collect();
-        let beyond = units.iter().map(|unit| unit.count()).sum::<u64>() as f64 * (100.0 - percentile) / 100.0;
-        let has_enough_samples = units.len() >= MIN_UNITS && beyond >= MIN_SAMPLES_ABOVE;
-        Some(Self::resampled(Resampled::percentile(&units, percentile, random)?, has_enough_samples))
-    }
-
-    fn ratio(units: impl Iterator<Item = (f64, f64)>, fixed: f64, random: &mut fastrand::Rng) -> Option<Self> {
-        let units: Vec<_> = units.collect();
-        Some(Self::resampled(Resampled::ratio(&units, fixed, random)?, units.len() >= MIN_UNITS_FOR_RATIO))
-    }
-
-    fn share((part, whole): (u64, u64)) -> Option<Self> {
-        let value = ratio(part, whole)?;
-        let has_enough_samples = whole >= MIN_UNITS as u64;
-        Some(Self { value, interval: intervals::of_share(part, whole), draws: None, has_enough_samples })
-    }
-
-    fn minus(&self, other: &Self) -> Self {
-        let has_enough_samples = self.has_enough_samples && other.has_enough_samples;
-        if let Some((own, other)) = self.draws.as_ref().zip(other.draws.as_ref()) {
-            return Self::resampled(own.minus(other), has_enough_samples);
-        }
-        let interval = intervals::of_share_difference((other.value, other.interval), (self.value, self.interval));
-        Self { value: self.value - other.value, interval, draws: None, has_enough_samples }
-    }
-
     fn estimate(&self, unit: Unit) -> Estimate {
         let value = Amount::new(self.value, unit);
         if !self.has_enough_samples {
@@ -183,42 +217,31 @@ impl MeasureKind {
             Self::Latency(..) | Self::ServedTotal(_) | Self::TaskDuration(_) => Unit::Ms,
             Self::Throughput => Unit::TokensPerS,
             Self::Failing(_) | Self::Passing(_) | Self::PassRate => Unit::Share,
-            Self::Cost => Unit::Usd,
+            Self::Cost { .. } => Unit::Usd,
         }
     }
 
-    fn compute(
-        self,
-        sample: &Sample,
-        total: &GroupAggregate,
-        group: &Group,
-        random: &mut fastrand::Rng,
-    ) -> Option<Statistic> {
-        let requests = sample.requests.iter();
-        let tasks = sample.tasks.iter().map(|unit| &unit.tasks);
+    fn compute(self, inputs: &Inputs<'_>) -> Contrast {
         match self {
-            Self::Latency(time, percentile) => {
-                Statistic::percentile(requests.map(|unit| unit.histogram(time)), percentile, random)
+            Self::Latency(time, percentile) => inputs.percentile(requests, |unit| unit.histogram(time), percentile),
+            Self::ServedTotal(percentile) => inputs.percentile(|sample| &sample.served_times, |unit| unit, percentile),
+            Self::TaskDuration(percentile) => {
+                inputs.percentile(|sample| &sample.success_times, |unit| unit, percentile)
             }
-            Self::ServedTotal(percentile) => Statistic::percentile(sample.served_times.iter(), percentile, random),
-            Self::TaskDuration(percentile) => Statistic::percentile(sample.success_times.iter(), percentile, random),
-            Self::Throughput if group.output_tokens == 0 && group.errors == 0 => None,
-            Self::Throughput => {
-                let units = requests
-                    .map(|unit| (unit.counter(Counter::Output) as f64, unit.counter(Counter::Micros) as f64 / 1e6));
-                Statistic::ratio(units, 0.0, random)
-            }
-            Self::Failing(counts) | Self::Passing(counts) => Statistic::share(counts(total)),
-            Self::PassRate => Statistic::share((group.tasks.success, group.tasks.judged())),
-            Self::Cost if group.cost_per_successful_task_usd.is_none() => None,
-            Self::Cost => {
-                let units = tasks.map(|unit| {
-                    let cost = unit.cost.known().unwrap_or_default() + unit.extra_cost;
-                    (cost.to_f64(), unit.counts.success as f64)
-                });
-                Statistic::ratio(units, group.task_idle_cost_usd.to_f64(), random)
-            }
+            Self::Throughput => inputs.throughput(),
+            Self::Failing(counts) | Self::Passing(counts) => inputs.share(requests, counts),
+            Self::PassRate => inputs.share(tasks, |unit| (unit.tasks.counts.success, unit.tasks.counts.judged())),
+            Self::Cost { has_idle } => inputs.cost(has_idle),
         }
+    }
+
+    /// True if the figure rests on which of a handful of prompts were passed, which no number of repeats makes certain.
+    fn needs_more_prompts(self, inputs: &Inputs<'_>) -> bool {
+        if !matches!(inputs.design, Design::FewPrompts(2..)) {
+            return false;
+        }
+        let [a, b] = inputs.groups;
+        matches!(self, Self::PassRate) || (matches!(self, Self::Cost { .. }) && a.pass_rate != b.pass_rate)
     }
 
     /// True if the requests or tasks that are missing from the sides could change the finding.
@@ -228,7 +251,7 @@ impl MeasureKind {
             Self::Failing(_) | Self::Passing(_) => unattributed.requests > 0,
             Self::PassRate => lacks_tasks || unattributed.requests > 0,
             Self::TaskDuration(_) => lacks_tasks,
-            Self::Cost => lacks_tasks || unattributed.cost > Usd::ZERO,
+            Self::Cost { .. } => lacks_tasks || unattributed.cost > Usd::ZERO,
         }
     }
 
@@ -238,7 +261,7 @@ impl MeasureKind {
             Self::Failing(_) | Self::Passing(_) | Self::PassRate => return 0.0,
             Self::Latency(Timing::Itl | Timing::Tpot, 50.0) => 0.2,
             Self::Latency(..) | Self::ServedTotal(_) | Self::TaskDuration(_) => 1.0,
-            Self::Throughput | Self::Cost => 0.0,
+            Self::Throughput | Self::Cost { .. } => 0.0,
         };
         (smaller * RELATIVE_MARGIN).max(clock_error_ms)
     }
@@ -260,7 +283,7 @@ impl MeasureKind {
 
     fn is_mostly_estimated(self, groups: [&Group; 2]) -> bool {
         match self {
-            Self::Cost => comparability::COST.is_mostly_estimated(groups),
+            Self::Cost { .. } => comparability::COST.is_mostly_estimated(groups),
             Self::Throughput => comparability::OUTPUT.is_mostly_estimated(groups),
             _ => false,
         }
@@ -268,41 +291,47 @@ impl MeasureKind {
 }
 
 /// Computes every measure for which either side has a value.
-pub(super) fn compute_all(sides: [(&Sample, &Group); 2], unattributed: Unattributed) -> Vec<Measure> {
-    let groups = sides.map(|(_, group)| group);
-    let has_mixed_tasks = sides.iter().any(|(sample, _)| sample.mixed.count() > 0);
-    let lacks_tasks = has_mixed_tasks || !comparability::notes_on_tasks(groups).is_empty();
-    let totals = sides.map(|(sample, _)| sample.total());
+pub(super) fn compute_all(inputs: &Inputs<'_>) -> Vec<Measure> {
+    let groups = inputs.groups;
+    let lacks_tasks = inputs.has_mixed_tasks || !comparability::notes_on_tasks(groups).is_empty();
+    let was_idle = groups.iter().any(|group| group.task_idle_cost_usd > Usd::ZERO);
 
     let mut measures = Vec::new();
     for &(name, label, kind) in MEASURES {
-        // The fixed seed makes the same records give the same intervals.
-        let mut random = fastrand::Rng::with_seed(0);
-        let [a, b] = [0, 1].map(|side| kind.compute(sides[side].0, &totals[side], groups[side], &mut random));
-        if a.is_none() && b.is_none() {
+        let mut contrast = kind.compute(inputs);
+        if contrast.sides.iter().all(Option::is_none) {
             continue;
         }
+        if kind.needs_more_prompts(inputs) {
+            for statistic in contrast.sides.iter_mut().chain([&mut contrast.difference]).flatten() {
+                statistic.has_enough_samples = false;
+            }
+        }
         let unit = kind.unit();
+        let estimate = |statistic: Option<Statistic>| statistic.map(|known| known.estimate(unit)).unwrap_or_default();
         let mut measure = Measure {
             name,
             label,
             unit,
-            a: a.as_ref().map(|a| a.estimate(unit)).unwrap_or_default(),
-            b: b.as_ref().map(|b| b.estimate(unit)).unwrap_or_default(),
-            difference: Estimate::default(),
+            a: estimate(contrast.sides[0]),
+            b: estimate(contrast.sides[1]),
+            difference: estimate(contrast.difference),
             finding: Finding::TooFewSamples,
+            is_decisive: true,
         };
-        if let Some(a) = &a
-            && let Some(b) = &b
-        {
-            let difference = b.minus(a);
-            measure.difference = difference.estimate(unit);
-            measure.finding = kind.finding(a, b, &difference);
+        if let Contrast { sides: [Some(a), Some(b)], difference: Some(difference) } = &contrast {
+            measure.finding = kind.finding(a, b, difference);
         }
-        if unit == Unit::Usd {
-            measure.take_exact_costs(groups);
+        if let MeasureKind::Cost { has_idle } = kind {
+            measure.is_decisive = has_idle != was_idle;
+            if inputs.design.counts_every_task() {
+                measure.take_exact_costs(inputs.exact_costs(has_idle));
+            }
+            if groups.iter().any(|group| group.cost_is_lower_bound()) {
+                measure.withhold(Finding::CostIncomplete);
+            }
         }
-        if kind.is_mostly_estimated(groups) || kind.is_biased(lacks_tasks, unattributed) {
+        if kind.is_mostly_estimated(groups) || kind.is_biased(lacks_tasks, inputs.unattributed) {
             measure.withhold(Finding::NotComparable);
         }
         measures.push(measure);
@@ -312,14 +341,15 @@ pub(super) fn compute_all(sides: [(&Sample, &Group); 2], unattributed: Unattribu
 
 impl Measure {
     /// Replaces the floating-point costs with exact ones. Only their intervals stay approximate.
-    fn take_exact_costs(&mut self, groups: [&Group; 2]) {
-        let [a, b] = groups.map(|group| group.cost_per_successful_task_usd);
+    fn take_exact_costs(&mut self, [a, b]: [Option<Usd>; 2]) {
         self.a.value = a.map(Amount::Money);
         self.b.value = b.map(Amount::Money);
         self.difference.value = a.zip(b).map(|(a, b)| Amount::Money(b - a));
-        if groups.iter().any(|group| group.cost_is_lower_bound()) {
-            self.withhold(Finding::CostIncomplete);
-        }
+    }
+
+    /// True if this is cost per success without idle time where there was none, and so repeats another measure.
+    pub fn is_redundant(&self) -> bool {
+        self.name == COST_WITHOUT_IDLE && !self.is_decisive
     }
 
     fn withhold(&mut self, reason: Finding) {

@@ -1,16 +1,22 @@
 //! Compares two values of a dimension, with confidence intervals.
 //!
-//! `Sampler` sorts the window's tasks and requests into a `Sample` for each side. `measures` resamples those to find
-//! which differences are clear, and `conclusions` sums that up. `workload` and `comparability` warn where the sides did
+//! `Sampler` sorts the window's tasks and requests into a `Sample` for each side. If `prompts` finds that the sides
+//! share or repeat their prompts, a second pass sorts them by prompt. `measures` resamples the result to find which
+//! differences are clear, and `conclusions` sums that up. `workload` and `comparability` warn where the sides did
 //! different work or were measured differently.
 
 mod comparability;
 mod conclusions;
+mod design;
 mod evidence;
+mod flips;
 mod intervals;
 mod measures;
+mod prompts;
 mod sample;
 mod sampler;
+mod shares;
+mod statistic;
 #[cfg(test)]
 mod tests;
 mod workload;
@@ -20,23 +26,26 @@ use jiff::{Timestamp, tz::TimeZone};
 use serde::Serialize;
 
 pub use self::{
+    design::Resampling,
     evidence::Evidence,
+    flips::{Flip, FlipSide, Paired},
     measures::{Amount, Finding, Measure, Unit},
 };
 use self::{
+    measures::Inputs,
     sample::Sample,
     sampler::{Sampler, Samples},
 };
 use super::{
-    Dimension, Filter, Group, MIXED, NONE, Note, Query, Window, task_outcomes::TagMap, text,
+    Dimension, Filter, Group, MIXED, NONE, Note, Query, Window, notes, task_outcomes::TagMap, text, warmup,
     window_context::WindowContext,
 };
 use crate::{
     config::Config,
-    ledger::{Ledger, summary},
+    ledger::{Ledger, summary::SummaryReader},
+    record::Usd,
 };
 
-const WARMUP_LABEL: &str = "warmup";
 /// An error about a missing value lists at most this many of the values that exist.
 const MAX_VALUES_LISTED: usize = 20;
 
@@ -62,6 +71,9 @@ pub struct Comparison {
     pub counts_attempts: bool,
     pub confidence: f64,
     pub resamples: usize,
+    pub resampled: Resampling,
+    /// This is `None` unless the sides share their prompts.
+    pub paired: Option<Paired>,
     pub conclusions: Vec<Note>,
     /// The ways in which the two sides did different work.
     pub warnings: Vec<Note>,
@@ -70,6 +82,8 @@ pub struct Comparison {
     /// The requests that failed before they got the backend, served model or prompt size that would put them on a side.
     pub unattributed_requests: u64,
     pub measures: Vec<Measure>,
+    /// The prompts that only one side passed.
+    pub flipped: Vec<Flip>,
     pub a: Side,
     pub b: Side,
     /// For each task whose requests differ in the warm-up label, this is true if the task was left out.
@@ -86,6 +100,9 @@ pub struct Side {
     pub warmup_tasks: u64,
     /// The settled tasks that have a request on this side, but are on neither side themselves.
     pub mixed_tasks: u64,
+    /// The part of the cost per success that pays for idle time.
+    pub idle_share: Option<f64>,
+    pub cost_per_successful_task_without_idle_usd: Option<Usd>,
     #[serde(flatten)]
     pub group: Group,
 }
@@ -94,25 +111,34 @@ pub fn compare(ledger: &mut Ledger, config: &Config, spec: &ComparisonSpec) -> R
     spec.check()?;
     ledger.snapshot(|ledger| {
         let mut context = WindowContext::read(ledger, spec.window, Timestamp::now())?;
-        let mut sampler = Sampler::new(config, spec, context.has_idle_cost());
-        let reader = summary::SummaryReader::new(ledger)?;
-        reader.tasks(ledger, spec.window.micros(), |names, task| sampler.add_task(names, task))?;
-        reader.tasks_across(ledger, spec.window.micros().end, |names, task| sampler.add_task(names, task))?;
-        if let Some(arrivals) = sampler.warmup_scan_range() {
-            reader.requests(ledger, arrivals, |names, request, _| sampler.scan_for_warmup(names, request))?;
-        }
-        sampler.add_deferred_tasks();
-        reader
-            .requests(ledger, spec.window.micros(), |names, request, gaps| sampler.add_request(names, request, gaps))?;
-        context.note_unreadable_rows(ledger, spec.window)?;
-        let sampled = sampler.finish(&context.idle);
+        let reader = SummaryReader::new(ledger)?;
+        let sample = |ledger: &mut Ledger, units: Option<&[TagMap<usize>; 2]>| {
+            let mut sampler = Sampler::new(config, spec, context.has_idle_cost(), units);
+            feed(&mut sampler, &reader, ledger, spec.window)?;
+            Ok(sampler.finish(&context.idle))
+        };
+        let sampled = sample(ledger, None)?;
         for (value, sample) in spec.values.iter().zip(&sampled.sides) {
             if sample.requests.is_empty() {
                 bail!(spec.explain_empty_side(value, sample, ledger, config)?);
             }
         }
-        Ok(Comparison::new(spec, sampled, context.notes))
+        let mut comparison = Comparison::new(spec, sampled, |units| sample(ledger, Some(units)))?;
+        flips::name_tasks(ledger, &mut comparison.flipped)?;
+        context.note_unreadable_rows(ledger, spec.window)?;
+        comparison.notes.splice(..0, context.notes);
+        Ok(comparison)
     })
+}
+
+fn feed(sampler: &mut Sampler<'_>, reader: &SummaryReader, ledger: &mut Ledger, window: Window) -> Result<()> {
+    reader.tasks(ledger, window.micros(), |names, task| sampler.add_task(names, task))?;
+    reader.tasks_across(ledger, window.micros().end, |names, task| sampler.add_task(names, task))?;
+    if let Some(arrivals) = sampler.warmup_scan_range() {
+        reader.requests(ledger, arrivals, |names, request, _| sampler.scan_for_warmup(names, request))?;
+    }
+    sampler.add_deferred_tasks();
+    reader.requests(ledger, window.micros(), |names, request, gaps| sampler.add_request(names, request, gaps))
 }
 
 impl ComparisonSpec {
@@ -134,7 +160,7 @@ impl ComparisonSpec {
 
     /// Returns a query with a group for each side and each value of the warm-up label.
     fn query(&self) -> Query {
-        let mut by = vec![self.by.clone(), Dimension::Label(WARMUP_LABEL.to_owned())];
+        let mut by = vec![self.by.clone(), warmup::dimension()];
         by.dedup();
         Query { by, filter: self.filter_for(&self.values), ..Query::new(self.window) }
     }
@@ -164,30 +190,58 @@ impl ComparisonSpec {
     }
 }
 
-fn is_warmup(label: &str) -> bool {
-    label.eq_ignore_ascii_case("true")
+impl Side {
+    fn new(by: &Dimension, value: &str, sample: &Sample) -> Self {
+        let total = sample.total();
+        let without_idle = total.tasks.cost.per_success(total.tasks.extra_cost, total.tasks.counts.success);
+        let busy_cost = total.tasks.cost.known().map(|cost| cost + total.tasks.extra_cost);
+        let group = total.finish(vec![(by.clone(), value.to_owned())], None);
+        let idle_cost = group.task_idle_cost_usd;
+        let whole_cost = busy_cost.map(|cost| cost + idle_cost).filter(|&cost| cost > Usd::ZERO);
+        Self {
+            value: value.to_owned(),
+            warmup_requests: sample.warmup_requests,
+            warmup_tasks: sample.warmup_tasks,
+            mixed_tasks: sample.mixed.count(),
+            idle_share: whole_cost.map(|cost| idle_cost.to_f64() / cost.to_f64()),
+            cost_per_successful_task_without_idle_usd: without_idle,
+            group,
+        }
+    }
 }
 
 impl Comparison {
-    fn new(spec: &ComparisonSpec, sampled: Samples, mut notes: Vec<Note>) -> Self {
-        let Samples { sides: samples, unattributed, has_warmup } = sampled;
-        let [a, b] = [0, 1].map(|side| Side {
-            value: spec.values[side].clone(),
-            warmup_requests: samples[side].warmup_requests,
-            warmup_tasks: samples[side].warmup_tasks,
-            mixed_tasks: samples[side].mixed.count(),
-            group: samples[side].total().finish(vec![(spec.by.clone(), spec.values[side].clone())], None),
+    /// `sample_by_prompt` makes the second pass, if the prompts call for one.
+    fn new(
+        spec: &ComparisonSpec,
+        sampled: Samples,
+        sample_by_prompt: impl FnOnce(&[TagMap<usize>; 2]) -> Result<Samples>,
+    ) -> Result<Self> {
+        let Samples { sides: samples, unattributed, has_warmup, census } = sampled;
+        let [a, b] = [0, 1].map(|side| Side::new(&spec.by, &spec.values[side], &samples[side]));
+        let prompts = census.finish();
+        let by_prompt = prompts.plan.units.as_ref().map(sample_by_prompt).transpose()?;
+        let measures = measures::compute_all(&Inputs {
+            design: &prompts.plan.design,
+            samples: by_prompt.as_ref().map_or(&samples, |by_prompt| &by_prompt.sides),
+            groups: [&a.group, &b.group],
+            costs_without_idle: [&a, &b].map(|side| side.cost_per_successful_task_without_idle_usd),
+            has_mixed_tasks: a.mixed_tasks + b.mixed_tasks > 0,
+            unattributed,
         });
-        let sides = [(&samples[0], &a.group), (&samples[1], &b.group)];
-        let measures = measures::compute_all(sides, unattributed);
-        let mut warnings = workload::differences(&spec.by, sides);
+
+        let mut warnings = prompts.warnings;
+        warnings.extend(workload::differences(&spec.by, [(&samples[0], &a.group), (&samples[1], &b.group)]));
         warnings.extend(warning_of_unattributed(unattributed.requests));
-        notes.extend(note_on_mixed(&samples));
+        let mut notes = Vec::from_iter(note_on_mixed(&samples));
         notes.extend(comparability::notes_on_tasks([&a.group, &b.group]));
         notes.extend(
             [comparability::COST, comparability::OUTPUT].iter().filter_map(|figure| figure.note([&a.group, &b.group])),
         );
-        Self {
+        notes.extend(notes::on_inferred_verdicts(&[&a.group, &b.group]));
+        let unstreamed = samples.iter().map(|sample| sample.workload.unstreamed).sum();
+        notes.extend(notes::on_unstreamed(unstreamed, &[&a.group, &b.group]));
+        Ok(Self {
             since: spec.window.since,
             until: spec.window.until,
             timezone: spec.filter.zone.clone(),
@@ -196,15 +250,29 @@ impl Comparison {
             counts_attempts: spec.query().counts_attempts(),
             confidence: intervals::CONFIDENCE,
             resamples: intervals::RESAMPLES,
+            resampled: prompts.plan.design.resampled(),
+            paired: prompts.flips.as_ref().map(|flips| flips.paired),
             conclusions: conclusions::draw(&measures, [&a, &b]),
             warnings,
             notes,
             unattributed_requests: unattributed.requests,
             measures,
+            flipped: prompts.flips.map(|flips| flips.listed).unwrap_or_default(),
             a,
             b,
             has_warmup,
-        }
+        })
+    }
+
+    /// Returns the measures on which B is clearly worse.
+    pub fn regressions(&self) -> impl Iterator<Item = &Measure> {
+        self.measures.iter().filter(|measure| measure.is_decisive && measure.finding == Finding::ABetter)
+    }
+
+    /// Returns the measures of which nothing can be said, so that a regression in them would go unseen.
+    pub fn unjudged(&self) -> impl Iterator<Item = &Measure> {
+        let unjudged = [Finding::TooFewSamples, Finding::CostIncomplete, Finding::NotComparable];
+        self.measures.iter().filter(move |measure| measure.is_decisive && unjudged.contains(&measure.finding))
     }
 }
 

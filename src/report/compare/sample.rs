@@ -4,18 +4,12 @@ use super::workload::Workload;
 use crate::{
     ledger::summary::{Names, TaskSummary},
     record::Verdict,
-    report::{
-        Histogram,
-        group_aggregate::{Counter, GroupAggregate},
-        mixed::MixedTasks,
-        row::Row,
-        task_outcomes::TaskOutcome,
-    },
+    report::{Histogram, group_aggregate::GroupAggregate, mixed::MixedTasks, row::Row, task_outcomes::TaskOutcome},
 };
 
-/// Up to this many, each request or task is a unit of its own. Any more are added to random units, which gives
+/// Up to this many, each request, task or prompt is a unit of its own. Any more share their units, which gives
 /// intervals of the same width in bounded memory.
-const MAX_UNITS: usize = 256;
+pub(super) const MAX_UNITS: usize = 256;
 
 /// Owns the units of one side, and the description of its workload. `Sampler` fills it with `add` and `add_task`. After
 /// that, `measures` resamples the units, and `total` merges them for the side's `Group`.
@@ -53,10 +47,11 @@ impl Default for Sample {
 }
 
 impl Sample {
-    pub fn add(&mut self, names: &Names, row: &Row<'_>, task_outcome: TaskOutcome) {
-        next_unit(&mut self.requests, &mut self.random).add(row, task_outcome.is_failed);
+    /// `unit` is that of the row's prompt, or `None` if requests are the units.
+    pub fn add(&mut self, names: &Names, row: &Row<'_>, task_outcome: TaskOutcome, unit: Option<usize>) {
+        pick(&mut self.requests, unit, &mut self.random).add(row, task_outcome.is_failed);
         if row.outcome.is_served(row.request.answered) {
-            next_unit(&mut self.served_times, &mut self.random).add(row.timings.total);
+            pick(&mut self.served_times, unit, &mut self.random).add(row.timings.total);
         }
         if task_outcome.is_mixed {
             self.mixed.add(row.request.task_tag, task_outcome.is_failed);
@@ -64,38 +59,14 @@ impl Sample {
         self.workload.add(names, row);
     }
 
-    pub fn add_task(&mut self, task: &TaskSummary) {
-        let unit =
-            if task.verdict.is_some() { next_unit(&mut self.tasks, &mut self.random) } else { &mut self.not_resampled };
-        unit.tasks.add(task);
+    pub fn add_task(&mut self, task: &TaskSummary, unit: Option<usize>) {
+        if task.verdict.is_none() {
+            return self.not_resampled.tasks.add(task);
+        }
+        pick(&mut self.tasks, unit, &mut self.random).tasks.add(task);
         if task.verdict == Some(Verdict::Success) {
-            next_unit(&mut self.success_times, &mut self.random).add(task.duration);
+            pick(&mut self.success_times, unit, &mut self.random).add(task.duration);
         }
-    }
-
-    pub fn merge(&mut self, other: Self) {
-        for (own, added) in [(&mut self.requests, other.requests), (&mut self.tasks, other.tasks)] {
-            for unit in &added {
-                next_unit(own, &mut self.random).merge(unit);
-            }
-        }
-        let times = [(&mut self.served_times, other.served_times), (&mut self.success_times, other.success_times)];
-        for (own, added) in times {
-            for unit in &added {
-                next_unit(own, &mut self.random).merge(unit);
-            }
-        }
-        self.mixed.merge(other.mixed);
-        self.warmup_tasks += other.warmup_tasks;
-        self.not_resampled.merge(&other.not_resampled);
-        self.workload.merge(other.workload);
-    }
-
-    /// Counts the requests and tasks of `warmup` as left out, and takes none of their figures.
-    pub fn leave_out(&mut self, warmup: &Self) {
-        let total = warmup.total();
-        self.warmup_requests += total.counter(Counter::Requests);
-        self.warmup_tasks += total.tasks.counts.settled() + total.tasks.counts.open;
     }
 
     pub fn total(&self) -> GroupAggregate {
@@ -107,7 +78,9 @@ impl Sample {
     }
 }
 
-fn next_unit<'a, T: Default>(units: &'a mut Vec<T>, random: &mut fastrand::Rng) -> &'a mut T {
-    let index = if units.len() < MAX_UNITS { units.len() } else { random.usize(..MAX_UNITS) };
+/// Returns the given unit. With none given, it returns a new one, or a random one once there are `MAX_UNITS`.
+fn pick<'a, T: Default>(units: &'a mut Vec<T>, unit: Option<usize>, random: &mut fastrand::Rng) -> &'a mut T {
+    let next = || if units.len() < MAX_UNITS { units.len() } else { random.usize(..MAX_UNITS) };
+    let index = unit.unwrap_or_else(next);
     crate::report::get_or_grow(units, index)
 }

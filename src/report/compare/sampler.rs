@@ -2,19 +2,27 @@
 
 use std::ops::Range;
 
-use super::{ComparisonSpec, WARMUP_LABEL, is_warmup, sample::Sample};
+use smallvec::SmallVec;
+
+use super::{ComparisonSpec, prompts::PromptCensus, sample::Sample};
 use crate::{
     config::Config,
-    ledger::summary::{Column, Memo, Name, Names, RequestSummary, TaskSummary, Value},
+    ledger::summary::{Column, Name, Names, RequestSummary, TaskSummary},
     record::{Outcome, Usd},
     report::{
-        Dimension, NONE, classifier::Classifier, get_or_grow, grouping::Grouping, idle::IdleInterval,
-        mixed::MixedDetector, row::Row, task_outcomes::TagMap,
+        Dimension, NONE,
+        classifier::Classifier,
+        get_or_grow,
+        grouping::Grouping,
+        idle::IdleInterval,
+        mixed::MixedDetector,
+        row::Row,
+        task_outcomes::{TagMap, TaskOutcome},
+        warmup,
     },
 };
 
-/// Owns a `Sample` for each group of the comparison's query. It does no I/O: the caller reads the ledger and feeds it
-/// in this order:
+/// Owns the `Sample` of each side. It does no I/O: the caller reads the ledger and feeds it in this order:
 ///
 /// 1. `add_task` for every task.
 /// 2. `scan_for_warmup` for every request that arrived in `warmup_scan_range`, if there is one.
@@ -24,11 +32,12 @@ use crate::{
 pub(super) struct Sampler<'a> {
     spec: &'a ComparisonSpec,
     classifier: Classifier<'a>,
-    /// There is one for each combination of side and warm-up label, by group number.
-    samples: Vec<Sample>,
+    sides: [Sample; 2],
+    /// The place of each group of the comparison's query, by group number.
+    places: Vec<Option<Place>>,
+    units: Units<'a>,
     mixed_warmup_detector: MixedDetector,
-    warmup_labels: Memo<bool>,
-    /// Tasks whose requests differ in the warm-up label, with their groups. A task's summary says only that the label
+    /// Tasks whose requests differ in the warm-up label, with their sides. A task's summary says only that the label
     /// is mixed, so its requests must be read to see if one of them was `true`.
     deferred_tasks: Vec<(usize, TaskSummary)>,
     has_warmup: TagMap<bool>,
@@ -37,6 +46,23 @@ pub(super) struct Sampler<'a> {
     /// The same filter as the classifier's, except that it also accepts `(none)` in `attempt_columns`.
     relaxed_grouping: Grouping,
     unattributed: Unattributed,
+}
+
+/// There is a group for each combination of side and warm-up label.
+#[derive(Clone, Copy)]
+enum Place {
+    Side(usize),
+    WarmupOf(usize),
+    /// The group holds what did not fit among the others.
+    Neither,
+}
+
+/// How tasks and their requests get their units.
+enum Units<'a> {
+    /// Each gets the next one. Meanwhile the census finds out whether the prompts call for another pass.
+    InTurn(PromptCensus),
+    /// Each gets that of its prompt, as `Plan::units` has it.
+    ByPrompt(&'a [TagMap<usize>; 2]),
 }
 
 /// Requests that were not served, and so lack the value that would put them on a side.
@@ -51,10 +77,17 @@ pub(super) struct Samples {
     pub unattributed: Unattributed,
     /// For each task whose requests differ in the warm-up label, this is true if the task was left out.
     pub has_warmup: TagMap<bool>,
+    /// This is empty if the units were given.
+    pub census: PromptCensus,
 }
 
 impl<'a> Sampler<'a> {
-    pub fn new(config: &'a Config, spec: &'a ComparisonSpec, has_idle_cost: bool) -> Self {
+    pub fn new(
+        config: &'a Config,
+        spec: &'a ComparisonSpec,
+        has_idle_cost: bool,
+        units: Option<&'a [TagMap<usize>; 2]>,
+    ) -> Self {
         let mut query = spec.query();
         let mut classifier = Classifier::new(config, &query, has_idle_cost);
         // A mixed warm-up label must not make a task `(mixed)`, so only the filter's dimensions count here.
@@ -71,9 +104,10 @@ impl<'a> Sampler<'a> {
         Self {
             spec,
             classifier,
-            samples: Vec::new(),
-            mixed_warmup_detector: MixedDetector::new([&Dimension::Label(WARMUP_LABEL.to_owned())], query.zone()),
-            warmup_labels: Memo::default(),
+            sides: Default::default(),
+            places: Vec::new(),
+            units: units.map_or_else(|| Units::InTurn(PromptCensus::default()), Units::ByPrompt),
+            mixed_warmup_detector: MixedDetector::new([&warmup::dimension()], query.zone()),
             deferred_tasks: Vec::new(),
             has_warmup: TagMap::default(),
             attempt_columns,
@@ -84,12 +118,40 @@ impl<'a> Sampler<'a> {
 
     pub fn add_task(&mut self, names: &Names, task: &TaskSummary) {
         let Some(group) = self.classifier.classify_task(names, task) else { return };
-        if self.mixed_warmup_detector.is_mixed(names, task) {
-            self.has_warmup.insert(task.tag, false);
-            self.deferred_tasks.push((group, task.clone()));
-        } else {
-            get_or_grow(&mut self.samples, group).add_task(task);
+        match self.place_of(group) {
+            Place::Side(side) if self.mixed_warmup_detector.is_mixed(names, task) => {
+                self.has_warmup.insert(task.tag, false);
+                self.deferred_tasks.push((side, task.clone()));
+            }
+            Place::Side(side) => self.add_task_to(side, task),
+            Place::WarmupOf(side) => self.sides[side].warmup_tasks += 1,
+            Place::Neither => {}
         }
+    }
+
+    fn add_task_to(&mut self, side: usize, task: &TaskSummary) {
+        match &mut self.units {
+            Units::InTurn(census) => {
+                census.add_task(side, task);
+                self.sides[side].add_task(task, None);
+            }
+            Units::ByPrompt(units) => {
+                if let Some(&unit) = units[side].get(&task.tag) {
+                    self.sides[side].add_task(task, Some(unit));
+                }
+            }
+        }
+    }
+
+    fn place_of(&mut self, group: usize) -> Place {
+        *get_or_grow(&mut self.places, group).get_or_insert_with(|| {
+            let key = self.classifier.grouping.key(group);
+            let Some(side) = self.spec.values.iter().position(|value| *value == key[0].1) else {
+                return Place::Neither;
+            };
+            let is_warmup = key.last().is_some_and(|(_, label)| warmup::is_warmup(label));
+            if is_warmup { Place::WarmupOf(side) } else { Place::Side(side) }
+        })
     }
 
     /// Returns the arrival times of the requests that `scan_for_warmup` must see. They may start before the window.
@@ -99,32 +161,23 @@ impl<'a> Sampler<'a> {
     }
 
     pub fn scan_for_warmup(&mut self, names: &Names, request: &RequestSummary) {
-        if self.is_warmup(names, request) {
+        if self.classifier.warmup.is_warmup(names, request) {
             self.has_warmup.entry(request.task_tag).and_modify(|has_warmup| *has_warmup = true);
         }
     }
 
     pub fn add_deferred_tasks(&mut self) {
-        for (group, task) in self.deferred_tasks.drain(..) {
-            let sample = get_or_grow(&mut self.samples, group);
+        for (side, task) in std::mem::take(&mut self.deferred_tasks) {
             if self.has_warmup[&task.tag] {
-                sample.warmup_tasks += 1;
+                self.sides[side].warmup_tasks += 1;
             } else {
-                sample.add_task(&task);
+                self.add_task_to(side, &task);
             }
         }
     }
 
-    fn is_warmup(&mut self, names: &Names, request: &RequestSummary) -> bool {
-        self.warmup_labels.get(
-            names,
-            request.labels,
-            || matches!(names.label(request.labels, WARMUP_LABEL), Value::One(label) if is_warmup(label)),
-        )
-    }
-
     pub fn add_request(&mut self, names: &Names, request: &RequestSummary, gaps: &[u8]) {
-        let is_measured = !self.is_warmup(names, request);
+        let is_measured = !self.classifier.warmup.is_warmup(names, request);
         let bears_idle_cost = is_measured && self.has_warmup.get(&request.task_tag) != Some(&true);
         let lacks_value = |row: &Row<'_>, column: Column| {
             let has_failed = if column.comes_with_answer() {
@@ -135,32 +188,48 @@ impl<'a> Sampler<'a> {
             };
             has_failed && row.name(column) == Name::MISSING
         };
+        let mut placed = SmallVec::<[_; 2]>::new();
         self.classifier.classify_request(names, request, gaps, bears_idle_cost, |row, group, task_outcome| {
-            if let Some(group) = group {
-                get_or_grow(&mut self.samples, group).add(names, row, task_outcome);
-            }
+            placed.extend(group.map(|group| (*row, group, task_outcome)));
             let lacks_side = is_measured && self.attempt_columns.iter().any(|&column| lacks_value(row, column));
             if lacks_side && self.relaxed_grouping.of_row(names, row).is_some() {
                 self.unattributed.requests += 1;
                 self.unattributed.cost += row.cost().unwrap_or_default();
             }
         });
+        for (row, group, task_outcome) in &placed {
+            match self.place_of(*group) {
+                Place::Side(side) => self.add_row_to(side, names, row, *task_outcome),
+                Place::WarmupOf(side) => self.sides[side].warmup_requests += 1,
+                Place::Neither => {}
+            }
+        }
+    }
+
+    fn add_row_to(&mut self, side: usize, names: &Names, row: &Row<'_>, task_outcome: TaskOutcome) {
+        match &mut self.units {
+            Units::InTurn(census) => {
+                census.add_request(side, row.request);
+                self.sides[side].add(names, row, task_outcome, None);
+            }
+            Units::ByPrompt(units) => {
+                if let Some(&unit) = units[side].get(&row.request.task_tag) {
+                    self.sides[side].add(names, row, task_outcome, Some(unit));
+                }
+            }
+        }
     }
 
     pub fn finish(mut self, idle: &[IdleInterval]) -> Samples {
         for (group, part) in self.classifier.idle.allocate(idle, &mut self.classifier.grouping) {
-            get_or_grow(&mut self.samples, group).not_resampled.idle.merge(&part);
-        }
-        let mut sides = <[Sample; 2]>::default();
-        for (group, sample) in self.samples.into_iter().enumerate() {
-            let key = self.classifier.grouping.key(group);
-            let Some(side) = self.spec.values.iter().position(|value| *value == key[0].1) else { continue };
-            if key.last().is_some_and(|(_, label)| is_warmup(label)) {
-                sides[side].leave_out(&sample);
-            } else {
-                sides[side].merge(sample);
+            if let Place::Side(side) = self.place_of(group) {
+                self.sides[side].not_resampled.idle.merge(&part);
             }
         }
-        Samples { sides, unattributed: self.unattributed, has_warmup: self.has_warmup }
+        let census = match self.units {
+            Units::InTurn(census) => census,
+            Units::ByPrompt(_) => PromptCensus::default(),
+        };
+        Samples { sides: self.sides, unattributed: self.unattributed, has_warmup: self.has_warmup, census }
     }
 }

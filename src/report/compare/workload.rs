@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::sample::Sample;
 use crate::{
     ledger::summary::{Column, Names, Value},
-    report::{Dimension, Group, Histogram, Note, grouping::OTHER, ratio, row::Row, text},
+    report::{Dimension, Group, Histogram, Note, grouping::OTHER, notes, ratio, row::Row, text},
 };
 
 const MAX_VALUES: usize = 64;
@@ -41,20 +41,16 @@ pub(super) struct Workload {
     sampling: Mix,
     served_models: Mix,
     streaming: Mix,
+    /// The rows that have no TTFT because they were not streamed.
+    pub unstreamed: u64,
 }
 
 impl Mix {
-    fn add(&mut self, value: &str, count: u64) {
+    fn add(&mut self, value: &str) {
         let has_room = self.0.len() < MAX_VALUES;
         match self.0.get_mut(value) {
-            Some(known) => *known += count,
-            None => *self.0.entry(if has_room { value } else { OTHER }.to_owned()).or_default() += count,
-        }
-    }
-
-    fn merge(&mut self, other: &Self) {
-        for (value, &count) in &other.0 {
-            self.add(value, count);
+            Some(known) => *known += 1,
+            None => *self.0.entry(if has_room { value } else { OTHER }.to_owned()).or_default() += 1,
         }
     }
 
@@ -84,12 +80,8 @@ impl Mix {
 
 impl Mean {
     fn add(&mut self, value: u64) {
-        self.merge(Self { sum: value, count: 1 });
-    }
-
-    fn merge(&mut self, other: Self) {
-        self.sum = self.sum.saturating_add(other.sum);
-        self.count += other.count;
+        self.sum = self.sum.saturating_add(value);
+        self.count += 1;
     }
 
     fn value(self) -> Option<f64> {
@@ -101,13 +93,14 @@ impl Workload {
     pub fn add(&mut self, names: &Names, row: &Row<'_>) {
         let text = |name| if let Value::One(text) = names.value(name) { Some(text) } else { None };
         let limit = row.request.max_tokens.map(|limit| limit.to_string());
-        self.output_limits.add(limit.as_deref().unwrap_or("no limit"), 1);
-        self.sampling.add(text(row.request.sampling).unwrap_or("the defaults"), 1);
-        self.streaming.add(if row.request.streamed { "streamed" } else { "not streamed" }, 1);
+        self.output_limits.add(limit.as_deref().unwrap_or("no limit"));
+        self.sampling.add(text(row.request.sampling).unwrap_or("the defaults"));
+        self.streaming.add(if row.request.streamed { "streamed" } else { "not streamed" });
+        self.unstreamed += u64::from(notes::is_unstreamed(names, row));
         let Some(attempt) = row.attempts.last() else { return };
         self.concurrency.add(attempt.concurrency.into());
         if let Some(model) = text(row.name(Column::ServedModel)) {
-            self.served_models.add(model, 1);
+            self.served_models.add(model);
         }
         self.wait.add(row.waited);
         if attempt.has_estimated_counts() {
@@ -120,18 +113,6 @@ impl Workload {
         if row.outcome.is_served(row.request.answered) {
             self.answer_size.add(attempt.output);
         }
-    }
-
-    pub fn merge(&mut self, other: Self) {
-        self.prompt_sizes.merge(&other.prompt_sizes);
-        self.prompt_size.merge(other.prompt_size);
-        self.answer_size.merge(other.answer_size);
-        self.concurrency.merge(other.concurrency);
-        self.wait.merge(other.wait);
-        self.output_limits.merge(&other.output_limits);
-        self.sampling.merge(&other.sampling);
-        self.served_models.merge(&other.served_models);
-        self.streaming.merge(&other.streaming);
     }
 }
 

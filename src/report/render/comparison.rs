@@ -1,4 +1,4 @@
-//! Lays out a comparison: its conclusions and warnings, a table of the two sides, and a table of the measures.
+//! Lays out a comparison: its conclusions and warnings, and tables of the sides, the measures and the flips.
 
 use anyhow::Result;
 
@@ -10,9 +10,11 @@ use super::{
 };
 use crate::report::{
     Note,
-    compare::{Amount, Comparison, Finding, Measure, Unit},
+    compare::{Amount, Comparison, Finding, FlipSide, Measure, Resampling, Unit},
     text,
 };
+
+const MAX_FLIPS_SHOWN: usize = 20;
 
 impl Printable for Comparison {
     fn document(&self) -> Document {
@@ -23,11 +25,15 @@ impl Printable for Comparison {
         for note in &self.conclusions {
             document.push(Part::Text(note.message.clone()));
         }
+        if let Some(pairing) = self.describe_pairing() {
+            document.push(Part::Text(pairing));
+        }
         for note in self.warnings.iter().chain(&self.notes) {
             document.push(Part::Warning(note.message.clone()));
         }
         self.add_sides(&mut document);
         self.add_measures(&mut document);
+        self.add_flips(&mut document);
         document.push(Part::Footnote(
             "A difference is clear when its whole interval is further from zero than the measurement error: 2% of the \
              smaller figure, or the clock's error if that is larger. For shares, the interval only has to exclude zero."
@@ -56,6 +62,40 @@ impl Printable for Comparison {
 }
 
 impl Comparison {
+    fn describe_pairing(&self) -> Option<String> {
+        if self.resampled == Resampling::Prompts {
+            return Some("The repeats of a prompt count as one sample.".into());
+        }
+        let paired = self.paired?;
+        let how = if self.resampled == Resampling::PairedPrompts { ", and are compared within each" } else { "" };
+        Some(format!(
+            "The sides share {}{how}. Only A passed {}, and only B passed {}.",
+            text::counted(paired.prompts, "prompt"),
+            text::count(paired.a_only),
+            text::count(paired.b_only)
+        ))
+    }
+
+    fn add_flips(&self, document: &mut Document) {
+        let rows = &self.flipped[..self.flipped.len().min(MAX_FLIPS_SHOWN)];
+        let task = |side: &FlipSide| or_dash(side.task_id.as_deref(), str::to_owned);
+        let passed = |side: &FlipSide| format!("{} of {}", text::count(side.passed), text::count(side.repeats));
+        let keys = vec![
+            Column::text("task of A", rows, |flip| task(&flip.a)),
+            Column::text("task of B", rows, |flip| task(&flip.b)),
+        ];
+        let figures = vec![
+            Column::figures("passed", "A", rows, |flip| passed(&flip.a)),
+            Column::figures("passed", "B", rows, |flip| passed(&flip.b)),
+        ];
+        let all = self.paired.map_or(0, |paired| paired.a_only + paired.b_only);
+        let mut title = "Verdicts that flipped".to_owned();
+        if all > rows.len() as u64 {
+            title += &format!(": the first {} of {} (--format json has more)", rows.len(), text::count(all));
+        }
+        document.table(&title, keys, figures);
+    }
+
     fn add_sides(&self, document: &mut Document) {
         let sides = [("A", &self.a), ("B", &self.b)];
         let keys = vec![
@@ -63,7 +103,7 @@ impl Comparison {
             Column::text(&self.by.to_string(), &sides, |(_, side)| side.value.clone()),
         ];
         let counted = if self.counts_attempts { "attempts" } else { "requests" };
-        let figures = vec![
+        let mut figures = vec![
             Column::figures("", counted, &sides, |(_, side)| text::count(side.group.requests)),
             Column::figures("", "tasks", &sides, |(_, side)| text::count(side.group.tasks.settled())),
             Column::figures("warm-up left out", counted, &sides, |(_, side)| text::count(side.warmup_requests)),
@@ -75,28 +115,47 @@ impl Comparison {
             Column::figures("cost", "estimated", &sides, |(_, side)| {
                 or_dash(side.group.estimated_cost_share, text::percent)
             }),
-            Column::text("outcomes", &sides, |(_, side)| outcomes(&side.group)),
         ];
+        if sides.iter().any(|(_, side)| side.idle_share > Some(0.0)) {
+            figures.push(Column::figures("cost", "idle", &sides, |(_, side)| or_dash(side.idle_share, text::percent)));
+        }
+        figures.push(Column::text("outcomes", &sides, |(_, side)| outcomes(&side.group)));
         document.table("Sides", keys, figures);
     }
 
     fn add_measures(&self, document: &mut Document) {
-        let rows = &self.measures;
+        let rows: &[&Measure] = &Vec::from_iter(self.measures.iter().filter(|measure| !measure.is_redundant()));
         let figures = vec![
             Column::figures("", "A", rows, |row| or_dash(row.a.value, |value| row.show(value, false))),
             Column::figures("", "B", rows, |row| or_dash(row.b.value, |value| row.show(value, false))),
+            // A table that is too wide is split, which must not part the finding from the figures.
+            Column::figures("", "finding", rows, |row| row.finding.as_str().to_owned()),
             Column::figures("B minus A", "", rows, |row| or_dash(row.difference.value, |value| row.show(value, true))),
             Column::figures("B minus A", &format!("{}% interval", self.confidence * 100.0), rows, |row| {
                 let bounds = row.difference.low.zip(row.difference.high);
                 or_dash(bounds, |(low, high)| format!("{} to {}", row.show(low, true), row.show(high, true)))
             }),
-            Column::figures("", "finding", rows, |row| row.finding.as_str().to_owned()),
         ];
-        document.table("Figures", vec![Column::text("", rows, Measure::title)], figures);
+        document.table("Figures", vec![Column::text("", rows, |row| row.title())], figures);
     }
 }
 
 impl Measure {
+    /// Returns text such as `ttft_ms.p50: A has 120 and B has 180 (+60, interval +41 to +77)`.
+    pub fn describe(&self) -> String {
+        let suffix = if self.unit == Unit::Share { "%" } else { "" };
+        let show = |amount, is_signed| or_dash(amount, |amount| self.show(amount, is_signed) + suffix);
+        format!(
+            "{}: A has {} and B has {} ({}, interval {} to {})",
+            self.name,
+            show(self.a.value, false),
+            show(self.b.value, false),
+            show(self.difference.value, true),
+            show(self.difference.low, true),
+            show(self.difference.high, true)
+        )
+    }
+
     fn title(&self) -> String {
         match self.unit {
             Unit::Ms => format!("{}, ms", self.label),

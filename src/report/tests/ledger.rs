@@ -60,7 +60,8 @@ impl Writer {
         let context = WindowContext::read(&mut self.ledger, query.window, Timestamp::now()).unwrap();
         let classifier = Classifier::new(config, query, context.has_idle_cost());
         let mut aggregator = Aggregator::new(classifier, extras, i64::MAX);
-        aggregator.start_series_with_idle(&context.idle, context.first_hourly_at.unwrap_or(0).max(since.as_microsecond()));
+        aggregator
+            .start_series_with_idle(&context.idle, context.first_hourly_at.unwrap_or(0).max(since.as_microsecond()));
         let tasks = self.ledger.scan_tasks(since..at(400 * DAY), |task| {
             let task = TaskSummary::of(&task, &mut names);
             aggregator.add_task(&names, &task);
@@ -136,7 +137,11 @@ fn itl_outlives_the_single_gaps_and_a_window_past_retention_says_so() {
     writer.store(at(HOUR), vec![stream(0, &[100, 130, 190])]);
     let before = writer.card(&query(""));
     let kinds: Vec<_> = before.notes.iter().map(|note| note.kind).collect();
-    assert_eq!((kinds, before.total.itl_ms.count), (vec!["unstored"], 2), "the writer has not stopped");
+    assert_eq!(
+        (kinds, before.total.itl_ms.count),
+        (vec!["unstored", "inferred_verdicts"], 2),
+        "the writer has not stopped"
+    );
 
     let retention = Config::default().retention;
     writer.ledger.expire(&retention, at(31 * DAY)).unwrap();

@@ -1,5 +1,6 @@
 //! Each rule of the scorecard, on records made for it.
 
+mod assertions;
 mod causes;
 mod groups;
 mod input;
@@ -8,6 +9,7 @@ mod ledger;
 mod lists;
 mod load;
 mod money;
+mod notes;
 mod output;
 mod rollups;
 mod slo;

@@ -6,11 +6,15 @@ use super::*;
 use crate::report::{Format, Scorecard, render, text};
 
 fn printed(books: &Books, parameters: &str, format: Format) -> String {
+    render(&scorecard(books, parameters), format).unwrap()
+}
+
+pub(super) fn scorecard(books: &Books, parameters: &str) -> Scorecard {
     let query = query(parameters);
     let aggregates = books.aggregated(parameters);
     let notes = crate::report::notes::on_aggregates(&query, &aggregates);
     let Aggregates { groups, total, mixed, load, series, .. } = aggregates;
-    let scorecard = Scorecard {
+    Scorecard {
         since: query.window.since,
         until: query.window.until,
         timezone: query.zone().clone(),
@@ -31,8 +35,7 @@ fn printed(books: &Books, parameters: &str, format: Format) -> String {
         series,
         top: None,
         label_names: Default::default(),
-    };
-    render(&scorecard, format).unwrap()
+    }
 }
 
 #[test]

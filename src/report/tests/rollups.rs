@@ -102,6 +102,10 @@ fn any_request(random: &mut Rng) -> Record {
     if hour != 6 {
         record = record.labelled("team", ["a", "b"][random.usize(..2)]);
     }
+    if random.u8(..8) == 0 {
+        record = record.labelled("warmup", "true");
+    }
+    record.streamed = hour != 7;
     record = match random.u8(..4) {
         0 => record.in_task(&format!("long-{}", random.u8(..6))),
         1 => record.in_task(&format!("near-{hour}-{}", random.u8(..3))),

@@ -102,3 +102,39 @@ fn evidence_claims_no_settings_without_a_configuration_and_marks_tasks_with_a_wa
     let tasks = json_lines(&read("bare/tasks.jsonl"));
     assert_eq!(Vec::from_iter(tasks.iter().map(|task| task["warmup"].as_bool())), [Some(true), Some(false)]);
 }
+
+#[test]
+fn a_regression_on_shared_prompts_fails_the_gate_and_names_its_tasks() {
+    let backend = Backend::always(Reply::chat(&[(0, "tide")]));
+    let passes = |run: &str, prompt: u32| run == "old" || prompt >= 10;
+    let tasks: Vec<_> = (0..12).flat_map(|prompt| [("old", prompt), ("new", prompt)]).collect();
+    let rows: String = tasks.iter().map(|&(run, prompt)| format!("{run}-{prompt},{}\n", passes(run, prompt))).collect();
+    let mut gauge = Setup::new().backend(&backend).file("run.csv", rows).start();
+    for (run, prompt) in tasks {
+        let messages = serde_json::json!([{"role": "user", "content": format!("Prompt {prompt}")}]);
+        gauge.ask(Request::chat(run).with("messages", messages).header("x-task-id", format!("{run}-{prompt}")));
+    }
+    gauge.stop();
+    let gate = ["compare", "--by", "model", "old", "new", "--fail-on-regression"];
+    gauge.run(&["verdict", "--from", "run.csv"]).ok();
+
+    let failed = gauge.run(&gate);
+    assert_eq!(failed.code, Some(3), "{}", failed.stderr);
+    assert!(failed.stderr.contains("pass_rate: A has 100% and B has 16.7%"), "{}", failed.stderr);
+    assert!(failed.stdout.contains("Only A passed 10") && failed.stdout.contains("new-9"), "{}", failed.stdout);
+    let result = gauge.run(&["compare", "--by", "model", "old", "new", "--format", "json"]).json();
+    assert_eq!(result["paired"], serde_json::json!({"prompts": 12, "a_only": 10, "b_only": 0}));
+    assert_eq!([&result["flipped"][0]["a"]["task_id"], &result["flipped"][0]["b"]["task_id"]], ["old-0", "new-0"]);
+}
+
+#[test]
+fn a_gate_with_too_little_to_compare_passes_with_a_warning() {
+    let backend = Backend::always(Reply::chat(&[(0, "tide")]));
+    let mut gauge = Gauge::in_front_of(&backend);
+    for model in ["m", "n"] {
+        gauge.ask(Request::chat(model));
+    }
+    gauge.stop();
+    let output = gauge.run(&["compare", "--by", "model", "m", "n", "--fail-on-regression"]);
+    assert!(output.code == Some(0) && output.stderr.contains("could not be compared"), "{}", output.stderr);
+}

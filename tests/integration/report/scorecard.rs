@@ -160,3 +160,22 @@ fn export_and_reprice_say_that_records_were_dropped() {
         assert!(!output.ok().contains("dropped"));
     }
 }
+
+#[test]
+fn assertions_decide_the_exit_status_and_name_what_failed() {
+    let backend = Backend::always(Reply::chat(&[(20, "tide")]));
+    let mut gauge = Gauge::in_front_of(&backend);
+    gauge.ask(Request::chat("m"));
+    gauge.stop();
+    let report = |assertion| gauge.run(&["report", "--format", "json", "--assert", "errors==0", "--assert", assertion]);
+    assert_eq!(report("ttft_ms.p95<60000").json()["total"]["requests"], 1);
+    for (assertion, code, message) in [
+        ("ttft_ms.p95<10", 3, "ttft_ms.p95<10: it is "),
+        ("cost_usd<1", 3, "cost_usd<1: it is unknown"),
+        ("ttft.p95<10", 2, "did you mean ttft_ms.p95?"),
+    ] {
+        let output = report(assertion);
+        assert!(output.code == Some(code) && output.stderr.contains(message), "{}", output.stderr);
+        assert_eq!(output.stdout.starts_with('{'), code == 3);
+    }
+}

@@ -1,3 +1,6 @@
+mod prompts;
+mod simulation;
+
 use super::*;
 use crate::{
     record::{Outcome, Record, UsageSource, Verdict},
@@ -16,16 +19,19 @@ fn compared_by(books: &Books, by: &str, parameters: &str) -> Comparison {
     let Query { window, filter, .. } = query(parameters);
     let spec = ComparisonSpec { window, filter, by: by.parse().unwrap(), values: ["a".into(), "b".into()] };
     let (names, tasks, requests) = books.summaries(&spec.query());
-    let mut sampler = Sampler::new(&books.config, &spec, !books.idle.is_empty());
-    tasks.iter().for_each(|task| sampler.add_task(&names, task));
-    if let Some(arrivals) = sampler.warmup_scan_range() {
-        let (names, _, all) = books.summaries(&query(""));
-        let searched = all.iter().filter(|(request, _)| arrivals.contains(&request.arrived_at));
-        searched.for_each(|(request, _)| sampler.scan_for_warmup(&names, request));
-    }
-    sampler.add_deferred_tasks();
-    requests.iter().for_each(|(request, gaps)| sampler.add_request(&names, request, gaps));
-    Comparison::new(&spec, sampler.finish(&books.idle), Vec::new())
+    let sample = |units: Option<&[TagMap<usize>; 2]>| {
+        let mut sampler = Sampler::new(&books.config, &spec, !books.idle.is_empty(), units);
+        tasks.iter().for_each(|task| sampler.add_task(&names, task));
+        if let Some(arrivals) = sampler.warmup_scan_range() {
+            let (names, _, all) = books.summaries(&query(""));
+            let searched = all.iter().filter(|(request, _)| arrivals.contains(&request.arrived_at));
+            searched.for_each(|(request, _)| sampler.scan_for_warmup(&names, request));
+        }
+        sampler.add_deferred_tasks();
+        requests.iter().for_each(|(request, gaps)| sampler.add_request(&names, request, gaps));
+        sampler.finish(&books.idle)
+    };
+    Comparison::new(&spec, sample(None), |units| Ok(sample(Some(units)))).unwrap()
 }
 
 /// `count` requests on each side.
@@ -45,7 +51,8 @@ impl Comparison {
     }
 
     fn not_comparable(&self) -> Vec<&str> {
-        let withheld = self.measures.iter().filter(|measure| measure.finding == Finding::NotComparable);
+        let withheld =
+            self.measures.iter().filter(|measure| measure.is_decisive && measure.finding == Finding::NotComparable);
         withheld.inspect(|measure| assert_eq!(measure.difference.value, None)).map(|measure| measure.name).collect()
     }
 }
@@ -103,8 +110,8 @@ fn pooled_requests_give_the_interval_that_theory_does() {
 #[test]
 fn shares_have_wilsons_and_newcombes_intervals() {
     let rounded = |ends: [f64; 2]| ends.map(|end| (end * 1000.0).round());
-    assert_eq!(rounded(intervals::of_share(0, 10)), [0.0, 399.0]);
-    assert_eq!(rounded(intervals::of_share(50, 100)), [375.0, 625.0]);
+    assert_eq!(rounded(shares::wilson(0.0, 10.0)), [0.0, 399.0]);
+    assert_eq!(rounded(shares::wilson(0.5, 100.0)), [375.0, 625.0]);
     let failing = |index| if index % 2 == 0 { stream(index, &[]).ending(Outcome::Timeout, 900) } else { served(index) };
     let finding = |count| compared(&runs(count, served, failing)).measure("error_rate").finding;
     assert_eq!([4, 6, 40].map(finding), [Finding::TooFewSamples, Finding::NoClearDifference, Finding::ABetter]);
@@ -166,7 +173,7 @@ fn a_task_with_one_warm_up_request_is_left_out_and_its_time_is_idle() {
     for (window, warmup_requests, cost) in [("", 1, "18"), ("since=2026-03-02", 0, "15")] {
         let Comparison { a, notes, .. } = compared_by(&books, "label.run", window);
         assert_eq!((a.warmup_requests, a.warmup_tasks, a.mixed_tasks), (warmup_requests, 1, 0));
-        assert_eq!((a.group.requests, a.group.tasks.success, notes.len()), (3, 1, 0));
+        assert_eq!((a.group.requests, a.group.tasks.success, notes.len()), (3, 1, 1));
         assert_eq!(a.group.cost_per_successful_task_usd, Some(usd(cost)));
     }
 }
@@ -188,7 +195,7 @@ fn a_side_does_not_win_because_its_failed_tasks_called_another_model() {
     assert_eq!((comparison.a.mixed_tasks, comparison.b.mixed_tasks), (28, 0));
     assert_eq!(comparison.not_comparable(), ["pass_rate", "task_duration_ms.p50", "cost_per_successful_task_usd"]);
     assert_eq!(kinds(&comparison.conclusions), ["no_clear_difference"]);
-    assert_eq!(kinds(&comparison.notes), ["mixed_tasks"]);
+    assert_eq!(kinds(&comparison.notes), ["mixed_tasks", "inferred_verdicts"]);
     assert!(comparison.notes[0].message.starts_with("28 tasks (28 failed) of A had"));
 }
 
@@ -244,7 +251,10 @@ fn tasks_are_not_compared_while_the_failures_may_still_be_open() {
     };
     let (few, many) = (with_one_open(20), with_one_open(60));
     assert_eq!(few.not_comparable(), ["pass_rate", "task_duration_ms.p50", "cost_per_successful_task_usd"]);
-    assert_eq!((kinds(&few.notes), kinds(&many.notes), many.not_comparable()), (vec!["open_tasks"], vec![], vec![]));
+    assert_eq!(
+        (kinds(&few.notes), kinds(&many.notes), many.not_comparable()),
+        (vec!["open_tasks", "inferred_verdicts"], vec!["inferred_verdicts"], vec![])
+    );
 }
 
 #[test]
@@ -269,15 +279,21 @@ fn a_stream_that_freezes_for_good_is_not_smoother_than_one_that_pauses() {
 fn reported_verdicts_are_not_compared_with_inferred_ones_nor_counts_with_estimates() {
     let judged = runs(1, |index| served(index).in_task("t"), served).reporting("t", Verdict::Success);
     let comparison = compared(&judged);
-    assert_eq!((kinds(&comparison.notes), comparison.not_comparable().len()), (vec!["verdict_sources"], 3));
+    assert_eq!(
+        (kinds(&comparison.notes), comparison.not_comparable().len()),
+        (vec!["verdict_sources", "inferred_verdicts"], 3)
+    );
     let guessed = |index| served(index).with_attempt(|attempt| attempt.usage_source = UsageSource::Estimated);
     let comparison = compared(&runs(1, served, guessed));
-    assert_eq!(kinds(&comparison.notes), ["estimated_cost", "estimated_output"]);
+    assert_eq!(kinds(&comparison.notes), ["estimated_cost", "estimated_output", "inferred_verdicts"]);
     assert_eq!(comparison.not_comparable(), ["request_tokens_per_s", "cost_per_successful_task_usd"]);
 
     let hourly = |index| guessed(index).hourly("1").with_attempt(|attempt| attempt.usage.output = Some(9));
     let comparison = compared(&runs(1, served, hourly));
-    assert_eq!((kinds(&comparison.notes), kinds(&comparison.warnings)), (vec!["estimated_output"], vec![]));
+    assert_eq!(
+        (kinds(&comparison.notes), kinds(&comparison.warnings)),
+        (vec!["estimated_output", "inferred_verdicts"], vec![])
+    );
     assert_eq!(comparison.not_comparable(), ["request_tokens_per_s"]);
 }
 
