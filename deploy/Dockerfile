@@ -1,7 +1,8 @@
-# Build from the repository's root: docker build -f deploy/Dockerfile -t streamgauge:0.1.0 .
+# Build from the repository's root: docker build -f deploy/Dockerfile -t streamgauge:0.2.0 .
 FROM rust:1.95-slim-bookworm AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
+COPY .cargo .cargo
 COPY src src
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/source/target \

@@ -3,7 +3,7 @@
 name: streamgauge
 
 x-replica: &replica
-  image: streamgauge:0.1.0
+  image: streamgauge:0.2.0
   environment:
     STREAMGAUGE_CONFIG: /etc/streamgauge/streamgauge.toml
     STREAMGAUGE_LEDGER: postgres://streamgauge:${POSTGRES_PASSWORD:?set it to letters and digits}@postgres/streamgauge?sslmode=disable

@@ -75,37 +75,31 @@ fn read_entry(row: Row, gaps: Gaps) -> Result<Entry> {
     Ok(Entry { record, superseded: row.int(4)? != 0, itl: row.blob(5)?.to_vec() })
 }
 
-/// The values of some requests' rows, in the tables `requests` and `earlier_attempts`.
-#[derive(Default)]
-struct Rows<'a> {
-    requests: Vec<Value<'a>>,
-    earlier_attempts: Vec<Value<'a>>,
+/// Returns the values of a request's row in the table `requests`.
+fn request_row<'a>(record: &'a Record, superseded: bool, itl: Value<'a>) -> impl Iterator<Item = Value<'a>> {
+    let names_its_task = record.task_source == TaskSource::Own && request_named_by(&record.task_id) == Some(record.id);
+    // An id that follows from the request's own id is stored as NULL.
+    let call_id = if record.call_id == record.id { None } else { Some(&record.call_id) };
+    let task_id = if names_its_task { None } else { Some(record.task_id.as_str()) };
+    let own_columns = [
+        (&record.id).into(),
+        record.arrived_at.into(),
+        call_id.into(),
+        task_id.into(),
+        superseded.into(),
+        itl,
+        codec::encode(record).into(),
+    ];
+    own_columns.into_iter().chain(views::request_values(record))
 }
 
-impl<'a> Rows<'a> {
-    fn add(&mut self, record: &'a Record, superseded: bool, itl: Value<'a>) {
-        let names_its_task =
-            record.task_source == TaskSource::Own && request_named_by(&record.task_id) == Some(record.id);
-        // An id that follows from the request's own id is stored as NULL.
-        let call_id = if record.call_id == record.id { None } else { Some(&record.call_id) };
-        let task_id = if names_its_task { None } else { Some(record.task_id.as_str()) };
-        self.requests.extend([
-            (&record.id).into(),
-            record.arrived_at.into(),
-            call_id.into(),
-            task_id.into(),
-            superseded.into(),
-            itl,
-            codec::encode(record).into(),
-        ]);
-        self.requests.extend(views::request_values(record));
-
-        let earlier = &record.attempts[..record.attempts.len().saturating_sub(1)];
-        for (attempt, index) in earlier.iter().zip(0_i64..) {
-            self.earlier_attempts.extend([record.arrived_at.into(), (&record.id).into(), index.into()]);
-            self.earlier_attempts.extend(views::attempt_values(attempt));
-        }
-    }
+/// Returns a request's rows in the table `earlier_attempts`.
+fn earlier_attempt_rows(record: &Record) -> impl Iterator<Item = impl Iterator<Item = Value<'_>>> {
+    let earlier = &record.attempts[..record.attempts.len().saturating_sub(1)];
+    earlier.iter().zip(0_i64..).map(|(attempt, index)| {
+        let key = [record.arrived_at.into(), (&record.id).into(), index.into()];
+        key.into_iter().chain(views::attempt_values(attempt))
+    })
 }
 
 /// Returns the request id whose text is exactly `task_id`, if there is one.
@@ -211,14 +205,14 @@ impl Ledger {
     }
 
     pub(super) fn insert_requests(&mut self, records: &[&Record]) -> Result<()> {
-        let mut rows = Rows::default();
         for record in records {
             self.journal.mark_request(record.arrived_at);
             self.spend_log.add(record);
-            rows.add(record, false, gap_counts(&record.gaps).into());
         }
-        views::REQUESTS.insert(&mut self.sql, &rows.requests)?;
-        views::EARLIER_ATTEMPTS.insert(&mut self.sql, &rows.earlier_attempts)?;
+        let rows = records.iter().map(|record| request_row(record, false, gap_counts(&record.gaps).into()));
+        views::REQUESTS.insert(&mut self.sql, rows)?;
+        views::EARLIER_ATTEMPTS
+            .insert(&mut self.sql, records.iter().flat_map(|record| earlier_attempt_rows(record)))?;
         let with_gaps = records.iter().filter(|record| !record.gaps.is_empty());
         let rows: Vec<_> = with_gaps
             .map(|record| [record.arrived_at.into(), (&record.id).into(), codec::encode(&record.gaps).into()])
@@ -238,11 +232,11 @@ impl Ledger {
 
     /// Like `rewrite_requests`, for requests whose summaries stay the same.
     pub(super) fn put_requests<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry>) -> Result<()> {
-        let mut rows = Rows::default();
-        for entry in entries {
-            rows.add(&entry.record, entry.superseded, entry.itl.as_slice().into());
-        }
-        views::REQUESTS.upsert(&mut self.sql, &rows.requests)?;
-        views::EARLIER_ATTEMPTS.upsert(&mut self.sql, &rows.earlier_attempts)
+        let entries = Vec::from_iter(entries);
+        let rows =
+            entries.iter().map(|entry| request_row(&entry.record, entry.superseded, entry.itl.as_slice().into()));
+        views::REQUESTS.upsert(&mut self.sql, rows)?;
+        let rows = entries.iter().flat_map(|entry| earlier_attempt_rows(&entry.record));
+        views::EARLIER_ATTEMPTS.upsert(&mut self.sql, rows)
     }
 }

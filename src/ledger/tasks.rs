@@ -169,12 +169,10 @@ impl Ledger {
     }
 
     pub(super) fn put_tasks<'a>(&mut self, tasks: impl Iterator<Item = &'a Task>) -> Result<()> {
-        let mut values = Vec::new();
-        for task in tasks {
-            values.extend(key_columns(&task.key));
-            values.extend([task.ended_at.into(), task.due_at.into(), codec::encode(task).into()]);
-            values.extend(views::task_values(task));
-        }
-        views::TASKS.upsert(&mut self.sql, &values)
+        let rows = tasks.map(|task| {
+            let own_columns = [task.ended_at.into(), task.due_at.into(), codec::encode(task).into()];
+            key_columns(&task.key).into_iter().chain(own_columns).chain(views::task_values(task))
+        });
+        views::TASKS.upsert(&mut self.sql, rows)
     }
 }

@@ -134,7 +134,8 @@ fn compute_scorecard(
         let mut context = WindowContext::read(ledger, window, now)?;
         let classifier = Classifier::new(config, query, context.has_idle_cost());
         let mut aggregator = Aggregator::new(classifier, extras, now.as_microsecond());
-        aggregator.start_series_with_idle(&context.idle, context.first_hourly_at.unwrap_or(0).max(window.micros().start));
+        aggregator
+            .start_series_with_idle(&context.idle, context.first_hourly_at.unwrap_or(0).max(window.micros().start));
         rollup::aggregate_window(ledger, config, query, extras, uses_rollups, &mut aggregator)?;
         context.note_unreadable_rows(ledger, window)?;
         let hourly_backends = hourly::backends(&context, &query.filter, &mut aggregator.classifier.idle);

@@ -12,9 +12,11 @@ use super::json::{Text, unescape};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Weight(u64);
 
-/// A long text is weighed by this many evenly spread samples of this many bytes.
-const SAMPLES: usize = 32;
-const SAMPLE: usize = 512;
+/// A long text is weighed by at most this many evenly spread samples of this many bytes.
+const MAX_SAMPLES: usize = 64;
+const SAMPLE: usize = 256;
+/// A rough weight takes one sample for this many bytes.
+const ROUGH_STRIDE: usize = 4 << 10;
 
 /// Pieces that weigh no more than this on average are taken to be one token each.
 const MAX_SINGLE_TOKEN: Weight = Weight(150);
@@ -96,11 +98,22 @@ impl Weight {
     }
 
     pub fn of(Text(bytes): Text) -> Self {
-        if bytes.len() <= SAMPLES * SAMPLE {
+        Self::of_samples(bytes, MAX_SAMPLES)
+    }
+
+    /// Weighs one of the many texts of a large prompt, whose errors cancel out.
+    pub fn roughly_of(Text(bytes): Text) -> Self {
+        Self::of_samples(bytes, bytes.len().div_ceil(ROUGH_STRIDE).min(MAX_SAMPLES))
+    }
+
+    fn of_samples(bytes: &[u8], count: usize) -> Self {
+        if bytes.len() <= count * SAMPLE {
             return Self::of_all(bytes);
         }
-        let samples = (0..SAMPLES).map(|index| &bytes[bytes.len() / SAMPLES * index..][..SAMPLE]);
-        Self(samples.map(Self::of_all).sum::<Self>().0 * bytes.len() as u64 / (SAMPLES * SAMPLE) as u64)
+        // A sample is the middle of its stretch, as texts often begin with a heading that is unlike the rest.
+        let stretch = bytes.len() / count;
+        let samples = (0..count).map(|index| &bytes[stretch * index + (stretch - SAMPLE) / 2..][..SAMPLE]);
+        Self(samples.map(Self::of_all).sum::<Self>().0 * bytes.len() as u64 / (count * SAMPLE) as u64)
     }
 
     fn of_all(bytes: &[u8]) -> Self {

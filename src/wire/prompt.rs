@@ -16,6 +16,8 @@ const ANSWER_OVERHEAD: Weight = Weight::tokens(3);
 const MAX_DEPTH: u8 = 8;
 /// How much of a string is looked at to tell base64 from text.
 const MEDIA_SAMPLE: usize = 128;
+/// The texts of a larger body are weighed roughly. Agents send such a body with every step.
+const MAX_CLOSELY_WEIGHED: usize = 64 << 10;
 
 /// The turns, what comes before them, and the tools in both their spellings; and last the client's own bookkeeping.
 fn parts<'a>(dialect: &Dialect, body: &'a [u8]) -> [Json<'a>; 5] {
@@ -68,27 +70,31 @@ pub fn hashes(dialect: &Dialect, body: &[u8], key: &[u8; 32], context: &[u8]) ->
 /// The tokens of the prompt's text. Images, audio and files count as nothing.
 pub fn estimate(dialect: &Dialect, body: &[u8]) -> u64 {
     let [turns, preamble, tools, functions, _] = parts(dialect, body);
-    let mut weight = Weight::of(Text(tools.or(functions).raw()));
+    let weight_of = if body.len() <= MAX_CLOSELY_WEIGHED { Weight::of } else { Weight::roughly_of };
+    let weigh = |value| weigh(value, weight_of, true, 0);
+    let mut weight = weight_of(Text(tools.or(functions).raw()));
     if !dialect.prompt.is_chat {
-        weight += weigh(turns, true, 0) + weigh(preamble, true, 0);
+        weight += weigh(turns) + weigh(preamble);
     } else if turns.or(preamble).is_present() {
         let single = [preamble, if turns.is_array() { Json::default() } else { turns }];
         let messages = turns.elements().chain(single).filter(|message| !message.is_null());
-        weight += messages.map(|message| MESSAGE_OVERHEAD + weigh(message, true, 0)).sum::<Weight>() + ANSWER_OVERHEAD;
+        weight += messages.map(|message| MESSAGE_OVERHEAD + weigh(message)).sum::<Weight>() + ANSWER_OVERHEAD;
     }
     weight.rounded_up()
 }
 
 /// `is_text` says that the model reads the value as text even if it looks like base64.
-fn weigh(value: Json, is_text: bool, depth: u8) -> Weight {
+fn weigh(value: Json, weight_of: fn(Text) -> Weight, is_text: bool, depth: u8) -> Weight {
     match value.raw().first() {
         Some(b'"') if is_data_url(value.text()) || (!is_text && is_base64(value.text())) => Weight::default(),
-        Some(b'"') => Weight::of(value.text()),
+        Some(b'"') => weight_of(value.text()),
         // A prompt may be given as token ids.
         Some(b'-' | b'0'..=b'9') => Weight::tokens(1),
-        Some(b'[') if depth < MAX_DEPTH => value.elements().map(|element| weigh(element, is_text, depth + 1)).sum(),
+        Some(b'[') if depth < MAX_DEPTH => {
+            value.elements().map(|element| weigh(element, weight_of, is_text, depth + 1)).sum()
+        }
         Some(b'{') if depth < MAX_DEPTH => (value.members().filter(|(key, _)| !is_markup(*key)))
-            .map(|(key, member)| weigh(member, matches!(key.0, b"text" | b"content"), depth + 1))
+            .map(|(key, member)| weigh(member, weight_of, matches!(key.0, b"text" | b"content"), depth + 1))
             .sum(),
         _ => Weight::default(),
     }

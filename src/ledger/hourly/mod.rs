@@ -228,19 +228,18 @@ impl MinuteCache {
                 changed.push((start, endpoint, minute, Totals::of(minute.seconds_from(start))));
             }
         }
-        let mut values = Vec::new();
-        for (start, endpoint, minute, totals) in &changed {
-            values.extend([
+        let rows = changed.iter().map(|(start, endpoint, minute, totals)| {
+            let own_columns = [
                 (*start).into(),
                 endpoint.backend.as_str().into(),
                 endpoint.instance.as_deref().unwrap_or_default().into(),
                 minute.needs_work().into(),
                 totals.as_ref().map(codec::encode).into(),
                 codec::encode(*minute).into(),
-            ]);
-            values.extend(views::minute_values(totals.as_ref()));
-        }
-        views::MINUTES.upsert(&mut ledger.sql, &values)
+            ];
+            own_columns.into_iter().chain(views::minute_values(totals.as_ref()))
+        });
+        views::MINUTES.upsert(&mut ledger.sql, rows)
     }
 }
 

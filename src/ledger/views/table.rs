@@ -1,14 +1,17 @@
 //! The tables that have typed columns: how they are created, extended and written.
 
-use std::sync::LazyLock;
+use std::{cell::LazyCell, sync::LazyLock};
 
 use anyhow::Result;
 
 use super::columns::{Column, Kind, OF_ATTEMPTS, OF_MINUTES, OF_REQUESTS, OF_TASKS};
-use crate::ledger::sql::{Sql, Value};
+use crate::ledger::sql::{Database, Sql, Value};
 
 /// The prefix of the columns of `requests` that hold the last attempt.
 pub const LAST_ATTEMPT: &str = "attempt_";
+
+/// SQLite is given this many rows at a time, so that their values stay in the processor's cache.
+const SQLITE_CHUNK_ROWS: usize = 64;
 
 const INTEGER: &str = "BIGINT NOT NULL";
 const TEXT: &str = "TEXT NOT NULL";
@@ -104,26 +107,43 @@ impl TypedTable {
         self
     }
 
-    /// Inserts rows whose keys are new. `values` holds one row after another.
-    pub fn insert(&self, sql: &mut Sql, values: &[Value]) -> Result<()> {
-        self.write(sql, "", values)
+    /// Inserts rows whose keys are new.
+    pub fn insert<'a>(&self, sql: &mut Sql, rows: impl Iterator<Item: Iterator<Item = Value<'a>>>) -> Result<()> {
+        self.write(sql, "", rows)
     }
 
     /// Like `insert`, but a row replaces the one that has its key.
-    pub fn upsert(&self, sql: &mut Sql, values: &[Value]) -> Result<()> {
-        if values.is_empty() {
+    pub fn upsert<'a>(&self, sql: &mut Sql, rows: impl Iterator<Item: Iterator<Item = Value<'a>>>) -> Result<()> {
+        let mut rows = rows.peekable();
+        if rows.peek().is_none() {
             return Ok(());
         }
         let (key, others) = self.columns.split_at(self.key_length);
         let updates: Vec<_> = others.iter().map(|(name, _)| format!("{name} = excluded.{name}")).collect();
-        self.write(sql, &format!("ON CONFLICT ({}) DO UPDATE SET {}", names(key), updates.join(", ")), values)
+        self.write(sql, &format!("ON CONFLICT ({}) DO UPDATE SET {}", names(key), updates.join(", ")), rows)
     }
 
-    fn write(&self, sql: &mut Sql, on_conflict: &str, values: &[Value]) -> Result<()> {
-        if values.is_empty() {
-            return Ok(());
+    fn write<'a>(
+        &self,
+        sql: &mut Sql,
+        on_conflict: &str,
+        mut rows: impl Iterator<Item: Iterator<Item = Value<'a>>>,
+    ) -> Result<()> {
+        let chunk_rows = match sql.database() {
+            Database::Sqlite => SQLITE_CHUNK_ROWS,
+            Database::Postgres => usize::MAX,
+        };
+        let into = LazyCell::new(|| format!("{} ({})", self.name, names(&self.columns)));
+        let mut values = Vec::new();
+        loop {
+            values.clear();
+            for row in rows.by_ref().take(chunk_rows) {
+                values.extend(row);
+            }
+            if values.is_empty() {
+                return Ok(());
+            }
+            sql.0.insert(&into, on_conflict, self.columns.len(), &values)?;
         }
-        let into = format!("{} ({})", self.name, names(&self.columns));
-        sql.0.insert(&into, on_conflict, self.columns.len(), values)
     }
 }

@@ -250,7 +250,11 @@ fn a_large_unpriced_fleet_is_reported_by_the_minute_and_loses_no_time() {
     readings.extend(meter.flush());
     assert!(readings.len() < 10_000, "{}", readings.len());
     let watched = |backend: &str| {
-        readings.iter().filter(|reading| reading.endpoint.backend == backend).map(|reading| reading.length).sum::<Elapsed>()
+        readings
+            .iter()
+            .filter(|reading| reading.endpoint.backend == backend)
+            .map(|reading| reading.length)
+            .sum::<Elapsed>()
     };
     assert_eq!(["0", "998", "999"].map(watched), [80_000, 80_000, 70_000].map(Elapsed::from_millis));
 }

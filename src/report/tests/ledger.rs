@@ -60,7 +60,8 @@ impl Writer {
         let context = WindowContext::read(&mut self.ledger, query.window, Timestamp::now()).unwrap();
         let classifier = Classifier::new(config, query, context.has_idle_cost());
         let mut aggregator = Aggregator::new(classifier, extras, i64::MAX);
-        aggregator.start_series_with_idle(&context.idle, context.first_hourly_at.unwrap_or(0).max(since.as_microsecond()));
+        aggregator
+            .start_series_with_idle(&context.idle, context.first_hourly_at.unwrap_or(0).max(since.as_microsecond()));
         let tasks = self.ledger.scan_tasks(since..at(400 * DAY), |task| {
             let task = TaskSummary::of(&task, &mut names);
             aggregator.add_task(&names, &task);

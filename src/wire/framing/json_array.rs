@@ -1,7 +1,7 @@
 //! Cuts a JSON array of objects into its elements as they arrive, wherever the reads fall.
 
 use super::{BOM, Frame, Kind, is_malformed};
-use crate::wire::json::{Document, MAX_WHOLE};
+use crate::wire::json::{Document, MAX_WHOLE, string_end};
 
 #[derive(Debug, Default)]
 pub struct Framer {
@@ -92,8 +92,11 @@ impl Framer {
                 self.is_after_backslash = bytes[at] == b'\\';
                 self.is_in_string = self.is_after_backslash;
                 at += 1;
+            } else if let Some(end) = string_end(bytes, at) {
+                at = end;
             } else {
                 match bytes[at] {
+                    // The string is cut by the end of the read, or it holds a control character.
                     b'"' => self.is_in_string = true,
                     b'{' | b'[' => self.depth += 1,
                     b'}' | b']' => self.depth -= 1,

@@ -9,8 +9,11 @@ use std::{borrow::Cow, ops::Range};
 
 use serde::de::IgnoredAny;
 
-pub use self::document::{Document, MAX_WHOLE};
 use self::skip::{has_only_common_escapes, quoted, skip_spaces, value_end};
+pub use self::{
+    document::{Document, MAX_WHOLE},
+    skip::string_end,
+};
 
 /// The most bytes that are kept of a name or an id.
 pub const MAX_LABEL: usize = 256;

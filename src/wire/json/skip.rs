@@ -142,6 +142,23 @@ pub fn has_only_common_escapes(bytes: &[u8]) -> bool {
 /// Passes over blocks in which the string cannot end. Neither `start` nor the result is inside an escape.
 #[inline(never)]
 fn skip_blocks(bytes: &[u8], start: usize) -> usize {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        // SAFETY: The processor has just been found to have AVX2.
+        return unsafe { skip_blocks_with_avx2(bytes, start) };
+    }
+    skip_blocks_portably(bytes, start)
+}
+
+/// This is the same code, compiled for wider registers. A large prompt waits for its scan before it is sent on.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+fn skip_blocks_with_avx2(bytes: &[u8], start: usize) -> usize {
+    skip_blocks_portably(bytes, start)
+}
+
+#[inline(always)]
+fn skip_blocks_portably(bytes: &[u8], start: usize) -> usize {
     let mut at = start;
     while let Some(window) = bytes.get(at - 2..).and_then(<[u8]>::first_chunk)
         && !may_end_string(window)
@@ -153,6 +170,7 @@ fn skip_blocks(bytes: &[u8], start: usize) -> usize {
 }
 
 /// A quote after exactly one backslash is escaped for certain. This has no branch, so that it is vectorised.
+#[inline(always)]
 fn may_end_string(window: &[u8; BLOCK + 2]) -> bool {
     (0..BLOCK).fold(false, |found, at| {
         let is_escaped = (window[at] != b'\\') & (window[at + 1] == b'\\');

@@ -158,6 +158,16 @@ fn a_long_text_weighs_about_what_its_parts_do() {
 }
 
 #[test]
+fn a_large_conversation_weighs_about_what_its_messages_do() {
+    let text = [include_str!("../../../LICENSE"), include_str!("../json/mod.rs"), include_str!("../state.rs")].concat();
+    let lines: Vec<_> = text.split_inclusive('\n').cycle().take(4000).collect();
+    let messages: Vec<_> = lines.chunks(83).map(|lines| json!({"content": lines.concat()})).collect();
+    let tokens = |messages: &[Value]| estimate(Api::Chat, json!({"messages": messages})) as f64;
+    let ratio = tokens(&messages) / messages.chunks(1).map(tokens).sum::<f64>();
+    assert!((0.92..1.08).contains(&ratio), "{ratio}");
+}
+
+#[test]
 fn each_prompt_of_a_batch_has_its_choices() {
     let choices = |prompt| {
         request::scan(dialect::of(Api::Completions), format!(r#"{{"n": 2, "prompt": {prompt}}}"#).as_bytes())
