@@ -39,7 +39,7 @@ use super::sql::{Database, Sql};
 
 /// Blocks of any other version are made again. It is the checksum of a sample block, so a test fails until it is changed
 /// together with what a block holds.
-const VERSION: i64 = 4_268_224_525;
+const VERSION: i64 = 1_755_681_506;
 
 const SCHEMA: &str = "
     CREATE TABLE summary_journal (id BYTEA NOT NULL PRIMARY KEY, requests BYTEA NOT NULL, tasks BYTEA NOT NULL);
