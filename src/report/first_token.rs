@@ -14,7 +14,7 @@ pub(super) struct FirstTokenAggregate {
     streams: u64,
     total: u64,
     proxy: u64,
-    failed_attempts: u64,
+    retries: u64,
     /// These two are `None` until an answer has reported one.
     engine_queue: Option<u64>,
     engine_prefill: Option<u64>,
@@ -26,9 +26,10 @@ pub struct FirstTokenParts {
     pub streams: u64,
     /// The mean time from arrival to first token, which the other times add up to.
     pub mean_ms: Option<Elapsed>,
-    /// The time with no attempt under way: the upload, the proxy's queues and its back-off.
+    /// The upload, and the waits for a budget and for a backend with room.
     pub proxy_ms: Option<Elapsed>,
-    pub failed_attempts_ms: Option<Elapsed>,
+    /// The attempts that failed, and the back-off after them.
+    pub retries_ms: Option<Elapsed>,
     pub engine_queue_ms: Option<Elapsed>,
     pub engine_prefill_ms: Option<Elapsed>,
     /// The network, and whatever the engine did without reporting it, such as queueing at llama.cpp.
@@ -42,7 +43,11 @@ impl FirstTokenAggregate {
         let Some(total) = row.request.timings.first_token.filter(|_| row.is_last) else { return };
         let Some((last, earlier)) = row.request.attempts.split_last() else { return };
         let before = last.started.min(total);
-        let failed_attempts = earlier.iter().map(|attempt| attempt.length()).sum::<u64>().min(before);
+        let retries = earlier
+            .iter()
+            .map(|attempt| attempt.length().saturating_add(attempt.backoff))
+            .fold(0, u64::saturating_add)
+            .min(before);
         // An engine's clock is not ours, so it gets no more than the time that its attempt waited.
         let [queue, prefill, _] = last.engine.unwrap_or_default();
         let prefill = prefill.map(|prefill| prefill.min(total - before));
@@ -50,8 +55,8 @@ impl FirstTokenAggregate {
         self.merge(&Self {
             streams: 1,
             total,
-            proxy: before - failed_attempts,
-            failed_attempts,
+            proxy: before - retries,
+            retries,
             engine_queue: queue,
             engine_prefill: prefill,
         });
@@ -63,7 +68,7 @@ impl FirstTokenAggregate {
         self.streams += other.streams;
         self.total = self.total.saturating_add(other.total);
         self.proxy = self.proxy.saturating_add(other.proxy);
-        self.failed_attempts = self.failed_attempts.saturating_add(other.failed_attempts);
+        self.retries = self.retries.saturating_add(other.retries);
         self.engine_queue = sum(self.engine_queue, other.engine_queue);
         self.engine_prefill = sum(self.engine_prefill, other.engine_prefill);
     }
@@ -74,12 +79,12 @@ impl FirstTokenAggregate {
             streams: self.streams,
             mean_ms: mean(self.total),
             proxy_ms: mean(self.proxy),
-            failed_attempts_ms: mean(self.failed_attempts),
+            retries_ms: mean(self.retries),
             engine_queue_ms: self.engine_queue.and_then(mean),
             engine_prefill_ms: self.engine_prefill.and_then(mean),
             unexplained_ms: None,
         };
-        let explained = [parts.proxy_ms, parts.failed_attempts_ms, parts.engine_queue_ms, parts.engine_prefill_ms];
+        let explained = [parts.proxy_ms, parts.retries_ms, parts.engine_queue_ms, parts.engine_prefill_ms];
         parts.unexplained_ms = parts.mean_ms.map(|mean| mean - explained.into_iter().flatten().sum());
         parts
     }

@@ -75,7 +75,7 @@ pub fn right_now(context: &Context, ledger: &mut Ledger) -> Result<Markup> {
 pub async fn in_flight_page(State(state): State<Arc<AdminState>>, uri: Uri) -> Response {
     let view = View::new(IN_FLIGHT, &uri, &state.config.load());
     let snapshot = spawn_blocking(move || Snapshot::take(&state)).await.map_err(AdminError::from);
-    respond(&view, Some(IN_FLIGHT.title), snapshot.map(|snapshot| in_flight::render(&view, &snapshot)))
+    respond(&view, Some(IN_FLIGHT.title), snapshot.and_then(|snapshot| in_flight::render(&view, &snapshot)))
 }
 
 /// Returns the requests in flight that `is_wanted` accepts, oldest first.

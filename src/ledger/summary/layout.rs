@@ -14,6 +14,7 @@ use crate::{
 const HAS_ENGINE: u64 = 1;
 const HAS_UNKNOWN_FINISH_REASON: u64 = 2;
 const HAS_CATALOG_DATE: u64 = 4;
+const HAS_BACKOFF: u64 = 8;
 
 fn from_cause(cause: Option<ErrorCause>) -> u64 {
     from_optional(cause.map(|cause| cause.code().into()))
@@ -102,7 +103,8 @@ impl Layout for AttemptSummary {
         let has_reason = self.unknown_finish_reason != Name::MISSING;
         let optional_parts = (HAS_ENGINE * u64::from(self.engine.is_some()))
             | (HAS_UNKNOWN_FINISH_REASON * u64::from(has_reason))
-            | (HAS_CATALOG_DATE * u64::from(self.catalog_date.is_some()));
+            | (HAS_CATALOG_DATE * u64::from(self.catalog_date.is_some()))
+            | (HAS_BACKOFF * u64::from(self.backoff > 0));
         out.run(self.columns.map(Name::number));
         out.run([
             self.instance.number(),
@@ -125,6 +127,9 @@ impl Layout for AttemptSummary {
         }
         if let Some(date) = self.catalog_date {
             out.run([date.0.into()]);
+        }
+        if self.backoff > 0 {
+            out.run([self.backoff]);
         }
     }
 
@@ -159,6 +164,7 @@ impl Layout for AttemptSummary {
             let [days] = from.run()?;
             self.catalog_date = Some(CatalogDate(days as u16));
         }
+        [self.backoff] = if optional_parts & HAS_BACKOFF == 0 { [0] } else { from.run()? };
         Some(())
     }
 }

@@ -60,6 +60,8 @@ pub struct AttemptSummary {
     pub started: u64,
     pub first_token: Option<u64>,
     pub ended: u64,
+    /// The proxy's pause after it.
+    pub backoff: u64,
     pub outcome: Outcome,
     pub error_cause: Option<ErrorCause>,
     pub input: Option<u64>,
@@ -201,6 +203,7 @@ impl AttemptSummary {
             started: attempt.started.micros(),
             first_token: attempt.first_token.map(Elapsed::micros),
             ended: attempt.ended.micros(),
+            backoff: attempt.backoff.map_or(0, Elapsed::micros),
             outcome: attempt.outcome,
             error_cause: attempt.error_cause(),
             id_hashes: [&attempt.backend_request_id, &attempt.response_id]

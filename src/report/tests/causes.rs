@@ -19,8 +19,8 @@ fn timed(record: Record, queue: Option<u64>, prefill: u64) -> Record {
 
 /// The mean, and then its parts in the order in which they happen, in milliseconds.
 fn parts(wait: FirstTokenParts) -> [Option<f64>; 6] {
-    let FirstTokenParts { mean_ms, proxy_ms, failed_attempts_ms, engine_queue_ms, engine_prefill_ms, .. } = wait;
-    let parts = [proxy_ms, failed_attempts_ms, engine_queue_ms, engine_prefill_ms, wait.unexplained_ms];
+    let FirstTokenParts { mean_ms, proxy_ms, retries_ms, engine_queue_ms, engine_prefill_ms, .. } = wait;
+    let parts = [proxy_ms, retries_ms, engine_queue_ms, engine_prefill_ms, wait.unexplained_ms];
     assert_eq!(mean_ms.unwrap_or_default(), parts.into_iter().flatten().sum());
     std::array::from_fn(|index| if index == 0 { mean_ms } else { parts[index - 1] }.map(Elapsed::millis))
 }
@@ -63,9 +63,9 @@ fn the_proxys_queue_and_failed_attempts_are_parts_of_the_wait() {
     assert_eq!(parts(wait), [Some(3160.0), Some(3000.0), Some(0.0), None, None, Some(160.0)]);
 
     let retried = stream(0, &[1000]).after_failure_of("b", 600).with_attempt(|attempt| attempt.started = ms(900));
-    let books = Books::of([retried]);
+    let books = Books::of([retried.changed(|record| record.attempts[0].backoff = Some(ms(50)))]);
     let wait = books.group("where=backend%3Da").before_first_token;
-    assert_eq!(parts(wait), [Some(1000.0), Some(300.0), Some(600.0), None, None, Some(100.0)]);
+    assert_eq!(parts(wait), [Some(1000.0), Some(250.0), Some(650.0), None, None, Some(100.0)]);
     assert_eq!(parts(books.group("where=backend%3Db").before_first_token), [None; 6]);
 }
 

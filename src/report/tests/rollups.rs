@@ -13,7 +13,9 @@ use crate::{
         rollups::{LENGTHS, PartKey, Period},
         summary::Packer,
     },
-    record::{Api, AppliedPrice, CacheMiss, CacheMissCause, CodedEnum, Digest, Endpoint, Rates, VerdictReport},
+    record::{
+        Api, AppliedPrice, CacheMiss, CacheMissCause, CodedEnum, Digest, Endpoint, ErrorCause, Rates, VerdictReport,
+    },
     report::{RollupBuilder, Series, Window, notes, rollup, scorecard_with},
 };
 
@@ -119,6 +121,11 @@ fn any_request(random: &mut Rng) -> Record {
         6 => record.with_attempt(|attempt| {
             attempt.has_unknown_finish_reason = true;
             attempt.finish_reason = Some(format!("reason-{}", random.u8(..14)));
+        }),
+        7 => record.after_failure_of("gpu-b", 30).changed(|record| {
+            record.attempts[0].error = Some(Box::new((*random.choice(ErrorCause::ALL).unwrap()).into()));
+            record.attempts[0].backoff = Some(ms(random.u64(..10)));
+            record.attempts[0].ended = ms(15);
         }),
         _ => record,
     }

@@ -72,6 +72,7 @@ fn a_hung_backend_shows_before_any_request_has_ended() {
     );
     assert!(!words(&gauge, "/").contains("No requests in this window"));
     assert_eq!(words(&gauge, "/in-flight").matches(" waiting ").count(), 26);
+    assert_says(&gauge, "/in-flight?rows=10", &["Showing the 10 oldest of 25. Show all"]);
     assert_says(&gauge, "/task?id=7", &["In flight", "waiting"]);
     assert_says(&gauge, &format!("/requests/{}", id.as_str().unwrap()), &["State waiting", "1 attempt so far"]);
     let found = |text: &str| gauge.get(&format!("/search?q={text}")).header("location").map(str::to_owned);

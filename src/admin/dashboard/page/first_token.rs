@@ -20,7 +20,7 @@ type Part = (Color, &'static str, fn(&FirstTokenParts) -> Option<Elapsed>);
 
 const PARTS: [Part; 5] = [
     (Color::Grey, "Proxy's queue and upload", |wait| wait.proxy_ms),
-    (Color::Red, "Failed attempts", |wait| wait.failed_attempts_ms),
+    (Color::Red, "Failed attempts and back-off", |wait| wait.retries_ms),
     (Color::Amber, "Engine's queue", |wait| wait.engine_queue_ms),
     (Color::Violet, "Reading the prompt", |wait| wait.engine_prefill_ms),
     (Color::Pale, "Unexplained", |wait| wait.unexplained_ms),

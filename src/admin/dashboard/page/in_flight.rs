@@ -4,33 +4,46 @@ use maud::{Markup, html};
 
 use super::right_now;
 use crate::{
-    admin::dashboard::{
-        Context,
-        chart::Color,
-        figure::{self, count, name, time},
-        live::Snapshot,
-        view::{IN_FLIGHT, View},
-        widget::{Table, aside, card, facts, state, tile},
+    admin::{
+        dashboard::{
+            Context,
+            chart::Color,
+            figure::{self, count, name, time},
+            live::Snapshot,
+            view::{IN_FLIGHT, MAX_ROWS, View},
+            widget::{Table, aside, card, facts, state, tile},
+        },
+        error::AdminError,
     },
     live::{InFlightRequest, RequestState},
     report::text,
 };
 
-const MAX_ROWS: usize = 500;
+const DEFAULT_ROWS: usize = 200;
 
-pub fn render(view: &View, snapshot: &Snapshot) -> Markup {
+pub fn render(view: &View, snapshot: &Snapshot) -> Result<Markup, AdminError> {
     let explanation = "Oldest first. A queued request has no backend yet, or is between two attempts. Silence counts \
         from the last token, or from the arrival.";
     let requests = &snapshot.in_flight.requests;
-    html! {
+    let shown = requests.len().min(view.rows(DEFAULT_ROWS).map_err(AdminError::bad_parameter)?);
+    let body = html! {
+        (table(view, &requests[..shown]).part_of(view.current_link()).draw())
+        @if shown < requests.len() {
+            (aside(html! {
+                "Showing the " (shown) " oldest of " (text::count(requests.len() as u64)) ". "
+                a href=(view.current_link().with("rows", &MAX_ROWS.to_string())) { "Show all" }
+            }))
+        }
+    };
+    Ok(html! {
         (right_now::render(view, snapshot, None))
-        @if !requests.is_empty() { (card("Requests", explanation, table(view, requests))) }
-    }
+        @if !requests.is_empty() { (card("Requests", explanation, body)) }
+    })
 }
 
 /// Renders the requests of a task, or those that a search has found.
 pub fn some(view: &View, requests: &[InFlightRequest]) -> Markup {
-    card("In flight", "A request counts in its task's figures once it has ended.", table(view, requests))
+    card("In flight", "A request counts in its task's figures once it has ended.", table(view, requests).draw())
 }
 
 pub fn request(view: &View, request: &InFlightRequest) -> Markup {
@@ -65,15 +78,14 @@ pub fn instead_of_nothing(context: &Context) -> Option<Markup> {
     Some(card("No request of this window has ended", "", body))
 }
 
-fn table(view: &View, requests: &[InFlightRequest]) -> Markup {
-    let shown = &requests[..requests.len().min(MAX_ROWS)];
-    let mut table = Table::of(shown)
+fn table<'a>(view: &View, requests: &'a [InFlightRequest]) -> Table<'a, InFlightRequest> {
+    let mut table = Table::of(requests)
         .text("Request", |request| html! { a href=(view.request_link(request.id)) { (figure::short_id(request.id)) } })
         .text("Task", |request| task_link(view, request));
-    if shown.iter().any(|request| request.tenant.is_some()) {
+    if requests.iter().any(|request| request.tenant.is_some()) {
         table = table.text("Tenant", |request| name(request.tenant.as_deref()));
     }
-    let table = table
+    table
         .text("Model", |request| name(request.model.as_deref()))
         .text("Backend", |request| {
             let is_retry = request.attempt.is_some() && request.attempts > 1;
@@ -88,14 +100,7 @@ fn table(view: &View, requests: &[InFlightRequest]) -> Markup {
         })
         .figure("Age", |request| time(request.age))
         .figure("Token events", |request| count(u64::from(request.token_events)))
-        .figure("Silent for", silence);
-    html! {
-        (table.draw())
-        @if requests.len() > MAX_ROWS {
-            @let all = text::count(requests.len() as u64);
-            (aside(format!("Showing the {MAX_ROWS} oldest of {all}. The API returns all of them.")))
-        }
-    }
+        .figure("Silent for", silence)
 }
 
 fn task_link(view: &View, request: &InFlightRequest) -> Markup {
