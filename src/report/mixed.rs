@@ -33,6 +33,8 @@ impl MixedDetector {
                     detector.columns.push(*column);
                     detector.ignores_some_attempts |=
                         column.of_attempt().among_attempts().is_some() && *column != Column::Backend;
+                    // A task has the cause of its misses, although its other requests have none.
+                    detector.ignores_some_attempts |= *column == Column::CacheMissCause;
                 }
                 Dimension::Label(name) => detector.labels.push(name.clone()),
                 Dimension::Time(_) | Dimension::TaskId => {}

@@ -19,7 +19,7 @@ pub(super) use self::{plan::aggregate_window, unresolved::Unresolved};
 
 /// Rollups of any other version are made again. It is the checksum of a sample rollup, so a test fails until it is
 /// changed together with what a rollup holds.
-pub(super) const VERSION: u32 = 2_917_728_488;
+pub(super) const VERSION: u32 = 250_401_760;
 
 /// The length of the top lists that rollups hold: a list's first page, and a row to show that there are more.
 pub const TOP_LENGTH: usize = 51;
