@@ -90,7 +90,7 @@ pub fn link(requests: Link, cause: ErrorCause) -> Markup {
 pub fn of_failure(failure: &Failure) -> Markup {
     html! {
         (failure.error.cause)
-        @if let Some(status) = failure.status { ", status " (status) }
+        @if let Some(status @ 300..) = failure.status { ", status " (status) }
         @if let Some(code) = &failure.error.code { ", " code { (code) } }
     }
 }
