@@ -9,7 +9,7 @@ use axum::{
 
 use super::error::AdminError;
 
-const REPEATABLE: [&str; 2] = ["where", "by"];
+const REPEATABLE: [&str; 3] = ["where", "by", "invoice"];
 
 /// The parameters of one request, in order. Those with an empty value, which forms send, are dropped.
 #[derive(Clone, Debug, Default)]

@@ -28,7 +28,7 @@ use tokio::{
 
 use self::{client::Client, traffic::Traffic};
 use crate::{
-    config::{Config, Secret, Slo},
+    config::{Config, Route, Secret, Slo},
     ledger::Ledger,
     record::Elapsed,
     report::{self, Dimension, Format, Query, Scorecard, Window},
@@ -98,9 +98,8 @@ fn configure(options: &Options, backends: &[SocketAddr], folder: &Path) -> Resul
     }
     if options.slo.is_some() {
         config.slo = options.slo;
-        for route in &mut config.routes {
-            route.slo = options.slo;
-        }
+        let routes = config.routes.iter().map(|route| Route { slo: options.slo, ..route.clone() });
+        config.routes = routes.collect::<Vec<_>>().into();
     }
     Ok(config)
 }
@@ -160,7 +159,8 @@ async fn settled_scorecard(config: &Arc<Config>, since: Timestamp, requests: u64
         time::sleep(SETTLING_POLL).await;
         let config = config.clone();
         let query = query.clone();
-        let read = move || report::scorecard(&mut Ledger::open(&config.ledger.0)?, &config, &query);
+        let read =
+            move || report::scorecard(&mut Ledger::open(&config.ledger.0)?, &config, &query, report::Format::Table);
         let card = task::spawn_blocking(read).await??;
         let is_settled = card.total.requests >= requests && card.total.tasks.open == 0 && card.total.cost_is_final;
         if is_settled || started.elapsed() > MAX_SETTLING {

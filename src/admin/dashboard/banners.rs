@@ -18,7 +18,7 @@ fn pages_of(kind: &str) -> &'static [Section] {
     match kind {
         // An empty page explains itself, and a pending cost is marked "at least".
         "empty" | "cost_pending" => &[],
-        "catalog" | "open_tasks" => &[COST],
+        "catalog" | "open_tasks" | "unwatched" => &[COST],
         "unpriced" | "cost_partial" | "catalog_old" | "mixed_tasks" | "other_api" => &[OVERVIEW, COST],
         "gaps_expired" => &[LATENCY],
         _ => &[OVERVIEW, LATENCY, COST, BACKENDS],

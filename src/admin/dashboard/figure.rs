@@ -21,7 +21,7 @@ fn dash() -> Markup {
 }
 
 /// Shows a rounded figure, and keeps its exact value for sorting and downloading.
-fn exact(value: impl Render, unit: Option<&str>, rounded: String) -> Markup {
+pub fn exact(value: impl Render, unit: Option<&str>, rounded: String) -> Markup {
     html! { data value=(value) data-unit=[unit] { (rounded) } }
 }
 

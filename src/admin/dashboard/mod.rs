@@ -33,7 +33,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 
 use self::{
-    page::{backends, budgets, cost, empty, groups, latency, list, overview, request, search, task},
+    page::{backends, budgets, cost, empty, groups, latency, list, overview, request, search, statement, task},
     view::{BACKENDS, COST, ELSEWHERE, FILTERS, IN_FLIGHT, LATENCY, OVERVIEW, REQUESTS, Section, TASKS, View},
     widget::{card, prose},
 };
@@ -158,6 +158,7 @@ async fn scorecard_content(
             }
             @if !card.total.is_empty() || section == BACKENDS { (render(&context, &card)) }
             @else if section == COST { (budgets::render(&context)) }
+            @if section == COST { (statement::read(ledger, &context)?) }
         };
         Ok((content, card.label_names))
     };

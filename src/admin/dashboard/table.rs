@@ -9,6 +9,8 @@ pub struct Table<'a, Row> {
     rows: &'a [Row],
     columns: Vec<Column>,
     all_rows: Option<Link>,
+    ends_in_total: bool,
+    download: Option<Link>,
 }
 
 struct Column {
@@ -27,7 +29,7 @@ pub struct Sort {
 
 impl<'a, Row> Table<'a, Row> {
     pub fn of(rows: &'a [Row]) -> Self {
-        Self { rows, columns: vec![], all_rows: None }
+        Self { rows, columns: vec![], all_rows: None, ends_in_total: false, download: None }
     }
 
     pub fn text(self, heading: &str, cell: impl Fn(&Row) -> Markup) -> Self {
@@ -57,16 +59,30 @@ impl<'a, Row> Table<'a, Row> {
         Self { all_rows: Some(first_page.with("rows", &MAX_ROWS.to_string())), ..self }
     }
 
+    /// Keeps the last row at the foot, however the others are sorted.
+    pub fn ending_in_total(self) -> Self {
+        Self { ends_in_total: true, ..self }
+    }
+
+    /// Offers the server's own CSV, in place of the one that the browser would make.
+    pub fn downloaded_from(self, link: Link) -> Self {
+        Self { download: Some(link), ..self }
+    }
+
     pub fn draw(self) -> Markup {
+        let row = |row: usize| {
+            html! { tr { @for column in &self.columns { td class=[column.class()] { (column.cells[row]) } } } }
+        };
+        let in_body = self.rows.len().saturating_sub(self.ends_in_total.into());
         html! {
-            div.table { div.scroll { table data-all-rows=[&self.all_rows] {
-                thead { tr { @for column in &self.columns { (column.heading()) } } }
-                tbody {
-                    @for row in 0..self.rows.len() {
-                        tr { @for column in &self.columns { td class=[column.class()] { (column.cells[row]) } } }
-                    }
-                }
-            } } }
+            div.table {
+                div.scroll { table data-all-rows=[&self.all_rows] {
+                    thead { tr { @for column in &self.columns { (column.heading()) } } }
+                    tbody { @for index in 0..in_body { (row(index)) } }
+                    @if in_body < self.rows.len() { tfoot { (row(in_body)) } }
+                } }
+                @if let Some(link) = &self.download { a.download href=(link) download { "Download CSV" } }
+            }
         }
     }
 }

@@ -48,7 +48,7 @@ impl Writer {
         self.turn(now, Batch { records, ..Batch::default() }, &[], None);
     }
 
-    fn card(&mut self, query: &Query) -> Scorecard {
+    pub(super) fn card(&mut self, query: &Query) -> Scorecard {
         scorecard_with(&mut self.ledger, &Config::default(), query, Extras { series: false, top: 2, load: true })
             .unwrap()
     }
@@ -102,6 +102,7 @@ fn blocks_and_journal_always_equal_a_plain_scan() {
             task: task::key_of(random.choice(&stored).unwrap()),
             verdict: if random.bool() { Verdict::Success } else { Verdict::Failure },
             reason: None,
+            extra_cost: random.bool().then(|| usd("4.5")),
         });
         writer.turn(at(now + 10_000), Batch { records, ..Batch::default() }, &verdicts, None);
 

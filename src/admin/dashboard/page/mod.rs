@@ -1,4 +1,4 @@
-//! Renders the content of each page. Nothing here reads the ledger.
+//! Renders the content of each page.
 
 pub mod backends;
 pub mod budgets;
@@ -19,6 +19,7 @@ pub mod request;
 pub mod right_now;
 mod rows;
 pub mod search;
+pub mod statement;
 mod steps;
 pub mod task;
 mod time_series;
