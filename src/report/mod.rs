@@ -15,6 +15,7 @@ mod assertion;
 mod attainment;
 mod cache_use;
 mod classifier;
+pub mod column_order;
 mod compare;
 mod dimension;
 mod error_causes;

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::report::text::for_csv;
+use crate::report::{column_order::ColumnOrder, text::for_csv};
 
 /// These fields would overflow a spreadsheet's cell.
 const LEFT_OUT: [&str; 2] = ["gaps_ms", "stalls"];
@@ -16,7 +16,7 @@ pub struct CsvLayout {
 }
 
 impl CsvLayout {
-    pub fn from_template(template: &Value) -> Self {
+    pub fn from_template(template: &Value, order: ColumnOrder) -> Self {
         let mut columns = vec![];
         for (name, value) in template.as_object().into_iter().flatten() {
             if LEFT_OUT.contains(&name.as_str()) {
@@ -27,14 +27,12 @@ impl CsvLayout {
                 None => columns.push((name.clone(), None)),
             }
         }
+        columns.sort_by_cached_key(|column| order.position(&title(column)));
         Self { columns }
     }
 
     pub fn header(&self) -> Result<Vec<u8>> {
-        line(self.columns.iter().map(|(name, inner)| match inner {
-            Some(inner) => format!("{name}.{inner}").into(),
-            None => name.into(),
-        }))
+        line(self.columns.iter().map(title))
     }
 
     pub fn row(&self, row: &Value) -> Result<Vec<u8>> {
@@ -42,6 +40,13 @@ impl CsvLayout {
             Some(inner) => cell(&row[name][inner]),
             None => cell(&row[name]),
         }))
+    }
+}
+
+fn title((name, inner): &(String, Option<String>)) -> Cow<'_, str> {
+    match inner {
+        Some(inner) => format!("{name}.{inner}").into(),
+        None => name.into(),
     }
 }
 

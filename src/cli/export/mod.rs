@@ -20,7 +20,7 @@ use crate::{
     ledger::{Gaps, Ledger},
     maintenance,
     record::{Api, AppliedPrice, Attempt, Cost, Labels, Rates, Record, RequestId},
-    report::{self, Selection},
+    report::{self, Selection, column_order::ColumnOrder},
     task::Task,
 };
 
@@ -157,7 +157,7 @@ impl Output {
         let mut stdout = BufWriter::with_capacity(1 << 16, writer);
         let mut csv_layout = None;
         if format == Format::Csv {
-            let layout = CsvLayout::from_template(&template_row(kind)?);
+            let layout = CsvLayout::from_template(&template_row(kind)?, column_order(kind));
             stdout.write_all(&layout.header()?)?;
             csv_layout = Some(layout);
         }
@@ -193,5 +193,14 @@ fn template_row(kind: Kind) -> serde_json::Result<serde_json::Value> {
         }
         Kind::Tasks => serde_json::to_value(Task { priced_attempts: 1, ..Task::default() }),
         Kind::Idle => serde_json::to_value(IdleRow::default()),
+    }
+}
+
+fn column_order(kind: Kind) -> ColumnOrder {
+    match kind {
+        Kind::Requests => ColumnOrder::REQUESTS,
+        Kind::Attempts => ColumnOrder::ATTEMPTS,
+        Kind::Tasks => ColumnOrder::TASKS,
+        Kind::Idle => ColumnOrder::IDLE,
     }
 }

@@ -89,6 +89,10 @@ pub(super) trait Driver: Send {
     fn query(&mut self, statement: &str, parameters: &[Value], visit: Visit) -> Result<()>;
     fn query_keys(&mut self, statement: &str, keys: &[Value], visit: Visit) -> Result<()>;
     fn insert(&mut self, into: &str, on_conflict: &str, width: usize, values: &[Value]) -> Result<()>;
+    /// How many wide rows `insert` is best given at once. Where it is a round trip, that is all of them.
+    fn rows_per_insert(&self) -> usize {
+        usize::MAX
+    }
     fn query_each(&mut self, statement: &str, width: usize, values: &[Value], visit: Visit) -> Result<()>;
     fn delete(&mut self, table: &str, key: &[&str], values: &[Value]) -> Result<()>;
     fn tables(&mut self) -> Result<Vec<String>>;

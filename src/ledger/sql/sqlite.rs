@@ -165,6 +165,11 @@ impl Driver for Sqlite {
         self.query_each(&statement, width, values, &mut |_| Ok(()))
     }
 
+    /// The values of so few rows stay in the processor's cache.
+    fn rows_per_insert(&self) -> usize {
+        64
+    }
+
     fn query_each(&mut self, statement: &str, width: usize, values: &[Value], visit: Visit) -> Result<()> {
         self.check_files()?;
         let mut statement = self.connection.prepare_cached(statement).map_err(classify)?;

@@ -5,13 +5,10 @@ use std::{cell::LazyCell, sync::LazyLock};
 use anyhow::Result;
 
 use super::columns::{Column, Kind, OF_ATTEMPTS, OF_MINUTES, OF_REQUESTS, OF_TASKS};
-use crate::ledger::sql::{Database, Sql, Value};
+use crate::ledger::sql::{Sql, Value};
 
 /// The prefix of the columns of `requests` that hold the last attempt.
 pub const LAST_ATTEMPT: &str = "attempt_";
-
-/// SQLite is given this many rows at a time, so that their values stay in the processor's cache.
-const SQLITE_CHUNK_ROWS: usize = 64;
 
 const INTEGER: &str = "BIGINT NOT NULL";
 const TEXT: &str = "TEXT NOT NULL";
@@ -129,15 +126,11 @@ impl TypedTable {
         on_conflict: &str,
         mut rows: impl Iterator<Item: Iterator<Item = Value<'a>>>,
     ) -> Result<()> {
-        let chunk_rows = match sql.database() {
-            Database::Sqlite => SQLITE_CHUNK_ROWS,
-            Database::Postgres => usize::MAX,
-        };
         let into = LazyCell::new(|| format!("{} ({})", self.name, names(&self.columns)));
         let mut values = Vec::new();
         loop {
             values.clear();
-            for row in rows.by_ref().take(chunk_rows) {
+            for row in rows.by_ref().take(sql.0.rows_per_insert()) {
                 values.extend(row);
             }
             if values.is_empty() {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     record::Elapsed,
-    report::{Distribution, Group, Note, Profile, Scorecard, scorecard::NO_SLO, text},
+    report::{Distribution, Group, Note, Profile, Scorecard, column_order::ColumnOrder, scorecard::NO_SLO, text},
     task::Waste,
 };
 
@@ -37,14 +37,20 @@ impl Printable for Scorecard {
     fn rows(&self) -> Result<Vec<Vec<String>>> {
         // The template has every nested object, so that the header is the same whatever is unknown.
         let template = Group { key: Vec::new(), waste_usd: Some(Waste::default()), ..self.total.clone() };
-        let figures: Vec<_> = csv::flatten(&template)?.into_iter().map(|(name, _)| name).collect();
+        let cells_of = |group: &Group| -> Result<_> {
+            let mut cells = csv::flatten(group)?;
+            cells.push(("since".into(), self.since.to_string()));
+            cells.push(("until".into(), self.until.to_string()));
+            cells.push(("incomplete".into(), self.incomplete.to_string()));
+            Ok(cells)
+        };
+        let mut figures: Vec<_> = cells_of(&template)?.into_iter().map(|(name, _)| name).collect();
+        figures.sort_by_cached_key(|name| ColumnOrder::SCORECARD.position(name));
         let keys = self.by.iter().map(|dimension| text::for_csv(&dimension.to_string()).into_owned());
-        let window = ["since", "until", "incomplete"].map(str::to_owned);
-        let mut rows = vec![keys.chain(figures.iter().cloned()).chain(window).collect()];
+        let mut rows = vec![keys.chain(figures.iter().cloned()).collect()];
         for group in &self.groups {
             let keys = group.key.iter().map(|(_, value)| text::for_csv(value).into_owned());
-            let window = [self.since.to_string(), self.until.to_string(), self.incomplete.to_string()];
-            rows.push(keys.chain(csv::align_to_header(&figures, csv::flatten(group)?)).chain(window).collect());
+            rows.push(keys.chain(csv::align_to_header(&figures, cells_of(group)?)).collect());
         }
         Ok(rows)
     }

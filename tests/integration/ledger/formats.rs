@@ -47,6 +47,24 @@ fn a_ledger_of_each_format_is_read_whole() {
 }
 
 #[test]
+fn csv_columns_stay_in_their_released_places() {
+    let setup = Setup::new().file("streamgauge.db", fixture("format-1.db.gz"));
+    for (list, command, keys) in [
+        ("requests", "export requests", 0),
+        ("attempts", "export attempts", 0),
+        ("tasks", "export tasks", 0),
+        ("idle", "export idle", 0),
+        ("scorecard", "report --by model", 1),
+    ] {
+        let csv = setup.run(&format!("{command} --format csv").split(' ').collect::<Vec<_>>()).stdout;
+        let header: Vec<_> = csv.lines().next().unwrap().split(',').skip(keys).collect();
+        let path = format!("{}/src/report/column_order/{list}.txt", env!("CARGO_MANIFEST_DIR"));
+        let listed = fs::read_to_string(&path).unwrap();
+        assert_eq!(header, listed.lines().collect::<Vec<_>>(), "a new column goes at the end of {path}");
+    }
+}
+
+#[test]
 fn a_command_or_a_server_migrates_format_1_and_gives_it_the_views() {
     let expected: Value = serde_json::from_slice(&fixture("format-1.json.gz")).unwrap();
     let old_ledger = || Setup::new().file("streamgauge.db", fixture("format-1.db.gz"));
