@@ -19,29 +19,70 @@ const MEDIA_SAMPLE: usize = 128;
 /// The texts of a larger body are weighed roughly. Agents send such a body with every step.
 const MAX_CLOSELY_WEIGHED: usize = 64 << 10;
 
-/// The turns, what comes before them, and the tools in both their spellings; and last the client's own bookkeeping.
-fn parts<'a>(dialect: &Dialect, body: &'a [u8]) -> [Json<'a>; 5] {
-    let fields = &dialect.prompt;
-    let alias = fields.preamble_alias.unwrap_or(fields.preamble);
-    let [turns, preamble, aliased, tools, functions, metadata] = Json::unchecked(body).pick([
-        fields.turns,
-        fields.preamble,
-        alias,
-        fields.tools,
-        "functions",
-        "client_metadata",
-    ]);
-    [turns, preamble.or(aliased), tools, functions, metadata].map(|part| part.or(Json::default()))
+/// The parts of a request's body that make up its prompt. They are found once, since that is a pass over the whole body.
+pub struct Prompt<'a> {
+    pub(super) dialect: &'a Dialect,
+    body: &'a [u8],
+    pub(super) turns: Json<'a>,
+    /// What comes before the turns, such as a system prompt.
+    pub(super) preamble: Json<'a>,
+    pub(super) tools: Json<'a>,
+    /// The tools in their older spelling.
+    pub(super) functions: Json<'a>,
+    /// The client's own bookkeeping.
+    metadata: Json<'a>,
+    pub(super) cache_marker: Json<'a>,
+    pub(super) cache_retention: Json<'a>,
+    /// The id of the stored response or conversation that comes before the turns.
+    pub(super) continues: Json<'a>,
+}
+
+impl<'a> Prompt<'a> {
+    pub fn of(dialect: &'a Dialect, body: &'a [u8]) -> Self {
+        let fields = &dialect.prompt;
+        let alias = fields.preamble_alias.unwrap_or(fields.preamble);
+        #[rustfmt::skip]
+        let values = Json::unchecked(body).pick([
+            fields.turns, fields.preamble, alias, fields.tools, "functions", "client_metadata",
+            "cache_control", "prompt_cache_retention", "previous_response_id", "conversation",
+        ]);
+        // A part that is `null` counts as absent.
+        let [
+            turns,
+            preamble,
+            aliased,
+            tools,
+            functions,
+            metadata,
+            cache_marker,
+            cache_retention,
+            previous,
+            conversation,
+        ] = values.map(|part| part.or(Json::default()));
+        Self {
+            dialect,
+            body,
+            turns,
+            preamble: preamble.or(aliased),
+            tools,
+            functions,
+            metadata,
+            cache_marker,
+            cache_retention,
+            continues: previous.or(conversation.get("id")).or(conversation),
+        }
+    }
 }
 
 /// A hash of the messages, instructions and tools as they were written, if there are any; and a hash of the whole body
 /// with `context`. Each byte is hashed once. `client_metadata` is left out, because Codex writes it anew for each retry.
-pub fn hashes(dialect: &Dialect, body: &[u8], key: &[u8; 32], context: &[u8]) -> (Option<Digest>, Digest) {
+pub fn hashes(prompt: &Prompt, key: &[u8; 32], context: &[u8]) -> (Option<Digest>, Digest) {
     let finish = |hasher: &blake3::Hasher| {
         let hash = hasher.finalize();
         Digest(std::array::from_fn(|index| hash.as_bytes()[index]))
     };
-    let [parts @ .., metadata] = parts(dialect, body);
+    let Prompt { body, metadata, .. } = *prompt;
+    let parts = [prompt.turns, prompt.preamble, prompt.tools, prompt.functions];
     let mut hasher = blake3::Hasher::new_keyed(key);
     let mut spans = SmallVec::<[_; 4]>::new();
     for (part, tag) in parts.iter().zip(0_u8..).filter(|(part, _)| part.is_present()) {
@@ -49,12 +90,12 @@ pub fn hashes(dialect: &Dialect, body: &[u8], key: &[u8; 32], context: &[u8]) ->
         hasher.update(part.raw()).update(&[tag]);
         spans.push(span(body, part.raw()));
     }
-    let prompt = (!spans.is_empty()).then(|| finish(&hasher));
+    let prompt_hash = (!spans.is_empty()).then(|| finish(&hasher));
     if metadata.is_present() {
         spans.push(span(body, metadata.raw()));
     }
 
-    let mut head = SmallVec::<[u8; 256]>::from_slice(&prompt.map_or([0; 16], |prompt| prompt.0));
+    let mut head = SmallVec::<[u8; 256]>::from_slice(&prompt_hash.map_or([0; 16], |hash| hash.0));
     head.extend_from_slice(&(context.len() as u64).to_le_bytes());
     head.extend_from_slice(context);
     hasher.reset().update(&head);
@@ -64,12 +105,12 @@ pub fn hashes(dialect: &Dialect, body: &[u8], key: &[u8; 32], context: &[u8]) ->
         hasher.update(&body[done..span.start]);
         done = span.end;
     }
-    (prompt, finish(hasher.update(&body[done..])))
+    (prompt_hash, finish(hasher.update(&body[done..])))
 }
 
 /// The tokens of the prompt's text. Images, audio and files count as nothing.
-pub fn estimate(dialect: &Dialect, body: &[u8]) -> u64 {
-    let [turns, preamble, tools, functions, _] = parts(dialect, body);
+pub fn estimate(prompt: &Prompt) -> u64 {
+    let Prompt { dialect, body, turns, preamble, tools, functions, .. } = *prompt;
     let weight_of = if body.len() <= MAX_CLOSELY_WEIGHED { Weight::of } else { Weight::roughly_of };
     let weigh = |value| weigh(value, weight_of, true, 0);
     let mut weight = weight_of(Text(tools.or(functions).raw()));

@@ -131,7 +131,8 @@ async fn guess_cost(
     let (Ok(plan), Some(body)) = (routing::plan(context, request, None), request.body()) else { return Ok(Usd::ZERO) };
     let dialect = request.dialect;
     let plain = body.plain.clone();
-    let prompt_tokens = read_prompt(context, request, move || prompt::estimate(dialect, &plain)).await?;
+    let prompt_tokens =
+        read_prompt(context, request, move || prompt::estimate(&prompt::Prompt::of(dialect, &plain))).await?;
     let choices = body.fields.as_ref().map_or(1, |fields| fields.choices());
     let size = RequestSize {
         prompt_tokens: prompt_tokens.unwrap_or(0),

@@ -69,6 +69,8 @@ pub struct Relay<'a> {
     first_token: Option<Instant>,
     /// True until the balancer has been told of the first token.
     unreported_first_token: bool,
+    /// True until the recorder has been told that the client has the first token.
+    awaits_first_delivery: bool,
     /// True until the response's id has been noted, where a follow-up could go to another instance.
     awaits_response_id: bool,
 }
@@ -142,6 +144,7 @@ impl<'a> Relay<'a> {
             error_body: if is_success { None } else { Some(Vec::new()) },
             first_token: None,
             unreported_first_token: false,
+            awaits_first_delivery: true,
         }
     }
 
@@ -185,10 +188,11 @@ impl<'a> Relay<'a> {
     }
 
     fn note_first_delivery(&mut self) {
-        if let Some(recorder) = &mut self.context.recorder
-            && recorder.record().first_token.is_none()
+        if self.awaits_first_delivery
             && let Some(at) = self.context.writer.first_token()
+            && let Some(recorder) = &mut self.context.recorder
         {
+            self.awaits_first_delivery = false;
             recorder.first_token_delivered(at);
         }
     }
@@ -252,7 +256,7 @@ impl<'a> Relay<'a> {
     fn emit(&mut self, bytes: Bytes, tokens: &[Token], received: Instant) {
         // A stall counts from the present, since `received` is long past where a slow client kept the proxy from reading.
         // The clock is read only for that.
-        let now = if self.target.params.stall_timeout.is_some() { Instant::now() } else { received };
+        let now = if self.policy.watches_for_stalls() { Instant::now() } else { received };
         if !tokens.is_empty() && self.policy.on_token(now) {
             self.first_token = Some(received);
             self.unreported_first_token = true;

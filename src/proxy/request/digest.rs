@@ -8,7 +8,11 @@ use crate::{
     credentials::{KEY_HEADERS, is_credential_parameter, signing_key_id},
     proxy::{headers::TASK_ID, offload::Offload},
     record::{Digest, Record, TaskSource},
-    wire::{dialect::Dialect, outline::PromptOutline, prompt},
+    wire::{
+        dialect::Dialect,
+        outline::PromptOutline,
+        prompt::{self, Prompt},
+    },
 };
 
 /// A larger body would keep a worker from its streams for too long.
@@ -31,7 +35,7 @@ impl Digested {
     pub fn estimated_tokens(&self) -> u64 {
         match &self.size {
             PromptSize::Estimated(tokens) => *tokens,
-            PromptSize::Unknown(dialect, body) => survive(|| prompt::estimate(dialect, body)).unwrap_or(0),
+            PromptSize::Unknown(dialect, body) => survive(|| prompt::estimate(&Prompt::of(dialect, body))).unwrap_or(0),
         }
     }
 }
@@ -74,7 +78,7 @@ impl Content {
         let Self { dialect, key, .. } = *self;
         let caller = self.caller.clone();
         let body = self.body.clone();
-        move || PromptOutline::keys_of_turn(dialect, &body, &key, &caller)
+        move || PromptOutline::keys_of_turn(&Prompt::of(dialect, &body), &key, &caller)
     }
 
     fn is_small(&self) -> bool {
@@ -82,13 +86,14 @@ impl Content {
     }
 
     fn digest(self) -> Digested {
-        let (prompt_hash, fingerprint) = prompt::hashes(self.dialect, &self.body, &self.key, &self.context);
+        let prompt = Prompt::of(self.dialect, &self.body);
+        let (prompt_hash, fingerprint) = prompt::hashes(&prompt, &self.key, &self.context);
         let size = if self.is_small() {
             PromptSize::Unknown(self.dialect, self.body[..].into())
         } else {
-            PromptSize::Estimated(prompt::estimate(self.dialect, &self.body))
+            PromptSize::Estimated(prompt::estimate(&prompt))
         };
-        let outline = PromptOutline::read(self.dialect, &self.body, &self.key, &self.caller).map(Box::new);
+        let outline = PromptOutline::read(&prompt, &self.key, &self.caller).map(Box::new);
         Digested { fingerprint, prompt_hash, outline, size }
     }
 }

@@ -8,7 +8,8 @@ use crate::{
     wire::{
         dialect,
         outline::{Needs, PromptOutline},
-        prompt, request,
+        prompt::{self, Prompt},
+        request,
     },
 };
 
@@ -30,12 +31,12 @@ pub fn scan_and_edit_equal_serde(body: &[u8]) {
     }
     for dialect in dialect::all() {
         assert!(request::scan(dialect, body).is_some() == request::scan(chat, body).is_some());
-        assert!(prompt::estimate(dialect, body) <= 4 * body.len() as u64 + 4);
+        assert!(prompt::estimate(&Prompt::of(dialect, body)) <= 4 * body.len() as u64 + 4);
         let needs = Needs { links: true, is_comparable: true, is_in_named_task: true };
-        let outline =
-            PromptOutline::read(dialect, body, &[0; 32], b"").and_then(|read| read.into_outline(None, None, needs));
+        let outline = PromptOutline::read(&Prompt::of(dialect, body), &[0; 32], b"")
+            .and_then(|read| read.into_outline(None, None, needs));
         assert!(outline.is_none_or(|outline| outline.handed_back.keys.len() <= 2));
-        let fingerprint = |body| prompt::hashes(dialect, body, &[0; 32], b"").1;
+        let fingerprint = |body| prompt::hashes(&Prompt::of(dialect, body), &[0; 32], b"").1;
         assert!(body.is_empty() || fingerprint(body) != fingerprint(&body[1..]));
     }
 }

@@ -21,7 +21,7 @@ use self::{
     hash::PartHasher,
     turns::{LastExchange, Role},
 };
-use super::{dialect::Dialect, json::Json};
+use super::prompt::Prompt;
 use crate::record::{CallKeys, Digest, Outline, PromptShape};
 
 const MAX_EARLIER_ANSWERS: usize = 32;
@@ -60,15 +60,15 @@ pub struct Needs {
 
 impl PromptOutline {
     /// Returns `None` for a request that has no messages. `caller` names the tenant and the credential.
-    pub fn read(dialect: &Dialect, body: &[u8], key: &[u8; 32], caller: &[u8]) -> Option<Self> {
-        Self::read_exchanges(dialect, body, key, caller, drop)
+    pub fn read(prompt: &Prompt, key: &[u8; 32], caller: &[u8]) -> Option<Self> {
+        Self::read_exchanges(prompt, key, caller, drop)
     }
 
     /// Returns the keys of the tool calls that a request has results for since the user last spoke. There is a list for
     /// each answer, the latest first. Of a long turn it gives the latest answers, and the first.
-    pub fn keys_of_turn(dialect: &Dialect, body: &[u8], key: &[u8; 32], caller: &[u8]) -> Vec<Vec<Digest>> {
+    pub fn keys_of_turn(prompt: &Prompt, key: &[u8; 32], caller: &[u8]) -> Vec<Vec<Digest>> {
         let mut earlier = VecDeque::new();
-        let outline = Self::read_exchanges(dialect, body, key, caller, |exchange| {
+        let outline = Self::read_exchanges(prompt, key, caller, |exchange| {
             let Some(back) = exchange.handed_back() else { return earlier.clear() };
             if earlier.len() == MAX_EARLIER_ANSWERS {
                 earlier.remove(1);
@@ -83,34 +83,23 @@ impl PromptOutline {
 
     /// `visit` gets every exchange but the last, in order.
     fn read_exchanges<'a>(
-        dialect: &Dialect,
-        body: &'a [u8],
+        prompt: &Prompt<'a>,
         key: &[u8; 32],
         caller: &[u8],
         mut visit: impl FnMut(LastExchange<'a>),
     ) -> Option<Self> {
-        let fields = &dialect.prompt;
-        if !fields.is_chat {
-            return None;
-        }
-        let alias = fields.preamble_alias.unwrap_or(fields.preamble);
-        #[rustfmt::skip]
-        let [turns, preamble, aliased, tools, functions, marker, retention, previous, conversation] =
-            Json::unchecked(body).pick([
-                fields.turns, fields.preamble, alias, fields.tools, "functions",
-                "cache_control", "prompt_cache_retention", "previous_response_id", "conversation",
-            ]);
-        if turns.is_null() {
+        let Prompt { dialect, turns, .. } = *prompt;
+        if !dialect.prompt.is_chat || turns.is_null() {
             return None;
         }
         let seed = u64::from_le_bytes(*blake3::keyed_hash(key, b"the seed of outlines").as_bytes().first_chunk()?);
         let mut hasher = PartHasher::default();
-        hasher.note_marker(marker);
-        hasher.note_lifetime(retention);
-        let stored = previous.or(conversation.get("id")).or(conversation).label().filter(|_| dialect.stores_responses);
+        hasher.note_marker(prompt.cache_marker);
+        hasher.note_lifetime(prompt.cache_retention);
+        let stored = prompt.continues.label().filter(|_| dialect.stores_responses);
         let mut shape = PromptShape {
-            tools: hasher.tools(seed, tools.or(functions)),
-            system: hasher.content(seed, preamble.or(aliased)),
+            tools: hasher.tools(seed, prompt.tools.or(prompt.functions)),
+            system: hasher.content(seed, prompt.preamble),
             continues: stored.map(|id| hash::chain(seed, id.as_bytes())),
             ..PromptShape::default()
         };

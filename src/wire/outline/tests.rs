@@ -10,7 +10,8 @@ use crate::{
 const ALL: Needs = Needs { links: true, is_comparable: true, is_in_named_task: true };
 
 fn prompt(api: Api, body: &Value, caller: &str) -> PromptOutline {
-    PromptOutline::read(dialect::of(api), body.to_string().as_bytes(), &[1; 32], caller.as_bytes()).unwrap()
+    PromptOutline::read(&Prompt::of(dialect::of(api), body.to_string().as_bytes()), &[1; 32], caller.as_bytes())
+        .unwrap()
 }
 
 fn shape(api: Api, body: Value) -> PromptShape {

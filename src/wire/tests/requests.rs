@@ -5,7 +5,10 @@ use bytes::Bytes;
 use super::*;
 use crate::{
     record::Sampling,
-    wire::{prompt, request},
+    wire::{
+        prompt::{self, Prompt},
+        request,
+    },
 };
 
 fn scan(body: &[u8]) -> Option<request::Request> {
@@ -18,7 +21,7 @@ fn edited(body: &'static str, model: Option<&str>, ask_for_usage: bool) -> Strin
 }
 
 fn estimate(api: Api, body: Value) -> u64 {
-    prompt::estimate(dialect::of(api), body.to_string().as_bytes())
+    prompt::estimate(&Prompt::of(dialect::of(api), body.to_string().as_bytes()))
 }
 
 #[test]
@@ -67,8 +70,9 @@ fn an_edit_leaves_every_other_byte_as_it_was() {
 
 #[test]
 fn one_hash_is_of_the_prompt_alone_and_the_other_of_everything() {
-    let hashes =
-        |body: &str, key, context| prompt::hashes(dialect::of(Api::Chat), body.as_bytes(), &[key; 32], context);
+    let hashes = |body: &str, key, context| {
+        prompt::hashes(&Prompt::of(dialect::of(Api::Chat), body.as_bytes()), &[key; 32], context)
+    };
     let body = r#"{"model":"a","messages":[{"content":"hi"}],"seed":1}"#;
     let (prompt, whole) = hashes(body, 1, b"key");
     assert_eq!(hashes(body, 1, b"key"), (Some(prompt.unwrap()), whole));
@@ -89,8 +93,9 @@ fn one_hash_is_of_the_prompt_alone_and_the_other_of_everything() {
 
 #[test]
 fn a_clients_own_metadata_does_not_make_its_retry_another_request() {
-    let fingerprint =
-        |body: Value| prompt::hashes(dialect::of(Api::Responses), body.to_string().as_bytes(), &[1; 32], b"").1;
+    let fingerprint = |body: Value| {
+        prompt::hashes(&Prompt::of(dialect::of(Api::Responses), body.to_string().as_bytes()), &[1; 32], b"").1
+    };
     let first = fingerprint(json!({"input": "Go", "client_metadata": {"a": 1, "b": 2}, "top_p": 1}));
     assert_eq!(first, fingerprint(json!({"input": "Go", "client_metadata": {"b": 2, "a": 1}, "top_p": 1})));
     assert_ne!(first, fingerprint(json!({"input": "Go", "client_metadata": {"a": 1, "b": 2}, "top_p": 0})));
@@ -142,8 +147,9 @@ fn media_is_not_text() {
 
 #[test]
 fn escaped_text_weighs_what_it_would_unescaped() {
-    let tokens =
-        |text: &str| prompt::estimate(dialect::of(Api::Completions), format!("{{\"prompt\":\"{text}\"}}").as_bytes());
+    let tokens = |text: &str| {
+        prompt::estimate(&Prompt::of(dialect::of(Api::Completions), format!("{{\"prompt\":\"{text}\"}}").as_bytes()))
+    };
     let (escaped, text_event) = (tokens(&r"\u6f6e \u00e9\/\ud83c\udf0a".repeat(50)), tokens(&"潮 é/🌊".repeat(50)));
     assert_eq!(escaped, text_event);
 }
