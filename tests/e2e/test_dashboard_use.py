@@ -194,7 +194,6 @@ def test_a_phone_shows_whole_names_beside_their_figures_and_a_charts_figures_on_
     expect(page.locator(".readout")).to_contain_text("All requests")
 
     page.goto(address + "task?id=long&rows=3")
-    for summary in card(page, "Waterfall").locator(".lane > svg + div").all():
-        assert summary.evaluate(
-            "cell => cell.scrollWidth <= cell.clientWidth && cell.getBoundingClientRect().right < 390"
-        )
+    summaries = card(page, "Waterfall").locator(".lane > svg + div")
+    fits = "cell => cell.scrollWidth <= cell.clientWidth && cell.getBoundingClientRect().right < 390"
+    assert set(summaries.evaluate_all(f"cells => cells.map({fits})")) == {True}
