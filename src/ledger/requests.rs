@@ -211,8 +211,8 @@ impl Ledger {
         }
         let rows = records.iter().map(|record| request_row(record, false, gap_counts(&record.gaps).into()));
         views::REQUESTS.insert(&mut self.sql, rows)?;
-        views::EARLIER_ATTEMPTS
-            .insert(&mut self.sql, records.iter().flat_map(|record| earlier_attempt_rows(record)))?;
+        let rows = records.iter().copied().flat_map(earlier_attempt_rows);
+        views::EARLIER_ATTEMPTS.insert(&mut self.sql, rows)?;
         let with_gaps = records.iter().filter(|record| !record.gaps.is_empty());
         let rows: Vec<_> = with_gaps
             .map(|record| [record.arrived_at.into(), (&record.id).into(), codec::encode(&record.gaps).into()])

@@ -1,6 +1,6 @@
 //! The tables that have typed columns: how they are created, extended and written.
 
-use std::{cell::LazyCell, sync::LazyLock};
+use std::sync::LazyLock;
 
 use anyhow::Result;
 
@@ -126,7 +126,7 @@ impl TypedTable {
         on_conflict: &str,
         mut rows: impl Iterator<Item: Iterator<Item = Value<'a>>>,
     ) -> Result<()> {
-        let into = LazyCell::new(|| format!("{} ({})", self.name, names(&self.columns)));
+        let into = format!("{} ({})", self.name, names(&self.columns));
         let mut values = Vec::new();
         loop {
             values.clear();

@@ -69,8 +69,6 @@ pub struct Relay<'a> {
     first_token: Option<Instant>,
     /// True until the balancer has been told of the first token.
     unreported_first_token: bool,
-    /// True until the recorder has been told that the client has the first token.
-    awaits_first_delivery: bool,
     /// True until the response's id has been noted, where a follow-up could go to another instance.
     awaits_response_id: bool,
 }
@@ -144,7 +142,6 @@ impl<'a> Relay<'a> {
             error_body: if is_success { None } else { Some(Vec::new()) },
             first_token: None,
             unreported_first_token: false,
-            awaits_first_delivery: true,
         }
     }
 
@@ -188,11 +185,10 @@ impl<'a> Relay<'a> {
     }
 
     fn note_first_delivery(&mut self) {
-        if self.awaits_first_delivery
+        if let Some(recorder) = &mut self.context.recorder
+            && recorder.record().first_token.is_none()
             && let Some(at) = self.context.writer.first_token()
-            && let Some(recorder) = &mut self.context.recorder
         {
-            self.awaits_first_delivery = false;
             recorder.first_token_delivered(at);
         }
     }

@@ -125,9 +125,8 @@ pub(super) fn share(design: &Design, units: &Units<(u64, u64)>) -> Contrast {
         Some(Statistic { value: counts.share(), interval: counts.interval(design_effect), has_enough_samples })
     });
 
-    let ([Some(a_counts), Some(b_counts)], [Some(a), Some(b)]) = (&counts, sides) else {
-        return Contrast { sides, difference: None };
-    };
+    let [Some(a_counts), Some(b_counts)] = &counts else { return Contrast { sides, difference: None } };
+    let [Some(a), Some(b)] = sides else { return Contrast { sides, difference: None } };
     let interval = if selection.is_paired {
         shares::paired_difference(a_counts, b_counts, design_effect)
     } else {
