@@ -12,7 +12,7 @@ use crate::record::Digest;
 /// What a chat template puts around a message, and before the answer.
 const MESSAGE_OVERHEAD: Weight = Weight::tokens(5);
 const ANSWER_OVERHEAD: Weight = Weight::tokens(3);
-/// Each level is one more pass over what it holds, and no API has text that deep.
+/// No API has text that deep.
 const MAX_DEPTH: u8 = 8;
 /// How much of a string is looked at to tell base64 from text.
 const MEDIA_SAMPLE: usize = 128;
@@ -112,7 +112,7 @@ pub fn hashes(prompt: &Prompt, key: &[u8; 32], context: &[u8]) -> (Option<Digest
 pub fn estimate(prompt: &Prompt) -> u64 {
     let Prompt { dialect, body, turns, preamble, tools, functions, .. } = *prompt;
     let weight_of = if body.len() <= MAX_CLOSELY_WEIGHED { Weight::of } else { Weight::roughly_of };
-    let weigh = |value| weigh(value, weight_of, true, 0);
+    let weigh = |value| weigh(value, weight_of);
     let mut weight = weight_of(Text(tools.or(functions).raw()));
     if !dialect.prompt.is_chat {
         weight += weigh(turns) + weigh(preamble);
@@ -124,21 +124,21 @@ pub fn estimate(prompt: &Prompt) -> u64 {
     weight.rounded_up()
 }
 
-/// `is_text` says that the model reads the value as text even if it looks like base64.
-fn weigh(value: Json, weight_of: fn(Text) -> Weight, is_text: bool, depth: u8) -> Weight {
-    match value.raw().first() {
-        Some(b'"') if is_data_url(value.text()) || (!is_text && is_base64(value.text())) => Weight::default(),
-        Some(b'"') => weight_of(value.text()),
+fn weigh(value: Json, weight_of: fn(Text) -> Weight) -> Weight {
+    let mut sum = Weight::default();
+    value.visit_leaves(MAX_DEPTH, is_markup, |key, leaf| match leaf.raw().first() {
+        _ if is_markup(key) => {}
+        Some(b'"') if !is_media(key, leaf.text()) => sum += weight_of(leaf.text()),
         // A prompt may be given as token ids.
-        Some(b'-' | b'0'..=b'9') => Weight::tokens(1),
-        Some(b'[') if depth < MAX_DEPTH => {
-            value.elements().map(|element| weigh(element, weight_of, is_text, depth + 1)).sum()
-        }
-        Some(b'{') if depth < MAX_DEPTH => (value.members().filter(|(key, _)| !is_markup(*key)))
-            .map(|(key, member)| weigh(member, weight_of, matches!(key.0, b"text" | b"content"), depth + 1))
-            .sum(),
-        _ => Weight::default(),
-    }
+        Some(b'-' | b'0'..=b'9') => sum += Weight::tokens(1),
+        _ => {}
+    });
+    sum
+}
+
+/// Under some keys, the model reads a string as text even if it looks like base64.
+fn is_media(key: Text, text: Text) -> bool {
+    is_data_url(text) || (!matches!(key.0, b"" | b"text" | b"content") && is_base64(text))
 }
 
 /// Keys whose values the model does not read.

@@ -3,6 +3,7 @@
 //! Backends disagree about the types of fields, so a value of an unexpected type reads as absent and spoils nothing else.
 
 mod document;
+mod leaves;
 mod skip;
 
 use std::{borrow::Cow, ops::Range};

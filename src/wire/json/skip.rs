@@ -96,11 +96,14 @@ pub fn quoted(bytes: &[u8], start: usize) -> Option<(usize, bool)> {
     let mut stop = start + BLOCK;
     let mut is_plain = true;
     loop {
-        if let Some(word) = bytes.get(at..at + 8) {
-            let ordinary = ordinary_bytes(u64::from_le_bytes(word.try_into().ok()?));
-            at += ordinary;
-            if ordinary == 8 && at < stop {
-                continue;
+        while let Some(word) = bytes.get(at..at + 8) {
+            if let Some(offset) = first_special_byte(u64::from_le_bytes(word.try_into().ok()?)) {
+                at += offset;
+                break;
+            }
+            at += 8;
+            if at >= stop {
+                break;
             }
         }
         match *bytes.get(at)? {
@@ -120,15 +123,15 @@ pub fn quoted(bytes: &[u8], start: usize) -> Option<(usize, bool)> {
     }
 }
 
-/// How many of eight bytes come before the first quote, backslash or control character.
+/// Returns the offset of the first quote, backslash or control character among eight bytes.
 #[inline(always)]
-fn ordinary_bytes(word: u64) -> usize {
+fn first_special_byte(word: u64) -> Option<usize> {
     const ONES: u64 = u64::MAX / 255;
     let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit);
     let quotes = word ^ (ONES * b'"' as u64);
     let backslashes = word ^ (ONES * b'\\' as u64);
     let special = (below(quotes, 1) | below(backslashes, 1) | below(word, 0x20)) & !word & (ONES << 7);
-    special.trailing_zeros() as usize / 8
+    if special == 0 { None } else { Some(special.trailing_zeros() as usize / 8) }
 }
 
 /// Every backslash is followed by a letter that makes it valid. False does not prove a fault.

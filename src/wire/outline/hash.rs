@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::wire::json::{Json, Text};
 
-/// Each level is one more pass over what it holds. Deeper values, such as a tool's arguments, count as written.
+/// Deeper values, such as a tool's arguments, count as written.
 const MAX_DEPTH: u8 = 5;
 
 /// Claude Code starts its system prompt with a block that differs between requests, and that Anthropic takes out.
@@ -33,27 +33,15 @@ pub struct PartHasher {
 }
 
 impl PartHasher {
-    pub fn content(&mut self, state: u64, value: Json) -> u64 {
-        self.values(state, value, 0)
-    }
-
-    fn values(&mut self, mut state: u64, value: Json, depth: u8) -> u64 {
-        if value.is_null() || value.text().0.starts_with(BILLING_BLOCK) {
-            return state;
-        }
-        if value.is_array() && depth < MAX_DEPTH {
-            return value.elements().fold(state, |state, element| self.values(state, element, depth + 1));
-        }
-        if !value.is_object() || depth >= MAX_DEPTH {
-            return chain(state, value.raw());
-        }
-        for (key, member) in value.members() {
+    pub fn content(&mut self, mut state: u64, value: Json) -> u64 {
+        let is_markup = |key: Text| is_marker(key) || matches!(key.0, b"role" | b"type");
+        value.visit_leaves(MAX_DEPTH, is_markup, |key, leaf| {
             if is_marker(key) {
-                self.note_marker(member);
-            } else if !matches!(key.0, b"role" | b"type") {
-                state = self.values(state, member, depth + 1);
+                self.note_marker(leaf);
+            } else if !is_markup(key) && !leaf.is_null() && !leaf.text().0.starts_with(BILLING_BLOCK) {
+                state = chain(state, leaf.raw());
             }
-        }
+        });
         state
     }
 
