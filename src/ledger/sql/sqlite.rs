@@ -145,14 +145,15 @@ impl Driver for Sqlite {
     fn execute(&mut self, statement: &str, parameters: &[Value]) -> Result<u64> {
         self.check_files()?;
         let mut statement = self.connection.prepare_cached(statement).map_err(classify)?;
-        bind(&mut statement, parameters)?;
+        bind(&mut statement, parameters, &[])?;
         Ok(statement.raw_execute().map_err(classify)? as u64)
     }
 
     fn query(&mut self, statement: &str, parameters: &[Value], visit: Visit) -> Result<()> {
         self.check_files()?;
         let mut statement = self.connection.prepare_cached(statement).map_err(classify)?;
-        visit_rows(&mut statement, parameters, visit)
+        bind(&mut statement, parameters, &[])?;
+        visit_rows(&mut statement, visit)
     }
 
     fn query_keys(&mut self, statement: &str, keys: &[Value], visit: Visit) -> Result<()> {
@@ -165,7 +166,7 @@ impl Driver for Sqlite {
         self.query_each(&statement, width, values, &mut |_| Ok(()))
     }
 
-    /// The values of so few rows stay in the processor's cache.
+    /// The values of a request's row take 3 KB, so those of a whole backlog would take far more than its records.
     fn rows_per_insert(&self) -> usize {
         64
     }
@@ -173,8 +174,11 @@ impl Driver for Sqlite {
     fn query_each(&mut self, statement: &str, width: usize, values: &[Value], visit: Visit) -> Result<()> {
         self.check_files()?;
         let mut statement = self.connection.prepare_cached(statement).map_err(classify)?;
+        let mut bound: &[Value] = &[];
         for parameters in values.chunks(width) {
-            visit_rows(&mut statement, parameters, visit)?;
+            bind(&mut statement, parameters, bound)?;
+            bound = parameters;
+            visit_rows(&mut statement, visit)?;
         }
         Ok(())
     }
@@ -206,15 +210,17 @@ impl Driver for Sqlite {
     }
 }
 
-fn bind(statement: &mut Statement, parameters: &[Value]) -> Result<()> {
+/// `bound` are the values that the statement has already. Most of a wide row is the same as the row before.
+fn bind(statement: &mut Statement, parameters: &[Value], bound: &[Value]) -> Result<()> {
     for (index, value) in parameters.iter().enumerate() {
-        statement.raw_bind_parameter(index + 1, value).map_err(classify)?;
+        if bound.get(index) != Some(value) {
+            statement.raw_bind_parameter(index + 1, value).map_err(classify)?;
+        }
     }
     Ok(())
 }
 
-fn visit_rows(statement: &mut Statement, parameters: &[Value], visit: Visit) -> Result<()> {
-    bind(statement, parameters)?;
+fn visit_rows(statement: &mut Statement, visit: Visit) -> Result<()> {
     let width = statement.column_count();
     let mut rows = statement.raw_query();
     while let Some(row) = rows.next().map_err(classify)? {
