@@ -123,10 +123,6 @@ impl ResponsePolicy {
         self.head.status
     }
 
-    pub fn watches_for_stalls(&self) -> bool {
-        self.params.stall_timeout.is_some()
-    }
-
     pub fn is_holding(&self) -> bool {
         self.hold.is_some()
     }

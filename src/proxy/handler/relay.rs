@@ -251,9 +251,7 @@ impl<'a> Relay<'a> {
     /// `tokens` are the events that `bytes` complete.
     fn emit(&mut self, bytes: Bytes, tokens: &[Token], received: Instant) {
         // A stall counts from the present, since `received` is long past where a slow client kept the proxy from reading.
-        // The clock is read only for that.
-        let now = if self.policy.watches_for_stalls() { Instant::now() } else { received };
-        if !tokens.is_empty() && self.policy.on_token(now) {
+        if !tokens.is_empty() && self.policy.on_token(Instant::now()) {
             self.first_token = Some(received);
             self.unreported_first_token = true;
         }
