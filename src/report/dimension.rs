@@ -125,10 +125,13 @@ impl Dimension {
         bail!("{value:?} is not a value of {self}, which takes {}", accepted.join(", "))
     }
 
-    /// Sorts bands such as `5-8` by size and other values alphabetically. Placeholders such as `(none)` come last.
+    /// Sorts bands such as `5-8` and whole numbers by size, and then other values alphabetically. Placeholders such as
+    /// `(none)` come last.
     pub(super) fn sort_key<'a>(&self, value: &'a str) -> impl Ord + use<'a> {
         let bands = if let Self::Column(column) = self { column.bands() } else { &[] };
-        (value.starts_with('('), bands.iter().position(|&(_, band)| band == value), value)
+        let band = bands.iter().position(|&(_, band)| band == value);
+        let number = value.parse().unwrap_or(u64::MAX);
+        (value.starts_with('('), band, number, value)
     }
 }
 

@@ -109,6 +109,13 @@ fn conditions_on_one_dimension_are_alternatives_and_on_two_must_both_hold() {
 }
 
 #[test]
+fn whole_numbers_sort_by_size_and_before_other_values() {
+    let labelled = ["b", "16", "2", "1a"].map(|users| served(0).labelled("users", users));
+    let counted = Books::of(labelled.into_iter().chain([served(1)])).aggregated("by=label.users");
+    assert_eq!(counted.groups.iter().map(Group::name).collect::<Vec<_>>(), ["2", "16", "1a", "b", "(none)"]);
+}
+
+#[test]
 fn groups_past_the_limit_are_counted_together() {
     let books = Books::of((0..MAX_GROUPS as u64 + 5).map(|index| served(index).labelled("user", &index.to_string())));
     let counted = books.aggregated("by=label.user");
