@@ -91,13 +91,23 @@ def keep_asking(gauge: Gauge, seed: int, deadline: float) -> int:
         model = "m" if dice.random() < 0.9 else f"junk-{seed}-{count}"
         body = chat_request(model, "tide " * (60_000 if dice.random() < 0.02 else 50))
         leaves = dice.random() < 0.1
-        gauge.ask(body, headers=headers | key, leave_when=lambda answer, leaves=leaves: leaves and b"w2" in answer.body)
+        answer = gauge.ask(
+            body, headers=headers | key, leave_when=lambda answer, leaves=leaves: leaves and b"w2" in answer.body
+        )
+        # A client that asked again at once would fill the run with refusals.
+        if answer.status == 429:
+            time.sleep(0.1)
         if dice.random() < 0.05:
             gauge.verdict(task, dice.choice(["success", "failure"]), headers=key)
     return count
 
 
+def memory_mib(process: Path) -> float:
+    return int((process / "smaps_rollup").read_text().split("Pss:")[1].split()[0]) / 1024
+
+
 def soak() -> None:
+    """Memory is read before the dashboard's pages and after them, since the allocator keeps theirs for a while."""
     with Backend(misbehave) as backend, Backend({"status": 503, "writes": []}) as collector:
         env = {
             "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url,
@@ -107,15 +117,15 @@ def soak() -> None:
         with Gauge(config=CONFIG.format(url=backend.url), env=env) as gauge, ThreadPoolExecutor(CLIENTS) as pool:
             began, process = time.monotonic(), Path(f"/proc/{gauge.process.popen.pid}")
             clients = [pool.submit(keep_asking, gauge, seed, began + 60 * MINUTES) for seed in range(CLIENTS)]
-            show("", "minute", "memory, MiB", "open files")
+            show("", "minute", "memory, MiB", "after pages", "open files")
             for minute in range(2, MINUTES + 1, 2):
                 time.sleep(max(0, began + 60 * minute - time.monotonic()))
                 backend.received.clear()
                 collector.received.clear()
+                before_pages = memory_mib(process)
                 for path in "/metrics", "/", "/cost", "/api/v1/in-flight":
                     assert gauge.get(path), path
-                kib = int((process / "smaps_rollup").read_text().split("Pss:")[1].split()[0])
-                show("", minute, kib / 1024, len(list((process / "fd").iterdir())))
+                show("", minute, before_pages, memory_mib(process), len(list((process / "fd").iterdir())))
                 gauge.process.popen.send_signal(signal.SIGHUP)
             sent = sum(client.result() for client in clients)
             print(f"{dropped(gauge):.0f} drops, with a collector that refuses every span")
