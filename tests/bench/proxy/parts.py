@@ -29,6 +29,8 @@ SPEED = [
     ("plain", "crowd", ["memory_mib"]),
 ]
 DIALECTS = ["gemini", "gemini-array", "ollama", "converse", "invoke"]
+PRICED = "backends.m.url = 'http://127.0.0.1:{backend}'\nprices.m = {{ input = 1, output = 2 }}\n"
+BUDGETS = "budgets = [{{ per = 'task', usd = 100 }}, {{ per = 'tenant', period = 'day', usd = 100_000 }}]\n"
 
 
 def show_heading(first: str, second: str) -> None:
@@ -91,10 +93,13 @@ def accuracy() -> None:
             show(f"{streams} streams, {wire}: {figure}", len(errors), *ranks)
 
 
-def with_idle_backends(count: int) -> str:
+def with_idle_backends(count: int, is_hourly: bool = False) -> str:
     """Each has a route, and the one that is used comes last."""
-    names = [f"idle-{number}" for number in range(count)] + ["m"]
+    idle = [f"idle-{number}" for number in range(count)]
+    names = [*idle, "m"]
     backends = "".join(f"backends.{name}.url = 'http://127.0.0.1:{{backend}}'\n" for name in names)
+    if is_hourly:
+        backends += "".join(f"backends.{name}.hourly_usd = 2\n" for name in idle)
     return backends + "".join(f"[[routes]]\nmodel = '{name}'\nbackends = ['{name}']\n" for name in names)
 
 
@@ -110,9 +115,18 @@ def growth() -> None:
         once, tenfold = in_turns([(streamgauge, load.format(size * factor)) for factor in (1, 10)], rounds=1)
         for name in (cost, "memory_mib"):
             show_ratio(f"{size} {what}, and ten times that", name, once, tenfold)
-    starts = [partial(streamgauge, config=with_idle_backends(count)) for count in (0, 1000)]
-    alone, among_idle = in_turns([(start, "streams=20 tokens=2 gap_ms=20") for start in starts], rounds=3)
+    configs = [with_idle_backends(0), with_idle_backends(1000), with_idle_backends(1000, is_hourly=True)]
+    runs = [(partial(streamgauge, config=config), "streams=20 tokens=2 gap_ms=20") for config in configs]
+    alone, among_idle, among_hourly = in_turns(runs, rounds=3)
     show_ratio("no idle backend, and 1,000", "cpu_us_per_request", alone, among_idle)
+    show_ratio("no idle backend, and 1,000 hourly ones", "cpu_us_per_request", alone, among_hourly)
+
+
+def budgets() -> None:
+    show_heading("no budget", "two budgets")
+    configs = [PRICED, PRICED + BUDGETS]
+    without, budgeted = in_turns([(partial(streamgauge, config=config), LOADS["requests"]) for config in configs])
+    show_ratio("requests", "cpu_us_per_request", without, budgeted)
 
 
 def cores() -> None:
@@ -141,7 +155,7 @@ def spans() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, dialects, accuracy, growth, cores, spans, soak)}
+    parts = {part.__name__: part for part in (speed, dialects, accuracy, growth, budgets, cores, spans, soak)}
     chosen = sys.argv[1:] or [name for name in parts if name != "soak"]
     if unknown := [name for name in chosen if name not in parts]:
         sys.exit(f"no such part: {', '.join(unknown)}; there are {', '.join(parts)}")
