@@ -268,18 +268,21 @@ fn sum_directories(parts: &Directories, directory: &mut Directory) {
 }
 
 /// Returns the sets of dimensions to roll up, from the smallest to the largest. They are each dimension alone and with
-/// `model`, which the dashboard groups by, then those of a statement with an invoice, and then all together, for the
-/// requests and for the attempts.
+/// `model`, which the dashboard groups by, then those of a statement with an invoice, then all that a request's caller
+/// chooses, and then all together, for the requests and for the attempts.
 fn dimension_sets(labels: &Labels) -> Vec<Vec<Dimension>> {
     let model = Dimension::Column(Column::Model);
     let labels = labels.has_few_values.iter().filter(|(_, has_few)| **has_few);
-    let labels = labels.map(|(name, _)| Dimension::Label(name.clone())).take(MAX_LABELS);
-    let others: Vec<_> = COLUMNS.iter().copied().map(Dimension::Column).chain(labels).collect();
+    let labels: Vec<_> = labels.map(|(name, _)| Dimension::Label(name.clone())).take(MAX_LABELS).collect();
+    let others: Vec<_> = COLUMNS.iter().copied().map(Dimension::Column).chain(labels.clone()).collect();
 
     let mut sets = vec![vec![], vec![model.clone()]];
     sets.extend(others.iter().map(|other| vec![other.clone()]));
     sets.extend(others.iter().map(|other| vec![model.clone(), other.clone()]));
     sets.push(vec![Dimension::BACKEND, Dimension::Column(Column::Tenant)]);
+    // All dimensions together often have too many groups, and a filter on a tenant and a label must stay quick then.
+    let of_caller = [Column::Model, Column::Tenant, Column::TaskType, Column::Api].map(Dimension::Column);
+    sets.push(of_caller.into_iter().chain(labels).collect());
     let mut all: Vec<_> = std::iter::once(model).chain(others).collect();
     // Each outcome and cause would add a small group beside most of the others.
     all.retain(|dimension| !matches!(dimension, Dimension::Column(Column::Outcome | Column::ErrorCause)));
