@@ -5,6 +5,7 @@
 
 It starts a PostgreSQL of its own, with `fsync` off, and reaches it through a relay that delays each answer by
 --round-trip milliseconds. The traffic is that of settling.py. The exit status is 1 if a task has not settled.
+It needs pytest, because it borrows the PostgreSQL of the end-to-end tests.
 """
 
 import argparse
